@@ -1,0 +1,3 @@
+from ciquery.cli import main
+
+main(prog_name="ciquery")

@@ -1,0 +1,38 @@
+"""One call per chart. Each takes the frame that a `History` method returned, and an optional `ax`, and returns Axes."""
+
+from ciquery.charts.capacity import coverage, queue_by_hour, queue_times, runner_hours, timeline, timeout_headroom
+from ciquery.charts.durations import job_steps, slowdowns, slowest_steps, step_history
+from ciquery.charts.failures import (
+    azp_requests,
+    branch_health,
+    comparison,
+    failure_causes,
+    failure_heatmap,
+    failure_rates,
+    flaky_jobs,
+)
+from ciquery.charts.trends import duration_trend, failure_trend, hours_trend, queue_trend
+
+__all__ = [
+    "azp_requests",
+    "branch_health",
+    "comparison",
+    "coverage",
+    "duration_trend",
+    "failure_causes",
+    "failure_heatmap",
+    "failure_rates",
+    "failure_trend",
+    "flaky_jobs",
+    "hours_trend",
+    "job_steps",
+    "queue_by_hour",
+    "queue_times",
+    "queue_trend",
+    "runner_hours",
+    "slowdowns",
+    "slowest_steps",
+    "step_history",
+    "timeline",
+    "timeout_headroom",
+]

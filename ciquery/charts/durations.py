@@ -1,0 +1,76 @@
+"""Charts of how long steps take."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from ciquery.charts import style
+from ciquery.text import amount, duration, is_missing, plural
+
+
+def job_steps(steps: pd.DataFrame, ax: Axes | None = None, title: str = "Steps of one job") -> Axes:
+    """From `steps()` of one job, in the order in which they ran."""
+    note = f"{plural(len(steps), 'step')}, {duration(steps['duration_s'].sum(min_count=1))} in all"
+    ax = style.canvas(ax, steps, title, note, rows=int(len(steps) * 0.55) + 1)
+    if len(steps):
+        positions = style.name_rows(ax, style.row_labels(steps, "step"))
+        ax.barh(positions, steps["duration_s"].fillna(0), 0.7, color=list(steps["outcome"].map(style.OUTCOMES)))
+        texts = [duration(row.duration_s) + (", failed" if row.outcome == "failure" else "") for row in steps.itertuples()]
+        style.write_at_ends(ax, steps["duration_s"], texts, room=0.15)
+        style.seconds_axis(ax.xaxis)
+    return ax
+
+
+def slowest_steps(durations: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
+    """From `step_durations()` or `job_durations()`: those that take the most time in all."""
+    noun = "step" if "step" in durations else "job"
+    cost = durations["total_h"] if durations["total_h"].notna().all() else durations["n"] * durations["median_s"]
+    shown = durations.loc[cost.sort_values(ascending=False, kind="stable").index[:top]]
+    ax = style.canvas(ax, shown, f"The {noun}s that take the most runner time", "bar: median, whisker: p90", len(shown))
+    if len(shown):
+        context = [name for name in ("project", "pipeline", "job", "lane") if name != noun]
+        style.median_and_p90(ax, shown, style.row_labels(shown, noun, context))
+    return ax
+
+
+def slowdowns(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
+    """From `slowdowns()`."""
+    shown = changes.head(top)
+    ax = style.canvas(ax, shown, "Lasting changes in step duration", "median before (ring) and after (dot)", len(shown))
+    if len(shown):
+        colors = [style.RED if row.after_s > row.before_s else style.GREEN for row in shown.itertuples()]
+        labels = style.row_labels(shown, "step", ["project", "pipeline", "job"])
+        style.before_and_after(ax, shown["before_s"], shown["after_s"], labels, colors)
+        texts = [
+            f"{duration(row.before_s)} to {duration(row.after_s)} on {row.changed_at:%d %b}, n={row.n_after}"
+            + ("" if is_missing(row.hours_per_week) else f"\n{amount(row.hours_per_week)} h a week")
+            + ("" if is_missing(row.ended_at) else f", ended {row.ended_at:%d %b}")
+            for row in shown.itertuples()
+        ]
+        style.write_at_ends(ax, shown[["before_s", "after_s"]].max(axis=1), texts, room=0.8)
+        style.seconds_axis(ax.xaxis)
+    return ax
+
+
+def step_history(steps: pd.DataFrame, changes: pd.DataFrame | None = None, ax: Axes | None = None) -> Axes:
+    """From `steps()` of one step: a dot per success. Rows of `slowdowns()` add the levels before and after."""
+    shown = steps[(steps["outcome"] == "success") & steps["duration_s"].notna() & steps["started_at"].notna()]
+    name = shown["step"].iloc[0] if shown["step"].nunique() == 1 else "Step durations"
+    ax = style.canvas(ax, shown, f"{style.label(name, 34)}, run by run", f"n={len(shown):,} successes")
+    if shown.empty:
+        return ax
+    times = shown["started_at"]
+    ax.scatter(times, shown["duration_s"], 9, color=style.BLUE, alpha=0.45, linewidths=0)
+    marks = [] if changes is None else list(changes.sort_values("changed_at").itertuples())
+    edges = [times.min(), *(mark.changed_at for mark in marks), times.max()]
+    for index, mark in enumerate(marks):
+        levels = [mark.before_s, mark.after_s, mark.after_s]
+        ax.step(edges[index : index + 3], levels, where="post", color=style.RED if levels[1] > levels[0] else style.GREEN)
+        text = f"{duration(mark.before_s)} to {duration(mark.after_s)}, {mark.changed_at:%d %b}"
+        ax.annotate(text, (mark.changed_at, 0), (-4, 6 + 12 * index), textcoords="offset points", ha="right", **style.text_style())
+        ax.axvline(mark.changed_at, color=style.GREY, linewidth=0.7, linestyle=":")
+    if times.max() - times.min() < pd.Timedelta(days=1):
+        ax.set_xlim(times.min() - pd.Timedelta(days=2), times.max() + pd.Timedelta(days=2))
+    ax.set_ylim(0, max(shown["duration_s"].max(), 1) * 1.08)
+    style.seconds_axis(ax.yaxis)
+    style.date_axis(ax)
+    return ax

@@ -1,0 +1,169 @@
+"""What all charts share: colours, titles, labels that stay text, and axes that read 4m."""
+
+import functools
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import dates, font_manager, ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
+
+from ciquery.text import duration, is_missing, one_line, shorten
+
+# The colour-blind-safe palette of Okabe and Ito.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+GREY, PALE, INK = "#8C8C8C", "#D9D9D9", "#333333"
+SERIES = (BLUE, ORANGE, PURPLE, SKY, INK, GREEN, RED, GREY)
+OUTCOMES = {"success": GREEN, "failure": RED, "cancelled": GREY, "skipped": PALE, "running": SKY, "unknown": PALE}
+LANES = {"trunk": BLUE, "release": PURPLE, "nightly": INK, "pull_request": ORANGE, "merge_queue": SKY, "other": GREY}
+TOP = 12
+_FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Microsoft YaHei", "Hiragino Sans", "Malgun Gothic", "Segoe UI Symbol")
+_TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
+
+
+@functools.cache
+def _fonts() -> dict[str, Any]:
+    installed = {font.name: font.fname for font in font_manager.fontManager.ttflist if font.weight == 400}
+    return {name: font_manager.get_font(font_manager.findfont(name)) for name in _FONTS if name in installed}
+
+
+def text_style(size: float = 9, color: str = INK) -> dict[str, Any]:
+    return {"fontfamily": list(_fonts()), "fontsize": size, "color": color, "parse_math": False}
+
+
+def label(value: object, width: int = 44) -> str:
+    """Shortened, and with a box for each character that no installed font can draw."""
+    text = one_line(value)
+    wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text) / max(len(text), 1)
+    text = shorten(text, int(width / (1 + wide)))
+    return "".join(char if any(font.get_char_index(ord(char)) for font in _fonts().values()) else "□" for char in text)
+
+
+def row_labels(frame: pd.DataFrame, main: str, context: Sequence[str] = ()) -> list[str]:
+    """The main name, over those of the others that tell the rows apart."""
+    varying = [name for name in context if name in frame and frame[name].nunique(dropna=False) > 1]
+    labels = []
+    for row in frame.to_dict("records"):
+        where = " · ".join(shorten(row[name], 48 // len(varying) + 6) for name in varying if not is_missing(row[name]))
+        labels.append(label("(not known)" if is_missing(row[main]) else row[main]) + (f"\n{label(where, 50)}" if where else ""))
+    return labels
+
+
+def _scope(frame: pd.DataFrame) -> list[str]:
+    since, until = (frame.attrs.get(key) and pd.Timestamp(frame.attrs[key]) for key in ("since", "until"))
+    last_day = until and f"{until - pd.Timedelta(seconds=1):%d %b %Y}"
+    if since:
+        window = f"{since:%d %b} to {last_day}" if until else f"since {since:%d %b %Y}"
+    else:
+        window = f"up to {last_day}" if until else "all cached runs" if "since" in frame.attrs else ""
+    lanes = list(frame["lane"].unique()) if "lane" in frame else frame.attrs.get("lane") or ()
+    is_estimate = "estimate" in frame and frame["estimate"].any()
+    return [window, ", ".join(lanes) if 0 < len(lanes) < 3 else "", "rests on part of the runs" if is_estimate else ""]
+
+
+def canvas(ax: Axes | None, frame: pd.DataFrame, title: str, note: str = "", rows: int | None = None) -> Axes:
+    """Axes with a title and a second line that gives the window, the lane and n. Empty frames get a plain message."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        height = 1.6 if frame.empty else 3.8 if rows is None else 1.5 + 0.36 * rows
+        ax = pyplot.figure(figsize=(9.5, height), layout="constrained").add_subplot()
+    inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    parts = ["SIMULATED DATA" if frame.attrs.get("simulated") else "", *_scope(frame), "" if frame.empty else note]
+    lines = textwrap.wrap(label(" · ".join(filter(None, parts)), 300), int(inches * (15 if rows is None else 11)))
+    ax.set_title(label(title, 70), x=0, ha="left", pad=8 + 11 * len(lines), **text_style(11.5, "black"))
+    ax.annotate("\n".join(lines), (0, 1), (0, 5), "axes fraction", "offset points", va="bottom", **text_style(8.5, "#555555"))
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(labelsize=9, color=GREY)
+    ax.set_axisbelow(True)
+    if frame.empty:
+        ax.text(0, 0.5, "Nothing to show in this selection.", transform=ax.transAxes, **text_style(10))
+        ax.set_axis_off()
+    return ax
+
+
+def name_rows(ax: Axes, labels: list[str], grid: bool = True) -> np.ndarray:
+    positions = np.arange(len(labels))
+    ax.set_yticks(positions, labels, **text_style(8.5))
+    ax.set_ylim(max(len(labels), 1) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    if grid:
+        ax.grid(axis="x", color="#EBEBEB")
+    return positions
+
+
+def write_at_ends(ax: Axes, ends: Iterable[float], texts: Iterable[str], room: float = 0.25) -> None:
+    ends = [0 if is_missing(end) else end for end in ends]
+    for position, (end, text) in enumerate(zip(ends, texts, strict=True)):
+        ax.annotate(text, (end, position), (5, 0), textcoords="offset points", va="center", **text_style(8.5))
+    ax.set_xlim(0, (max(ends, default=0) or 1) * (1 + room))
+
+
+def legend(ax: Axes, colors: dict[str, str], columns: int = 4) -> None:
+    handles = [Line2D([], [], color=color, marker="s", linestyle="") for color in colors.values()]
+    below = ax.transAxes + ScaledTranslation(0, -(36 if ax.get_xlabel() else 26) / 72, ax.figure.dpi_scale_trans)
+    box = ax.legend(handles, list(colors), loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=below, ncols=columns,
+                    frameon=False, borderaxespad=0, handletextpad=0.1, columnspacing=1, fontsize=8.5)
+    for text in box.get_texts():
+        text.set(**text_style(8.5))
+
+
+def _short_duration(seconds: float, _: object = None) -> str:
+    text = duration(seconds)
+    return text[:-3] if text.endswith(("00s", "00m", "00h")) else text
+
+
+def seconds_axis(axis: Axis) -> None:
+    top = max(axis.get_view_interval())
+    step = next((step for step in _TICK_SECONDS if top / step <= 7), 86400 * np.ceil(top / 86400 / 7))
+    axis.set_major_locator(ticker.MultipleLocator(step))
+    axis.set_major_formatter(ticker.FuncFormatter(_short_duration))
+
+
+def percent_axis(axis: Axis) -> None:
+    axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(ticker.FuncFormatter(lambda share, _: f"{share * 100:g}%" if share <= 1.001 else ""))
+
+
+def date_axis(ax: Axes) -> None:
+    locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+    ax.xaxis.set_major_locator(locator)
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    ax.grid(axis="y", color="#EBEBEB")
+
+
+def heat_map(ax: Axes, values: pd.DataFrame, texts: pd.DataFrame, columns: list[str], colors: str, top: float) -> None:
+    """A cell without data stays blank."""
+    numbers = values.to_numpy(float)
+    ax.imshow(np.ma.masked_invalid(numbers), cmap=colors, vmin=-0.08 * top, vmax=top, aspect="auto")
+    every = -(-len(columns) // 24)
+    ax.set_xticks(range(0, len(columns), every), columns[::every], **text_style(8))
+    for (row, column), number in np.ndenumerate(numbers):
+        if every == 1 and not np.isnan(number):
+            shade = "white" if number > 0.6 * top else INK
+            ax.text(column, row, texts.iat[row, column], ha="center", va="center", **text_style(7.5, shade))
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+
+
+def median_and_p90(ax: Axes, frame: pd.DataFrame, labels: list[str], colors: str | list[str] = BLUE) -> None:
+    positions = name_rows(ax, labels)
+    ax.barh(positions, frame["median_s"], 0.62, color=colors)
+    ax.hlines(positions, frame["median_s"], frame["p90_s"], color=INK, linewidth=1)
+    texts = [f"{duration(row.median_s)} (n={row.n:,})" for row in frame.itertuples()]
+    write_at_ends(ax, frame["p90_s"], texts, room=0.3)
+    seconds_axis(ax.xaxis)
+
+
+def before_and_after(ax: Axes, before: pd.Series, after: pd.Series, labels: list[str], colors: list[str]) -> None:
+    positions = name_rows(ax, labels)
+    ax.hlines(positions, before, after, color=PALE, linewidth=3)
+    ax.scatter(before, positions, facecolor="white", edgecolor=GREY, zorder=3, clip_on=False)
+    ax.scatter(after, positions, color=colors, zorder=4, clip_on=False)

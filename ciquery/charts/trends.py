@@ -1,0 +1,79 @@
+"""Lines over days or weeks. A period without data is a gap, and an unfinished one is a ring."""
+
+import pandas as pd
+from matplotlib import dates
+from matplotlib.axes import Axes
+
+from ciquery.charts import style
+from ciquery.errors import UsageError
+
+MAX_LINES = 8
+
+
+def calendar(frame: pd.DataFrame) -> tuple[pd.Series, pd.DatetimeIndex]:
+    """The frame's periods in local time, and every period from its first to its last."""
+    if "period" not in frame:
+        raise UsageError('This chart needs a frame with periods: pass freq="W" or freq="D" to the query.')
+    periods = frame["period"].dt.tz_localize(None).dt.normalize()
+    if periods.empty:
+        return periods, pd.DatetimeIndex([])
+    return periods, pd.date_range(periods.min(), periods.max(), freq="7D" if frame.attrs.get("freq") != "D" else "D")
+
+
+def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: pd.Series, title: str, note: str, top: int) -> Axes:
+    periods, every_period = calendar(frame)
+    names = [name for name in ("step", "job", "pool", "kind", "pipeline", "branch", "project", "lane") if name in frame]
+    keys = [name for name in names if frame[name].nunique(dropna=False) > 1] or names[:1]
+    known = frame.assign(period=periods, weight=weight)[frame[value].notna()]
+    lines = sorted(known.groupby(keys, dropna=False), key=lambda line: -line[1]["weight"].sum())[:top]
+    count = known.groupby(keys, dropna=False).ngroups
+    ax = style.canvas(ax, known, title, note + (f" · the top {top} of {count}" if count > top else ""))
+    colors = {}
+    for (key, rows), color in zip(lines, style.SERIES, strict=False):
+        color = style.LANES.get(str(key[0]), color) if keys == ["lane"] else color
+        name = style.label(" · ".join(style.label(part, 70 // len(key)) for part in key), 62)
+        colors[name if name not in colors else f"{name} ({len(colors) + 1})"] = color
+        values = rows.set_index("period")[value].reindex(every_period)
+        ax.plot(values.index, values, color=color, marker="o", markersize=3.5, linewidth=1.5, clip_on=False)
+        partial = rows[rows["partial"]]
+        ax.scatter(partial["period"], partial[value], 22, facecolor="white", edgecolor=color, zorder=3, clip_on=False)
+    if lines:
+        margin = pd.Timedelta(days=3 if len(every_period) > 2 else 10)
+        ax.set_xlim(every_period[0] - margin, every_period[-1] + margin)
+        ax.set_ylim(0, max(rows[value].max() for _, rows in lines) * 1.12 or 0.1)
+        style.date_axis(ax)
+        if len(every_period) <= 30:
+            ax.set_xticks(every_period[::-1][:: -(-len(every_period) // 5)])
+            ax.xaxis.set_major_formatter(dates.DateFormatter("%d %b"))
+        if keys != ["project"] or len(lines) > 1:
+            style.legend(ax, colors, columns=4 if max(map(len, colors)) < 16 else 2)
+    return ax
+
+
+def duration_trend(durations: pd.DataFrame, ax: Axes | None = None, top: int = 6) -> Axes:
+    """From `step_durations(freq=...)`, or the same of jobs or runs."""
+    weight = durations["n"] * durations["median_s"]
+    ax = _trend(ax, durations, "median_s", weight, "Median duration", f"n={durations['n'].sum():,} successes", min(top, MAX_LINES))
+    style.seconds_axis(ax.yaxis)
+    return ax
+
+
+def failure_trend(rates: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LINES) -> Axes:
+    """From `failure_rates(freq=...)`."""
+    decided = rates["passed"] + rates["failed"]
+    ax = _trend(ax, rates, "failure_rate", rates["failed"], "Failure rate", f"n={decided.sum():,}", min(top, MAX_LINES))
+    style.percent_axis(ax.yaxis)
+    return ax
+
+
+def queue_trend(queues: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LINES) -> Axes:
+    """From `queue_times(freq=...)`."""
+    ax = _trend(ax, queues, "p90_s", queues["waited_h"], "Queue time, p90", f"n={queues['n'].sum():,}", min(top, MAX_LINES))
+    style.seconds_axis(ax.yaxis)
+    return ax
+
+
+def hours_trend(hours: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LINES) -> Axes:
+    """From `runner_hours(freq=...)`."""
+    note = "" if "kind" in hours else f"n={hours['with_details'].sum():,} runs"
+    return _trend(ax, hours, "runner_h", hours["runner_h"], "Runner-hours", note, min(top, MAX_LINES))

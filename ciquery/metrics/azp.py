@@ -1,0 +1,62 @@
+"""Did the Azure pipelines that a comment asked for run?"""
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+
+import pandas as pd
+
+from ciquery.metrics.common import TIME, frame_of, texts
+from ciquery.metrics.coverage import source_states
+from ciquery.query import Query
+from ciquery.schema import Row
+from ciquery.times import from_ms, holes, to_ms
+
+CLOCK_SKEW = timedelta(seconds=30)
+FOLLOWS_WITHIN = timedelta(hours=24)
+ALL_PIPELINES = "(all)"
+
+
+def azp_requests(query: Query) -> pd.DataFrame:
+    asked = [request for request in _requests(query) if query.accepts("project", request["project"])]
+    times = [request["requested_at"] for request in asked if request["requested_at"]]
+    builds = defaultdict(list)
+    if times:
+        everything = Query(query.reader).where(since=min(times) - CLOCK_SKEW)
+        for build in everything.rows("""
+                SELECT project, repo, pr_number, pipeline, run_name, run_id, outcome, created_at, url FROM runs
+                WHERE provider = 'azure' AND pr_number IS NOT NULL AND created_at IS NOT NULL ORDER BY created_at"""):
+            builds[build["project"], build["pr_number"]].append(build)
+    azure = [state for state in source_states(query) if state.provider == "azure"]
+    rows = []
+    for request in asked:
+        at = request["requested_at"]
+        own = [build for build in builds[request["project"], request["pr_number"]] if _follows(build, request)]
+        ledgers = [state.ledger for state in azure if state.project == request["project"]]
+        span = at and (to_ms(at), to_ms(at + FOLLOWS_WITHIN))
+        is_settled = span and ledgers and not any(holes(span, ledger.listed) for ledger in ledgers)
+        for name in request["pipelines"] or dict.fromkeys(build["pipeline"] for build in own) or [ALL_PIPELINES]:
+            build = next((item for item in own if name.lower() in (item["pipeline"].lower(), (item["run_name"] or "").lower())), {})
+            state = "ran" if build else "missing" if is_settled else "unknown"
+            found = {"run_id": build.get("run_id"), "outcome": build.get("outcome"), "url": build.get("url")}
+            if query.accepts("pipeline", name):
+                rows.append(request | found | {"pipeline": name, "state": state, "comment_url": request["url"]})
+    return frame_of(
+        rows, project="str", pr_number="Int64", **texts("pipeline run_id state outcome"), requested_at=TIME, **texts("url comment_url")
+    )
+
+
+def _follows(build: Row, request: Row) -> bool:
+    at: datetime | None = request["requested_at"]
+    in_time = at is not None and at - CLOCK_SKEW <= build["created_at"] <= at + FOLLOWS_WITHIN
+    return in_time and build["repo"].lower() == (request["source"] or "").lower()
+
+
+def _requests(query: Query) -> list[Row]:
+    requests = []
+    for entry in query.reader.cache.meta("requests").values():
+        at = from_ms(entry["requested_at"]) if entry["requested_at"] else None
+        if (query.since and not (at and at >= query.since)) or (query.until and not (at and at < query.until)):
+            continue
+        project = entry.get("project") or query.reader.project_of(entry["source"] or "pasted")
+        requests.append(entry | {"project": project, "requested_at": at})
+    return sorted(requests, key=lambda request: to_ms(request["requested_at"]) if request["requested_at"] else 0)

@@ -1,0 +1,88 @@
+"""Is it worse than usual? Compares any two selections, and tests whether a rate really changed."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaln
+
+from ciquery.metrics.common import choose, pick_week
+from ciquery.metrics.durations import run_durations
+from ciquery.metrics.rates import failure_rates
+from ciquery.query import Query
+from ciquery.times import Week
+
+SIGNIFICANCE = 0.05
+MIN_CHANGE = 0.05
+BASELINE_WEEKS = 4
+_COUNTS = ["passed", "failed", "maybe_failed"]
+
+
+def fisher_p(failed_a: int, passed_a: int, failed_b: int, passed_b: int) -> float:
+    """Fisher's exact test, two-sided. scipy.stats has it too, but importing that would double a query's start-up."""
+    total_a, total_b, failed = failed_a + passed_a, failed_b + passed_b, failed_a + failed_b
+    split = np.arange(max(0, failed - total_b), min(failed, total_a) + 1)
+    cells = (split, total_a - split, failed - split, total_b - failed + split)
+    log_odds = -sum(gammaln(cell + 1) for cell in cells)
+    chances = np.exp(log_odds - np.max(log_odds))
+    return float(chances[chances <= chances[failed_a - split[0]] * (1 + 1e-7)].sum() / chances.sum())
+
+
+def _test(row: pd.Series) -> tuple[float, float]:
+    """The p-value and the size of the change, on the reading of the unresolved runs that speaks most against a change."""
+    if np.isnan(row["change"]):
+        return np.nan, np.nan
+    sides = [[int(row[f"{name}_{side}"]) for name in _COUNTS] for side in ("before", "after")]
+    (low_passed, low_failed, low_maybe), (high_passed, high_failed, _) = sides if row["change"] > 0 else sides[::-1]
+    low_failed += low_maybe
+    gap = high_failed / (high_failed + high_passed) - low_failed / (low_failed + low_passed)
+    return fisher_p(low_failed, low_passed, high_failed, high_passed) if gap > 0 else 1.0, gap
+
+
+def _holm(p_values: pd.Series) -> pd.Series:
+    ordered = p_values.dropna().sort_values()
+    return (ordered * np.arange(len(ordered), 0, -1)).cummax().clip(upper=1).reindex(p_values.index)
+
+
+def _side(query: Query, by: str) -> pd.DataFrame:
+    rates = failure_rates(query, by)
+    if by == "pipeline":
+        speed = run_durations(query)[["project", "pipeline", "lane", "median_s"]]
+        rates = rates.merge(speed, how="left")
+    wanted = ["project", "pipeline", "lane", "job", *_COUNTS, "failure_rate", "median_s", "estimate", "url"]
+    return rates[[name for name in wanted if name in rates]]
+
+
+def _pair_lanes(sides: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    """Lanes are compared like with like, unless each side has just one, or one has trunk and the other a release."""
+    lanes = [set(side["lane"]) for side in sides]
+    if any(len(own) > 1 for own in lanes):
+        lanes = [own & {"trunk", "release"} for own in lanes]
+    if lanes[0] == lanes[1] or any(len(own) != 1 for own in lanes):
+        return sides
+    label = " / ".join(min(own) for own in lanes)
+    return [side.replace({"lane": {min(own): label}}) for side, own in zip(sides, lanes, strict=True)]
+
+
+def compare(before: Query, after: Query, by: str = "pipeline") -> pd.DataFrame:
+    choose("by", by, ("pipeline", "job", "lane"))
+    sides = [_side(before, by), _side(after, by)]
+    if before.names != after.names:
+        sides = _pair_lanes(sides)
+    keys = [name for name in ("project", "pipeline", "lane", "job") if name in sides[0]]
+    frame = sides[0].drop(columns="url").merge(sides[1], on=keys, how="outer", suffixes=("_before", "_after"))
+    for name in (f"{count}_{side}" for count in _COUNTS for side in ("before", "after")):
+        frame[name] = frame[name].fillna(0).astype("int64")
+    frame["estimate"] = frame.pop("estimate_before").eq(True) | frame.pop("estimate_after").eq(True)
+    frame["change"] = frame["failure_rate_after"] - frame["failure_rate_before"]
+    tests = pd.DataFrame([_test(row) for _, row in frame.iterrows()], columns=["p_value", "gap"], dtype="float64")
+    frame["p_value"] = _holm(tests["p_value"])
+    frame["changed"] = (frame["p_value"] < SIGNIFICANCE) & (tests["gap"] >= MIN_CHANGE - 1e-9)
+    return frame.sort_values(["changed", "p_value", *keys], ascending=[False] + [True] * (len(keys) + 1), ignore_index=True)
+
+
+def rate_changes(query: Query, week: str | Week | None = None, by: str = "pipeline") -> pd.DataFrame:
+    chosen = pick_week(query, week)
+    baseline = query.where(since=chosen.shifted(-BASELINE_WEEKS).start, until=chosen.start)
+    frame = compare(baseline, query.where(since=chosen.start, until=chosen.end), by)
+    frame["partial"] = chosen.end > query.reader.now()
+    frame["changed"] &= ~frame["partial"]
+    return frame

@@ -1,0 +1,97 @@
+"""Is the branch green, and what is new, ongoing or fixed?"""
+
+from statistics import median
+
+import pandas as pd
+
+from ciquery.metrics.common import TIME, frame_of, pick_week, texts
+from ciquery.metrics.outages import Outage, Track, branch_runs, tracks
+from ciquery.query import Query
+from ciquery.schema import Row
+from ciquery.times import Week
+
+_STATUS_ORDER = ("new", "ongoing", "fixed", "no longer runs")
+
+
+def _decided_tracks(query: Query) -> list[Track]:
+    """The pipeline and lane filters come last, because whether a branch moved on depends on all its runs."""
+    everything = tracks(branch_runs(query.without("pipeline", "lane")))
+    return [
+        track
+        for track in everything
+        if track.verdicts and all(query.accepts(key, track.names[key]) for key in ("pipeline", "lane"))
+    ]
+
+
+def branch_health(query: Query) -> pd.DataFrame:
+    rows = []
+    for track in _decided_tracks(query):
+        last, outage = track.verdicts[-1], track.outages[-1] if track.is_red else None
+        lengths = [((item.end["created_at"] if item.end else query.now) - item.since).total_seconds() for item in track.outages]
+        rows.append(
+            track.names
+            | {
+                "state": track.state,
+                "red_since": outage and outage.since,
+                "last_green_sha": track.last_green and track.last_green["sha"],
+                "url": (outage.failures[-1] if outage else last)["url"],
+                "failing_jobs": ", ".join(sorted(filter(None, track.failing))) or None,
+                "last_sha": last["sha"],
+                "last_run_at": last["created_at"],
+                "runs": len(track.verdicts),
+                "outages": len(lengths),
+                "time_to_recover_s": median(lengths) if lengths else None,
+                "estimate": track.unverified,
+            }
+        )
+    return frame_of(
+        rows,
+        **texts("project branch lane pipeline state"),
+        red_since=TIME,
+        **texts("last_green_sha url failing_jobs repo last_sha"),
+        last_run_at=TIME,
+        runs="int64",
+        outages="int64",
+        time_to_recover_s="float64",
+        estimate="bool",
+    )
+
+
+def failure_changes(query: Query, week: str | Week | None = None) -> pd.DataFrame:
+    chosen = pick_week(query, week)
+    rows = []
+    for track in _decided_tracks(query.where(until=chosen.end)):
+        for job in dict.fromkeys(outage.job for outage in track.job_outages):
+            outages = [outage for outage in track.job_outages if outage.job == job]
+            if change := _change(track, outages, chosen):
+                rows.append(track.names | {"job": job} | change)
+    rows.sort(key=lambda row: (_STATUS_ORDER.index(row["status"]), not row["red"], -row["failures"]))
+    return frame_of(
+        rows,
+        **texts("project branch lane pipeline job status"),
+        red="bool",
+        failures="int64",
+        failures_before="int64",
+        since=TIME,
+        url="str",
+    )
+
+
+def _change(track: Track, outages: list[Outage], week: Week) -> Row | None:
+    failures = [run for outage in outages for run in outage.failures]
+    now = sum(run["created_at"] >= week.start for run in failures)
+    before = sum(run["created_at"] >= week.shifted(-1).start for run in failures) - now
+    was_open = any(item.since < week.start and (not item.end or item.end["created_at"] >= week.start) for item in outages)
+    last = outages[-1]
+    if now:
+        status = "ongoing" if before or was_open else "new"
+    elif not before and not was_open:
+        return None
+    elif last.left or (not last.end and track.is_stale):
+        status = "no longer runs"
+        if not last.end and not before:
+            return None
+    else:
+        status = "fixed" if last.end else "ongoing"
+    counts = {"failures": now, "failures_before": before}
+    return counts | {"status": status, "red": last.end is None, "since": last.since, "url": failures[-1]["url"]}

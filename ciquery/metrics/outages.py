@@ -1,0 +1,159 @@
+"""Replays each pipeline's runs on a branch, to tell which jobs were failing when."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from itertools import groupby
+
+import numpy as np
+
+from ciquery.metrics.rates import final_jobs
+from ciquery.query import Query
+from ciquery.schema import KEY_LANES, Row
+
+RECENT_RUNS = 3
+STALE_FACTOR = 3
+STALE_AT_LEAST = timedelta(days=3)
+STALE_WITHOUT_HISTORY = timedelta(days=30)
+
+
+@dataclass
+class Outage:
+    """A streak of failures of one job or, with no job, of a pipeline."""
+
+    job: str | None
+    failures: list[Row]
+    end: Row | None = None
+    left: bool = False
+    """It ended because the job left the pipeline."""
+
+    @property
+    def since(self) -> datetime:
+        return self.failures[0]["created_at"]
+
+
+@dataclass
+class Track:
+    """One pipeline in one lane of one branch."""
+
+    runs: list[Row]
+    """Of all outcomes, in the order of their creation."""
+    branch_active_at: datetime
+    outages: list[Outage] = field(default_factory=list)
+    job_outages: list[Outage] = field(default_factory=list)
+    last_green: Row | None = None
+    red_after: dict[str | None, bool] = field(default_factory=dict)
+    """By commit."""
+    unverified: bool = False
+    """A failing job is taken to have passed, in a successful run whose jobs are not known."""
+
+    def __post_init__(self) -> None:
+        self.verdicts = [run for run in self.runs if run["outcome"] in ("success", "failure")]
+        self.names = {name: self.runs[-1][name] for name in ("project", "repo", "branch", "lane", "pipeline")}
+        self.failing: dict[str | None, Outage] = {}
+        unseen: set[str | None] = set()
+        for run in self.verdicts:
+            unseen |= self._close_outages(run)
+            unseen = {job for job in unseen if not run["has_details"] or _fate(job, run) == "skipped"}
+            if run["outcome"] == "failure":
+                for job in run["failed"] or [None]:
+                    if job not in self.failing:
+                        self.job_outages.append(Outage(job, []))
+                        self.failing[job] = self.job_outages[-1]
+                    self.failing[job].failures.append(run)
+                if not self.is_red:
+                    self.outages.append(Outage(None, []))
+                self.outages[-1].failures.append(run)
+            elif not self.failing:
+                self.last_green = run
+                if self.is_red:
+                    self.outages[-1].end = run
+            self.red_after[run["sha"]] = self.is_red
+        self.unverified = bool(unseen)
+
+    def _close_outages(self, run: Row) -> set[str | None]:
+        """Returns the jobs that were closed without being seen to pass."""
+        assumed = set()
+        for job, outage in list(self.failing.items()):
+            fate = _fate(job, run)
+            if fate in ("passed", "assumed", "left"):
+                outage.end, outage.left = run, fate == "left"
+                del self.failing[job]
+            if fate == "assumed":
+                assumed.add(job)
+        return assumed
+
+    @property
+    def is_red(self) -> bool:
+        return bool(self.outages) and self.outages[-1].end is None
+
+    @property
+    def is_stale(self) -> bool:
+        times = [run["created_at"] for run in self.verdicts]
+        gaps = np.diff([time.timestamp() for time in times])
+        usual = timedelta(seconds=np.quantile(gaps, 0.9)) if len(gaps) >= 2 else STALE_WITHOUT_HISTORY / STALE_FACTOR
+        return self.branch_active_at - times[-1] > max(STALE_AT_LEAST, STALE_FACTOR * usual)
+
+    @property
+    def state(self) -> str:
+        if self.is_stale:
+            return "stale"
+        if self.is_red:
+            return "red"
+        recent = self.verdicts[-RECENT_RUNS:]
+        needed_rerun = any(run["rerun"] and run["first_outcome"] != "success" for run in recent)
+        return "flaky" if needed_rerun or any(run["outcome"] == "failure" for run in recent) else "green"
+
+
+def _fate(job: str | None, run: Row) -> str:
+    """What a run says of a job that was failing. `None` stands for a failure whose job is not known."""
+    passed = run["outcome"] == "success"
+    if job is None:
+        return "passed" if passed else "skipped"
+    if job in run["failed"] or job in run["undecided"]:
+        return "skipped"
+    if job in run["passed"]:
+        return "passed"
+    if not run["has_details"]:
+        return "assumed" if passed else "skipped"
+    if any(_stands_for(name, job) for name in run["undecided"]):
+        return "skipped"
+    if any(f" {name} " in f" {job} " for name in run["skipped_groups"]):
+        return "skipped"
+    # A failed run may have ended before it created the job.
+    return "left" if passed else "skipped"
+
+
+def _stands_for(skipped: str, job: str) -> bool:
+    """A skipped matrix or reusable workflow shows as one job, under the start of its members' names."""
+    stem, has_expression, _ = skipped.partition("${{")
+    return job.startswith(stem) if has_expression else job.startswith((f"{stem} (", f"{stem} / "))
+
+
+def branch_runs(query: Query) -> list[Row]:
+    """Runs of the trunk, release and nightly lanes, each with what it says of the jobs that ever failed there."""
+    return query.shared_rows(f"""
+        WITH watched AS (FROM runs WHERE lane IN {KEY_LANES} AND branch IS NOT NULL AND created_at IS NOT NULL),
+        results AS (
+            SELECT run_key, job, outcome, bool_or(outcome = 'failure') OVER (PARTITION BY project, pipeline, job) AS ever_failed
+            FROM ({final_jobs(f"lane IN {KEY_LANES}")})
+            JOIN (SELECT run_key, project, pipeline FROM watched) USING (run_key)),
+        lists AS (
+            SELECT run_key, list(DISTINCT job) FILTER (outcome = 'failure') AS failed,
+                   list(job) FILTER (outcome = 'success' AND ever_failed) AS passed,
+                   list(job) FILTER (outcome NOT IN ('success', 'failure')) AS undecided
+            FROM results GROUP BY run_key)
+        SELECT project, repo, source, branch, lane, pipeline, event, sha, outcome, first_outcome, rerun, has_details,
+               created_at, finished_at, url, on_trunk OR on_release AS is_shipped, list_sort(coalesce(failed, [])) AS failed,
+               coalesce(passed, []) AS passed, coalesce(undecided, []) AS undecided,
+               coalesce(skipped_groups, []) AS skipped_groups
+        FROM watched LEFT JOIN lists USING (run_key) ORDER BY created_at, length(run_id), run_id""")
+
+
+def tracks(runs: list[Row]) -> list[Track]:
+    active_at = {(run["project"], run["repo"], run["branch"]): run["created_at"] for run in runs}
+
+    def key(run: Row) -> tuple[str, ...]:
+        return run["project"], run["branch"], run["lane"], run["pipeline"]
+
+    groups = (list(group) for _, group in groupby(sorted(runs, key=key), key))
+    return [Track(group, active_at[group[-1]["project"], group[-1]["repo"], group[-1]["branch"]]) for group in groups]

@@ -1,0 +1,121 @@
+"""What is about to time out, and which steps cannot fail?"""
+
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import PurePosixPath
+
+import pandas as pd
+
+from ciquery.metrics.common import frame_of, texts
+from ciquery.metrics.durations import TIMED_SUCCESS
+from ciquery.query import Query
+from ciquery.schema import Row
+
+AT_RISK_SHARE = 0.8
+MIN_RUNS = 3
+MESSAGES_HOLD_FOR = timedelta(weeks=12)
+MAX_CALL_DEPTH = 4
+
+
+def _declared_jobs(query: Query) -> list[Row]:
+    """Jobs as workflow files declare them, oldest file first, each with the pipeline that it belongs to."""
+    files = sorted(query.reader.cache.meta("workflows").values(), key=lambda file: file.get("seen_at") or 0)
+    by_path = {(file["source"], file.get("path")): file for file in files}
+    called = {(file["source"], (job["calls"] or "").removeprefix("./")) for file in files for job in file["jobs"]}
+    github = [entry for entry in query.reader.catalog if entry["provider"] == "github"]
+    declared = []
+    for file in files:
+        own = [entry for entry in github if file["source"] in (entry["source"], "pasted")]
+        own = [entry for entry in own if file.get("project") in (None, entry["project"])]
+        homes = [entry for entry in own if file.get("path") and entry["path"] == file["path"]]
+        homes = homes or [entry for entry in own if entry["plain_name"] == file["name"]]
+        pipelines = {(entry["project"], entry["pipeline"]) for entry in homes}
+        if not pipelines and (file["source"], file.get("path")) not in called:
+            project = file.get("project") or query.reader.project_of(file["source"])
+            pipelines = {(project, file["name"] or PurePosixPath(file.get("path") or "").stem)}
+        for project, pipeline in sorted(pipelines):
+            if query.accepts("project", project) and query.accepts("pipeline", pipeline):
+                declared += [job | {"project": project, "pipeline": pipeline} for job in _expand(file, by_path, "", 0)]
+    return declared
+
+
+def _expand(file: Row, by_path: dict[tuple[str, str | None], Row], prefix: str, depth: int) -> Iterator[Row]:
+    for job in file["jobs"]:
+        name = f"{prefix}{job['job']}"
+        callee = by_path.get((file["source"], (job["calls"] or "").removeprefix("./")))
+        if callee and depth < MAX_CALL_DEPTH:
+            yield from _expand(callee, by_path, f"{name} / ", depth + 1)
+        else:
+            yield job | {"job": name}
+
+
+def _names_job(declared: str, actual: str) -> bool:
+    """A matrix adds its values in brackets, and an expression can stand for anything."""
+    parts = (".*".join(map(re.escape, re.split(r"\$\{\{.*?\}\}", part, maxsplit=4))) for part in declared.split(" / "))
+    return re.fullmatch(" / ".join(rf"{part}(?: \(.*\))?" for part in parts), actual) is not None
+
+
+def _declaration(declared: list[Row], job: Row) -> Row | None:
+    own = [item for item in declared if (item["project"], item["pipeline"]) == (job["project"], job["pipeline"])]
+    exact = [item for item in own if item["job"] == job["job"]]
+    fitting = exact[-1:] or [item for item in own if _names_job(item["job"], job["job"])]
+    # Of several that fit, none can be trusted unless they agree.
+    return fitting[-1] if len({item["timeout_s"] for item in fitting}) == 1 else None
+
+
+def timeout_headroom(query: Query) -> pd.DataFrame:
+    declared = _declared_jobs(query)
+    observed = query.rows(f"""
+        SELECT project, pipeline, job, count(*) FILTER ({TIMED_SUCCESS}) AS n,
+               quantile_cont(duration_s, 0.9) FILTER ({TIMED_SUCCESS}) AS p90_s,
+               max(duration_s) FILTER ({TIMED_SUCCESS}) AS max_s, count(timeout_s) AS timeouts,
+               sum(duration_s) FILTER (timeout_s IS NOT NULL) / 3600 AS lost_h,
+               max(pool) AS pool, arg_max(url, (duration_s, url)) AS url
+        FROM jobs WHERE NOT is_gate GROUP BY ALL""")
+    lookback = query.since and min(query.since, query.now - MESSAGES_HOLD_FOR)
+    earlier = query.without("lane", "branch").where(since=lookback).rows("""
+        SELECT project, pipeline, job, arg_max(timeout_s, finished_at) AS timeout_s FROM jobs
+        WHERE timeout_s IS NOT NULL GROUP BY ALL""")
+    from_messages = {(row["project"], row["pipeline"], row["job"]): row["timeout_s"] for row in earlier}
+    rows, used = [], set()
+    for job in observed:
+        item = _declaration(declared, job) or {}
+        used.add((job["project"], job["pipeline"], item.get("job")))
+        message_timeout = from_messages.get((job["project"], job["pipeline"], job["job"]))
+        if message_timeout and (job["max_s"] or 0) > message_timeout * 1.1:
+            message_timeout = None  # The job has since passed a limit that an old message named, so it was raised.
+        rows.append(job | _limits(item) | {"timeout_s": item.get("timeout_s") or message_timeout})
+    unused = {(item["project"], item["pipeline"], item["job"]): item for item in declared}
+    for key, item in unused.items():
+        if key not in used and query.accepts("job", item["job"]):
+            rows.append(item | _limits(item) | {"n": 0, "timeouts": 0})
+    frame = frame_of(
+        sorted((row for row in rows if row["timeout_s"]), key=lambda row: (row["project"], row["pipeline"], row["job"])),
+        **texts("project pipeline job"),
+        **dict.fromkeys(("timeout_s", "p90_s", "max_s"), "float64"),
+        n="int64",
+        timeouts="int64",
+        lost_h="float64",
+        steps="Int64",
+        masked_steps="Int64",
+        **texts("pool url"),
+    )
+    frame.insert(5, "used", frame["p90_s"] / frame["timeout_s"])
+    frame.insert(6, "at_risk", ((frame["used"] >= AT_RISK_SHARE) & (frame["n"] >= MIN_RUNS)) | (frame["timeouts"] > 0))
+    return frame.sort_values(["at_risk", "used"], ascending=False, kind="stable", ignore_index=True)
+
+
+def _limits(item: Row) -> Row:
+    return {"steps": item["steps"], "masked_steps": len(item["masked"])} if item else {}
+
+
+def masked_steps(query: Query) -> pd.DataFrame:
+    jobs = {(job["project"], job["pipeline"], job["job"]): job for job in _declared_jobs(query)}
+    rows = [
+        job | step
+        for job in jobs.values()
+        for step in job["masked"]
+        if query.accepts("job", job["job"]) and query.accepts("step", step["step"])
+    ]
+    return frame_of(rows, **texts("project pipeline job step mask"))

@@ -1,0 +1,107 @@
+"""Gives each stored source its project, and each pipeline one stable name."""
+
+from collections import Counter, defaultdict
+from pathlib import PurePosixPath
+
+from ciquery.config import Config
+from ciquery.ledger import Ledger
+from ciquery.schema import Row
+
+UNKNOWN_PIPELINE = "(unknown pipeline)"
+UNKNOWN_SOURCE = "(unknown source)"
+
+KEY_SQL = """hash(provider, server, source, source_id, project, repo, pipeline_id,
+                  CASE WHEN pipeline_id IS NULL THEN pipeline END)"""
+
+SUMMARY_SQL = f"""
+    SELECT {KEY_SQL} AS catalog_key, provider, server, source, source_id, project, repo, pipeline_id,
+           max(epoch_ms(created_at)) AS newest, min(epoch_ms(created_at)) AS oldest,
+           max(epoch_ms(coalesce(updated_at, created_at))) AS updated,
+           arg_max(pipeline, (created_at, run_key)) FILTER (pipeline IS DISTINCT FROM title) AS own_name,
+           min(pipeline) AS first_name, max(pipeline) AS last_name,
+           arg_max(pipeline_path, (created_at, run_key)) AS path
+    FROM {{runs}} GROUP BY ALL ORDER BY newest NULLS FIRST, catalog_key
+"""
+
+
+def resolve(entries: list[Row], config: Config, ledgers: dict[str, Ledger], pipelines: dict[str, Row]) -> list[Row]:
+    """`entries` are the rows of SUMMARY_SQL. They come back with the names that queries show."""
+    _resolve_sources(entries, config, ledgers)
+    _resolve_pipelines(entries, config, pipelines)
+    return entries
+
+
+def _resolve_sources(entries: list[Row], config: Config, ledgers: dict[str, Ledger]) -> None:
+    configured = {source.key: (source.name, name) for name, item in config.projects.items() for source in item.sources}
+    by_id = {}
+    for entry in entries:  # Oldest first, so that the newest label wins; a bare GUID is no label.
+        entry["source"] = entry["source"] or UNKNOWN_SOURCE
+        if entry["source_id"] and entry["pipeline_id"]:
+            by_id[entry["server"], entry["source_id"]] = (entry["source"], None)
+    for entry in entries:
+        if entry["source_id"] and (key := f"{entry['provider']}:{entry['source'].lower()}") in configured:
+            by_id[entry["server"], entry["source_id"]] = configured[key]
+    for key, ledger in ledgers.items():
+        identity = ledger.identity
+        # Without a config, the project's name at the last sync is the best there is.
+        known = configured.get(key) or (None if config.path else (identity.get("source"), ledger.project))
+        if known and identity:
+            configured.setdefault(f"{key.partition(':')[0]}:{str(identity['source']).lower()}", known)
+            by_id[identity["server"], identity["source_id"] or key] = known
+
+    imported_as = {}
+    for entry in entries:
+        source, project = configured.get(f"{entry['provider']}:{entry['source'].lower()}") or by_id.get(
+            (entry["server"], entry["source_id"]), (entry["source"], None)
+        )
+        if entry["project"] and entry["server"] != "pasted":
+            imported_as[entry["provider"], source] = entry["project"]
+        entry["source"], entry["project"] = source, project or entry["project"]
+    for entry in entries:
+        entry["project"] = entry["project"] or imported_as.get((entry["provider"], entry["source"]), entry["source"])
+        github = [item.name for item in config.project(entry["project"]).sources if item.provider == "github"]
+        if entry["provider"] == "github":
+            entry["repo"] = entry["source"]
+        else:
+            same = (name for name in github if name.lower() == (entry["repo"] or "").lower())
+            entry["repo"] = next(same, None) or entry["repo"] or next(iter(github), entry["source"])
+
+
+def _best_name(sightings: list[Row], listed: Row) -> str:
+    """A run whose name equals its title may have been named by `run-name`, so such names count last."""
+    own_names = [entry["own_name"] for entry in sightings if entry["own_name"]]
+    names = {entry[key] for entry in sightings for key in ("first_name", "last_name")} - {None}
+    if listed.get("name") or own_names or len(names) == 1:
+        return listed.get("name") or (own_names[-1] if own_names else names.pop())
+    return PurePosixPath(sightings[-1]["path"] or "").stem or f"pipeline {sightings[-1]['pipeline_id']}"
+
+
+def _resolve_pipelines(entries: list[Row], config: Config, listed: dict[str, Row]) -> None:
+    groups = defaultdict(list)
+    for entry in entries:
+        if entry["pipeline_id"]:
+            groups[entry["project"], entry["provider"], entry["source"], entry["pipeline_id"]].append(entry)
+    names = {}
+    for key, sightings in groups.items():
+        latest = sightings[-1]
+        known = listed.get(f"{latest['provider']}:{latest['server']}:{latest['pipeline_id']}", {})
+        names[key] = _best_name(sightings, known)
+        for entry in sightings:
+            entry["path"] = known.get("path") or latest["path"]
+    plain = dict(names)
+    for describe in (
+        lambda key: key[2] if key[1] == "github" else "Azure",
+        lambda key: PurePosixPath(groups[key][-1]["path"] or "").name or f"{key[2]} {key[3]}",
+        lambda key: f"{key[2]} {key[3]}",
+    ):
+        uses = Counter((key[0], name) for key, name in names.items())
+        names |= {key: f"{plain[key]} ({describe(key)})" for key, name in names.items() if uses[key[0], name] > 1}
+
+    for entry in entries:
+        source = (entry["project"], entry["provider"], entry["source"])
+        own = [(*source, entry["pipeline_id"])] if entry["pipeline_id"] else []
+        own = own or [key for key in groups if key[:3] == source and plain[key] == entry["first_name"]]
+        entry["plain_name"] = plain[own[0]] if own else entry["first_name"] or UNKNOWN_PIPELINE
+        name = names[own[0]] if len(own) == 1 else entry["plain_name"]
+        aliases = config.project(entry["project"]).pipeline_aliases
+        entry["pipeline"] = aliases.get(name, name)

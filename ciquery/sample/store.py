@@ -1,0 +1,77 @@
+"""Writes the simulated history into a folder of its own."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+
+from ciquery.cache import Cache, Writer
+from ciquery.config import FILE_NAME, load
+from ciquery.errors import CiqueryError
+from ciquery.ledger import Ledger
+from ciquery.sample import pipelines as known
+from ciquery.sample.simulate import Simulation
+from ciquery.schema import Row
+from ciquery.times import Week, from_ms, now_ms
+
+CONFIG = f"""# Describes the simulated sample history in this folder.
+data = "."
+
+[projects.openvino]
+github = ["{known.OPENVINO}", "{known.CONTRIB}"]
+trunk = "master"
+release_branches = ["releases/*"]
+gate_jobs = ["{known.GATE_JOB}*"]
+
+[projects.onnxruntime]
+github = ["{known.ORT}"]
+azure = ["https://simulated.example/{known.ORT_AZURE}"]
+trunk = "main"
+release_branches = ["rel-*"]
+"""
+
+
+def ensure_sample(root: Path, end: int | None = None) -> Path:
+    """The history ends with the last complete week, and is written anew when that week has moved on."""
+    end = end or Week.containing(from_ms(now_ms())).span[0]
+    if Cache(root).simulated_until == end:
+        return root
+    is_foreign = any(path.name not in (".lock", "README.md") for path in root.glob("*"))
+    if Cache(root).simulated_until is None and is_foreign:
+        raise CiqueryError(f"{root} already holds other files, and the sample never shares a folder with real data.")
+    root.mkdir(parents=True, exist_ok=True)
+    # Built aside and marked last, so that a sample that was cut off is never taken for a whole one.
+    with FileLock(root / ".lock"), TemporaryDirectory() as folder:
+        if Cache(root).simulated_until != end:
+            _write(Path(folder), end)
+            (root / "format.json").write_text('{"format": 1, "simulated_until": 1}', encoding="utf-8")
+            for name in ("runs", "jobs", "steps", "meta"):
+                shutil.rmtree(root / name, ignore_errors=True)
+                shutil.copytree(Path(folder, name), root / name)
+            for name in (FILE_NAME, "format.json"):
+                shutil.copyfile(Path(folder, name), root / name)
+    return root
+
+
+def _write(folder: Path, end: int) -> None:
+    simulation = Simulation(end)
+    (folder / FILE_NAME).write_text(CONFIG, encoding="utf-8")
+    with Writer(folder, simulated_until=end) as writer:
+        writer.add(simulation.runs())
+        files = {item.name: _workflow(item) for item in (known.LINUX, known.WINDOWS, known.ANDROID, known.SANITIZER)}
+        writer.note({"requests": simulation.requests, "workflows": files})
+        ledger = asdict(Ledger(since=simulation.start, listed=[(simulation.start, end)], last_good_sync=end))
+        for project in load(folder / FILE_NAME).projects.values():
+            writer.meta("sync").update({source.key: ledger for source in project.sources})
+        writer.commit()
+
+
+def _workflow(pipeline: known.Pipeline) -> Row:
+    jobs = [
+        {"job": job.name, "pool": job.pool, "timeout_s": job.timeout_minutes * 60.0, "calls": None, "steps": len(job.steps)}
+        | {"masked": [{"step": step, "mask": "| echo 1"} for step in job.steps if step == known.MASKED_STEP]}
+        for job in pipeline.jobs
+    ]
+    return {"name": pipeline.name, "source": pipeline.source, "jobs": jobs}

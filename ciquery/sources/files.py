@@ -1,0 +1,127 @@
+"""Saved files to rows: works out what a file is, and hands it to the same code that sync uses."""
+
+import gzip
+import json
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ciquery.schema import Row, update_of
+from ciquery.sources import azure_rows, github_rows, pages, workflows
+from ciquery.sources.batch import Batch
+from ciquery.sources.comments import request_entries
+from ciquery.sources.values import ShapeError, expecting
+from ciquery.text import decode
+
+MAX_BYTES = 512 * 2**20
+MAX_WRAPPING = 8
+"""How many lists and envelopes may lie around a run or job."""
+_LISTS = ("workflow_runs", "jobs", "workflows", "value")
+_JSON_START = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[\]{"]|\d+\s*[,\]]|$))')
+_BLANK = re.compile(r"[\s\ufeff]*")
+
+
+def _read_text(path: Path) -> str:
+    with path.open("rb") as file:
+        zipped = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
+        try:
+            too_large = path.stat().st_size > MAX_BYTES
+            raw = b"" if too_large else (gzip.GzipFile(fileobj=file) if zipped else file).read(MAX_BYTES + 1)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            raise ShapeError("a damaged or cut gzip file.") from None
+    if too_large or len(raw) > MAX_BYTES:
+        raise ShapeError(f"larger than {MAX_BYTES // 2**20} MB of text; split it.")
+    return decode(raw)
+
+
+def _documents(content: str) -> Iterator[Any]:
+    """One JSON value after another, as JSON Lines and `gh api --paginate` write them."""
+    decoder, position = json.JSONDecoder(), 0
+    while (blank := _BLANK.match(content, position)) and blank.end() < len(content):
+        try:
+            document, position = decoder.raw_decode(content, blank.end())
+        except json.JSONDecodeError as error:
+            raise ShapeError(f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}.") from None
+        except RecursionError:
+            raise ShapeError("JSON nested too deeply.") from None
+        except ValueError:
+            raise ShapeError("JSON with a number that is too long.") from None
+        yield document
+
+
+class FileReader:
+    """Reads many files, and remembers pages of job lists, since one list may be spread over several files."""
+
+    def __init__(self) -> None:
+        self._job_lists: dict[tuple[int, int], dict[str, Row]] = defaultdict(dict)
+
+    def read(self, path: Path) -> Batch:
+        content = _read_text(path)
+        seen_at = int(path.stat().st_mtime * 1000)
+        if not content.strip():
+            raise ShapeError("the file is empty.")
+        batch = Batch()
+        if _JSON_START.match(content) or {".json", ".jsonl", ".ndjson"} & set(path.suffixes):
+            job_pages: list[tuple[int, list[Row]]] = []
+            with expecting("The JSON"):
+                for document in _documents(content):
+                    self._collect(document, batch, job_pages, depth=0)
+            for total, runs in job_pages:
+                self._note_page(total, runs, batch)
+        elif path.suffix in (".yml", ".yaml"):
+            entry = workflows.from_yaml(content)
+            where = {"source": pages.SOURCE, "path": f".github/workflows/{path.name}", "seen_at": seen_at}
+            name = entry["name"] or path.stem
+            batch.note("workflows", {f"{pages.SOURCE}:{name}": entry | where | {"name": name}})
+        else:
+            return pages.read_page(content, seen_at)
+        return batch
+
+    def _collect(self, item: Any, batch: Batch, job_pages: list[tuple[int, list[Row]]], depth: int) -> None:
+        if depth > MAX_WRAPPING:
+            raise ShapeError("JSON nested too deeply.")
+        if isinstance(item, list):
+            for element in item:
+                self._collect(element, batch, job_pages, depth + 1)
+        elif not isinstance(item, dict):
+            raise ShapeError(f"JSON that holds {item!r:.40} where a run, job, build or timeline belongs.")
+        elif "databaseId" in item or any("databaseId" in job for job in item.get("jobs") or ()):
+            batch.runs += github_rows.from_gh_cli(item)
+        elif "records" in item:
+            batch.runs.append(azure_rows.timeline_row(item))
+        elif "definition" in item:
+            batch.runs.append(azure_rows.build_row(item))
+        elif "run_id" in item:
+            batch.runs.append(github_rows.run_of_job(item))
+        elif "workflow_id" in item:
+            batch.runs.append(github_rows.run_row(item))
+        elif "issue_url" in item and "body" in item:
+            batch.note("requests", request_entries([item]))
+        elif "path" in item and "state" in item:
+            batch.note("pipelines", dict([github_rows.pipeline_entry(item, github_rows.locate(item)[0])]))
+        elif key := next((key for key in _LISTS if key in item), None):
+            before = len(batch.runs)
+            self._collect(item[key], batch, job_pages, depth + 1)
+            if key == "jobs" and type(item.get("total_count")) is int:
+                job_pages.append((item["total_count"], batch.runs[before:]))
+        elif "message" in item:
+            raise ShapeError(f"an API error, not data: {item['message']!r:.120}.")
+        else:
+            raise ShapeError(f"JSON, but no run, job, build or timeline (its fields: {', '.join(item)[:120] or 'none'}).")
+
+    def _note_page(self, total: int, sightings: list[Row], batch: Batch) -> None:
+        if len({run["run_key"] for run in sightings}) != 1:
+            return
+        seen = self._job_lists[sightings[0]["run_key"], total]
+        for job in (job for run in sightings for job in run["jobs"]):
+            if seen.get(job["job_id"], {}).get("outcome") in (None, "running"):
+                seen[job["job_id"]] = {"attempt": job["attempt"], "outcome": job["outcome"]}
+        for attempt in {job["attempt"] for job in seen.values()} | {None}:
+            # Lists of single attempts can have equal totals, and so share an entry here.
+            jobs = [job for job in seen.values() if attempt in (None, job["attempt"])]
+            if len(jobs) == total:
+                batch.runs.append(update_of(sightings[0], listed_attempts=github_rows.finished_attempts(jobs)))
