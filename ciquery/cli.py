@@ -58,7 +58,9 @@ def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
                 if os.environ.get("CIQUERY_TRACEBACK") or isinstance(error, BrokenPipeError):
                     raise
                 is_about_a_file = isinstance(error, OSError) and error.filename
-                warn(f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and is_about_a_file else error)
+                warn(
+                    f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and is_about_a_file else error
+                )
                 status = WRONG_CALL if isinstance(error, UsageError) else FAILED
             sys.exit(status or 0)
 
@@ -144,7 +146,9 @@ def status_command(config: Path | None, data: Path | None) -> None:
 @click.option("--project", metavar="NAME", help="Default: every project.")
 @click.option("--branch", metavar="B", help="Default: the trunk, or with --sha any branch that has the commit.")
 @click.option("--sha", metavar="S", help="Default: the newest commit seen on the branch.")
-def check_command(config: Path | None, data: Path | None, project: str | None, branch: str | None, sha: str | None) -> int:
+def check_command(
+    config: Path | None, data: Path | None, project: str | None, branch: str | None, sha: str | None
+) -> int:
     """Say whether a commit can ship: exit 0 ready, 1 not ready, 3 not enough data."""
     from ciquery import terminal
     from ciquery.metrics.readiness import NOT_READY, UNKNOWN
@@ -160,12 +164,14 @@ def check_command(config: Path | None, data: Path | None, project: str | None, b
 @click.option("--out", type=PATH, metavar="DIR", help="Default: reports/<week>/ beside the config.")
 @click.option("--notes", type=PATH, metavar="FILE", help="Markdown to include. Default: notes/<week>.md, if it exists.")
 @click.option("--notebook", type=PATH, metavar="FILE", help="Your own copy of the report notebook.")
-def report_command(**options: Any) -> None:
+def report_command(config: Path | None, data: Path | None, **options: Any) -> None:
     """Write the weekly report as HTML, Markdown and JSON."""
-    from ciquery.report.publish import publish
+    from ciquery.publish import publish
 
-    for path in publish(**options, warn=warn):
-        click.echo(path)
+    paths, notices = publish(config, data, configuration.load(config).home, **options)
+    for notice in notices:
+        warn(notice)
+    click.echo("\n".join(map(str, paths)))
 
 
 @command("demo")

@@ -87,7 +87,7 @@ class Config:
 
     @property
     def home(self) -> Path:
-        return self.path.parent if self.path else Path.cwd()
+        return self.path.parent if self.path else Path(os.environ.get("CIQUERY_HOME") or Path.cwd())
 
 
 def check_project(name: str, known: list[str]) -> None:
@@ -108,7 +108,7 @@ def _read(path: str | Path | None) -> Config:
         candidates = (folder / FILE_NAME for folder in (Path.cwd(), *Path.cwd().parents))
         path = next((candidate for candidate in candidates if candidate.is_file()), None)
         if path is None:
-            return Config(data=Path("data").absolute())
+            return Config(data=Config().home / "data")
     path = Path(path).expanduser().absolute()
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -125,7 +125,9 @@ def _read(path: str | Path | None) -> Config:
 def github_source(text: str) -> Source:
     """owner/repo, or a URL of the repository or of any page in it."""
     name = r"([\w-][\w.-]*)/([\w.-]*[\w-])"
-    if match := re.fullmatch(rf"(?:https?://|ssh://git@|git@|(?=(?:www\.)?github\.com/))([^/@]+?)[/:]{name}([/?#].*)?", text):
+    if match := re.fullmatch(
+        rf"(?:https?://|ssh://git@|git@|(?=(?:www\.)?github\.com/))([^/@]+?)[/:]{name}([/?#].*)?", text
+    ):
         host = match[1].removeprefix("www.")
         if host == "api.github.com":
             return github_source(text.replace("api.github.com/repos/", "github.com/").replace("api.", "", 1))
@@ -254,7 +256,9 @@ def _waiver(table: _Table) -> Waiver:
         expires = datetime.fromisoformat(str(table.values.get("expires"))).date()
     except ValueError:
         raise table.wrong("expires", "a date such as 2027-01-31") from None
-    return Waiver(table.text("job"), table.text("reason"), expires, table.text("pipeline", "*"), table.text("branch", "*"))
+    return Waiver(
+        table.text("job"), table.text("reason"), expires, table.text("pipeline", "*"), table.text("branch", "*")
+    )
 
 
 def _failure_rule(table: _Table) -> FailureRule:

@@ -199,7 +199,9 @@ class History:
         query = self._select(filters)
         return self._label(coverage.coverage(query), query)
 
-    def compare(self, before: Filters, after: Filters, by: str = "pipeline", **filters: Unpack[Filters]) -> pd.DataFrame:
+    def compare(
+        self, before: Filters, after: Filters, by: str = "pipeline", **filters: Unpack[Filters]
+    ) -> pd.DataFrame:
         """Failure rates and durations of any two selections, such as two periods or two release branches."""
         query = self._select(filters)
         shared = History(query)

@@ -41,7 +41,11 @@ def import_files(paths: list[Path], data: Path, project: str | None = None) -> I
             except (CiqueryError, OSError) as error:
                 result.problems.append(f"{path}: {f'{error.strerror}.' if isinstance(error, OSError) else error}")
                 continue
-            for row in (*batch.runs, *batch.meta.get("workflows", {}).values(), *batch.meta.get("requests", {}).values()):
+            for row in (
+                *batch.runs,
+                *batch.meta.get("workflows", {}).values(),
+                *batch.meta.get("requests", {}).values(),
+            ):
                 row["project"] = project
             writer = writer or stack.enter_context(Writer(data))
             for run in batch.runs:

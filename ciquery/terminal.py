@@ -3,44 +3,21 @@
 import csv
 import io
 import json
-import math
 import unicodedata
 from collections.abc import Callable
-from datetime import date
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ciquery.config import check_project
 from ciquery.history import History
 from ciquery.metrics.coverage import source_states
 from ciquery.metrics.readiness import UNKNOWN, worst
+from ciquery.records import records
 from ciquery.text import amount, duration, is_missing, one_line, plural, short_sha, shorten
 
 STATUS_WEEKS = 13
 MAX_CELL_CHARS = 100
-
-
-def plain(value: Any) -> Any:
-    """A value that JSON can hold."""
-    if isinstance(value, list | tuple | np.ndarray):
-        return [plain(item) for item in value]
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if is_missing(value):
-        return None
-    if isinstance(value, np.generic):
-        return plain(value.item())
-    if isinstance(value, date):
-        return value.isoformat()
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, str | int) else str(value)
-
-
-def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    return [dict(zip(frame.columns, plain(row), strict=True)) for row in frame.itertuples(index=False, name=None)]
 
 
 def as_json(frame: pd.DataFrame) -> str:
@@ -132,7 +109,11 @@ def check(history: History, project: str | None, branch: str | None, sha: str | 
             lines.append(f"{name} ({row.repo}) {row.branch} at {short_sha(row.sha)}: {row.verdict}")
             for result in records(results[(results["repo"] == row.repo) & (results["branch"] == row.branch)]):
                 link = result["url"] if result["verdict"] != "ready" else None
-                lines.append("- " + ": ".join(filter(None, (result["pipeline"], result["reason"]))) + (f" {link}" if link else ""))
+                lines.append(
+                    "- "
+                    + ": ".join(filter(None, (result["pipeline"], result["reason"])))
+                    + (f" {link}" if link else "")
+                )
             if row.last_ready_sha != row.sha and not is_missing(row.last_ready_sha):
                 lines.append(f"Newest commit on which everything required passed: {short_sha(row.last_ready_sha)}")
     if not verdicts:

@@ -103,7 +103,9 @@ class Cache:
         files = {table: self.files(table) for table in TABLES}
         weeks = sorted(set().union(*files.values()))
         paths = {
-            files[table].get(week, self.root / self.table_file(table, week)): table for week in weeks for table in TABLES
+            files[table].get(week, self.root / self.table_file(table, week)): table
+            for week in weeks
+            for table in TABLES
         }
         broken = [path for path, table in paths.items() if not _readable(path, TABLES[table], thorough)]
         for name in META_FILES:

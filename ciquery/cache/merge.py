@@ -99,7 +99,7 @@ def _settle_jobs(run: Row) -> list[Row]:
             if step["outcome"] == "running" and job["outcome"] != "running":
                 step["outcome"] = "unknown"
         if job["outcome"] == "failure" and job.get("error"):
-            failed = next((step for step in job["steps"] if step["outcome"] == "failure"), {})
+            failed: Row = next((step for step in job["steps"] if step["outcome"] == "failure"), {})
             failed["error"] = failed.get("error") or job["error"]
     return jobs
 

@@ -28,7 +28,9 @@ def repair(root: Path) -> list[Path]:
             entry["memo"] = {}
             for week in set(weeks) - {UNDATED}:
                 if root / Cache.table_file("runs", week) in broken:
-                    entry["listed"] = [part for span in entry["listed"] for part in holes(span, [Week.parse(week).span])]
+                    entry["listed"] = [
+                        part for span in entry["listed"] for part in holes(span, [Week.parse(week).span])
+                    ]
         writer.commit()
         for week in weeks:
             _rebuild(writer, week, broken)
@@ -40,7 +42,7 @@ def _rebuild(writer: Writer, week: str, broken: list[Path]) -> None:
     rows = {table: [] if path in broken else parquet.read_rows(path) for table, path in paths.items()}
     if paths["jobs"] in broken:
         rows["jobs"] = _jobs_from_steps(rows["steps"])
-    runs = {run["run_key"]: run | {"jobs": []} for run in rows["runs"]}
+    runs: dict[int, Row] = {run["run_key"]: run | {"jobs": []} for run in rows["runs"]}
     for job in rows["jobs"]:
         runs.setdefault(job["run_key"], update_of(job))
     parquet.attach(runs, rows["jobs"], rows["steps"])

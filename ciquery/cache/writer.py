@@ -72,7 +72,10 @@ class Writer:
         for name, entries in entries_by_file.items():
             known = self.meta(name)
             for key, entry in entries.items():
-                both = sorted((known.get(key, entry), entry), key=lambda item: (item.get("seen_at") or 0, json.dumps(item, sort_keys=True)))
+                both = sorted(
+                    (known.get(key, entry), entry),
+                    key=lambda item: (item.get("seen_at") or 0, json.dumps(item, sort_keys=True)),
+                )
                 known[key] = both[1] | {"project": both[1].get("project") or both[0].get("project")}
 
     @property
@@ -167,7 +170,9 @@ class Writer:
             run = settle(merge(old, sighting) if old else sighting)
             arriving[partition_of(run["created_at"])].append(run)
         for week in {*leaving, *arriving}:
-            runs = sorted(arriving[week], key=lambda run: (run["pipeline"] or "", run["created_at"] or 0, run["run_key"]))
+            runs = sorted(
+                arriving[week], key=lambda run: (run["pipeline"] or "", run["created_at"] or 0, run["run_key"])
+            )
             for table, rows in parquet.to_tables(runs).items():
                 relative = self.cache.table_file(table, week)
                 is_new_week = not any(week in weeks for weeks in files.values())

@@ -14,7 +14,9 @@ def job_steps(steps: pd.DataFrame, ax: Axes | None = None, title: str = "Steps o
     if len(steps):
         positions = style.name_rows(ax, style.row_labels(steps, "step"))
         ax.barh(positions, steps["duration_s"].fillna(0), 0.7, color=list(steps["outcome"].map(style.OUTCOMES)))
-        texts = [duration(row.duration_s) + (", failed" if row.outcome == "failure" else "") for row in steps.itertuples()]
+        texts = [
+            duration(row.duration_s) + (", failed" if row.outcome == "failure" else "") for row in steps.itertuples()
+        ]
         style.write_at_ends(ax, steps["duration_s"], texts, room=0.15)
         style.seconds_axis(ax.xaxis)
     return ax
@@ -64,9 +66,18 @@ def step_history(steps: pd.DataFrame, changes: pd.DataFrame | None = None, ax: A
     edges = [times.min(), *(mark.changed_at for mark in marks), times.max()]
     for index, mark in enumerate(marks):
         levels = [mark.before_s, mark.after_s, mark.after_s]
-        ax.step(edges[index : index + 3], levels, where="post", color=style.RED if levels[1] > levels[0] else style.GREEN)
+        ax.step(
+            edges[index : index + 3], levels, where="post", color=style.RED if levels[1] > levels[0] else style.GREEN
+        )
         text = f"{duration(mark.before_s)} to {duration(mark.after_s)}, {mark.changed_at:%d %b}"
-        ax.annotate(text, (mark.changed_at, 0), (-4, 6 + 12 * index), textcoords="offset points", ha="right", **style.text_style())
+        ax.annotate(
+            text,
+            (mark.changed_at, 0),
+            (-4, 6 + 12 * index),
+            textcoords="offset points",
+            ha="right",
+            **style.text_style(),
+        )
         ax.axvline(mark.changed_at, color=style.GREY, linewidth=0.7, linestyle=":")
     if times.max() - times.min() < pd.Timedelta(days=1):
         ax.set_xlim(times.min() - pd.Timedelta(days=2), times.max() + pd.Timedelta(days=2))

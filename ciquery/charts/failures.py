@@ -9,7 +9,13 @@ from ciquery.charts.trends import calendar
 from ciquery.text import is_missing, percent, plural
 
 STATES = {"red": style.RED, "flaky": style.ORANGE, "stale": style.GREY, "green": style.GREEN}
-CAUSES = {"infrastructure": style.BLUE, "timeout": style.PURPLE, "build": style.ORANGE, "test": style.SKY, "other": style.GREY}
+CAUSES = {
+    "infrastructure": style.BLUE,
+    "timeout": style.PURPLE,
+    "build": style.ORANGE,
+    "test": style.SKY,
+    "other": style.GREY,
+}
 _CONTEXT = ("project", "pipeline", "branch", "lane")
 
 
@@ -36,7 +42,9 @@ def failure_rates(rates: pd.DataFrame, ax: Axes | None = None, top: int = style.
         ax.hlines(positions, shown["rate_low"], shown["rate_high"], color=style.RED, alpha=0.35, linewidth=3)
         ax.scatter(shown["first_try_failure_rate"], positions, 70, facecolor="none", edgecolor=style.INK, clip_on=False)
         ax.scatter(shown["failure_rate"], positions, 25, color=style.RED, zorder=3, clip_on=False)
-        texts = [f"{percent(row.failure_rate)}: {row.failed:,} of {row.failed + row.passed:,}" for row in shown.itertuples()]
+        texts = [
+            f"{percent(row.failure_rate)}: {row.failed:,} of {row.failed + row.passed:,}" for row in shown.itertuples()
+        ]
         style.write_at_ends(ax, shown[["rate_high", "first_try_failure_rate"]].max(axis=1), texts, room=0.3)
         style.percent_axis(ax.xaxis)
     return ax
@@ -49,9 +57,13 @@ def failure_heatmap(rates: pd.DataFrame, ax: Axes | None = None, top: int = 20) 
     keys = [name for name in (*_CONTEXT, "job") if name in rates]
     worst = known.groupby(keys, dropna=False)["failed"].sum().sort_values(ascending=False, kind="stable").index[:top]
     note = f"n={(known['passed'] + known['failed']).sum():,} · blank: no runs"
-    ax = style.canvas(ax, known, "Failure rate by " + ("day" if rates.attrs.get("freq") == "D" else "week"), note, len(worst))
+    ax = style.canvas(
+        ax, known, "Failure rate by " + ("day" if rates.attrs.get("freq") == "D" else "week"), note, len(worst)
+    )
     if len(known):
-        grid = known.pivot(index=keys, columns="period", values="failure_rate").reindex(index=worst, columns=every_period)
+        grid = known.pivot(index=keys, columns="period", values="failure_rate").reindex(
+            index=worst, columns=every_period
+        )
         unfinished = set(known.loc[known["partial"], "period"])
         columns = [f"{day:%d}\n{day:%b}" + ("\n(part)" if day in unfinished else "") for day in every_period]
         style.heat_map(ax, grid, grid.map(percent), columns, "Oranges", max(known["failure_rate"].max(), 0.25))
@@ -63,13 +75,16 @@ def comparison(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.T
     """From `compare()` or `rate_changes()`."""
     known = changes.dropna(subset="change").assign(size=lambda frame: frame["change"].abs())
     shown = known.sort_values(["changed", "size"], ascending=False, kind="stable").head(top)
-    ax = style.canvas(ax, shown, "Failure rate, before and after", "ring: before, dot: after, grey: could be chance", len(shown))
+    ax = style.canvas(
+        ax, shown, "Failure rate, before and after", "ring: before, dot: after, grey: could be chance", len(shown)
+    )
     if len(shown):
         rows = list(shown.itertuples())
         colors = [(style.RED if row.change > 0 else style.GREEN) if row.changed else style.GREY for row in rows]
         style.before_and_after(ax, shown["failure_rate_before"], shown["failure_rate_after"], _names(shown), colors)
         texts = [
-            f"{row.failed_before} of {row.failed_before + row.passed_before}, then {row.failed_after} of {row.failed_after + row.passed_after}"
+            f"{row.failed_before} of {row.failed_before + row.passed_before}, "
+            f"then {row.failed_after} of {row.failed_after + row.passed_after}"
             for row in rows
         ]
         style.write_at_ends(ax, shown[["failure_rate_before", "failure_rate_after"]].max(axis=1), texts, room=0.5)
@@ -88,7 +103,14 @@ def branch_health(health: pd.DataFrame, ax: Axes | None = None, top: int = 25) -
     for cell in cells.itertuples():
         ax.barh(cell.y, 0.96, 0.88, left=cell.x - 0.48, color=STATES[cell.state])
         text = f"red, {cell.red_since:%d %b}" if cell.state == "red" else cell.state
-        ax.text(cell.x, cell.y, text, ha="center", va="center", **style.text_style(8.5, "black" if cell.state == "flaky" else "white"))
+        ax.text(
+            cell.x,
+            cell.y,
+            text,
+            ha="center",
+            va="center",
+            **style.text_style(8.5, "black" if cell.state == "flaky" else "white"),
+        )
     if len(cells):
         style.name_rows(ax, style.row_labels(rows, "pipeline", ["project"]), grid=False)
         names = [f"{style.label(row.branch, 15)}\n{row.lane}" for row in columns.itertuples()]
@@ -103,7 +125,9 @@ def flaky_jobs(flakes: pd.DataFrame, ax: Axes | None = None, top: int = style.TO
     shown = flakes.head(top)
     ax = style.canvas(ax, shown, "Hours that flaky jobs cost", rows=len(shown) + 1)
     if len(shown):
-        parts = shown[["wasted_h", "waited_h"]].fillna(0).set_axis(["runner time wasted", "waiting for the pass"], axis=1)
+        parts = (
+            shown[["wasted_h", "waited_h"]].fillna(0).set_axis(["runner time wasted", "waiting for the pass"], axis=1)
+        )
         texts = [f"flaky on {row.flakes} of {plural(row.commits, 'commit')}" for row in shown.itertuples()]
         _stacked(ax, parts, _names(shown), dict(zip(parts, (style.BLUE, style.ORANGE), strict=True)), texts)
         ax.xaxis.set_major_formatter("{x:g} h")
@@ -117,7 +141,10 @@ def failure_causes(causes: pd.DataFrame, ax: Axes | None = None, top: int = styl
     if len(shown):
         positions = style.name_rows(ax, style.row_labels(shown, "step", ["project", "lane"]))
         ax.barh(positions, shown["failures"], 0.62, color=list(shown["category"].map(CAUSES)))
-        texts = [f"{row.failures}" + ("" if is_missing(row.message) else f": {style.label(row.message, 40)}") for row in shown.itertuples()]
+        texts = [
+            f"{row.failures}" + ("" if is_missing(row.message) else f": {style.label(row.message, 40)}")
+            for row in shown.itertuples()
+        ]
         style.write_at_ends(ax, shown["failures"], texts, room=1)
         ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
         style.legend(ax, {name: color for name, color in CAUSES.items() if name in set(shown["category"])}, columns=5)
@@ -129,7 +156,9 @@ def azp_requests(requests: pd.DataFrame, ax: Axes | None = None, top: int = 21) 
     colors = {"ran": style.BLUE, "missing": style.ORANGE, "unknown": style.PALE}
     counts = pd.crosstab(requests["pipeline"], requests["state"]).reindex(columns=list(colors), fill_value=0)
     counts = counts.sort_values("missing", ascending=False, kind="stable").head(top)
-    ax = style.canvas(ax, requests, "Pipelines asked for with /azp run", f"n={len(requests):,}", int(len(counts) * 0.7) + 1)
+    ax = style.canvas(
+        ax, requests, "Pipelines asked for with /azp run", f"n={len(requests):,}", int(len(counts) * 0.7) + 1
+    )
     if len(counts):
         texts = [", ".join(f"{count} {state}" for state, count in row.items() if count) for _, row in counts.iterrows()]
         _stacked(ax, counts, [style.label(name) for name in counts.index], colors, texts)

@@ -51,7 +51,9 @@ def row_labels(frame: pd.DataFrame, main: str, context: Sequence[str] = ()) -> l
     labels = []
     for row in frame.to_dict("records"):
         where = " · ".join(shorten(row[name], 48 // len(varying) + 6) for name in varying if not is_missing(row[name]))
-        labels.append(label("(not known)" if is_missing(row[main]) else row[main]) + (f"\n{label(where, 50)}" if where else ""))
+        labels.append(
+            label("(not known)" if is_missing(row[main]) else row[main]) + (f"\n{label(where, 50)}" if where else "")
+        )
     return labels
 
 
@@ -78,7 +80,9 @@ def canvas(ax: Axes | None, frame: pd.DataFrame, title: str, note: str = "", row
     parts = ["SIMULATED DATA" if frame.attrs.get("simulated") else "", *_scope(frame), "" if frame.empty else note]
     lines = textwrap.wrap(label(" · ".join(filter(None, parts)), 300), int(inches * (15 if rows is None else 11)))
     ax.set_title(label(title, 70), x=0, ha="left", pad=8 + 11 * len(lines), **text_style(11.5, "black"))
-    ax.annotate("\n".join(lines), (0, 1), (0, 5), "axes fraction", "offset points", va="bottom", **text_style(8.5, "#555555"))
+    ax.annotate(
+        "\n".join(lines), (0, 1), (0, 5), "axes fraction", "offset points", va="bottom", **text_style(8.5, "#555555")
+    )
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(labelsize=9, color=GREY)
@@ -109,8 +113,19 @@ def write_at_ends(ax: Axes, ends: Iterable[float], texts: Iterable[str], room: f
 def legend(ax: Axes, colors: dict[str, str], columns: int = 4) -> None:
     handles = [Line2D([], [], color=color, marker="s", linestyle="") for color in colors.values()]
     below = ax.transAxes + ScaledTranslation(0, -(36 if ax.get_xlabel() else 26) / 72, ax.figure.dpi_scale_trans)
-    box = ax.legend(handles, list(colors), loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=below, ncols=columns,
-                    frameon=False, borderaxespad=0, handletextpad=0.1, columnspacing=1, fontsize=8.5)
+    box = ax.legend(
+        handles,
+        list(colors),
+        loc="upper left",
+        bbox_to_anchor=(0, 0),
+        bbox_transform=below,
+        ncols=columns,
+        frameon=False,
+        borderaxespad=0,
+        handletextpad=0.1,
+        columnspacing=1,
+        fontsize=8.5,
+    )
     for text in box.get_texts():
         text.set(**text_style(8.5))
 

@@ -20,7 +20,9 @@ def calendar(frame: pd.DataFrame) -> tuple[pd.Series, pd.DatetimeIndex]:
     return periods, pd.date_range(periods.min(), periods.max(), freq="7D" if frame.attrs.get("freq") != "D" else "D")
 
 
-def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: pd.Series, title: str, note: str, top: int) -> Axes:
+def _trend(
+    ax: Axes | None, frame: pd.DataFrame, value: str, weight: pd.Series, title: str, note: str, top: int
+) -> Axes:
     periods, every_period = calendar(frame)
     names = [name for name in ("step", "job", "pool", "kind", "pipeline", "branch", "project", "lane") if name in frame]
     keys = [name for name in names if frame[name].nunique(dropna=False) > 1] or names[:1]
@@ -28,7 +30,7 @@ def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: pd.Series, 
     lines = sorted(known.groupby(keys, dropna=False), key=lambda line: -line[1]["weight"].sum())[:top]
     count = known.groupby(keys, dropna=False).ngroups
     ax = style.canvas(ax, known, title, note + (f" · the top {top} of {count}" if count > top else ""))
-    colors = {}
+    colors: dict[str, str] = {}
     for (key, rows), color in zip(lines, style.SERIES, strict=False):
         color = style.LANES.get(str(key[0]), color) if keys == ["lane"] else color
         name = style.label(" · ".join(style.label(part, 70 // len(key)) for part in key), 62)
@@ -53,7 +55,15 @@ def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: pd.Series, 
 def duration_trend(durations: pd.DataFrame, ax: Axes | None = None, top: int = 6) -> Axes:
     """From `step_durations(freq=...)`, or the same of jobs or runs."""
     weight = durations["n"] * durations["median_s"]
-    ax = _trend(ax, durations, "median_s", weight, "Median duration", f"n={durations['n'].sum():,} successes", min(top, MAX_LINES))
+    ax = _trend(
+        ax,
+        durations,
+        "median_s",
+        weight,
+        "Median duration",
+        f"n={durations['n'].sum():,} successes",
+        min(top, MAX_LINES),
+    )
     style.seconds_axis(ax.yaxis)
     return ax
 
@@ -68,7 +78,9 @@ def failure_trend(rates: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LI
 
 def queue_trend(queues: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LINES) -> Axes:
     """From `queue_times(freq=...)`."""
-    ax = _trend(ax, queues, "p90_s", queues["waited_h"], "Queue time, p90", f"n={queues['n'].sum():,}", min(top, MAX_LINES))
+    ax = _trend(
+        ax, queues, "p90_s", queues["waited_h"], "Queue time, p90", f"n={queues['n'].sum():,}", min(top, MAX_LINES)
+    )
     style.seconds_axis(ax.yaxis)
     return ax
 

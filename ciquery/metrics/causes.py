@@ -19,7 +19,10 @@ MESSAGE_RULES = (
     ),
     FailureRule("infrastructure", step=r"^(set up (job|runner)|initialize (job|containers)|stop containers)"),
 )
-CATEGORY_OF_KIND = dict.fromkeys(("checkout", "download", "upload"), "infrastructure") | {"build": "build", "test": "test"}
+CATEGORY_OF_KIND = dict.fromkeys(("checkout", "download", "upload"), "infrastructure") | {
+    "build": "build",
+    "test": "test",
+}
 _MASKS = (
     (r"https?://\S+", "<url>"),
     (r"(?<![\w>])(?:[A-Za-z]:|\.{0,2}|~|[\w.-]+)(?:[\\/][\w.@+~-]+){2,}", "<path>"),
@@ -50,9 +53,11 @@ def failure_causes(query: Query) -> pd.DataFrame:
     failures = query.without("step").frame("""
         WITH failed AS MATERIALIZED (FROM jobs WHERE outcome = 'failure' AND NOT is_gate),
         culprits AS (
-            SELECT run_key, job_id, attempt, arg_min({step: step, error: error}, (outcome <> 'failure', number)) AS culprit
+            SELECT run_key, job_id, attempt,
+                   arg_min({step: step, error: error}, (outcome <> 'failure', number)) AS culprit
             FROM steps SEMI JOIN failed USING (run_key, job_id, attempt)
-            WHERE NOT is_group AND (outcome IN ('failure', 'cancelled') OR (outcome = 'unknown' AND started_at IS NOT NULL))
+            WHERE NOT is_group
+              AND (outcome IN ('failure', 'cancelled') OR (outcome = 'unknown' AND started_at IS NOT NULL))
             GROUP BY ALL)
         SELECT failed.project, failed.lane, failed.pipeline, run_key, culprit.step AS step, timed_out,
                concat_ws(chr(10), failed.error, culprit.error) AS error,
@@ -62,7 +67,9 @@ def failure_causes(query: Query) -> pd.DataFrame:
         SELECT project, lane, pipeline, run_key, coalesce(error, conclusion) AS error, created_at, url
         FROM runs WHERE outcome = 'failure' AND has_details AND job_count = 0
         ORDER BY created_at NULLS FIRST, url""")
-    failures = failures[[query.accepts("step", step) for step in failures["step"].fillna("")]] if len(failures) else failures
+    failures = (
+        failures[[query.accepts("step", step) for step in failures["step"].fillna("")]] if len(failures) else failures
+    )
     pairs = list(zip(failures["step"].fillna(""), failures["error"].fillna(""), strict=True))
     described = {pair: (category(*pair, query.config.failure_rules), masked(pair[1]) or None) for pair in set(pairs)}
     failures["category"] = pd.Series([described[pair][0] for pair in pairs], failures.index, "str")

@@ -48,7 +48,8 @@ def weight_sql(is_known: str = "has_details") -> str:
     stratum = "OVER (PARTITION BY project, pipeline, lane, week)"
     eligible = "outcome <> 'running' AND jobless IS NOT true"
     total, known = f"count(*) FILTER ({eligible}) {stratum}", f"count(*) FILTER ({eligible} AND ({is_known})) {stratum}"
-    return f"CASE WHEN {known} = {total} OR NOT ({eligible}) THEN 1 WHEN {known} >= {MIN_SAMPLE} THEN {total} / {known} END"
+    return f"""CASE WHEN {known} = {total} OR NOT ({eligible}) THEN 1
+                 WHEN {known} >= {MIN_SAMPLE} THEN {total} / {known} END"""
 
 
 HAS_JOBS = "has_details OR job_count > 0"

@@ -27,7 +27,7 @@ def fisher_p(failed_a: int, passed_a: int, failed_b: int, passed_b: int) -> floa
 
 
 def _test(row: pd.Series) -> tuple[float, float]:
-    """The p-value and the size of the change, on the reading of the unresolved runs that speaks most against a change."""
+    """The p-value and the size of the change, if the unresolved runs all speak against it."""
     if np.isnan(row["change"]):
         return np.nan, np.nan
     sides = [[int(row[f"{name}_{side}"]) for name in _COUNTS] for side in ("before", "after")]
@@ -76,7 +76,9 @@ def compare(before: Query, after: Query, by: str = "pipeline") -> pd.DataFrame:
     tests = pd.DataFrame([_test(row) for _, row in frame.iterrows()], columns=["p_value", "gap"], dtype="float64")
     frame["p_value"] = _holm(tests["p_value"])
     frame["changed"] = (frame["p_value"] < SIGNIFICANCE) & (tests["gap"] >= MIN_CHANGE - 1e-9)
-    return frame.sort_values(["changed", "p_value", *keys], ascending=[False] + [True] * (len(keys) + 1), ignore_index=True)
+    return frame.sort_values(
+        ["changed", "p_value", *keys], ascending=[False] + [True] * (len(keys) + 1), ignore_index=True
+    )
 
 
 def rate_changes(query: Query, week: str | Week | None = None, by: str = "pipeline") -> pd.DataFrame:

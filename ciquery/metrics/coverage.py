@@ -41,7 +41,9 @@ def source_states(query: Query) -> list[SourceState]:
     for project in query.config.projects.values():
         for source in project.sources:
             ledger, is_optional = ledgers.get(source.key, Ledger()), source.key in project.optional
-            states[project.name, source.key] = SourceState(project.name, source.provider, source.name, ledger, is_optional)
+            states[project.name, source.key] = SourceState(
+                project.name, source.provider, source.name, ledger, is_optional
+            )
     for entry in query.reader.catalog:
         key = f"{entry['provider']}:{entry['source'].lower()}"
         state = SourceState(entry["project"], entry["provider"], entry["source"], ledgers.get(key, Ledger()))
@@ -56,13 +58,15 @@ def coverage(query: Query) -> pd.DataFrame:
                count(*) FILTER (outcome = 'running') AS running,
                count(*) FILTER (NOT has_details AND gone IS NOT true OR errors_pending) AS requests_needed
         FROM runs GROUP BY ALL""")
-    counts = {(row["project"], row["provider"], row["source"], row["week"]): row for row in counted}
+    counts: dict[tuple[str, ...], Row] = {
+        (row["project"], row["provider"], row["source"], row["week"]): row for row in counted
+    }
     zero = dict.fromkeys(("runs", "with_details", "gone", "running", "requests_needed"), 0)
     rows = []
     for state in source_states(query):
-        names = {"project": state.project, "provider": state.provider, "source": state.source}
+        names: Row = {"project": state.project, "provider": state.provider, "source": state.source}
         common = {"optional": state.is_optional, "last_good_sync": _moment(state.ledger.last_good_sync)}
-        weeks = [names | zero | common | week for week in _weeks(query, state)]
+        weeks: list[Row] = [names | zero | common | week for week in _weeks(query, state)]
         weeks = [row | counts.get((*names.values(), row["week"]), {}) for row in weeks]
         listed_h = sum(row["listed_h"] for row in weeks)
         for row in weeks:

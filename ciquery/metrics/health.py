@@ -24,10 +24,12 @@ def _decided_tracks(query: Query) -> list[Track]:
 
 
 def branch_health(query: Query) -> pd.DataFrame:
-    rows = []
+    rows: list[Row] = []
     for track in _decided_tracks(query):
         last, outage = track.verdicts[-1], track.outages[-1] if track.is_red else None
-        lengths = [((item.end["created_at"] if item.end else query.now) - item.since).total_seconds() for item in track.outages]
+        lengths = [
+            ((item.end["created_at"] if item.end else query.now) - item.since).total_seconds() for item in track.outages
+        ]
         rows.append(
             track.names
             | {
@@ -59,7 +61,7 @@ def branch_health(query: Query) -> pd.DataFrame:
 
 def failure_changes(query: Query, week: str | Week | None = None) -> pd.DataFrame:
     chosen = pick_week(query, week)
-    rows = []
+    rows: list[Row] = []
     for track in _decided_tracks(query.where(until=chosen.end)):
         for job in dict.fromkeys(outage.job for outage in track.job_outages):
             outages = [outage for outage in track.job_outages if outage.job == job]
@@ -81,7 +83,9 @@ def _change(track: Track, outages: list[Outage], week: Week) -> Row | None:
     failures = [run for outage in outages for run in outage.failures]
     now = sum(run["created_at"] >= week.start for run in failures)
     before = sum(run["created_at"] >= week.shifted(-1).start for run in failures) - now
-    was_open = any(item.since < week.start and (not item.end or item.end["created_at"] >= week.start) for item in outages)
+    was_open = any(
+        item.since < week.start and (not item.end or item.end["created_at"] >= week.start) for item in outages
+    )
     last = outages[-1]
     if now:
         status = "ongoing" if before or was_open else "new"

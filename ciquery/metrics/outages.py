@@ -134,7 +134,8 @@ def branch_runs(query: Query) -> list[Row]:
     return query.shared_rows(f"""
         WITH watched AS (FROM runs WHERE lane IN {KEY_LANES} AND branch IS NOT NULL AND created_at IS NOT NULL),
         results AS (
-            SELECT run_key, job, outcome, bool_or(outcome = 'failure') OVER (PARTITION BY project, pipeline, job) AS ever_failed
+            SELECT run_key, job, outcome,
+                   bool_or(outcome = 'failure') OVER (PARTITION BY project, pipeline, job) AS ever_failed
             FROM ({final_jobs(f"lane IN {KEY_LANES}")})
             JOIN (SELECT run_key, project, pipeline FROM watched) USING (run_key)),
         lists AS (
@@ -143,7 +144,8 @@ def branch_runs(query: Query) -> list[Row]:
                    list(job) FILTER (outcome NOT IN ('success', 'failure')) AS undecided
             FROM results GROUP BY run_key)
         SELECT project, repo, source, branch, lane, pipeline, event, sha, outcome, first_outcome, rerun, has_details,
-               created_at, finished_at, url, on_trunk OR on_release AS is_shipped, list_sort(coalesce(failed, [])) AS failed,
+               created_at, finished_at, url, on_trunk OR on_release AS is_shipped,
+               list_sort(coalesce(failed, [])) AS failed,
                coalesce(passed, []) AS passed, coalesce(undecided, []) AS undecided,
                coalesce(skipped_groups, []) AS skipped_groups
         FROM watched LEFT JOIN lists USING (run_key) ORDER BY created_at, length(run_id), run_id""")

@@ -19,7 +19,8 @@ def queue_times(query: Query, by: str = "pool", freq: str | None = None) -> pd.D
             SELECT jobs.project, jobs.pool, jobs.queue_s, runs.created_at, coalesce(jobs.url, runs.url) AS url,
                    hour({local_time("jobs.created_at", zone)}) AS hour, is_sample
             FROM jobs JOIN (SELECT *, bool_or(NOT has_details AND outcome <> 'running')
-                                      OVER (PARTITION BY project, pipeline, week) AS is_sample FROM all_runs) runs USING (run_key)
+                                      OVER (PARTITION BY project, pipeline, week) AS is_sample
+                            FROM all_runs) runs USING (run_key)
             UNION ALL
             SELECT project, pool, queue_s, created_at, url, hour({local_time("created_at", zone)}), false FROM runs)
         SELECT {_GROUPS[by]}, {period_sql(query, freq)} AS period, count(*) AS n,

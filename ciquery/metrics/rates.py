@@ -7,11 +7,16 @@ from ciquery.metrics.common import choose, period_sql, with_period
 from ciquery.query import Query
 
 Z_95 = 1.959963984540054
-_GROUPS = {"lane": "project, lane", "branch": "project, branch, pipeline, lane", "pipeline": "project, pipeline, lane", "job": "project, pipeline, lane, job"}
+_GROUPS = {
+    "lane": "project, lane",
+    "branch": "project, branch, pipeline, lane",
+    "pipeline": "project, pipeline, lane",
+    "job": "project, pipeline, lane, job",
+}
 
 
 def final_jobs(condition: str = "true") -> str:
-    """Each job of each run once, with its first and last result. Of jobs that share a name, the failed one is re-run."""
+    """Each job of each run once, with its first and last result. Of namesakes, the failed one was re-run."""
     return f"""
         SELECT run_key, job, arg_max(outcome, attempt) AS outcome, arg_min(outcome, attempt) AS first_outcome,
                arg_max(url, attempt) AS url,
@@ -24,7 +29,8 @@ def final_jobs(condition: str = "true") -> str:
 
 
 _RUN_UNITS = """
-    SELECT project, branch, pipeline, lane, created_at, outcome, first_outcome, NOT has_details AND rerun AS hides_first_try,
+    SELECT project, branch, pipeline, lane, created_at, outcome, first_outcome,
+           NOT has_details AND rerun AS hides_first_try,
            NOT has_details AND outcome = 'cancelled' AS hides_outcome, maybe_timed_out,
            NOT has_details AND reported_attempt IS NULL AND outcome <> 'unknown' AS in_doubt,
            coalesce(url, '') AS url

@@ -12,7 +12,7 @@ from ciquery.metrics.coverage import blind_spots
 from ciquery.metrics.outages import Track, branch_runs
 from ciquery.query import Query
 from ciquery.schema import Row
-from ciquery.text import matches, short_sha
+from ciquery.text import matches, plural, short_sha
 
 READY, WAIVED, UNKNOWN, NOT_READY = VERDICTS = ("ready", "ready with waivers", "not enough data", "not ready")
 """From best to worst."""
@@ -36,7 +36,9 @@ def readiness(query: Query, sha: str | None = None) -> pd.DataFrame:
             branch.names
             | {
                 "verdict": verdict,
-                "reason": f"all {len(deciding)} required passed" if verdict == READY else "; ".join(reasons),
+                "reason": f"{plural(len(deciding), 'required pipeline')} passed"
+                if verdict == READY
+                else "; ".join(reasons),
                 "last_ready_sha": branch.last_ready_sha(),
                 "last_run_at": branch.runs[-1]["created_at"],
                 "url": deciding[0].get("url"),
@@ -90,18 +92,25 @@ class _Branch:
             if entry["project"] == self.project.name and entry["repo"] != runs[0]["repo"]
         } - {entry["pipeline"] for entry in query.reader.catalog if entry["repo"] == runs[0]["repo"]}
         self.absent = [
-            pattern for pattern in patterns if not any(matches(name, [pattern]) for name in (*self.by_pipeline, *elsewhere))
+            pattern
+            for pattern in patterns
+            if not any(matches(name, [pattern]) for name in (*self.by_pipeline, *elsewhere))
         ]
         self.results = self.judge(sha)
         committed_at = next(run["created_at"] for run in runs if run["sha"] == sha)
         oldest_used = min((result.get("at") or committed_at for result in self.results), default=committed_at)
         fresh_until = self.now - timedelta(hours=query.config.fresh_hours)
-        for problem in blind_spots(query, self.project.name, runs[0]["repo"], min(oldest_used, committed_at), fresh_until):
+        for problem in blind_spots(
+            query, self.project.name, runs[0]["repo"], min(oldest_used, committed_at), fresh_until
+        ):
             self.results.append({"verdict": UNKNOWN, "reason": problem})
 
     def judge(self, sha: str | None) -> list[Row]:
         known = set(self.commits[: self.commits.index(sha) + 1])
-        results = [{"pipeline": name, "verdict": UNKNOWN, "reason": "required, but has no run on this branch"} for name in self.absent]
+        results = [
+            {"pipeline": name, "verdict": UNKNOWN, "reason": "required, but has no run on this branch"}
+            for name in self.absent
+        ]
         for name, runs in sorted(self.by_pipeline.items()):
             if earlier := [run for run in runs if run["sha"] in known]:
                 results.append({"pipeline": name} | self._judge_pipeline(Track(earlier, self.now), sha))
@@ -119,7 +128,10 @@ class _Branch:
         track = Track(track.runs[: track.runs.index(last) + 1], self.now) if last is not track.runs[-1] else track
         if not track.is_red:
             if track.unverified:
-                return evidence | {"verdict": UNKNOWN, "reason": f"passed{where}, but a job that failed before is not seen to pass"}
+                return evidence | {
+                    "verdict": UNKNOWN,
+                    "reason": f"passed{where}, but a job that failed before is not seen to pass",
+                }
             return evidence | {"verdict": READY, "reason": f"passed{where}"}
         evidence["url"] = track.outages[-1].failures[-1]["url"]
         waivers = {job: self._waiver(track.names["pipeline"], job) for job in track.failing}
@@ -141,7 +153,9 @@ class _Branch:
         """The newest commit on which everything required passed."""
         if self.absent or not self.by_pipeline:
             return None
-        spoiled = {sha for runs in self.by_pipeline.values() for sha, red in Track(runs, self.now).red_after.items() if red}
+        spoiled = {
+            sha for runs in self.by_pipeline.values() for sha, red in Track(runs, self.now).red_after.items() if red
+        }
         for sha in [sha for sha in reversed(self.commits) if sha not in spoiled][:MAX_COMMITS_SEARCHED]:
             if all(result["verdict"] == READY for result in self.judge(sha)):
                 return sha

@@ -61,7 +61,9 @@ def slowdowns(query: Query, speedups: bool = False) -> pd.DataFrame:
             series_runs = [runs.get(key, {}) for key in keys.tolist()]
             changes += [names | change for change in _describe(shifts, times, series_runs, to_ms(query.now))]
     found = _across_lanes([change for change in changes if speedups or change["after_s"] > change["before_s"]])
-    found.sort(key=lambda change: (-abs(change["hours_per_week"] or 0), change["pipeline"], change["job"], change["step"]))
+    found.sort(
+        key=lambda change: (-abs(change["hours_per_week"] or 0), change["pipeline"], change["job"], change["step"])
+    )
     _number_causes(found)
     return frame_of(found, **_COLUMNS)
 
@@ -105,8 +107,12 @@ def _runs_per_week(times: np.ndarray, runs: list[Row]) -> float | None:
 def _across_lanes(changes: list[Row]) -> list[Row]:
     """One change seen in several lanes is one row: dated by the most reliable lane, and costed over all of them."""
     kept: dict[tuple[object, ...], list[Row]] = defaultdict(list)
-    for change in sorted(changes, key=lambda change: (LANES.index(change["lane"]), -change["n_after"], change["changed_at"])):
-        same = kept[*(change[name] for name in ("project", "pipeline", "job", "step")), change["after_s"] > change["before_s"]]
+    for change in sorted(
+        changes, key=lambda change: (LANES.index(change["lane"]), -change["n_after"], change["changed_at"])
+    ):
+        same = kept[
+            *(change[name] for name in ("project", "pipeline", "job", "step")), change["after_s"] > change["before_s"]
+        ]
         leader = next((other for other in same if abs(other["changed_at"] - change["changed_at"]) <= SAME_CAUSE), None)
         if leader is None:
             if change["lane"] not in KEY_LANES:  # Unrelated branches' commits make no range.
@@ -124,7 +130,9 @@ def _number_causes(changes: list[Row]) -> None:
     leaders: dict[tuple[object, ...], list[Row]] = defaultdict(list)
     count = 0
     for change in changes:
-        same = leaders[change["project"], change["step"], change["after_s"] > change["before_s"], change["ended_at"] is None]
+        same = leaders[
+            change["project"], change["step"], change["after_s"] > change["before_s"], change["ended_at"] is None
+        ]
         leader = next((other for other in same if abs(other["changed_at"] - change["changed_at"]) <= SAME_CAUSE), None)
         if leader is None:
             count += 1

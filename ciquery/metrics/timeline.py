@@ -15,7 +15,8 @@ def timeline(query: Query, run_id: str | int | None) -> pd.DataFrame:
                     WHEN jobs.started_at = min(jobs.started_at) OVER () AND run.queue_s IS NOT NULL THEN run.created_at
                END AS queued_at,
                jobs.started_at, jobs.finished_at, jobs.queue_s, jobs.duration_s,
-               coalesce(jobs.finished_at = max(jobs.finished_at) FILTER (NOT is_gate AND jobs.duration_s IS NOT NULL) OVER ()
+               coalesce(jobs.finished_at = max(jobs.finished_at)
+                            FILTER (NOT is_gate AND jobs.duration_s IS NOT NULL) OVER ()
                         AND NOT is_gate AND jobs.duration_s IS NOT NULL, false) AS ended_last,
                coalesce(jobs.url, run.url) AS url
         FROM jobs JOIN run USING (run_key) ORDER BY jobs.attempt, jobs.started_at, job""")

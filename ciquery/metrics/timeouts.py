@@ -74,9 +74,13 @@ def timeout_headroom(query: Query) -> pd.DataFrame:
                max(pool) AS pool, arg_max(url, (duration_s, url)) AS url
         FROM jobs WHERE NOT is_gate GROUP BY ALL""")
     lookback = query.since and min(query.since, query.now - MESSAGES_HOLD_FOR)
-    earlier = query.without("lane", "branch").where(since=lookback).rows("""
+    earlier = (
+        query.without("lane", "branch")
+        .where(since=lookback)
+        .rows("""
         SELECT project, pipeline, job, arg_max(timeout_s, finished_at) AS timeout_s FROM jobs
         WHERE timeout_s IS NOT NULL GROUP BY ALL""")
+    )
     from_messages = {(row["project"], row["pipeline"], row["job"]): row["timeout_s"] for row in earlier}
     rows, used = [], set()
     for job in observed:
@@ -91,7 +95,9 @@ def timeout_headroom(query: Query) -> pd.DataFrame:
         if key not in used and query.accepts("job", item["job"]):
             rows.append(item | _limits(item) | {"n": 0, "timeouts": 0})
     frame = frame_of(
-        sorted((row for row in rows if row["timeout_s"]), key=lambda row: (row["project"], row["pipeline"], row["job"])),
+        sorted(
+            (row for row in rows if row["timeout_s"]), key=lambda row: (row["project"], row["pipeline"], row["job"])
+        ),
         **texts("project pipeline job"),
         **dict.fromkeys(("timeout_s", "p90_s", "max_s"), "float64"),
         n="int64",

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from pathlib import PurePosixPath
+from typing import Any
 
 from ciquery.config import Config
 from ciquery.ledger import Ledger
@@ -32,8 +33,10 @@ def resolve(entries: list[Row], config: Config, ledgers: dict[str, Ledger], pipe
 
 
 def _resolve_sources(entries: list[Row], config: Config, ledgers: dict[str, Ledger]) -> None:
-    configured = {source.key: (source.name, name) for name, item in config.projects.items() for source in item.sources}
-    by_id = {}
+    configured: dict[str, tuple[Any, str | None]] = {
+        source.key: (source.name, name) for name, item in config.projects.items() for source in item.sources
+    }
+    by_id: dict[tuple[str, str], tuple[Any, str | None]] = {}
     for entry in entries:  # Oldest first, so that the newest label wins; a bare GUID is no label.
         entry["source"] = entry["source"] or UNKNOWN_SOURCE
         if entry["source_id"] and entry["pipeline_id"]:

@@ -73,7 +73,9 @@ class Reader:
         files, requests = self.cache.meta("workflows").values(), self.cache.meta("requests").values()
         jobs = [job for file in files for job in file["jobs"]]
         names = {
-            "project": [entry.get("project") or self.project_of(entry["source"] or "") for entry in (*files, *requests)],
+            "project": [
+                entry.get("project") or self.project_of(entry["source"] or "") for entry in (*files, *requests)
+            ],
             "pipeline": [*(file["name"] for file in files), *(name for item in requests for name in item["pipelines"])],
             "job": [job["job"] for job in jobs],
             "step": [step["step"] for job in jobs for step in job["masked"]],
@@ -102,8 +104,15 @@ class Reader:
                     self._refresh(version)
                 result = action(self._connection)
             except duckdb.OutOfMemoryException:
-                raise CiqueryError("That query needs more memory than there is; narrow it with since or project.") from None
-            except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.PermissionException):
+                raise CiqueryError(
+                    "That query needs more memory than there is; narrow it with since or project."
+                ) from None
+            except (
+                duckdb.ParserException,
+                duckdb.BinderException,
+                duckdb.CatalogException,
+                duckdb.PermissionException,
+            ):
                 raise
             except (duckdb.Error, pa.ArrowException, OSError):
                 if self.cache.version() == version:

@@ -68,7 +68,9 @@ class Query:
                 moments[key] = parse_moment(value, self.now, self.config.timezone)
         if len(moments) == 2 and moments["since"] > moments["until"]:
             raise UsageError(f"since ({filters['since']}) is after until ({filters['until']}).")
-        return replace(self, names=names, since=moments.get("since", self.since), until=moments.get("until", self.until))
+        return replace(
+            self, names=names, since=moments.get("since", self.since), until=moments.get("until", self.until)
+        )
 
     def without(self, *keys: str) -> "Query":
         names = {key: value for key, value in self.names.items() if key not in keys}
@@ -129,7 +131,9 @@ class Query:
         def run(_: object) -> "pd.DataFrame":
             with self.reader.sandbox(self.since, self.until) as connection:
                 for table, columns in views.COLUMNS.items():
-                    view = self._with_tables(f"SELECT {columns} FROM {table}", "stored_runs", "stored_jobs", "stored_steps")
+                    view = self._with_tables(
+                        f"SELECT {columns} FROM {table}", "stored_runs", "stored_jobs", "stored_steps"
+                    )
                     connection.execute(f"CREATE TEMP VIEW {table} AS {view}")
                 kinds = [statement.type for statement in connection.extract_statements(sql)]
                 if kinds != [duckdb.StatementType.SELECT]:

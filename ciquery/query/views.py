@@ -72,4 +72,5 @@ def detail_view(stored: str, runs: str, config: Config) -> str:
     is_gate = _per_project(config, "job", lambda project: project.gate_jobs)
     return f"""
         SELECT stored.*, project, source, pipeline, lane, branch, {is_gate} AS is_gate
-        FROM {stored} stored JOIN (SELECT run_key, project, source, pipeline, lane, branch FROM {runs}) USING (run_key)"""
+        FROM {stored} stored
+        JOIN (SELECT run_key, project, source, pipeline, lane, branch FROM {runs}) USING (run_key)"""

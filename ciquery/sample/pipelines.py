@@ -46,7 +46,9 @@ LINUX = Pipeline(
         _tests("Python unit tests", "linux-4-cores", 820),
     ),
 )
-WINDOWS = Pipeline("Windows", OPENVINO, (_build("windows-16-cores", 640), _tests("C++ unit tests", "windows-4-cores", 760)))
+WINDOWS = Pipeline(
+    "Windows", OPENVINO, (_build("windows-16-cores", 640), _tests("C++ unit tests", "windows-4-cores", 760))
+)
 ANDROID = Pipeline("Android ARM64", OPENVINO, (_build("linux-16-cores", 330),))
 
 MASKED_STEP = "delete openvino_contrib temporary branch"
@@ -63,7 +65,9 @@ _SANITIZER_STEPS = {
     "functional tests": 14200,
 }
 SANITIZER = Pipeline("Sanitizer CUDA", CONTRIB, (Job("cuda-compute-sanitizer", "lohika-ci", _SANITIZER_STEPS, 300),))
-LINT = Pipeline("Lint", ORT, (Job("Python format", "ubuntu-latest", {"Set up job": 1, "Checkout": 19, "Run lint": 95}),))
+LINT = Pipeline(
+    "Lint", ORT, (Job("Python format", "ubuntu-latest", {"Set up job": 1, "Checkout": 19, "Run lint": 95}),)
+)
 
 AZP_COMMENTS = (
     "ONNX Runtime Web CI Pipeline,Windows GPU CI Pipeline,Linux Android Emulator QNN CI Pipeline,"

@@ -59,7 +59,9 @@ class Simulation:
         if not is_weekend:
             triggers += self._triggers(day, 1, "push", RED_BRANCH if day >= self.end - 49 * DAY else IDLE_BRANCH)
             yield from ((known.SANITIZER, push) for push in self._triggers(day, 1, "push", "master"))
-        yield from ((pipeline, trigger) for trigger in triggers for pipeline in (known.LINUX, known.WINDOWS, known.ANDROID))
+        yield from (
+            (pipeline, trigger) for trigger in triggers for pipeline in (known.LINUX, known.WINDOWS, known.ANDROID)
+        )
         yield known.LINUX, Trigger(day + 21 * HOUR, "schedule", "master", pushes[-1].sha)
 
         pushes = list(self._triggers(day, 1 if is_weekend else 3, "push", "main"))
@@ -69,7 +71,7 @@ class Simulation:
         for pull in self._triggers(day, 0 if is_weekend else 1, "pull_request", "main"):
             yield from ((pipeline, pull) for pipeline in (known.LINT, *known.AZURE))
             for index, names in enumerate(known.AZP_COMMENTS):
-                entry = {"source": known.ORT, "pr_number": pull.pr_number, "requested_at": pull.at - 20 * SECOND}
+                entry: Row = {"source": known.ORT, "pr_number": pull.pr_number, "requested_at": pull.at - 20 * SECOND}
                 entry |= {"pipelines": names.split(","), "url": f"{SITE}/pull/{pull.pr_number}"}
                 self.requests[f"{pull.pr_number}:{index}"] = entry
 
@@ -80,7 +82,11 @@ class Simulation:
             return last, "Run", "3 tests failed in ov_core_unit_tests."
         if trigger.event == "pull_request" and luck < 0.12:
             if luck < 0.015:
-                return first, "", self.random.choice(["No space left on device", "Could not resolve host: mirror.example"])
+                return (
+                    first,
+                    "",
+                    self.random.choice(["No space left on device", "Could not resolve host: mirror.example"]),
+                )
             return (first, "uild", _EXIT) if luck < 0.06 and pipeline is not known.LINT else (last, "Run", _EXIT)
         is_history = trigger.at < self.end - 21 * DAY and trigger.branch in ("master", "main")
         return (first, "uild", _EXIT) if is_history and trigger.event == "push" and luck < 0.03 else None
@@ -132,7 +138,9 @@ class Simulation:
         flaky = None
         for job in pipeline.jobs:
             if jobs and jobs[0]["outcome"] == "failure":
-                jobs.append({"job_id": f"skipped-{len(jobs)}", "job": job.name, "attempt": 1, "outcome": "skipped", "steps": []})
+                jobs.append(
+                    {"job_id": f"skipped-{len(jobs)}", "job": job.name, "attempt": 1, "outcome": "skipped", "steps": []}
+                )
                 continue
             fails = mishap[1:] if mishap and mishap[0] == job.name else None
             if job.name == FLAKY_JOB and not mishap and self.random.random() < 0.13:
@@ -146,7 +154,7 @@ class Simulation:
         elif trigger.event == "pull_request" and outcome == "success" and self.random.random() < 0.07:
             outcome = jobs[-1]["outcome"] = jobs[-1]["steps"][-1]["outcome"] = "cancelled"
         if pipeline is known.LINUX:
-            gate = {"job_id": "gate", "job": known.GATE_JOB, "attempt": 2 if flaky else 1, "steps": []}
+            gate: Row = {"job_id": "gate", "job": known.GATE_JOB, "attempt": 2 if flaky else 1, "steps": []}
             jobs.append(gate | {"outcome": "success" if outcome == "success" else "failure"})
         self._count += 1
         repo = known.ORT if is_azure else pipeline.source

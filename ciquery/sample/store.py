@@ -70,7 +70,13 @@ def _write(folder: Path, end: int) -> None:
 
 def _workflow(pipeline: known.Pipeline) -> Row:
     jobs = [
-        {"job": job.name, "pool": job.pool, "timeout_s": job.timeout_minutes * 60.0, "calls": None, "steps": len(job.steps)}
+        {
+            "job": job.name,
+            "pool": job.pool,
+            "timeout_s": job.timeout_minutes * 60.0,
+            "calls": None,
+            "steps": len(job.steps),
+        }
         | {"masked": [{"step": step, "mask": "| echo 1"} for step in job.steps if step == known.MASKED_STEP]}
         for job in pipeline.jobs
     ]

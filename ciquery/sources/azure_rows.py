@@ -78,7 +78,9 @@ def build_row(build: Json, default_url: str = "") -> Row:
         queued_at, started_at = parse_ms(build["queueTime"]), parse_ms(build.get("startTime"))
         outcome = _outcome(build.get("status"), build.get("result"))
         finished_at = None if outcome == "running" else parse_ms(build.get("finishTime"))
-        invalid = [item.get("message") for item in build.get("validationResults") or () if item.get("result") == "error"]
+        invalid = [
+            item.get("message") for item in build.get("validationResults") or () if item.get("result") == "error"
+        ]
         return new_run(
             "azure",
             server,
@@ -105,7 +107,9 @@ def build_row(build: Json, default_url: str = "") -> Row:
             reported_started_at=started_at,
             reported_finished_at=finished_at,
             reported_queue_s=(seconds_between(queued_at, started_at) or 0.0) if queued_at and started_at else None,
-            updated_at=max(filter(None, (parse_ms(build.get("lastChangedDate")), finished_at, started_at)), default=None),
+            updated_at=max(
+                filter(None, (parse_ms(build.get("lastChangedDate")), finished_at, started_at)), default=None
+            ),
         )
 
 
@@ -221,7 +225,9 @@ def timeline_row(timeline: Json) -> Row:
         server, organisation, project = locate(match[1])
         url = f"{match[1]}/_build/results?buildId={match[2]}"
         jobs = job_rows(timeline, url)
-        run = new_run("azure", server, match[2], source=f"{organisation}/{project}", source_id=project, url=url, jobs=jobs)
+        run = new_run(
+            "azure", server, match[2], source=f"{organisation}/{project}", source_id=project, url=url, jobs=jobs
+        )
         is_earlier = len(records) <= 1 or any(record["id"] == timeline.get("id") for record in records)
         if not is_earlier and all(record.get("state") == "completed" for record in records):
             stamps = [timeline.get("lastChangedOn"), *(record.get("finishTime") for record in records)]

@@ -9,7 +9,7 @@ from ciquery.schema import Row
 class Batch:
     runs: list[Row] = field(default_factory=list)
     meta: dict[str, dict[str, Row]] = field(default_factory=dict)
-    """Entries for the cache's `pipelines`, `workflows` and `requests`. Of two with one key, the later `seen_at` wins."""
+    """Entries for the cache's `pipelines`, `workflows` and `requests`, by key."""
 
     def note(self, name: str, entries: dict[str, Row]) -> None:
         self.meta.setdefault(name, {}).update(entries)

@@ -111,7 +111,9 @@ class FileReader:
         elif "message" in item:
             raise ShapeError(f"an API error, not data: {item['message']!r:.120}.")
         else:
-            raise ShapeError(f"JSON, but no run, job, build or timeline (its fields: {', '.join(item)[:120] or 'none'}).")
+            raise ShapeError(
+                f"JSON, but no run, job, build or timeline (its fields: {', '.join(item)[:120] or 'none'})."
+            )
 
     def _note_page(self, total: int, sightings: list[Row], batch: Batch) -> None:
         if len({run["run_key"] for run in sightings}) != 1:

@@ -137,7 +137,9 @@ class GitHub(Remote):
         memo = self.ledger.memo
         memo["workflows_at"] = self.now
         memo["pipeline_ids"] = sorted({*memo.get("pipeline_ids", ()), *self._listing.pipeline_ids})
-        memo["paths"] = sorted(path for entry in entries.values() if (path := entry["path"] or "").startswith(".github/"))
+        memo["paths"] = sorted(
+            path for entry in entries.values() if (path := entry["path"] or "").startswith(".github/")
+        )
 
     def _fetch_file(self, path: str) -> tuple[str | None, Batch]:
         etag = self.ledger.memo["files"].get(path, {}).get("etag")
@@ -164,7 +166,9 @@ class GitHub(Remote):
             entries = request_entries(reply.body, self.ledger.identity.get("server") or "github.com")
             self.emit(Batch(meta={"requests": {key: e | {"source": self.source.name} for key, e in entries.items()}}))
             with expecting("A GitHub comment"):
-                newest = max((parse_ms(item.get("updated_at") or item["created_at"]) or 0 for item in reply.body), default=0)
+                newest = max(
+                    (parse_ms(item.get("updated_at") or item["created_at"]) or 0 for item in reply.body), default=0
+                )
             if not reply.next_url or newest <= memo["cursor"]:
                 memo["etag"] = reply.headers.get("etag")  # The last page is asked again as it is, for its ETag.
                 return

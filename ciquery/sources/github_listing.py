@@ -102,7 +102,11 @@ class Listing:
     def list_runs(self, window: Span, listed_since: int) -> Iterator[None]:
         self._absorb_small_tail(window)
         while True:
-            stale = [item for item in self._listed_before(listed_since) if item["from"] < window[1] and item["to"] > window[0]]
+            stale = [
+                item
+                for item in self._listed_before(listed_since)
+                if item["from"] < window[1] and item["to"] > window[0]
+            ]
             stale = [item for item in stale if holes((item["from"], item["to"]), [self._head_span])]
             gaps = self._holes(window)
             newest = max(stale, key=lambda segment: segment["to"], default=None)
@@ -173,7 +177,10 @@ class Listing:
             if self._is_short(pages):
                 first_keys, pages = _keys(pages), []
                 self._fetch_pages(query, floor, [], pages)
-                if len(first_keys | _keys(pages)) < pages[0].memo["total"] and query[0] < self._remote.now - RERUN_WINDOW:
+                if (
+                    len(first_keys | _keys(pages)) < pages[0].memo["total"]
+                    and query[0] < self._remote.now - RERUN_WINDOW
+                ):
                     self._doubt((query[0], min(query[1], self._remote.now - RERUN_WINDOW)))
         except (OutOfRequests, RequestError):
             if pages and not (cross_check and self._lags(self._head, pages, query)):

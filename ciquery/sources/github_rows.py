@@ -27,7 +27,9 @@ EVENTS = {
 SHORTEST_TIMEOUT_S = 50
 """A timeout is at least a minute, so a job that was cancelled sooner needs no look at its annotations."""
 _MERGE_QUEUE = re.compile(r"gh-readonly-queue/(.+)/pr-(\d{1,12})-\w+")
-_TIMEOUT = re.compile(r"exceeded the maximum execution time(?: of (?:(\d+) minutes?|(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?))?")
+_TIMEOUT = re.compile(
+    r"exceeded the maximum execution time(?: of (?:(\d+) minutes?|(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?))?"
+)
 
 
 def _outcome(item: Json) -> str:
@@ -240,4 +242,6 @@ def _from_cli(item: Json) -> Json:
 def pipeline_entry(workflow: Json, server: str) -> tuple[str, Row]:
     with expecting("A GitHub workflow"):
         entry = {"name": text(workflow["name"]), "path": text(workflow.get("path"))}
-        return f"github:{server}:{identifier(workflow['id'])}", entry | {"seen_at": parse_ms(workflow.get("updated_at"))}
+        return f"github:{server}:{identifier(workflow['id'])}", entry | {
+            "seen_at": parse_ms(workflow.get("updated_at"))
+        }

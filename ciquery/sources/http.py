@@ -161,11 +161,13 @@ class Client:
         self, base_url: str, gate: Gate, headers: dict[str, str], token: str | None, connections: int, timeout_s: float
     ) -> None:
         self.base_url, self.gate, self.has_token = base_url.rstrip("/"), gate, bool(token)
-        self._secrets = [secret.encode() for secret in (token, headers.get("Authorization")) if secret and len(secret) >= 8]
+        self._secrets = [
+            secret.encode() for secret in (token, headers.get("Authorization")) if secret and len(secret) >= 8
+        ]
         self._timeout_s = timeout_s
         self._headers = {**requests.utils.default_headers(), "User-Agent": "ciquery", **headers}
         with requests.Session() as session:
-            self._environment = session.merge_environment_settings(base_url, {}, None, None, None)
+            self._environment: Any = session.merge_environment_settings(base_url, {}, None, None, None)
         # The adapter alone keeps connections alive, without a session's cookies, .netrc and redirects.
         self._adapter = HTTPAdapter(pool_connections=1, pool_maxsize=connections)
 

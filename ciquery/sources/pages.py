@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from itertools import pairwise
 
 from ciquery.schema import Row, new_run
 from ciquery.sources import workflows
@@ -45,7 +46,11 @@ def _fingerprint(content: object) -> str:
 
 def _requests(commands: list[list[str]], lines: list[str]) -> dict[str, Row]:
     # Only a link is trusted for the number: a title may mention any other pull request.
-    links = {match.groups() for line in lines if (match := re.fullmatch(r"https?://[^/]+/(\S+?/\S+?)/pull/(\d{1,9})/?", line))}
+    links = {
+        match.groups()
+        for line in lines
+        if (match := re.fullmatch(r"https?://[^/]+/(\S+?/\S+?)/pull/(\d{1,9})/?", line))
+    }
     source, number = links.pop() if len(links) == 1 else (SOURCE, None)
     page_id = _fingerprint((commands, number))
     entry = {"source": source, "pr_number": number and int(number), "requested_at": None, "url": None}
@@ -104,10 +109,12 @@ def _job_page(all_lines: list[str]) -> Row:
         steps.append(step | {"outcome": outcome, "duration_s": seconds, "error": error})
 
     job = {"job": "(pasted job)", "attempt": 1, "outcome": "failure" if error_count else "unknown", "steps": steps}
-    for before, line in zip(header, header[1:], strict=False):
+    for before, line in pairwise(header):
         if verdict := _VERDICT.fullmatch(line):
             job |= {"job": before, "outcome": _OUTCOMES[verdict[1]], "duration_s": _seconds(verdict[2])}
     title = next((match for line in header if (match := _TITLE.fullmatch(line))), None)
     run_id = _fingerprint((title and title[0].split(), timed, errors))
     job |= {"job_id": run_id, "error": message(list(errors.values()))}
-    return new_run("github", SOURCE, run_id, source=SOURCE, pipeline="(pasted page)", title=title and title[1], jobs=[job])
+    return new_run(
+        "github", SOURCE, run_id, source=SOURCE, pipeline="(pasted page)", title=title and title[1], jobs=[job]
+    )

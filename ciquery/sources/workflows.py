@@ -11,7 +11,9 @@ from ciquery.sources.values import ShapeError, expecting
 
 MAX_CHARS = 1_000_000
 MAX_DEPTH = 100
-_MASK = re.compile(r"\|\|\s*(?:true\b|:(?=\s|$)|exit 0\b|echo\b[^;&|\n]*$)|(?<!\|)\|\s*(?:echo\b[^;&|\n]*$|true\b)", re.M)
+_MASK = re.compile(
+    r"\|\|\s*(?:true\b|:(?=\s|$)|exit 0\b|echo\b[^;&|\n]*$)|(?<!\|)\|\s*(?:echo\b[^;&|\n]*$|true\b)", re.M
+)
 _KEY = re.compile(r"(- +)?([\w-]+):(?: +(.*))?")
 _JOB_KEYS = {"name", "runs-on", "needs", "if", "uses", "timeout-minutes", "continue-on-error"}
 _JOB_BLOCKS = {"steps", "strategy", "permissions", "container", "services", "outputs", "defaults", "concurrency"}
@@ -83,7 +85,10 @@ def _entry(workflow: Any) -> Row:
     if not isinstance(workflow, dict) or not isinstance(workflow.get("jobs"), dict) or not workflow["jobs"]:
         raise ShapeError("not a GitHub workflow: it has no jobs.")
     with expecting("A workflow"):
-        return {"name": _scalar(workflow.get("name")), "jobs": [_job(key, job) for key, job in workflow["jobs"].items()]}
+        return {
+            "name": _scalar(workflow.get("name")),
+            "jobs": [_job(key, job) for key, job in workflow["jobs"].items()],
+        }
 
 
 def _job(key: str, job: Row) -> Row:

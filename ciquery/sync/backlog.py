@@ -1,6 +1,5 @@
 """What the cache still lacks of the runs that it knows, in the order in which to fetch it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 

@@ -78,7 +78,12 @@ class Feed:
 
 
 def chosen_sources(config: Config, projects: list[str]) -> list[tuple[Project, Source]]:
-    chosen = [(item, source) for name, item in config.projects.items() for source in item.sources if name in projects or not projects]
+    chosen = [
+        (item, source)
+        for name, item in config.projects.items()
+        for source in item.sources
+        if name in projects or not projects
+    ]
     if not chosen:
         where = f"{config.path} names no source" if config.path else "No ciquery.toml was found"
         raise CiqueryError(f"{where}, so there is nothing to sync. `ciquery init OWNER/REPO` writes one.")

@@ -41,15 +41,18 @@ def fetch_all(want: Want, items: pa.Table, feeds: list[Feed], concurrency: int, 
                 bar.update(_collect(want, *under_way.popleft()))
             if want is Want.STATE and item["run_key"] in feed.remote.seen:
                 bar.update()
-            elif feed.is_active and not (want is Want.ERROR and feed.reads_errors is False):
-                if _identity(want, item) not in feed.failed:
-                    under_way.append((feed, item, feed.remote.pool.submit(_fetch, want, feed.remote, item)))
+            elif feed.is_active and _is_worth_trying(want, feed, item):
+                under_way.append((feed, item, feed.remote.pool.submit(_fetch, want, feed.remote, item)))
         while under_way:
             bar.update(_collect(want, *under_way.popleft()))
 
 
 def _identity(want: Want, item: Row) -> tuple[object, ...]:
     return want, item["run_key"], item.get("job_id")
+
+
+def _is_worth_trying(want: Want, feed: Feed, item: Row) -> bool:
+    return _identity(want, item) not in feed.failed and not (want is Want.ERROR and feed.reads_errors is False)
 
 
 def _fetch(want: Want, remote: Remote, item: Row) -> Row:

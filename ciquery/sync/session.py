@@ -1,31 +1,24 @@
 """One sync, from checking tokens to saying what is left."""
 
 import math
-import sys
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-
-import pyarrow as pa
-from tqdm import tqdm
 
 from ciquery.cache import Writer
 from ciquery.config import Config, Project, Source, check_project
 from ciquery.errors import CiqueryError, UsageError
 from ciquery.ledger import Ledger, ledgers
 from ciquery.query import Query, Reader
-from ciquery.schema import Row
 from ciquery.sources.batch import Batch
-from ciquery.sources.http import AuthError, Budget, RequestError
-from ciquery.sources.remote import Remote
-from ciquery.sources.values import ShapeError
+from ciquery.sources.http import Budget
 from ciquery.sync.backlog import Backlog
 from ciquery.sync.console import progress, say
-from ciquery.sync.fetcher import Want, fetch_all
 from ciquery.sync.feeds import PROVIDERS, Connections, Feed, chosen_sources
-from ciquery.text import amount, matches, one_line, plural
+from ciquery.sync.fetcher import Want, fetch_all
+from ciquery.text import amount, plural
 from ciquery.times import DAY, HOUR, SECOND, Moment, Span, Week, from_ms, holes, length, now_ms, parse_moment, to_ms
 
 FIRST_SYNC_DAYS = 35
@@ -83,7 +76,9 @@ def sync(
 
 
 class _Session:
-    def __init__(self, config: Config, writer: Writer, pool: ThreadPoolExecutor, budget: Budget, now: int, end: int) -> None:
+    def __init__(
+        self, config: Config, writer: Writer, pool: ThreadPoolExecutor, budget: Budget, now: int, end: int
+    ) -> None:
         self.config, self.writer, self.pool, self.budget, self.now, self.end = config, writer, pool, budget, now, end
         self.ledgers = ledgers(writer.meta("sync"))
         self.query = Query(Reader(writer.cache.root, config))
@@ -107,7 +102,9 @@ class _Session:
         if self.end > self.now - SECOND:
             ledger.since = min(start, ledger.since or start)
         ledger.project = project.name
-        remote = PROVIDERS[source.provider](project, source, client, ledger, self.pool, self.keep, self.now, (start, self.end))
+        remote = PROVIDERS[source.provider](
+            project, source, client, ledger, self.pool, self.keep, self.now, (start, self.end)
+        )
         self.feeds.append(Feed(remote))
 
     @property
@@ -144,7 +141,9 @@ class _Session:
         self._list(everything)
         self._fetch_missing(everything)
         # Listings from before this call may have gone stale, so spare requests go on checking them.
-        spare = [f for f in resumed if f.is_active and 0 < 2 * f.remote.relisting_cost(self.now) <= f.remote.client.gate.left]
+        spare = [
+            f for f in resumed if f.is_active and 0 < 2 * f.remote.relisting_cost(self.now) <= f.remote.client.gate.left
+        ]
         for feed in spare:
             feed.remote.ledger.round_started_at = self.now
         if spare:
@@ -158,7 +157,9 @@ class _Session:
             ledger.round_started_at = self.now
         remote.begin()
         gate = remote.client.gate
-        quota = f"{amount(gate.remaining)} requests left of the quota" if gate.remaining < math.inf else "no quota stated"
+        quota = (
+            f"{amount(gate.remaining)} requests left of the quota" if gate.remaining < math.inf else "no quota stated"
+        )
         new_runs = (remote.runs_per_day or 0) * length(holes(remote.window, ledger.listed)) / DAY
         cost = f"; roughly {amount(round(new_runs * 1.01))} requests for runs not yet listed" if new_runs >= 1 else ""
         say(f"{feed.name}: {'token accepted' if remote.client.has_token else 'no token'}, {quota}{cost}.")

@@ -1,0 +1,99 @@
+"""Small helpers for notebooks: a banner, readable tables, and sensible first choices."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import pandas as pd
+
+from ciquery.document import Block, Inline, Paragraph, Section, Table, Text, safe_url
+from ciquery.history import History
+from ciquery.query import Exact, Filters, literal
+from ciquery.report.findings import SIMULATED
+from ciquery.text import amount, duration, is_missing, percent, plural, short_sha, shorten
+
+_SHARES = ("rate", "rate_low", "rate_high", "rate_before", "rate_after", "used")
+
+
+def banner(history: History) -> Section:
+    """Says what the notebook runs on."""
+    if history.simulated:
+        return Section([Paragraph(SIMULATED, "alert")])
+    coverage = history.coverage()
+    runs, detailed = coverage["runs"].sum(), coverage["with_details"].sum()
+    if not runs:
+        return Section(
+            [Paragraph("The cache has no runs in this selection. Run `ciquery sync`, or widen `since`.", "alert")]
+        )
+    blocks: list[Block] = [
+        Paragraph(f"{plural(runs, 'run')} of {', '.join(history.projects)}, {amount(detailed)} with details.")
+    ]
+    if detailed < runs - coverage["running"].sum() or (coverage["gap_h"][~coverage["optional"]] > 24).any():
+        blocks.append(
+            Paragraph("The cache is partial, so figures rest on part of the runs. See `ciquery status`.", "alert")
+        )
+    return Section(blocks)
+
+
+def _cell(column: str, value: Any) -> Inline:
+    if not pd.api.types.is_scalar(value):
+        return shorten(value)
+    if is_missing(value):
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else ""
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d}" if column == "period" else f"{value:%Y-%m-%d %H:%M}"
+    if isinstance(value, str):
+        if column.endswith("url") and safe_url(value):
+            return Text("compare" if column == "compare_url" else "open", value)
+        return short_sha(value) if column.endswith("sha") else shorten(value, 80)
+    if column.endswith(("_s", "_s_before", "_s_after")):
+        return duration(value)
+    if column.endswith(_SHARES):
+        return percent(value)
+    if column.endswith(("_h", "hours_per_week")):
+        return amount(value)
+    return f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else str(value)
+
+
+def table(frame: pd.DataFrame, columns: str | Sequence[str] | None = None, top: int = 10) -> Section:
+    """A frame's first rows, with durations as 3m56s and links as links. `columns` may be one string of names."""
+    names = list(frame.columns) if columns is None else columns.split() if isinstance(columns, str) else list(columns)
+    if frame.empty:
+        return Section([Paragraph("Nothing in this selection.", "note")])
+    rows = [[_cell(str(name), row[name]) for name in names] for row in frame.head(top).to_dict("records")]
+    notes = [
+        "Simulated data." if frame.attrs.get("simulated") else "",
+        f"{top} of {len(frame):,} rows." if len(frame) > top else "",
+    ]
+    footer = [Paragraph(" ".join(filter(None, notes)), "note")] if any(notes) else []
+    return Section([Table([str(name).removesuffix("_s") for name in names], rows, "grid"), *footer])
+
+
+def first_step(frame: pd.DataFrame) -> Filters:
+    """Filters for the step in a frame's first row; for an empty frame, filters that select nothing."""
+    if frame.empty:
+        return {"step": []}
+    row = frame.iloc[0]
+    names = {name: Exact(row[name]) for name in ("project", "pipeline", "job", "step", "lane")}
+    return Filters(
+        project=names["project"], pipeline=names["pipeline"], job=names["job"], step=names["step"], lane=names["lane"]
+    )
+
+
+def notable_run(history: History) -> str | None:
+    """The id of the newest run with jobs: one that was re-run if there is any, else one that failed."""
+    rows = history.query.rows("""
+        SELECT run_id FROM (SELECT *, count(*) OVER (PARTITION BY run_id) AS namesakes FROM runs)
+        WHERE job_count > 0 AND namesakes = 1 ORDER BY rerun DESC, outcome = 'failure' DESC, created_at DESC LIMIT 1""")
+    return rows[0]["run_id"] if rows else None
+
+
+def longest_job_steps(history: History, run_id: str | int | None) -> pd.DataFrame:
+    steps = history.query.frame(f"""
+        WITH longest AS (FROM jobs WHERE run_id = {literal(run_id)} ORDER BY duration_s DESC, job_id LIMIT 1)
+        SELECT number, step, outcome, duration_s FROM steps SEMI JOIN longest USING (run_key, job_id, attempt)
+        WHERE run_id = {literal(run_id)} AND NOT is_group ORDER BY number""")
+    steps.attrs["simulated"] = history.simulated
+    return steps
