@@ -153,7 +153,8 @@ def render_png(draw: Callable[[Any], object], size: tuple[float, float], dpi: in
 
 
 def image_html(png: bytes, alt: str, style: str = "wide") -> str:
-    return f'<img class="{style}" src="data:image/png;base64,{base64.b64encode(png).decode()}" alt="{html.escape(one_line(alt))}">'
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return f'<img class="{style}" src="{source}" alt="{html.escape(one_line(alt))}">'
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,8 @@ def banner(history: History) -> Section:
     blocks: list[Block] = [
         Paragraph(f"{plural(runs, 'run')} of {', '.join(history.projects)}, {amount(detailed)} with details.")
     ]
-    if detailed < runs - coverage["running"].sum() or (coverage["gap_h"][~coverage["optional"]] > 24).any():
+    past_weeks = coverage[~coverage["optional"] & ~coverage["partial"]]
+    if detailed < runs - coverage["running"].sum() or past_weeks["requests_needed"].fillna(1).any():
         blocks.append(
             Paragraph("The cache is partial, so figures rest on part of the runs. See `ciquery status`.", "alert")
         )

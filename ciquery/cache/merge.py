@@ -76,7 +76,8 @@ def _without_copies(jobs: list[Row]) -> list[Row]:
     originals: dict[tuple[Any, ...], Row] = {}
     for job in jobs:
         original = job
-        if job.get("started_at") and job.get("finished_at"):
+        may_be_copy = job.get("carried_over") is not None  # Null where the provider makes no copies.
+        if may_be_copy and job.get("started_at") and job.get("finished_at"):
             original = originals.setdefault((job["job"], job["started_at"], job["finished_at"]), job)
         if original["attempt"] == job["attempt"]:
             kept.append(job)

@@ -70,7 +70,7 @@ def coverage(query: Query) -> pd.DataFrame:
         weeks = [row | counts.get((*names.values(), row["week"]), {}) for row in weeks]
         listed_h = sum(row["listed_h"] for row in weeks)
         for row in weeks:
-            unlisted_runs = sum(week["runs"] for week in weeks) * row["gap_h"] / listed_h if listed_h else 0
+            unlisted_runs = sum(week["runs"] for week in weeks) * row["wanted_h"] / listed_h if listed_h else 0
             is_unknown = row["gap_h"] and not listed_h
             row["requests_needed"] = None if is_unknown else row["requests_needed"] + math.ceil(unlisted_runs * 1.01)
         if undated := counts.get((*names.values(), UNDATED)):
@@ -111,6 +111,7 @@ def _weeks(query: Query, state: SourceState) -> list[Row]:
             {
                 "week": str(week),
                 "gap_h": gap / HOUR,
+                "wanted_h": length(holes((max(span[0], ledger.since or 0), span[1]), ledger.listed)) / HOUR,
                 "listed_h": (length([span]) - gap) / HOUR,
                 "doubtful": holes(span, ledger.doubtful) != [span],
                 "partial": week.span[1] > now,

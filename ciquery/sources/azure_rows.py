@@ -35,7 +35,7 @@ _PSEUDO_JOBS = ("finalize build", "report build status")
 
 def locate(link: str) -> tuple[str, str, str]:
     """The server (host and organisation), the organisation and the project in a link."""
-    url = urlsplit(link)
+    url = urlsplit(identifier(link))
     host = url.hostname or ""
     *folders, project = [unquote(part) for part in url.path.split("/_")[0].split("/") if part]
     if host.endswith(".visualstudio.com"):
@@ -157,7 +157,7 @@ def _job_row(record: Json, name: str, tasks: list[Json], build_url: str | None) 
         "error": job["error"] or (task_error if job["outcome"] == "failure" else None),
         "timed_out": job["outcome"] == "failure" and bool(timeout or _LOST_AGENT in own_error),
         "timeout_s": int(timeout[1]) * 60.0 if timeout else None,
-        "url": build_url and f"{build_url}&view=logs&j={record['id']}",
+        "url": build_url and f"{build_url}&view=logs&j={text(record['id'])}",
         "steps": steps,
     }
 
@@ -218,7 +218,7 @@ def timeline_row(timeline: Json) -> Row:
     with expecting("An Azure timeline"):
         records = timeline["records"] or []
         links = [timeline.get("url"), *((record.get("log") or {}).get("url") for record in records)]
-        found = (re.match(r"(.+)/_apis/build/builds/(\d+)/", link or "", re.IGNORECASE) for link in links)
+        found = (re.match(r"(.+)/_apis/build/builds/(\d+)/", text(link) or "", re.IGNORECASE) for link in links)
         match = next(filter(None, found), None)
         if not match:
             raise ShapeError("An Azure timeline has no url, so its build is not known.")

@@ -43,7 +43,7 @@ def locate(item: Json, default_server: str = "github.com") -> tuple[str, str | N
     for key in ("html_url", "url", "run_url", "issue_url"):
         url = urlsplit(item.get(key) or "")
         if match := re.search(r"([^/]+/[^/]+)/(?:actions|pull|issues|runs|blob)/", url.path):
-            return (url.hostname or default_server).removeprefix("api."), text(match[1])
+            return identifier(url.hostname or default_server).removeprefix("api."), text(match[1])
     return default_server, None
 
 
@@ -174,7 +174,7 @@ def run_of_job(job: Json) -> Row:
             pipeline=text(job.get("workflow_name")),
             head_branch=text(job.get("head_branch")),
             sha=text(job.get("head_sha")),
-            url=source and f"https://{server}/{source}/actions/runs/{job['run_id']}",
+            url=source and f"https://{server}/{source}/actions/runs/{text(job['run_id'])}",
             jobs=[job_row(job)],
         )
 

@@ -66,10 +66,9 @@ def _seconds(line: str) -> float | None:
 
 def _timed_steps(lines: list[str]) -> tuple[list[str], list[tuple[str, float]]]:
     """The lines above the first step, and each name that a duration follows (once or twice)."""
-    first = lines.index("Set up job") if "Set up job" in lines else 0
     steps: list[tuple[str, float]] = []
     starts = []
-    for index in range(first + 1, len(lines)):
+    for index in range(1, len(lines)):
         seconds, name = _seconds(lines[index]), lines[index - 1]
         if seconds is None:
             continue
@@ -84,10 +83,13 @@ def _timed_steps(lines: list[str]) -> tuple[list[str], list[tuple[str, float]]]:
 
 def _job_page(all_lines: list[str]) -> Row:
     lines = [line for line in all_lines if line != "|" and not (line.startswith(_NOISE[1:3]) or line in _NOISE)]
-    if lines.count("Set up job") > 2 or lines.count("Complete job") > 1:
+    # A failure in the first step puts its name among the annotations too, but with no duration after it.
+    starts = [
+        n for n, (line, after) in enumerate(pairwise(lines)) if line == "Set up job" and _seconds(after) is not None
+    ]
+    if len(starts) > 1:
         raise ShapeError("holds more than one job; save each job's page in a file of its own.")
-    # A failure in the first step puts its name among the annotations too.
-    header_end = max((index for index, line in enumerate(lines) if line == "Set up job"), default=0)
+    header_end = max(starts, default=0)
     rest, timed = _timed_steps(lines[header_end:])
     header = lines[:header_end] + rest
     if not timed or (len(timed) < 2 and "Set up job" not in lines):

@@ -45,7 +45,7 @@ def from_flat_lines(lines: list[str]) -> Row:
     target: Row = {}
     in_script = False
     body = [line for line in lines[start + 1 :] if not line.startswith("#")]
-    for line, following in zip(body, [*body[1:], ""], strict=True):
+    for line, following in zip(body, [*body[1:], ""], strict=False):
         match = _KEY.fullmatch(line)
         dash, key, value = match.groups() if match else (None, "", None)
         if match and not dash and not value and _starts_job(key, following, is_first=not jobs):

@@ -56,7 +56,8 @@ class Feed:
 
     @property
     def name(self) -> str:
-        return self.remote.source.name
+        source = self.remote.source
+        return source.name if source.provider == "github" else f"{source.name} ({source.provider})"
 
     @property
     def is_active(self) -> bool:

@@ -1,0 +1,134 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import matplotlib
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+import ciquery
+from ciquery.cli import main
+from ciquery.sample import ensure_sample
+from ciquery.sources import http
+from tests import payloads
+from tests.server import Providers
+
+matplotlib.use("Agg")
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parent.parent
+NOW = int(time.time())
+TOKEN = "ghp_madeUpTokenForTests0123"
+GITHUB_CONFIG = f'[projects.widget]\ngithub = ["{payloads.REPO}"]\nrelease_branches = ["rel/*"]\n'
+
+
+class Home:
+    """A user's folder, with a config and a cache."""
+
+    def __init__(self, path):
+        self.path, self.data = path, path / "data"
+        self._files = 0
+
+    def configure(self, text):
+        (self.path / "ciquery.toml").write_text(text, encoding="utf-8")
+
+    def cli(self, *arguments, expect=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert expect is None or result.exit_code == expect, result.output
+        return result
+
+    def start(self, *arguments, **options):
+        """The command as a process of its own."""
+        command = [sys.executable, "-m", "ciquery", *map(str, arguments)]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+    def save(self, content, suffix=".json"):
+        self._files += 1
+        path = self.path / f"saved-{self._files}{suffix}"
+        path.write_bytes(
+            content
+            if isinstance(content, bytes)
+            else (content if isinstance(content, str) else json.dumps(content)).encode()
+        )
+        return path
+
+    def load(self, *documents):
+        self.cli("import", self.save(list(documents)))
+        return self.open()
+
+    def load_runs(self, *runs_with_jobs):
+        return self.load(*(item for run, *jobs in runs_with_jobs for item in (run, payloads.job_list(jobs))))
+
+    def open(self):
+        return ciquery.open()
+
+    def contents(self):
+        return {
+            path.relative_to(self.data): path.read_bytes()
+            for path in self.data.rglob("*")
+            if path.is_file() and path.name != ".lock"
+        }
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Every test works in an awkwardly named folder of its own, with no way to the real services."""
+    path = tmp_path / "Bob's CI [1] files"
+    path.mkdir()
+    monkeypatch.chdir(path)
+    for name in list(os.environ):
+        if name.startswith(("CIQUERY_", "GITHUB_", "GH_", "AZURE_", "SYSTEM_ACCESS")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("GITHUB_API_URL", "unset-in-this-test")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
+    monkeypatch.setattr(http, "BACKOFF_S", 0.001)
+    return Home(path)
+
+
+@pytest.fixture
+def server(home, monkeypatch):
+    providers = Providers()
+    monkeypatch.setenv("GITHUB_API_URL", providers.url)
+    monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
+    home.configure(GITHUB_CONFIG)
+    providers.azure_line = f'azure = ["{providers.url}/acme/widget"]\n'
+    yield providers
+    providers.close()
+
+
+@pytest.fixture
+def azure(server, home):
+    home.configure(f"[projects.widget]\n{server.azure_line}")
+    return server
+
+
+@pytest.fixture(scope="session")
+def sample_folder(tmp_path_factory):
+    """Ends with 2026-W51. Parallel workers share one."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base) / "sample"
+    return ensure_sample(folder, end=(payloads.MONDAY + 42 * payloads.WEEK) * 1000)
+
+
+@pytest.fixture
+def sample(sample_folder):
+    return ciquery.open(sample_folder)
+
+
+@pytest.fixture
+def recorded():
+    folder = ROOT.parent / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("the recorded API responses are not beside this checkout")
+    return folder
+
+
+def rows(frame, columns):
+    """Tuples, with None for every kind of null."""
+    picked = frame[columns.split()].astype(object)
+    return list(picked.where(picked.notna(), None).itertuples(index=False, name=None))

@@ -1,0 +1,87 @@
+"""The report and JupyterLab in real Chromium."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+import requests
+
+from tests import hostile
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+OFFLINE.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+
+
+@pytest.fixture
+def page():
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs the `browser` extra")
+    if not CHROMIUM:
+        pytest.skip("Chromium is not installed")
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+        yield browser.new_page(viewport={"width": 1280, "height": 800})
+        browser.close()
+
+
+@pytest.mark.parametrize("content", ["sample", "hostile"])
+def test_the_report_at_desktop_and_phone_width(page, home, sample_folder, content):
+    if content == "hostile":
+        hostile.load(home)
+    home.cli("report", "--out", "out", *(["--data", sample_folder] if content == "sample" else ["--week", "2026-W10"]))
+    address, problems = (home.path / "out/report.html").as_uri(), []
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: request.url.endswith("report.html") or problems.append(request.url))
+    for width in (1280, 360):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(address)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.alt)")
+        if content == "sample" and width == 1280:
+            last_finding = page.locator("ol li").last.bounding_box()
+            assert last_finding["y"] + last_finding["height"] < 800
+    assert problems == []
+
+
+@pytest.fixture
+def lab(home, sample_folder):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    options = [f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--allow-root", "--IdentityProvider.token=test"]
+    options += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly", "--LabApp.expose_app_in_browser=True"]
+    options.append("--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate")
+    folders = {name: str(home.path.parent / "jupyter") for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR")}
+    command = [sys.executable, "-m", "ciquery", "lab", "--data", str(sample_folder), "--", *options]
+    process = subprocess.Popen(command, env=os.environ | folders, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    address = f"http://127.0.0.1:{port}"
+    for _ in range(300):
+        try:
+            requests.get(f"{address}/api", timeout=5)
+            break
+        except requests.ConnectionError:
+            time.sleep(0.2)
+    yield address
+    requests.post(f"{address}/api/shutdown?token=test", timeout=30)
+    process.wait(30)
+
+
+def test_a_notebook_runs_in_jupyterlab_and_a_widget_changes_a_chart(page, lab):
+    page.set_default_timeout(120_000)
+    page.set_viewport_size({"width": 1280, "height": 5000})
+    page.goto(f"{lab}/lab/tree/03-step-durations.ipynb?token=test")
+    page.get_by_text("| Idle").wait_for()
+    page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
+    chart = page.locator(".widget-html img")
+    before = chart.get_attribute("src")
+    assert page.locator(".jp-RenderedImage img").count() == 4
+    assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
+    page.get_by_label("pipeline").select_option("Windows")
+    page.locator(".widget-html img[alt^='The jobs']").wait_for()
+    assert chart.get_attribute("src") != before

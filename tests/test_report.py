@@ -1,0 +1,202 @@
+"""The weekly report: what it says, and that it is written by a real kernel."""
+
+import json
+import re
+from html.parser import HTMLParser
+
+import mistune
+import nbformat
+import pytest
+
+from ciquery.report import weekly
+from tests import hostile
+from tests.conftest import GITHUB_CONFIG, NOW, ROOT, rows
+from tests.payloads import DAY, HOUR, MONDAY, WEEK, run
+from tests.test_release import FAIL, PASS, commit
+from tests.test_sync_azure import add_build
+from tests.test_sync_github import add_simple, days_later
+from tests.test_sync_order import LAST_WEEK
+
+
+class Page(HTMLParser):
+    def __init__(self, markup):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(markup)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def values(self, name):
+        return [attributes[name] for _, attributes in self.tags if name in attributes]
+
+
+def findings(ci, week="2026-W10"):
+    return [finding["text"] for finding in weekly(ci, week).to_dict()["findings"]]
+
+
+def test_the_planted_incidents_are_found_and_nothing_else(sample):
+    assert set(rows(sample.slowdowns(speedups=True), "step cause")) == {("Clone OpenVINO", 1)}
+    assert rows(sample.flaky_jobs(), "job") == [("Python unit tests",)]
+    assert rows(sample.branch_health().query("state in ('red', 'stale')"), "branch pipeline") == [
+        ("releases/2026/4", "Windows")
+    ]
+    assert rows(sample.queue_times(freq="W").query("starved"), "pool") == [("windows-gpu",)]
+    assert rows(sample.timeout_headroom().query("at_risk"), "job") == [("cuda-compute-sanitizer",)]
+    assert not sample.rate_changes().query("lane != 'release'")["changed"].any()
+    assert set(sample.azp_requests()["state"]) == {"ran"}
+    assert sample.runs().query("provider == 'azure'")["pipeline"].nunique() == 21
+
+
+def test_the_samples_report(home, sample_folder):
+    (home.path / "notes").mkdir()
+    (home.path / "notes/2026-W51.md").write_text(
+        "We **ship** Friday. ![chart](https://x.example/a.png) <script>x</script>"
+    )
+    assert "Simulated" in home.cli("report", "--data", sample_folder).stderr
+    folder = home.path / "reports/2026-W51"
+    markup, markdown = ((folder / name).read_text(encoding="utf-8") for name in ("report.html", "report.md"))
+    page, results = Page(markup), json.loads((folder / "report.json").read_text())
+
+    assert [finding["kind"] for finding in results["findings"]] == ["failures", "queue", "flaky", "slowdown", "timeout"]
+    assert re.search(
+        r"Clone OpenVINO went from 3m5\ds to 5m\d\ds on Tuesday, between \w{7} and \w{7}, in 3 jobs", page.text
+    )
+    assert all(finding["text"] in page.text for finding in results["findings"])
+    assert (results["schema_version"], results["simulated"]) == (1, True)
+    assert re.findall(r"(?m)^## (.*)", markdown) == [
+        "Findings",
+        "Notes",
+        "openvino",
+        "onnxruntime",
+        "Side by side",
+        "Coverage",
+        "Definitions",
+    ]
+    assert "Simulated data" in markdown[:300]
+    assert "releases/2026/3" not in page.text
+    assert "import " not in page.text
+    assert "<strong>ship</strong>" in markup
+    assert "<script" not in markup
+    assert all(source.startswith("data:") for source in page.values("src"))
+    assert len(page.values("src")) == len([alt for alt in page.values("alt") if len(alt) > 30]) >= 6
+    assert len(markup) < 2_000_000
+    assert Page((home.path / "reports/index.html").read_text()).values("href")[1:] == ["2026-W51/report.html"]
+
+
+def test_sync_then_report(home, server):
+    home.configure(GITHUB_CONFIG + server.azure_line)
+    for run_id, conclusion in enumerate((PASS, FAIL, FAIL, PASS), 1):
+        add_simple(server, run_id, LAST_WEEK + run_id * DAY, conclusion)
+    add_build(server, 1, LAST_WEEK + DAY)
+    home.cli("sync")
+    assert home.cli("report", "--out", "here").stderr == ""
+    markdown = (home.path / "here/report.md").read_text(encoding="utf-8")
+    assert "failed 2 of 4 runs" in markdown
+    assert "| Trunk failure rate | 40% (2 of 5) |" in markdown
+    assert "**ready**" in markdown
+
+
+def test_an_empty_cache_gives_a_page_that_says_so_and_a_failure_leaves_it(home):
+    (home.path / "empty").mkdir()
+    home.cli("report", "--data", "empty", "--out", "out")
+    before = (home.path / "out/report.html").read_text(encoding="utf-8")
+    assert "The cache is empty" in before
+    notebook = nbformat.read(ROOT / "notebooks/07-weekly-report.ipynb", 4)
+    notebook.cells.append(nbformat.v4.new_code_cell("1 / 0"))
+    nbformat.write(notebook, "broken.ipynb")
+    (line,) = home.cli(
+        "report", "--data", "empty", "--out", "out", "--notebook", "broken.ipynb", expect=1
+    ).stderr.splitlines()
+    assert "ZeroDivisionError" in line
+    assert (home.path / "out/report.html").read_text(encoding="utf-8") == before
+
+
+def test_a_users_own_notebook(home):
+    home.load(run(1))
+    notebook = nbformat.read(ROOT / "notebooks/07-weekly-report.ipynb", 4)
+    notebook.cells += [
+        nbformat.v4.new_markdown_cell("## Our own section"),
+        nbformat.v4.new_code_cell("ci.runs()[['title']]"),
+    ]
+    nbformat.write(notebook, "ours.ipynb")
+    home.cli("report", "--week", "2026-W10", "--notebook", "ours.ipynb")
+    assert re.search(
+        "Our own section.*Change 1", (home.path / "reports/2026-W10/report.html").read_text(encoding="utf-8"), re.S
+    )
+
+
+@pytest.mark.parametrize(
+    ("option", "words"), [(("--week", "2026-W60"), "no week 60"), (("--project", "nope"), "'nope'")]
+)
+def test_wrong_calls(home, option, words):
+    home.load(run(1))
+    (line,) = home.cli("report", *option, expect=2).stderr.splitlines()
+    assert words in line
+    assert not (home.path / "reports").exists()
+
+
+def test_quiet_and_empty_weeks_say_so(home):
+    ci = home.load(commit(1, at=MONDAY, test=PASS))
+    assert "A quiet week" in weekly(ci, "2026-W10").summary().markdown()
+    empty = weekly(ci, "2026-W11").summary().markdown()
+    assert "no runs in 2026-W11" in empty
+    assert "quiet" not in empty
+
+
+def test_a_past_week_knows_nothing_of_later_runs(home):
+    ci = home.load(commit(1, at=MONDAY + 6 * DAY + HOUR, test=FAIL))
+    before = weekly(ci, "2026-W10").to_dict()
+    assert before["tables"]["verdicts"][0]["verdict"] == "not ready"
+    assert weekly(home.load(commit(2, at=MONDAY + WEEK, test=PASS)), "2026-W10").to_dict() == before
+
+
+def test_repeated_failures_always_appear_however_many_branches_have_them(home):
+    home.configure(GITHUB_CONFIG)
+    runs = [
+        run(10 * branch + n, MONDAY + n, (FAIL, FAIL, PASS)[n], branch=f"rel/{branch}")
+        for branch in range(1, 8)
+        for n in range(3)
+    ]
+    texts = findings(home.load(*runs, *(run(n, conclusion=FAIL, event="pull_request") for n in (1, 2, 3))))
+    assert len(texts) <= 5
+    assert " ".join(texts).count("CI failed 2 of 3 runs") == 7
+
+
+def test_a_release_branch_that_went_idle_while_red_is_left_out(home):
+    home.configure(GITHUB_CONFIG)
+    ci = home.load(
+        run(1, MONDAY - 5 * WEEK, FAIL, branch="rel/old"), run(2, MONDAY - WEEK, FAIL, branch="rel/new"), run(3)
+    )
+    assert findings(ci) == ["On widget rel/new, CI has been red since 23 Feb."]
+
+
+def test_stale_and_partial_data_are_flagged_at_the_top(home, server, monkeypatch):
+    for run_id in range(1, 9):
+        add_simple(server, run_id, LAST_WEEK + HOUR)
+    days_later(monkeypatch, (LAST_WEEK + 2 * DAY - NOW) / DAY)
+    home.cli("sync", "--max-requests", 4, expect=3)
+    summary = weekly(home.open()).summary().markdown()
+    assert "is stale" in summary
+    assert "3 of 8 runs" in summary
+    assert "not enough data" in summary
+
+
+def test_untrusted_text_stays_text(home):
+    report = weekly(hostile.load(home), "2026-W10")
+    sections = (report.summary(), report.projects(), report.coverage())
+    markdown = "\n\n".join(section.markdown() for section in sections)
+    rendered = mistune.create_markdown(escape=False, plugins=["table", "url", "math", "strikethrough"])(markdown)
+    for markup in ("".join(section.html() for section in sections), rendered):
+        page = Page(markup)
+        assert not {tag for tag, _ in page.tags} & {"script", "i", "em", "code"}
+        assert {link.split("/")[2] for link in page.values("href")} <= {"x.example", "dev.azure.com"}
+        assert all(source.startswith("data:") for source in page.values("src"))
+        assert sum(tag == "h1" for tag, _ in page.tags) == 1
+        assert all(name in page.text.replace("\u2060", "") for name in (*hostile.NAMES[:3], hostile.NAMES[4]))
+        assert "\x1b" not in markup
+    assert "@someone" not in markdown
+    assert rendered.count("<table>") == markdown.count("\n| --- ")
