@@ -1,5 +1,6 @@
 """Decides which cache and which config a call means."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ciquery import config as configuration
@@ -19,5 +20,6 @@ def open_history(data_dir: str | Path | None, config_path: str | Path | None, sa
     elif data_dir is not None and not root.exists():
         raise CiqueryError(f"{root} does not exist. `ciquery sync`, `import` or `demo` creates a cache.")
     if Cache(root).simulated_until is not None and (config_path is None or data_dir is None):
-        config = configuration.load(root / configuration.FILE_NAME)
+        # The sample brings its own projects; notes and reports stay in the user's folder.
+        config = replace(configuration.load(root / configuration.FILE_NAME), path=config.home / configuration.FILE_NAME)
     return History(Query(Reader(root, config)))

@@ -81,8 +81,8 @@ def percent(share: Any) -> str:
 def amount(number: Any) -> str:
     if is_missing(number):
         return MISSING
-    if 0 < abs(number) < 0.05:
-        return "<0.1" if number > 0 else ">-0.1"
+    if 0 < number < 0.05:
+        return "<0.1"
     return f"{number:,.1f}" if abs(number) < 10 and number != int(number) else f"{number:,.0f}"
 
 

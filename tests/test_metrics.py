@@ -48,6 +48,11 @@ def test_first_try_shows_what_reruns_hide(home):
     assert rows(home.load(run(9, attempt=2)).failure_rates(), columns) == [(0, 0.4, 1, True)]
 
 
+def test_runs_of_unknown_outcome_do_not_tilt_the_first_try_rate(home):
+    ci = home.load(run(1, event="workflow_dispatch"), job(run(2)), job(run(3), attempt=2))
+    assert rows(ci.failure_rates(), "passed unknown first_try_failure_rate") == [(1, 2, 0)]
+
+
 def test_job_rates_leave_out_gates_and_keep_namesakes(home):
     home.configure(GITHUB_CONFIG + 'gate_jobs = "gate*"')
     made, *tries = rerun(1)

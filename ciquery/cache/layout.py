@@ -1,6 +1,7 @@
 """Where the cache keeps what, and how to read it while a writer is at work."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -91,12 +92,13 @@ class Cache:
         return {}
 
     def version(self) -> tuple[Any, ...]:
-        """Changes with every commit."""
+        """Changes with every commit, and with every file that a commit moves."""
         try:
             stamp = (self.root / "meta" / "commit").read_bytes()
         except OSError:
             stamp = None
-        return stamp, self.commit_mark.exists()
+        moving = [name for _, _, names in os.walk(self.staging) for name in names] if self.commit_mark.exists() else []
+        return stamp, len(moving)
 
     def damaged(self, thorough: bool = False) -> list[Path]:
         """Files that are missing or cannot be read. Only a thorough check reads past the footers."""

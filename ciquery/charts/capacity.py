@@ -46,7 +46,7 @@ def runner_hours(hours: pd.DataFrame, ax: Axes | None = None, top: int = style.T
     main = next(name for name in ("kind", "pipeline", "project") if name in hours)
     known = hours.dropna(subset="runner_h")
     shown = known.head(top)
-    runs = (known.drop_duplicates("project") if main == "kind" else known)["with_details"].sum()
+    runs = (shown.drop_duplicates("project") if main == "kind" else shown)["with_details"].sum()
     note = f"n={runs:,} runs" + (
         f" · {len(hours) - len(known)} left out for lack of details" if len(known) < len(hours) else ""
     )
@@ -128,7 +128,7 @@ def coverage(weeks: pd.DataFrame, ax: Axes | None = None, last: int = 13) -> Axe
     dated = weeks[(weeks["week"] != "undated") & (weeks["runs"] > 0)]
     labels = sorted(set(weeks.loc[weeks["source"].isin(dated["source"]), "week"]) - {"undated"})[-last:]
     shown = dated[dated["week"].isin(labels)]
-    note = f"n={shown['runs'].sum():,} runs · *: part of the week was never listed"
+    note = f"n={shown['runs'].sum():,} runs in the latest {len(labels)} weeks · *: part of the week was never listed"
     ax = style.canvas(ax, shown, "Share of cached runs that have details", note, shown["source"].nunique())
     if len(shown):
         shown = shown.assign(share=shown["with_details"] / shown["runs"])

@@ -43,8 +43,8 @@ def slowdowns(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.TO
         labels = style.row_labels(shown, "step", ["project", "pipeline", "job"])
         style.before_and_after(ax, shown["before_s"], shown["after_s"], labels, colors)
         texts = [
-            f"{duration(row.before_s)} to {duration(row.after_s)} on {row.changed_at:%d %b}, n={row.n_after}"
-            + ("" if is_missing(row.hours_per_week) else f"\n{amount(row.hours_per_week)} h a week")
+            f"{duration(row.before_s)} to {duration(row.after_s)} on {row.changed_at:%d %b %Y}, n={row.n_after}"
+            + ("" if is_missing(row.hours_per_week) else f"\n{amount(abs(row.hours_per_week))} h a week")
             + ("" if is_missing(row.ended_at) else f", ended {row.ended_at:%d %b}")
             for row in shown.itertuples()
         ]

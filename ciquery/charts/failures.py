@@ -65,7 +65,8 @@ def failure_heatmap(rates: pd.DataFrame, ax: Axes | None = None, top: int = 20) 
             index=worst, columns=every_period
         )
         unfinished = set(known.loc[known["partial"], "period"])
-        columns = [f"{day:%d}\n{day:%b}" + ("\n(part)" if day in unfinished else "") for day in every_period]
+        pattern = "%b\n%Y" if (every_period[-1] - every_period[0]).days > 300 else "%d\n%b"
+        columns = [day.strftime(pattern) + ("\n(part)" if day in unfinished else "") for day in every_period]
         style.heat_map(ax, grid, grid.map(percent), columns, "Oranges", max(known["failure_rate"].max(), 0.25))
         style.name_rows(ax, _names(worst.to_frame(index=False)), grid=False)
     return ax
@@ -95,9 +96,10 @@ def comparison(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.T
 def branch_health(health: pd.DataFrame, ax: Axes | None = None, top: int = 25) -> Axes:
     """From `branch_health()`: pipelines down, the most recently active branches across."""
     ranked = health.sort_values("state", key=lambda states: states.map(list(STATES).index), kind="stable")
-    columns = health.sort_values("last_run_at", ascending=False)[["branch", "lane"]].drop_duplicates().head(7)
-    columns = columns.sort_values(["lane", "branch"], ascending=[False, True])
+    columns = health.sort_values("last_run_at", ascending=False).drop_duplicates(["branch", "lane"]).head(7)
+    columns = columns.sort_values(["project", "lane", "branch"], ascending=[True, False, True])[["branch", "lane"]]
     rows = ranked.merge(columns)[["project", "pipeline"]].drop_duplicates().head(top)
+    rows = rows.sort_values("project", kind="stable")
     ax = style.canvas(ax, health, "State of each pipeline", f"n={health['runs'].sum():,} runs", len(rows) + 1)
     cells = health.merge(rows.assign(y=range(len(rows)))).merge(columns.assign(x=range(len(columns))))
     for cell in cells.itertuples():

@@ -40,20 +40,29 @@ def text_style(size: float = 9, color: str = INK) -> dict[str, Any]:
 def label(value: object, width: int = 44) -> str:
     """Shortened, and with a box for each character that no installed font can draw."""
     text = one_line(value)
-    wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text) / max(len(text), 1)
+    wide = sum(char in "WM@%m" or unicodedata.east_asian_width(char) in "WF" for char in text) / max(len(text), 1)
     text = shorten(text, int(width / (1 + wide)))
     return "".join(char if any(font.get_char_index(ord(char)) for font in _fonts().values()) else "□" for char in text)
+
+
+def joined(parts: Iterable[object], width: int) -> str:
+    """Several names on one line. The longest give way first."""
+    names = [str(part) for part in parts if not is_missing(part)]
+    limit = width
+    while limit > 8 and len(" · ".join(shorten(name, limit) for name in names)) > width:
+        limit -= 1
+    return " · ".join(label(name, limit) for name in names)
 
 
 def row_labels(frame: pd.DataFrame, main: str, context: Sequence[str] = ()) -> list[str]:
     """The main name, over those of the others that tell the rows apart."""
     varying = [name for name in context if name in frame and frame[name].nunique(dropna=False) > 1]
+    if len(varying) > 3 and frame.groupby("pipeline")["project"].nunique().max() == 1:
+        varying.remove("project")
     labels = []
     for row in frame.to_dict("records"):
-        where = " · ".join(shorten(row[name], 48 // len(varying) + 6) for name in varying if not is_missing(row[name]))
-        labels.append(
-            label("(not known)" if is_missing(row[main]) else row[main]) + (f"\n{label(where, 50)}" if where else "")
-        )
+        name = label("(not known)" if is_missing(row[main]) else row[main])
+        labels.append(f"{name}\n{joined((row[key] for key in varying), 52)}".strip())
     return labels
 
 
@@ -74,11 +83,17 @@ def canvas(ax: Axes | None, frame: pd.DataFrame, title: str, note: str = "", row
     if ax is None:
         from matplotlib import pyplot
 
-        height = 1.6 if frame.empty else 3.8 if rows is None else 1.5 + 0.36 * rows
+        height = 1.6 if frame.empty else 4.4 if rows is None else 1.5 + 0.36 * rows
         ax = pyplot.figure(figsize=(9.5, height), layout="constrained").add_subplot()
     inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
     parts = ["SIMULATED DATA" if frame.attrs.get("simulated") else "", *_scope(frame), "" if frame.empty else note]
-    lines = textwrap.wrap(label(" · ".join(filter(None, parts)), 300), int(inches * (15 if rows is None else 11)))
+    # Lines break between parts where they can; textwrap does not break at a no-break space.
+    width = int(inches * (15 if rows is None else 11))
+    parts = [piece for part in parts for piece in part.split(" · ") if piece]
+    lines = textwrap.wrap(
+        " · ".join(label(part, 99).replace(" ", "\xa0" if len(part) < width else " ") for part in parts), width
+    )
+    lines = [line.replace("\xa0", " ").strip(" ·") for line in lines]
     ax.set_title(label(title, 70), x=0, ha="left", pad=8 + 11 * len(lines), **text_style(11.5, "black"))
     ax.annotate(
         "\n".join(lines), (0, 1), (0, 5), "axes fraction", "offset points", va="bottom", **text_style(8.5, "#555555")
@@ -106,7 +121,7 @@ def name_rows(ax: Axes, labels: list[str], grid: bool = True) -> np.ndarray:
 def write_at_ends(ax: Axes, ends: Iterable[float], texts: Iterable[str], room: float = 0.25) -> None:
     ends = [0 if is_missing(end) else end for end in ends]
     for position, (end, text) in enumerate(zip(ends, texts, strict=True)):
-        ax.annotate(text, (end, position), (5, 0), textcoords="offset points", va="center", **text_style(8.5))
+        ax.annotate(text, (end, position), (7, 0), textcoords="offset points", va="center", **text_style(8.5))
     ax.set_xlim(0, (max(ends, default=0) or 1) * (1 + room))
 
 
@@ -138,7 +153,9 @@ def _short_duration(seconds: float, _: object = None) -> str:
 def seconds_axis(axis: Axis) -> None:
     top = max(axis.get_view_interval())
     step = next((step for step in _TICK_SECONDS if top / step <= 7), 86400 * np.ceil(top / 86400 / 7))
-    axis.set_major_locator(ticker.MultipleLocator(step))
+    is_log = axis.get_scale() == "log"
+    axis.set_major_locator(ticker.FixedLocator(_TICK_SECONDS, nbins=10) if is_log else ticker.MultipleLocator(step))
+    axis.set_minor_locator(ticker.NullLocator())
     axis.set_major_formatter(ticker.FuncFormatter(_short_duration))
 
 
@@ -157,8 +174,10 @@ def date_axis(ax: Axes) -> None:
 def heat_map(ax: Axes, values: pd.DataFrame, texts: pd.DataFrame, columns: list[str], colors: str, top: float) -> None:
     """A cell without data stays blank."""
     numbers = values.to_numpy(float)
-    ax.imshow(np.ma.masked_invalid(numbers), cmap=colors, vmin=-0.08 * top, vmax=top, aspect="auto")
-    every = -(-len(columns) // 24)
+    ax.imshow(
+        np.ma.masked_invalid(numbers), cmap=colors, vmin=-0.08 * top, vmax=top, aspect="auto", interpolation="nearest"
+    )
+    every = -(-len(columns) // (24 if max(map(len, columns)) < 3 else 16))
     ax.set_xticks(range(0, len(columns), every), columns[::every], **text_style(8))
     for (row, column), number in np.ndenumerate(numbers):
         if every == 1 and not np.isnan(number):
@@ -172,8 +191,8 @@ def median_and_p90(ax: Axes, frame: pd.DataFrame, labels: list[str], colors: str
     positions = name_rows(ax, labels)
     ax.barh(positions, frame["median_s"], 0.62, color=colors)
     ax.hlines(positions, frame["median_s"], frame["p90_s"], color=INK, linewidth=1)
-    texts = [f"{duration(row.median_s)} (n={row.n:,})" for row in frame.itertuples()]
-    write_at_ends(ax, frame["p90_s"], texts, room=0.3)
+    texts = [f"{duration(row.median_s)}, p90 {duration(row.p90_s)} (n={row.n:,})" for row in frame.itertuples()]
+    write_at_ends(ax, frame["p90_s"], texts, room=0.55)
     seconds_axis(ax.xaxis)
 
 

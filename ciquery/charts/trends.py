@@ -1,5 +1,6 @@
 """Lines over days or weeks. A period without data is a gap, and an unfinished one is a ring."""
 
+import numpy as np
 import pandas as pd
 from matplotlib import dates
 from matplotlib.axes import Axes
@@ -33,7 +34,7 @@ def _trend(
     colors: dict[str, str] = {}
     for (key, rows), color in zip(lines, style.SERIES, strict=False):
         color = style.LANES.get(str(key[0]), color) if keys == ["lane"] else color
-        name = style.label(" · ".join(style.label(part, 70 // len(key)) for part in key), 62)
+        name = style.joined(key, 96)
         colors[name if name not in colors else f"{name} ({len(colors) + 1})"] = color
         values = rows.set_index("period")[value].reindex(every_period)
         ax.plot(values.index, values, color=color, marker="o", markersize=3.5, linewidth=1.5, clip_on=False)
@@ -48,7 +49,14 @@ def _trend(
             ax.set_xticks(every_period[::-1][:: -(-len(every_period) // 5)])
             ax.xaxis.set_major_formatter(dates.DateFormatter("%d %b"))
         if keys != ["project"] or len(lines) > 1:
-            style.legend(ax, colors, columns=4 if max(map(len, colors)) < 16 else 2)
+            style.legend(
+                ax,
+                colors,
+                columns=max(
+                    1,
+                    min(4, (46 if ax.figure.bbox.width < 4.5 * ax.figure.dpi else 110) // (5 + max(map(len, colors)))),
+                ),
+            )
     return ax
 
 
@@ -64,6 +72,11 @@ def duration_trend(durations: pd.DataFrame, ax: Axes | None = None, top: int = 6
         f"n={durations['n'].sum():,} successes",
         min(top, MAX_LINES),
     )
+    drawn = pd.Series([seconds for line in ax.lines for seconds in np.asarray(line.get_ydata())], dtype=float)
+    if drawn.max() > 8 * drawn.min() > 0:  # One long step would flatten all the others.
+        ax.set_yscale("log")
+        ax.set_ylim(drawn.min() / 1.3, drawn.max() * 1.3)
+        ax.set_ylabel("log scale", **style.text_style(8.5))
     style.seconds_axis(ax.yaxis)
     return ax
 

@@ -7,7 +7,7 @@ from ciquery.query import Query
 from ciquery.query.views import local_time
 
 STARVED_P90_S = 15 * 60
-STARVED_MIN_WAITS = 10
+STARVED_MIN_WAITS = 5
 _GROUPS = {"pool": "project, pool", "hour": "project, pool, hour", "project": "project"}
 
 

@@ -56,6 +56,7 @@ def wilson(failed: pd.Series, total: pd.Series) -> tuple[pd.Series, pd.Series]:
 
 def failure_rates(query: Query, by: str = "pipeline", freq: str | None = None) -> pd.DataFrame:
     choose("by", by, _GROUPS)
+    # Of runs with an unknown outcome only the re-run ones would have a first try, and all of those a failed one.
     frame = query.frame(f"""
         SELECT {_GROUPS[by]}, {period_sql(query, freq)} AS period,
                count(*) FILTER (outcome = 'success') AS passed,
@@ -64,11 +65,12 @@ def failure_rates(query: Query, by: str = "pipeline", freq: str | None = None) -
                count(*) FILTER (hides_first_try OR hides_outcome) AS unresolved,
                count(*) FILTER (outcome = 'unknown') AS unknown,
                count(*) FILTER (hides_outcome OR maybe_timed_out) AS maybe_failed,
-               count(*) FILTER (first_outcome = 'success' AND NOT hides_first_try) AS first_try_passed,
-               count(*) FILTER (first_outcome = 'failure' OR hides_first_try) AS first_try_failed,
+               count(*) FILTER (is_known AND first_outcome = 'success' AND NOT hides_first_try) AS first_try_passed,
+               count(*) FILTER (is_known AND (first_outcome = 'failure' OR hides_first_try)) AS first_try_failed,
                bool_or(hides_first_try OR hides_outcome OR maybe_timed_out OR in_doubt) AS estimate,
                nullif(arg_max(url, (created_at, url)) FILTER (outcome = 'failure'), '') AS url
-        FROM ({_JOB_UNITS if by == "job" else _RUN_UNITS}) GROUP BY ALL ORDER BY {_GROUPS[by]}, period""")
+        FROM (SELECT *, outcome <> 'unknown' AS is_known FROM ({_JOB_UNITS if by == "job" else _RUN_UNITS}))
+        GROUP BY ALL ORDER BY {_GROUPS[by]}, period""")
     decided, tried = frame["passed"] + frame["failed"], frame["first_try_passed"] + frame["first_try_failed"]
     low, high = wilson(frame["failed"], decided)
     rates = {

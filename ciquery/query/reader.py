@@ -19,7 +19,7 @@ from ciquery.schema import TABLES, TEXT, Row
 from ciquery.times import UNDATED, from_ms, partition_of, to_ms
 
 Result = TypeVar("Result")
-READ_TRIES = 5
+READ_TRIES = 10
 _CATALOG = pa.schema({"catalog_key": pa.uint64(), "project": TEXT, "source": TEXT, "repo": TEXT, "pipeline": TEXT})
 
 

@@ -62,7 +62,7 @@ def _slowdown_chart(results: Results, slowdowns: pd.DataFrame) -> Iterator[Block
         branch = None if is_missing(row.branch) or row.lane not in ("trunk", "release") else Exact(row.branch)
         steps = results.history.steps(**names, branch=branch, since=results.week.shifted(1 - TREND_WEEKS).start)
         alt = f"Chart of each run of {shorten(row.step)}: from {duration(row.before_s)} to {duration(row.after_s)}."
-        yield Figures([(partial(charts.step_history, steps, slowdowns.head(1)), alt)], size=(6.2, 2.9))
+        yield Figures([(partial(charts.step_history, steps, slowdowns.head(1)), alt)], size=(5.2, 2.7))
 
 
 def _status(row: Any) -> Inline:

@@ -147,7 +147,7 @@ class Report:
                 for project, rows in trunk.groupby("project")
             )
             alt = f"Chart of the projects' weekly trunk failure rates. Latest: {latest}."
-            blocks.append(Figures([(partial(charts.failure_trend, trunk), alt)], size=(6.2, 2.9)))
+            blocks.append(Figures([(partial(charts.failure_trend, trunk), alt)], size=(5.2, 2.7)))
         return Section(blocks)
 
     def coverage(self) -> Section:

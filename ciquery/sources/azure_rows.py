@@ -142,7 +142,8 @@ def _step_rows(tasks: list[Json]) -> list[Row]:
 
 def _job_row(record: Json, name: str, tasks: list[Json], build_url: str | None) -> Row:
     job, steps = _result(record), _step_rows(tasks)
-    own_error = job["error"] or ""
+    # Azure files some fatal news, such as a withdrawn agent, as a warning.
+    own_error = message([issue.get("message") for issue in record.get("issues") or ()]) or ""
     timeout = _TIMEOUT.search(own_error)
     if job["outcome"] == "cancelled" and (timeout or _LOST_AGENT in own_error):
         job["outcome"] = "failure"
@@ -154,7 +155,7 @@ def _job_row(record: Json, name: str, tasks: list[Json], build_url: str | None) 
         "job": name,
         "job_ref": text(record.get("identifier")),
         "attempt": attempt_number(record.get("attempt")),
-        "error": job["error"] or (task_error if job["outcome"] == "failure" else None),
+        "error": job["error"] or (task_error or own_error or None if job["outcome"] == "failure" else None),
         "timed_out": job["outcome"] == "failure" and bool(timeout or _LOST_AGENT in own_error),
         "timeout_s": int(timeout[1]) * 60.0 if timeout else None,
         "url": build_url and f"{build_url}&view=logs&j={text(record['id'])}",
