@@ -42,12 +42,14 @@ def speed(folder: Path) -> None:
     )
     if not importlib.util.find_spec("dlt"):
         return print("dlt: not installed (pip install -e '.[benchmark]')")
-    server.most_in_flight = 0
-    rival = typical([measure("-m", "benchmarks.with_dlt", folder / f"dlt{turn}") for turn in range(REPEATS)])
-    print(
-        f"dlt: {rival.seconds:.1f} s = {rival.seconds / cold.seconds:.2f} x ours; {rival.peak_mb:.0f} MB, "
-        f"{rival.stdout.strip()} steps, {server.most_in_flight} requests at once"
-    )
+    for options in (["--errors"], []):
+        server.log.clear()
+        folders = (folder / f"dlt{len(options)}{turn}" for turn in range(REPEATS))
+        rival = typical([measure("-m", "benchmarks.with_dlt", target, *options) for target in folders])
+        print(
+            f"dlt {'with' if options else 'without'} error messages: {rival.seconds:.1f} s = "
+            f"{rival.seconds / cold.seconds:.2f} x ours; {len(server.log) // REPEATS} requests, {rival.stdout.strip()} steps"
+        )
 
 
 def memory(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """The command line. Commands import what they need themselves, so that `--help` starts at once."""
 
 import functools
+import gc
 import os
 import sys
 import warnings
@@ -91,6 +92,7 @@ def sync_command(config: Path | None, data: Path | None, projects: tuple[str, ..
     settings = configuration.load(config)
     # Workers that wake with an answer should not wait long for the thread that writes parquet.
     sys.setswitchinterval(0.001)
+    gc.set_threshold(200_000)  # Rows hold no cycles, and looking for some stops every worker.
     result = sync(settings, data or settings.data, list(projects), **options)
     click.echo("\n".join(result.summary))
     if result.incomplete:

@@ -1,5 +1,6 @@
 """Moments, ISO weeks and spans. Rows on their way into the cache hold times as epoch milliseconds."""
 
+import functools
 import re
 import time
 from collections.abc import Iterable, Sequence
@@ -35,6 +36,7 @@ def iso(millis: int) -> str:
     return f"{from_ms(millis):%Y-%m-%dT%H:%M:%SZ}"
 
 
+@functools.lru_cache(256)  # A step starts when the one before it ends.
 def parse_ms(stamp: str | None) -> int | None:
     """A provider's timestamp. Azure writes year 1 for none."""
     if not stamp:

@@ -104,15 +104,15 @@ def run_row(run: Json, default_server: str = "github.com") -> Row:
 
 
 def _step_row(step: Json) -> Row:
-    outcome, name = _outcome(step), text(step["name"]) or "(unnamed)"
+    outcome, name, conclusion = _outcome(step), text(step["name"]) or "(unnamed)", text(step.get("conclusion"))
     started_at, finished_at = parse_ms(step.get("started_at")), parse_ms(step.get("completed_at"))
-    ran = outcome not in ("skipped", "running") and step.get("conclusion")
+    ran = outcome not in ("skipped", "running") and conclusion
     return {
         "number": count(step["number"]),
         "step": name,
         "raw_step": name,
         "outcome": outcome,
-        "conclusion": text(step.get("conclusion")),
+        "conclusion": conclusion,
         "started_at": started_at,
         "finished_at": finished_at,
         "duration_s": seconds_between(started_at, finished_at) if ran else None,

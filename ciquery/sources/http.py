@@ -43,10 +43,11 @@ class AuthError(RequestError):
 
 
 class Budget:
-    """Requests that all hosts together may still make, and the switch that stops every worker."""
+    """Requests that all hosts together may still make, how many at once, and the switch that stops every worker."""
 
-    def __init__(self, limit: int | None = None) -> None:
+    def __init__(self, limit: int | None = None, concurrency: int = 1) -> None:
         self.limit, self.used = limit, 0
+        self.slots = threading.Semaphore(concurrency)
         self.stopped = threading.Event()
         self._lock = threading.Lock()
 
@@ -67,7 +68,7 @@ class Gate:
     """One host's rate limit. Every worker passes through it, so one that hits a limit pauses them all."""
 
     def __init__(self, budget: Budget, wait: bool, paced: bool, say: Callable[[str], None]) -> None:
-        self._budget, self._wait, self._paced, self._say = budget, wait, paced, say
+        self.budget, self._wait, self._paced, self._say = budget, wait, paced, say
         self._changed = threading.Condition()
         self._in_flight = 0
         self._open_at = self._next_slot = self._reset_at = 0.0
@@ -78,11 +79,11 @@ class Gate:
     @property
     def left(self) -> float:
         """How many requests can still be made without giving up."""
-        return min(self._budget.left, math.inf if self._wait else self.remaining)
+        return min(self.budget.left, math.inf if self._wait else self.remaining)
 
     def enter(self) -> None:
         with self._changed:
-            while not self._budget.stopped.is_set() and self._budget.left > 0:
+            while not self.budget.stopped.is_set() and self.budget.left > 0:
                 now = time.time()
                 if self.remaining <= 0 and now >= self._reset_at:
                     self.remaining = self.quota or math.inf
@@ -94,7 +95,7 @@ class Gate:
                 if delay <= 0 and self._in_flight < self.remaining:
                     break
                 self._changed.wait(min(delay, 0.5) if delay > 0 else 0.5)
-            self._budget.spend()
+            self.budget.spend()
             self._in_flight += 1
             if self._paced:
                 # A little under github.com's 900 requests and 90 s of response time a minute.
@@ -210,18 +211,19 @@ class Client:
     def _send(self, url: str, params: Mapping[str, Any] | None, etag: str | None) -> tuple[requests.Response, bool]:
         headers = self._headers | ({"If-None-Match": etag} if etag else {})
         request = requests.Request("GET", url, headers, params=params).prepare()
-        self.gate.enter()
-        started_at, pause_s = time.monotonic(), None
-        reply_headers: Mapping[str, str] = {}
-        try:
-            response = self._adapter.send(request, timeout=self._timeout_s, **self._environment)
-            response.content  # noqa: B018 - reading it here makes a cut body a failed try
-            reply_headers, pause_s = response.headers, _pause_asked(response)
-        except requests.RequestException as error:
-            kind = "timed out" if isinstance(error, requests.Timeout) else f"failed ({type(error).__name__})"
-            raise RequestError(f"the connection to {urlsplit(url).netloc} {kind}.") from None
-        finally:
-            self.gate.leave(reply_headers, time.monotonic() - started_at, pause_s)
+        with self.gate.budget.slots:
+            self.gate.enter()
+            started_at, pause_s = time.monotonic(), None
+            reply_headers: Mapping[str, str] = {}
+            try:
+                response = self._adapter.send(request, timeout=self._timeout_s, **self._environment)
+                response.content  # noqa: B018 - reading it here makes a cut body a failed try
+                reply_headers, pause_s = response.headers, _pause_asked(response)
+            except requests.RequestException as error:
+                kind = "timed out" if isinstance(error, requests.Timeout) else f"failed ({type(error).__name__})"
+                raise RequestError(f"the connection to {urlsplit(url).netloc} {kind}.") from None
+            finally:
+                self.gate.leave(reply_headers, time.monotonic() - started_at, pause_s)
         return response, pause_s is not None and response.status_code in (403, 429)
 
     def _reply(self, response: requests.Response, allow: Collection[int]) -> Reply:

@@ -11,6 +11,9 @@ from ciquery.sources.remote import Remote
 from ciquery.times import Span, from_ms
 
 
+_LACKS_DETAILS = "NOT has_details AND gone IS NOT true AND reported_outcome <> 'running'"
+
+
 @dataclass(frozen=True)
 class Backlog:
     query: Query
@@ -56,25 +59,29 @@ class Backlog:
             FROM (SELECT *, row_number() OVER (stratum ORDER BY run_key) AS place, count(*) OVER stratum AS size
                   FROM {self._runs} WHERE reported_outcome <> 'running' AND jobless IS NOT true
                   WINDOW stratum AS (PARTITION BY remote, pipeline, lane, week))
-            WHERE NOT has_details AND gone IS NOT true AND {_lane_test(key_lanes)}
-            ORDER BY list_contains({stubborn}::BIGINT[], run_key), {self._by_week},
+            WHERE {_LACKS_DETAILS} AND {_lane_test(key_lanes)}
+            ORDER BY list_contains({stubborn}::BIGINT[], run_key), lane NOT IN {KEY_LANES}, {self._by_week},
                      CASE WHEN place <= {MIN_SAMPLE} THEN place - {MIN_SAMPLE} ELSE place / size END, run_key""")
 
     def errors(self, key_lanes: bool | None = None) -> pa.Table:
         test = f"errors_pending AND {_lane_test(key_lanes)}"
         oldest = self._table(f"SELECT min(created_at) AS oldest FROM {self._runs} WHERE {test}")["oldest"][0].as_py()
+        if oldest is None:
+            return pa.table({})
         return self._table(
             f"""
             SELECT remote, run_key, provider, server, run_id, job_id, job, attempt, outcome, error_ref
             FROM jobs JOIN (SELECT remote, run_key, week FROM {self._runs} WHERE {test}) USING (run_key)
             WHERE error_ref IS NOT NULL AND error_checked IS NOT true AND NOT is_gate
             ORDER BY {self._by_week}, outcome <> 'cancelled', run_key, job_id""",
-            since=oldest or from_ms(self.window[1]),
+            since=oldest,
         )
 
     def held(self) -> Row:
-        sql = f"SELECT count(*) AS runs, count(*) FILTER (has_details) AS detailed FROM {self._runs}"
-        return self._table(sql).to_pylist()[0]
+        return self._table(f"""
+            SELECT count(*) AS runs, count(*) FILTER (has_details) AS detailed,
+                   count(*) FILTER ({_LACKS_DETAILS}) AS lack_details, count(*) FILTER (errors_pending) AS lack_errors
+            FROM {self._runs}""").to_pylist()[0]
 
 
 def _lane_test(key_lanes: bool | None) -> str:

@@ -1,5 +1,6 @@
 """Connects the configured sources, and keeps one source's trouble from the others."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -53,6 +54,7 @@ class Feed:
     """What could not be fetched, and is not tried again in this sync."""
     failures_in_a_row: int = 0
     reads_errors: bool | None = None
+    probe: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def name(self) -> str:

@@ -1,10 +1,12 @@
 """One sync, from checking tokens to saying what is left."""
 
+import importlib
 import math
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from ciquery.cache import Writer
@@ -26,6 +28,7 @@ ROUND_LASTS = 12 * HOUR
 """While a sync is unfinished, later calls trust its listings for this long."""
 ANONYMOUS_QUOTA = 60
 KEPT_FOR_DETAILS = 25
+AMPLE_REQUESTS_PER_RUN = 3
 
 
 @dataclass
@@ -55,11 +58,12 @@ def sync(
     end = min(now // SECOND * SECOND, now if end is None else end)
     if start is not None and start >= end:
         raise UsageError(f"--since ({since}) must be before {f'--until ({until})' if until else 'now'}.")
-    budget = Budget(max_requests)
+    budget = Budget(max_requests, config.concurrency)
     connections = Connections(config, budget, wait, say)
-    pool = ThreadPoolExecutor(config.concurrency)
+    pool = ThreadPoolExecutor(config.concurrency * 2)  # While some workers parse, others keep every slot busy.
     with Writer(data) as writer:
         session = _Session(config, writer, pool, budget, now, end)
+        pool.submit(importlib.import_module, "pandas")  # pyarrow loads it anyway; now is while the network is slow.
         try:
             for project, source in sources:
                 session.connect(project, source, connections, start)
@@ -81,7 +85,6 @@ class _Session:
     ) -> None:
         self.config, self.writer, self.pool, self.budget, self.now, self.end = config, writer, pool, budget, now, end
         self.ledgers = ledgers(writer.meta("sync"))
-        self.query = Query(Reader(writer.cache.root, config))
         self.last_week = Week.containing(from_ms(end), config.timezone).shifted(-1)
         self.feeds: list[Feed] = []
         self.result = SyncResult()
@@ -106,6 +109,10 @@ class _Session:
             project, source, client, ledger, self.pool, self.keep, self.now, (start, self.end)
         )
         self.feeds.append(Feed(remote))
+
+    @cached_property
+    def query(self) -> Query:
+        return Query(Reader(self.writer.cache.root, self.config))
 
     @property
     def active(self) -> list[Feed]:
@@ -184,10 +191,11 @@ class _Session:
                 bar.update(self.budget.used - used)
 
     def _is_budget_small(self, recent: Span) -> bool:
-        left = min((feed.remote.client.gate.left for feed in self.active), default=math.inf)
-        if left == math.inf:
+        if (left := self._requests_left()) == math.inf:
             return False
-        return left < len(self.backlog(recent).details()) + sum(self._listing_cost(feed) for feed in self.active)
+        return left < self.backlog(recent).held()["lack_details"] + sum(
+            self._listing_cost(feed) for feed in self.active
+        )
 
     def _listing_cost(self, feed: Feed) -> int:
         remote = feed.remote
@@ -203,11 +211,20 @@ class _Session:
     def _fetch_missing(self, window: Span) -> None:
         workers = self.config.concurrency
         fetch_all(Want.STATE, self.backlog(window).unfinished(), self.feeds, workers)
-        for key_lanes, scope in ((True, " (trunk, release, nightly)"), (False, " (other lanes)")):
-            fetch_all(Want.DETAILS, self.backlog(window).details(key_lanes), self.feeds, workers, scope)
-            fetch_all(Want.ERROR, self.backlog(window).errors(key_lanes), self.feeds, workers, scope)
+        everything = self.backlog(window).details()
+        if self._requests_left() > AMPLE_REQUESTS_PER_RUN * len(everything):
+            # With requests to spare, one pass saves writing each failed run twice.
+            fetch_all(Want.DETAILS_AND_ERRORS, everything, self.feeds, workers)
+            fetch_all(Want.ERROR, self.backlog(window).errors(), self.feeds, workers)
+            return
+        for key_lanes in (True, False):
+            fetch_all(Want.DETAILS, self.backlog(window).details(key_lanes), self.feeds, workers)
+            fetch_all(Want.ERROR, self.backlog(window).errors(key_lanes), self.feeds, workers)
             if key_lanes:
                 self._extras(share=0.05)
+
+    def _requests_left(self) -> float:
+        return min((feed.remote.client.gate.left for feed in self.active), default=math.inf)
 
     def _extras(self, share: float) -> None:
         for feed in self.active:
@@ -222,7 +239,8 @@ class _Session:
         for feed in self.feeds:
             backlog = self.backlog((0, self.end), [feed])
             held, ledger = backlog.held(), feed.remote.ledger
-            missing = len(backlog.details()) + (len(backlog.errors()) if feed.reads_errors is not False else 0)
+            asks_errors = held["lack_errors"] and feed.reads_errors is not False
+            missing = held["lack_details"] + (len(backlog.errors()) if asks_errors else 0)
             is_done = feed.is_active and not missing and not feed.failed
             line = f"{feed.name}: {plural(held['runs'], 'run')}, {amount(held['detailed'])} with details."
             ledger.last_error = feed.error
