@@ -111,7 +111,11 @@ def import_command(config: Path | None, data: Path | None, paths: tuple[Path, ..
     """Read saved API JSON, workflow files and pasted pages."""
     from ciquery.importer import import_files
 
-    result = import_files(list(paths), data or configuration.load(config).data, project)
+    settings = configuration.load(config)
+    # A config that was merely found nearby has no say over another cache's projects.
+    if project and settings.projects and (config or not data):
+        configuration.check_project(project, list(settings.projects))
+    result = import_files(list(paths), data or settings.data, project)
     for problem in result.problems:
         warn(problem)
     if result.files:

@@ -119,6 +119,12 @@ def test_project_names_a_source_that_the_config_does_not(home):
     assert rows(home.load(run(2)).runs(), "project") == [("mine",), ("mine",)]
 
 
+def test_a_project_that_the_config_lacks_is_refused(home):
+    home.configure(GITHUB_CONFIG)
+    assert "Did you mean 'widget'" in home.cli("import", home.save(RUN), "--project", "wigdet", expect=2).stderr
+    assert not home.data.exists()
+
+
 def test_output_of_gh_run_view(home):
     link = f"https://github.com/{REPO}/actions/runs/9"
     times = {

@@ -169,6 +169,14 @@ def test_both_providers_must_pass_on_a_commit(home):
     assert "Packaging: failed" in home.cli("check", expect=1).stdout
 
 
+@pytest.mark.parametrize(("silent_days", "status"), [(3, 3), (20, 0)])
+def test_an_optional_source_holds_up_a_verdict_only_while_it_is_in_use(home, silent_days, status):
+    url = '"https://dev.azure.com/acme/widget"'
+    home.configure(GITHUB_CONFIG + f"azure = {url}\noptional = {url}")
+    home.load(commit(1), build(5, NOW - silent_days * DAY))
+    home.cli("check", expect=status)
+
+
 def test_filters_cannot_hide_a_red_pipeline(home):
     ci = home.load(commit(1), commit(1, run_id=2, name="Docs", conclusion=FAIL))
     assert rows(ci.readiness(pipeline="CI"), "verdict") == [("not ready",)]

@@ -1,6 +1,5 @@
 """What does the cache hold, what does it lack, and how fresh is it?"""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,6 +15,8 @@ from ciquery.times import DAY, HOUR, UNDATED, Week, from_ms, holes, length, to_m
 
 RETENTION_NOTICE_DAYS = 7
 AZURE_PULL_REQUEST_DAYS = 10
+OPTIONAL_SOURCE_IDLE = 7 * DAY
+"""An optional source that has been silent this long no longer holds up a verdict."""
 
 
 @dataclass
@@ -72,7 +73,7 @@ def coverage(query: Query) -> pd.DataFrame:
         for row in weeks:
             unlisted_runs = sum(week["runs"] for week in weeks) * row["wanted_h"] / listed_h if listed_h else 0
             is_unknown = row["gap_h"] and not listed_h
-            row["requests_needed"] = None if is_unknown else row["requests_needed"] + math.ceil(unlisted_runs * 1.01)
+            row["requests_needed"] = None if is_unknown else row["requests_needed"] + round(unlisted_runs * 1.01)
         if undated := counts.get((*names.values(), UNDATED)):
             weeks.append(undated | common | {"doubtful": False, "partial": False, "requests_needed": None})
         rows += weeks
@@ -128,7 +129,7 @@ def blind_spots(query: Query, project: str, repo: str, since: datetime, fresh_un
         serves_repo = state.source == repo or any(entry["repo"] == repo for entry in state.entries)
         if state.project != project or not (serves_repo or (state.provider == "azure" and not state.entries)):
             continue
-        if state.is_optional and (state.extreme(max, "newest") or 0) < to_ms(since):
+        if state.is_optional and (state.extreme(max, "newest") or 0) < to_ms(fresh_until) - OPTIONAL_SOURCE_IDLE:
             continue
         known_until = state.known_until
         if known_until is None:

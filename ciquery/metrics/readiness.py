@@ -71,8 +71,8 @@ def _branches(query: Query, sha: str | None) -> list["_Branch"]:
 
 class _Branch:
     def __init__(self, query: Query, runs: list[Row], sha: str | None) -> None:
-        self.runs, self.now = runs, query.now
-        self.today = (self.now - timedelta(seconds=1)).astimezone(query.config.timezone).date()
+        self.runs, self.active_at = runs, runs[-1]["created_at"]
+        self.today = (query.now - timedelta(seconds=1)).astimezone(query.config.timezone).date()
         self.project: Project = query.config.project(runs[0]["project"])
         self.name: str = runs[0]["branch"]
         # A commit's place is where it was pushed. A later manual run on an old commit does not move it.
@@ -99,7 +99,7 @@ class _Branch:
         self.results = self.judge(sha)
         committed_at = next(run["created_at"] for run in runs if run["sha"] == sha)
         oldest_used = min((result.get("at") or committed_at for result in self.results), default=committed_at)
-        fresh_until = self.now - timedelta(hours=query.config.fresh_hours)
+        fresh_until = query.now - timedelta(hours=query.config.fresh_hours)
         for problem in blind_spots(
             query, self.project.name, runs[0]["repo"], min(oldest_used, committed_at), fresh_until
         ):
@@ -113,7 +113,7 @@ class _Branch:
         ]
         for name, runs in sorted(self.by_pipeline.items()):
             if earlier := [run for run in runs if run["sha"] in known]:
-                results.append({"pipeline": name} | self._judge_pipeline(Track(earlier, self.now), sha))
+                results.append({"pipeline": name} | self._judge_pipeline(Track(earlier, self.active_at), sha))
             elif self.project.required_on(self.name):
                 results.append({"pipeline": name, "verdict": UNKNOWN, "reason": "required, but had not run by then"})
         return results or [{"verdict": UNKNOWN, "reason": "no push to this branch has started a pipeline"}]
@@ -125,7 +125,7 @@ class _Branch:
         evidence = {"result_sha": last["sha"], "url": last["url"], "at": last["created_at"]}
         if last["outcome"] not in ("success", "failure"):
             return evidence | {"verdict": UNKNOWN, "reason": last["outcome"] + where}
-        track = Track(track.runs[: track.runs.index(last) + 1], self.now) if last is not track.runs[-1] else track
+        track = Track(track.runs[: track.runs.index(last) + 1], self.active_at) if last is not track.runs[-1] else track
         if not track.is_red:
             if track.unverified:
                 return evidence | {
@@ -140,7 +140,8 @@ class _Branch:
             return evidence | {"verdict": WAIVED, "reason": "; ".join(filter(None, waivers.values()))}
         jobs = ", ".join(sorted(job for job, waiver in waivers.items() if job and not waiver))
         what = f"failed{where}" if last["outcome"] == "failure" else "skipped what failed before"
-        return evidence | {"verdict": NOT_READY, "reason": f"{what} ({jobs})" if jobs else what}
+        hint = ", and has gone stale (if it is retired, configure `required`)" if track.is_stale else ""
+        return evidence | {"verdict": NOT_READY, "reason": (f"{what} ({jobs})" if jobs else what) + hint}
 
     def _waiver(self, pipeline: str, job: str | None) -> str | None:
         for waiver in self.project.waivers:
@@ -154,7 +155,7 @@ class _Branch:
         if self.absent or not self.by_pipeline:
             return None
         spoiled = {
-            sha for runs in self.by_pipeline.values() for sha, red in Track(runs, self.now).red_after.items() if red
+            sha for runs in self.by_pipeline.values() for sha, red in Track(runs, self.active_at).red_after.items() if red
         }
         for sha in [sha for sha in reversed(self.commits) if sha not in spoiled][:MAX_COMMITS_SEARCHED]:
             if all(result["verdict"] == READY for result in self.judge(sha)):

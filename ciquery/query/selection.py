@@ -65,7 +65,7 @@ class Query:
                 values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
                 names[key] = tuple(item if isinstance(item, str) else str(item) for item in values)
             elif value is not None:
-                moments[key] = parse_moment(value, self.now, self.config.timezone)
+                moments[key] = parse_moment(value, self.reader.now(), self.config.timezone)
         if len(moments) == 2 and moments["since"] > moments["until"]:
             raise UsageError(f"since ({filters['since']}) is after until ({filters['until']}).")
         return replace(

@@ -1,5 +1,6 @@
 """Writes the simulated history into a folder of its own."""
 
+import json
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -8,6 +9,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 
 from ciquery.cache import Cache, Writer
+from ciquery.cache.layout import FORMAT
 from ciquery.config import FILE_NAME, load
 from ciquery.errors import CiqueryError
 from ciquery.ledger import Ledger
@@ -46,7 +48,7 @@ def ensure_sample(root: Path, end: int | None = None) -> Path:
     with FileLock(root / ".lock"), TemporaryDirectory() as folder:
         if Cache(root).simulated_until != end:
             _write(Path(folder), end)
-            (root / "format.json").write_text('{"format": 1, "simulated_until": 1}', encoding="utf-8")
+            (root / "format.json").write_text(json.dumps({"format": FORMAT, "simulated_until": 1}), encoding="utf-8")
             for name in ("runs", "jobs", "steps", "meta"):
                 shutil.rmtree(root / name, ignore_errors=True)
                 shutil.copytree(Path(folder, name), root / name)

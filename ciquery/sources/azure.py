@@ -31,7 +31,7 @@ def credentials() -> tuple[str | None, dict[str, str]]:
 
 class Azure(Remote):
     def begin(self) -> None:
-        self.ledger.memo.setdefault("changes_from", self.now)
+        self.ledger.memo.setdefault("changes_from", self.ledger.listed[0][0] if self.ledger.listed else self.now)
         start, end = self.window
         if self.ledger.listed_until is not None:
             start = max(start, min(self.ledger.listed_until, end) - OVERLAP)

@@ -59,7 +59,7 @@ def _fetch(want: Want, feed: Feed, item: Row) -> list[Row]:
     for job in filter(lambda job: job.get("error_ref"), sightings[0]["jobs"]):
         if matches(job["job"], feed.remote.project.gate_jobs):
             job["error_checked"] = True  # A gate's message only says that another job failed.
-        elif want is Want.DETAILS_AND_ERRORS:
+        elif want is Want.DETAILS_AND_ERRORS and not job.get("carried_over"):
             with suppress(OutOfRequests, RequestError, ShapeError):  # A later pass asks again.
                 sightings += _fetch_error(feed, item | job)
     return sightings

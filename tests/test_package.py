@@ -1,0 +1,86 @@
+"""Installing, importing and the shape of the code."""
+
+import ast
+import os
+import subprocess
+import sys
+import tomllib
+import zipfile
+
+import yaml
+
+from ciquery import config
+from tests.conftest import ROOT
+from tests.payloads import run
+
+LAYERS = [
+    "errors text times schema config ledger records",
+    "sources cache",
+    "query importer",
+    "metrics sync sample",
+    "history",
+    "charts document opening terminal workspace",
+    "report publish",
+    "notebook",
+    "explore cli __init__ __main__",
+]
+
+
+def test_imports_run_one_way():
+    layer = {name: index for index, names in enumerate(LAYERS) for name in names.split()}
+    for path in (ROOT / "ciquery").rglob("*.py"):
+        own = path.relative_to(ROOT / "ciquery").parts[0].removesuffix(".py")
+        imported = set()
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("ciquery"):
+                imported |= {node.module.split(".")[1]} if "." in node.module else {alias.name for alias in node.names}
+        may_use_peers = layer[own] in (0, len(LAYERS) - 1)
+        assert [name for name in imported - {own} if layer[name] >= layer[own] + may_use_peers] == [], path
+        assert "sources" not in imported or own in ("sources", "sync", "importer"), path
+        assert own != "charts" or imported <= {"charts", "text", "errors"}, path
+
+
+def test_help_and_import_load_neither_pandas_nor_matplotlib():
+    result = subprocess.run([sys.executable, "-X", "importtime", "-m", "ciquery", "--help"], capture_output=True, text=True)
+    modules = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "sync" in result.stdout
+    assert modules & {"ciquery", "pandas", "matplotlib", "duckdb"} == {"ciquery"}
+
+
+def test_environment_yml_is_in_step_with_pyproject():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    listed = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+    as_on_pypi = {item.removeprefix("python-").replace("-base", "") for item in listed if isinstance(item, str)}
+    wanted = {*project["dependencies"], *project["optional-dependencies"]["test"]}
+    assert as_on_pypi == wanted | {"python" + project["requires-python"], "pip"}
+
+
+def test_the_wheel_works_outside_the_checkout(home):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", home.path], cwd=ROOT, check=True)
+    site = home.path.parent / "site"
+    zipfile.ZipFile(next(home.path.glob("*.whl"))).extractall(site)
+    assert (site / "ciquery/py.typed").exists()
+    (site / "ciquery/notebooks/marker.ipynb").write_text("{}")
+    for arguments in (["init", "https://github.com/acme/Widget.js"], ["report"]):
+        process = home.start(*arguments, env=os.environ | {"PYTHONPATH": str(site)})
+        errors = process.communicate()[1]
+        assert process.returncode == 0, errors
+    assert len(list((home.path / "notebooks").iterdir())) == 7 + 1
+    assert list(config.load().projects) == ["widget.js"]
+    assert "Simulated data" in next(home.path.glob("reports/*/report.html")).read_text(encoding="utf-8")
+    assert not home.data.exists()
+
+
+def test_init_overwrites_nothing(home):
+    home.configure("# mine")
+    assert "already exists" in home.cli("init", "a/b", expect=1).stderr
+    assert (home.path / "ciquery.toml").read_text() == "# mine"
+
+
+def test_real_and_simulated_data_never_share_a_folder(home, sample_folder):
+    home.load(run(1))
+    before = home.contents()
+    assert "never shares a folder" in home.cli("demo", "--data", "data", expect=1).stderr
+    assert home.contents() == before
+    assert "never mix" in home.cli("import", home.save(run(1)), "--data", sample_folder, expect=1).stderr
+    assert "Simulated" in home.cli("sql", "SELECT 1", "--data", sample_folder).stderr
