@@ -27,8 +27,9 @@ REPEATS = 5
 OURS = "import ciquery; ci = ciquery.open({data!r}); frame = ci.step_durations({filters})"
 PANDAS = """
 steps = pd.read_parquet({data!r} + "/steps", columns=["run_key", "job", "step", "outcome", "duration_s"])
-runs = pd.read_parquet({data!r} + "/runs", columns=["run_key", "pipeline", "event"])
-groups = steps[steps.outcome == "success"].merge(runs).groupby(["pipeline", "event", "job", "step"]).duration_s
+runs = pd.read_parquet({data!r} + "/runs", columns=["run_key", "pipeline", "event", "branch"])
+runs["lane"] = runs.pop("event").where(runs.pop("branch") == "main", "release")
+groups = steps[steps.outcome == "success"].merge(runs).groupby(["pipeline", "lane", "job", "step"]).duration_s
 frame = groups.agg(["size", "median", "sum"]).assign(p90=groups.quantile(0.9))
 """
 TIMED = """import time, pandas as pd, ciquery.opening

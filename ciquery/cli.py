@@ -87,6 +87,7 @@ def open_cache(config: Path | None, data: Path | None) -> "ciquery.History":
 @click.option("--wait", is_flag=True, help="Sleep through a quota reset instead of stopping.")
 def sync_command(config: Path | None, data: Path | None, projects: tuple[str, ...], **options: Any) -> int:
     """Fetch the runs, jobs and steps that the cache lacks."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own pool keeps what it frees.
     from ciquery.sync import sync
 
     settings = configuration.load(config)

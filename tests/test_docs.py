@@ -54,6 +54,12 @@ def test_links_lead_somewhere_and_nothing_public_is_undocumented():
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
             assert (path.parent / target).exists(), (path, target)
     commands, api = PAGES[ROOT / "docs/commands.md"], PAGES[ROOT / "docs/python.md"]
-    flags = [option for command in main.commands.values() for item in command.params for option in item.opts if option[0] == "-"]
+    flags = [
+        option
+        for command in main.commands.values()
+        for item in command.params
+        for option in item.opts
+        if option[0] == "-"
+    ]
     assert [name for name in (*main.commands, *flags) if name not in commands] == []
     assert [name for name in (*vars(History), *charts.__all__) if name[0] != "_" and name not in api] == []

@@ -41,7 +41,9 @@ def test_imports_run_one_way():
 
 
 def test_help_and_import_load_neither_pandas_nor_matplotlib():
-    result = subprocess.run([sys.executable, "-X", "importtime", "-m", "ciquery", "--help"], capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "ciquery", "--help"], capture_output=True, text=True
+    )
     modules = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "sync" in result.stdout
     assert modules & {"ciquery", "pandas", "matplotlib", "duckdb"} == {"ciquery"}

@@ -26,15 +26,32 @@ def public_names(ci):
     methods = {name: getattr(ci, name) for name in dir(ci) if inspect.ismethod(getattr(ci, name)) and name[0] != "_"}
     functions = {f"History.{name}": method for name, method in methods.items()}
     functions |= {f"charts.{name}": getattr(charts, name) for name in charts.__all__}
-    others = (ciquery.open, ciquery.report.weekly, explore.Explorer, sample.openvino_job, notebook.banner, notebook.table)
-    functions |= {item.__name__: item for item in (*others, notebook.first_step, notebook.notable_run, notebook.longest_job_steps)}
+    others = (
+        ciquery.open,
+        ciquery.report.weekly,
+        explore.Explorer,
+        sample.openvino_job,
+        notebook.banner,
+        notebook.table,
+    )
+    functions |= {
+        item.__name__: item for item in (*others, notebook.first_step, notebook.notable_run, notebook.longest_job_steps)
+    }
     report = ciquery.report.weekly(ci, "2026-W10")
     results = report.to_dict()
     return {
         "arguments": {name: arguments(function) for name, function in functions.items()},
-        "columns": {name: list(method(*ARGUMENTS.get(name, ()))) for name, method in methods.items() if name != "where"},
-        "commands": {name: [option for item in command.params for option in item.opts] for name, command in main.commands.items()},
-        "report": {"methods": [name for name in dir(type(report)) if name[0] != "_"], "json": list(results), "tables": list(results["tables"])},
+        "columns": {
+            name: list(method(*ARGUMENTS.get(name, ()))) for name, method in methods.items() if name != "where"
+        },
+        "commands": {
+            name: [option for item in command.params for option in item.opts] for name, command in main.commands.items()
+        },
+        "report": {
+            "methods": [name for name in dir(type(report)) if name[0] != "_"],
+            "json": list(results),
+            "tables": list(results["tables"]),
+        },
     }
 
 
@@ -56,8 +73,17 @@ def test_public_names_arguments_and_columns_are_all_still_there(released_cache):
 def test_every_released_config_key_is_still_read():
     settings = config.load(RELEASED / "ciquery.toml")
     project = settings.projects["widget"]
-    assert (settings.concurrency, settings.timeout_seconds, settings.fresh_hours, str(settings.timezone)) == (4, 30, 48, "Europe/London")
-    assert (project.required_on("rel/1"), project.waivers[0].job, project.retention_days["azure"]) == (["CI"], "gpu*", 60)
+    assert (settings.concurrency, settings.timeout_seconds, settings.fresh_hours, str(settings.timezone)) == (
+        4,
+        30,
+        48,
+        "Europe/London",
+    )
+    assert (project.required_on("rel/1"), project.waivers[0].job, project.retention_days["azure"]) == (
+        ["CI"],
+        "gpu*",
+        60,
+    )
 
 
 def test_a_cache_of_format_1_opens_whole_and_takes_more(released_cache, home):

@@ -9,7 +9,9 @@ from tests.conftest import ROOT, rows
 
 def test_the_documented_spark_queries_agree_with_ciquery(sample, sample_folder):
     pytest.importorskip("pyspark", reason="needs the `spark` extra")
-    example = re.search(r"```python\n(from pyspark.*?)```", (ROOT / "docs/tables.md").read_text(encoding="utf-8"), re.S)[1]
+    example = re.search(
+        r"```python\n(from pyspark.*?)```", (ROOT / "docs/tables.md").read_text(encoding="utf-8"), re.S
+    )[1]
     names = {}
     exec(example.replace('"data/', f'"{sample_folder.as_posix()}/'), names)
     try:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from ciquery.cache.layout import open_parquet
 from ciquery.schema import TABLES, TIME, Row
 
-ROW_GROUP_ROWS = 122_880
+ROW_GROUP_ROWS = 61_440
 _RUN_IDENTITY = ("run_key", "provider", "server", "run_id")
 _FROM_JOB = ("job_id", "job", "attempt", "pool")
 
@@ -41,7 +41,7 @@ def _table(name: str, rows: list[Row], inherited: pa.Table | None = None) -> pa.
 def _batches(path: Path) -> Iterator[pa.RecordBatch]:
     with open_parquet(path) as file:
         for group in range(file.num_row_groups):
-            yield from file.iter_batches(32_768, row_groups=[group], use_threads=False)
+            yield from file.iter_batches(8_192, row_groups=[group], use_threads=False)
 
 
 def read_keys(path: Path) -> pa.ChunkedArray:

@@ -23,7 +23,9 @@ from ciquery.schema import TABLES, Row
 from ciquery.times import partition_of
 
 MAX_BUFFERED_ROWS = 60_000
-MAX_LOADED_JOBS = 4_000
+MAX_LOADED_JOBS = 1_000
+ROWS_PER_RUN = 20
+"""A run's own row takes about as much memory as this many steps."""
 
 
 class Writer:
@@ -59,7 +61,7 @@ class Writer:
         for run in runs:
             key = run["run_key"]
             self._pending[key] = merge(self._pending[key], run) if key in self._pending else run
-            self._pending_rows += 4 + sum(1 + len(job["steps"]) for job in run["jobs"])
+            self._pending_rows += ROWS_PER_RUN + sum(1 + len(job["steps"]) for job in run["jobs"])
 
     def meta(self, name: str) -> dict[str, Any]:
         """A JSON file's entries, to change in place; they are saved after the rows added so far."""

@@ -155,7 +155,10 @@ class _Branch:
         if self.absent or not self.by_pipeline:
             return None
         spoiled = {
-            sha for runs in self.by_pipeline.values() for sha, red in Track(runs, self.active_at).red_after.items() if red
+            sha
+            for runs in self.by_pipeline.values()
+            for sha, red in Track(runs, self.active_at).red_after.items()
+            if red
         }
         for sha in [sha for sha in reversed(self.commits) if sha not in spoiled][:MAX_COMMITS_SEARCHED]:
             if all(result["verdict"] == READY for result in self.judge(sha)):
