@@ -33,8 +33,9 @@ PRETTY = json.dumps(PAGES, indent=2, ensure_ascii=False)
         PRETTY.encode("utf-8-sig"),
         PRETTY.replace("\n", "\r\n").encode("utf-16"),
         PRETTY.encode("utf-16-be"),
+        PRETTY.replace('"run_id": 1,', '"run_id": 1.0,').encode(),
     ],
-    ids=["slurp", "paginate", "lines", "gzip", "bom", "powershell", "no bom"],
+    ids=["slurp", "paginate", "lines", "gzip", "bom", "powershell", "no bom", "floats"],
 )
 def test_every_way_of_saving_gives_the_same_rows(home, content):
     home.cli("import", home.save(content, ".dat"))

@@ -94,7 +94,7 @@ def test_an_ambiguous_page_is_refused(home, page, words):
 
 @pytest.mark.parametrize(
     ("content", "suffix"),
-    [(WORKFLOW, ".yml"), (WORKFLOW, ".txt"), (PASTED_WORKFLOW, ".txt")],
+    [(WORKFLOW.replace(": ", ":\xa0"), ".YML"), (WORKFLOW, ".txt"), (PASTED_WORKFLOW, ".txt")],
     ids=["file", "text", "page"],
 )
 def test_workflows_give_timeouts_and_masked_steps(home, content, suffix):

@@ -14,7 +14,7 @@ from ciquery.sources import azure_rows, github_rows, pages, workflows
 from ciquery.sources.batch import Batch
 from ciquery.sources.comments import request_entries
 from ciquery.sources.values import ShapeError, expecting
-from ciquery.text import decode
+from ciquery.text import decode, plain_spaces
 
 MAX_BYTES = 512 * 2**20
 MAX_WRAPPING = 8
@@ -65,15 +65,15 @@ class FileReader:
         if not content.strip():
             raise ShapeError("the file is empty.")
         batch = Batch()
-        if _JSON_START.match(content) or {".json", ".jsonl", ".ndjson"} & set(path.suffixes):
+        if _JSON_START.match(content) or {".json", ".jsonl", ".ndjson"} & set(map(str.lower, path.suffixes)):
             job_pages: list[tuple[int, list[Row]]] = []
             with expecting("The JSON"):
                 for document in _documents(content):
                     self._collect(document, batch, job_pages, depth=0)
             for total, runs in job_pages:
                 self._note_page(total, runs, batch)
-        elif path.suffix in (".yml", ".yaml"):
-            entry = workflows.from_yaml(content)
+        elif path.suffix.lower() in (".yml", ".yaml"):
+            entry = workflows.from_yaml(plain_spaces(content))
             where = {"source": pages.SOURCE, "path": f".github/workflows/{path.name}", "seen_at": seen_at}
             name = entry["name"] or path.stem
             batch.note("workflows", {f"{pages.SOURCE}:{name}": entry | where | {"name": name}})

@@ -24,7 +24,8 @@ _OUTCOMES = {"succeeded": "success", "failed": "failure", "cancelled": "cancelle
 def read_page(page: str, seen_at: int) -> Batch:
     if len(page) > MAX_CHARS:
         raise ShapeError("larger than 5 MB, so not a pasted page.")
-    lines = [line.strip()[:MAX_LINE_CHARS] for line in plain_spaces(page).splitlines() if line.strip()]
+    page = plain_spaces(page)
+    lines = [line.strip()[:MAX_LINE_CHARS] for line in page.splitlines() if line.strip()]
     batch = Batch()
     cells = [re.sub(r"^(?:\| *(?:\d+ *\| +)?)(.*?)(?: \|)?(?: \|)?$", r"\1", line).strip() for line in lines]
     if "jobs:" in cells:

@@ -30,8 +30,11 @@ def text(value: Any) -> str | None:
     if isinstance(value, str):
         # JSON can carry half of a surrogate pair, which parquet cannot.
         return (value if value.isascii() else value.encode(errors="replace").decode()) or None
-    if value is None or type(value) is int:
-        return None if value is None else str(value)
+    if value is None:
+        return None
+    # Some tools write every number as a float.
+    if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
+        return str(int(value))
     raise TypeError(f"{value!r:.40} is not text")
 
 
