@@ -156,7 +156,9 @@ def growth(folder: Path) -> None:
             turns = list(zip(*([task(data) for data in caches(folder)] for _ in range(REPEATS)), strict=True))
             small, large = (typical(list(side)) for side in turns)
             print(
-                f"{task.__name__}: {small.seconds:.2f} s, then {large.seconds:.2f} s = {large.seconds / small.seconds:.2f} x; {large.peak_mb:.0f} MB"
+                f"{task.__name__}: {small.seconds:.2f} s, then {large.seconds:.2f} s "
+                f"= {large.seconds / small.seconds:.2f} x; "
+                f"{large.peak_mb:.0f} MB"
             )
             if task is one_week:
                 before, after = (median(float(item.stdout.split()[0]) for item in side) for side in turns)

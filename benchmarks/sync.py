@@ -48,7 +48,8 @@ def speed(folder: Path) -> None:
         rival = typical([measure("-m", "benchmarks.with_dlt", target, *options) for target in folders])
         print(
             f"dlt {'with' if options else 'without'} error messages: {rival.seconds:.1f} s = "
-            f"{rival.seconds / cold.seconds:.2f} x ours; {len(server.log) // REPEATS} requests, {rival.stdout.strip()} steps"
+            f"{rival.seconds / cold.seconds:.2f} x ours; "
+            f"{len(server.log) // REPEATS} requests, {rival.stdout.strip()} steps"
         )
 
 
@@ -73,7 +74,8 @@ def sampling(folder: Path) -> None:
         key_runs = part.runs(lane=["trunk", "release"])
         print(
             f"1,000 requests, seed {seed}: {len(part.runs())} runs, {key_runs['has_details'].sum()} of {len(key_runs)} "
-            f"trunk and release runs detailed, medians off by {mean(errors):.1%}, hours by {hours[0] / hours[1] - 1:+.1%}"
+            f"trunk and release runs detailed, "
+            f"medians off by {mean(errors):.1%}, hours by {hours[0] / hours[1] - 1:+.1%}"
         )
 
 

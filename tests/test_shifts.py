@@ -149,7 +149,7 @@ def test_noisy_shifts_are_found_and_their_ranges_hold_the_first_slow_run():
     assert np.mean([shift.earliest <= truth <= shift.latest for truth, shift in found]) >= 0.92
 
 
-@pytest.mark.skipif(not IONIC.is_dir(), reason="the recorded Ionic responses in ../shared are absent")
+@pytest.mark.skipif(not IONIC.is_dir(), reason="the recorded API responses are not beside this checkout")
 @pytest.mark.parametrize(("dispatched_only", "count"), [(False, 230), (True, 164)])
 def test_ionic_build_got_faster_in_november_2023_and_never_much_slower(dispatched_only, count):
     runs = json.loads((IONIC / "runs.json").read_bytes())["workflow_runs"]

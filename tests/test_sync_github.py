@@ -437,7 +437,8 @@ def test_workflow_files_give_timeouts_also_through_reusable_workflows(home, serv
     server.add(made, [job(made, "Linux / Test (x64)", steps=[("Test", 540)]), job(made, "docs")])
     server.files = {
         ".github/workflows/ci.yml": "jobs:\n  a:\n    name: Linux\n    uses: ./.github/workflows/t.yml\n  docs: {}",
-        ".github/workflows/t.yml": "jobs:\n  t:\n    name: Test\n    timeout-minutes: 10\n    steps:\n    - run: x || true",
+        ".github/workflows/t.yml": "jobs:\n  t:\n    name: Test\n    timeout-minutes: 10\n"
+        "    steps:\n    - run: x || true",
         ".github/workflows/broken.yml": "jobs: [",
     }
     home.cli("sync")

@@ -136,10 +136,8 @@ def blind_spots(query: Query, project: str, repo: str, since: datetime, fresh_un
             problems.append(f"{state.source} was never synced")
         elif known_until < to_ms(fresh_until):
             problems.append(f"{state.source} is only known up to {from_ms(known_until):%Y-%m-%d %H:%M} UTC")
-        elif state.ledger.listed and holes(
-            (max(to_ms(since), state.ledger.listed[0][0]), min(known_until, to_ms(query.now))), state.ledger.listed
-        ):
-            problems.append(f"{state.source} has runs that were not listed yet")
+        elif state.ledger.listed and holes((to_ms(since), min(known_until, to_ms(query.now))), state.ledger.listed):
+            problems.append(f"{state.source} was not listed without a gap since {since:%Y-%m-%d}")
     return problems
 
 

@@ -11,8 +11,8 @@ from ciquery.schema import Row
 UNKNOWN_PIPELINE = "(unknown pipeline)"
 UNKNOWN_SOURCE = "(unknown source)"
 
-KEY_SQL = """hash(provider, server, source, source_id, project, repo, pipeline_id,
-                  CASE WHEN pipeline_id IS NULL THEN pipeline END)"""
+KEY_SQL = """(hash(provider, server, source, source_id, project, repo, pipeline_id,
+                  CASE WHEN pipeline_id IS NULL THEN pipeline END) >> 1)::BIGINT"""
 
 SUMMARY_SQL = f"""
     SELECT {KEY_SQL} AS catalog_key, provider, server, source, source_id, project, repo, pipeline_id,

@@ -20,7 +20,7 @@ from ciquery.times import UNDATED, from_ms, partition_of, to_ms
 
 Result = TypeVar("Result")
 READ_TRIES = 10
-_CATALOG = pa.schema({"catalog_key": pa.uint64(), "project": TEXT, "source": TEXT, "repo": TEXT, "pipeline": TEXT})
+_CATALOG = pa.schema({"catalog_key": pa.int64(), "project": TEXT, "source": TEXT, "repo": TEXT, "pipeline": TEXT})
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from ciquery.schema import KEY_LANES, MIN_SAMPLE, Row
 from ciquery.sources.remote import Remote
 from ciquery.times import Span, from_ms
 
-
 _LACKS_DETAILS = "NOT has_details AND gone IS NOT true AND reported_outcome <> 'running'"
 
 
