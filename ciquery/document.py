@@ -201,7 +201,7 @@ _NOTEBOOK_STYLE = """<style>
 .ciquery table { table-layout: auto !important; margin-left: 0 !important; }
 .ciquery .alert { background: #fff4d6; color: #222; padding: .5em .8em; }
 .ciquery .note, .ciquery .quiet { opacity: .75; }
-.ciquery img.narrow { max-width: 32%; } .ciquery img.wide { max-width: 100%; width: 48em; }
+.ciquery img.narrow { max-width: 32%; } .ciquery img.wide { max-width: 100%; width: 60em; }
 .ciquery .bad { color: #b34700; font-weight: 600; } .ciquery .good { color: #007a5a; font-weight: 600; }
 .ciquery td { max-width: 32em !important; overflow-wrap: break-word; }
 </style>"""
@@ -219,11 +219,12 @@ class Section:
     def markdown(self) -> str:
         return "\n\n".join(filter(None, (block.markdown() for block in self.blocks)))
 
-    def notebook_html(self) -> str:
-        return f'{_NOTEBOOK_STYLE}<div class="ciquery">{self.html()}</div>'
-
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        return {"text/html": self.notebook_html(), "text/markdown": self.markdown(), "text/plain": self.markdown()}
+        return {"text/html": in_notebook(self.html()), "text/markdown": self.markdown(), "text/plain": self.markdown()}
+
+
+def in_notebook(markup: str) -> str:
+    return f'{_NOTEBOOK_STYLE}<div class="ciquery">{markup}</div>'
 
 
 def without_notebook_style(markup: str) -> str:

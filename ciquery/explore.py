@@ -9,7 +9,7 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 
 from ciquery import charts
-from ciquery.document import Section, image_html
+from ciquery.document import Section, image_html, in_notebook
 from ciquery.history import History
 from ciquery.metrics.common import choose
 from ciquery.notebook import table
@@ -100,4 +100,4 @@ class Explorer(widgets.VBox):
         assert figure is not None
         figure.savefig(png, format="png", dpi=110)
         pyplot.close(figure)
-        return image_html(png.getvalue(), ax.get_title()) + evidence.notebook_html()
+        return in_notebook(image_html(png.getvalue(), ax.get_title()) + evidence.html())

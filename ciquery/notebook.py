@@ -9,7 +9,7 @@ import pandas as pd
 from ciquery.document import Block, Inline, Paragraph, Section, Table, Text, safe_url
 from ciquery.history import History
 from ciquery.query import Exact, Filters, literal
-from ciquery.report.findings import SIMULATED
+from ciquery.report.notices import SIMULATED
 from ciquery.text import amount, duration, is_missing, percent, plural, short_sha, shorten
 
 _SHARES = ("rate", "rate_low", "rate_high", "rate_before", "rate_after", "used")

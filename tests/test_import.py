@@ -94,6 +94,13 @@ def test_order_and_repetition_change_nothing(home):
             pd.testing.assert_frame_equal(getattr(other, table)(), getattr(results[0], table)())
 
 
+def test_importing_again_touches_no_file(home):
+    home.load(*PAGES, build(5), timeline(5, azure_job("j")))
+    before = home.contents()
+    home.load(*PAGES, timeline(5, azure_job("j")))
+    assert home.contents() == before
+
+
 def test_a_copy_counts_until_its_original_is_known(home):
     original = job(RUN)
     ci = home.load(copy_of(original, 2, MONDAY + HOUR))

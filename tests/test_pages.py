@@ -118,6 +118,12 @@ def test_a_deeply_nested_workflow_is_refused():
         workflows.from_yaml("jobs: " + "[" * 5000)
 
 
+def test_a_workflow_that_aliases_blow_up_is_refused():
+    jobs = "".join(f"  job{n}: *j\n" for n in range(500))
+    with pytest.raises(CiqueryError, match="20,000 steps"):
+        workflows.from_yaml("s: &s {run: x}\nj: &j {steps: [" + "*s, " * 500 + "]}\njobs:\n" + jobs)
+
+
 def test_a_pull_request_page_gives_requests_but_invents_no_number(home):
     page = home.save("Follow-up to #99\n/azp run A, B C\nplease /azp run X\n/AzurePipelines run D\n/azp run\n", ".txt")
     home.cli("import", page, page)

@@ -171,7 +171,7 @@ def test_a_release_branch_that_went_idle_while_red_is_left_out(home):
     ci = home.load(
         run(1, MONDAY - 5 * WEEK, FAIL, branch="rel/old"), run(2, MONDAY - WEEK, FAIL, branch="rel/new"), run(3)
     )
-    assert findings(ci) == ["On widget rel/new, CI has been red since 23 Feb."]
+    assert findings(ci) == ["On widget rel/new, CI has been red since at least 23 Feb."]
 
 
 def test_stale_and_partial_data_are_flagged_at_the_top(home, server, monkeypatch):

@@ -1,6 +1,7 @@
 """GitHub's traps, each met through real HTTP."""
 
 import itertools
+import os
 import time
 
 import pytest
@@ -423,6 +424,16 @@ def test_a_token_that_a_job_printed_stays_out_of_the_cache(home, server):
     server.annotations[server.jobs[1][0]["id"]] = [f"curl -H {TOKEN} failed"]
     home.cli("sync")
     assert rows(home.open().jobs(), "error") == [("curl -H *** failed",)]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the stand-in for gh is a shell script")
+def test_without_a_token_in_the_environment_gh_is_asked(home, server, monkeypatch):
+    (gh := home.path / "gh").write_text('#!/bin/sh\n[ "$1 $2" = "auth token" ] && echo token-from-gh\n')
+    gh.chmod(0o755)
+    monkeypatch.setenv("PATH", str(home.path))
+    monkeypatch.delenv("GITHUB_TOKEN")
+    home.cli("sync")
+    assert server.log[0].headers["authorization"] == "Bearer token-from-gh"
 
 
 def test_a_malformed_token_is_named_but_not_shown(home, server, monkeypatch):

@@ -166,23 +166,21 @@ class Writer:
             paths = (self.cache.root / self.cache.table_file(table, week) for table in ("jobs", "steps"))
             parquet.attach(leaving[week], *(parquet.read_rows(path, leaving[week]) for path in paths))
 
+        before = {week: _as_tables(runs.values()) for week, runs in leaving.items()}
         arriving: dict[str, list[Row]] = defaultdict(list)
-        while changes:
-            old, sighting = changes.pop()
+        for old, sighting in changes:
             run = settle(merge(old, sighting) if old else sighting)
             arriving[partition_of(run["created_at"])].append(run)
         for week in {*leaving, *arriving}:
-            runs = sorted(
-                arriving[week], key=lambda run: (run["pipeline"] or "", run["created_at"] or 0, run["run_key"])
-            )
-            for table, rows in parquet.to_tables(runs).items():
+            is_new_week = not any(week in weeks for weeks in files.values())
+            for table, rows in _as_tables(arriving[week]).items():
                 relative = self.cache.table_file(table, week)
-                is_new_week = not any(week in weeks for weeks in files.values())
-                if is_new_week or table == "runs" or week in had_jobs or len(rows):
+                is_same = rows.equals(before[week][table]) if week in before else not len(rows)
+                if is_new_week or not is_same:
                     old_file = None if is_new_week else self.cache.root / relative
-                    parquet.rewrite(old_file, self.staged(relative), leaving[week], rows)
-            if self._keys is not None:
-                self._keys[week] = parquet.read_keys(self.cache.staging / self.cache.table_file("runs", week))
+                    parquet.rewrite(old_file, self.staged(relative), leaving.get(week, ()), rows)
+                    if table == "runs" and self._keys is not None:
+                        self._keys[week] = parquet.read_keys(self.staged(relative))
 
     def staged(self, relative: Path) -> Path:
         """Where to write a file that the next `publish` puts in place."""
@@ -212,6 +210,13 @@ class Writer:
             self.cache.commit_mark.unlink()
         if self.cache.staging.exists():
             shutil.rmtree(self.cache.staging)
+
+
+def _as_tables(runs: Iterable[Row]) -> dict[str, pa.Table]:
+    """Runs of one pipeline lie together, which compresses best."""
+    return parquet.to_tables(
+        sorted(runs, key=lambda run: (run["pipeline"] or "", run["created_at"] or 0, run["run_key"]))
+    )
 
 
 def _flush(path: Path) -> None:

@@ -1,5 +1,6 @@
 """What got slower, and with which commit?"""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
@@ -19,6 +20,7 @@ MIN_SECONDS = 10
 BUSY_LANE_RUNS_PER_DAY = 30
 SAME_CAUSE = timedelta(days=3)
 RATE_DAYS = 28
+JOBS_PER_PASS = 200_000
 
 _COLUMNS = (
     texts("project pipeline job step")
@@ -34,30 +36,18 @@ _COLUMNS = (
 def slowdowns(query: Query, speedups: bool = False) -> pd.DataFrame:
     # Pull requests can number thousands a day; a fair sample of them dates a change just as well.
     runs_sql = f"""
-        SELECT run_key, created_at, sha, url, repo_url, branch, weight IS DISTINCT FROM 1 AS estimate,
+        SELECT run_key, created_at, sha, url, repo_url, branch, job_count, weight IS DISTINCT FROM 1 AS estimate,
                weight * CASE WHEN thinned THEN count(*) OVER day / least(count(*) OVER day, {BUSY_LANE_RUNS_PER_DAY})
                              ELSE 1 END AS weight
         FROM (SELECT *, {weight_sql(HAS_JOBS)} AS weight, lane NOT IN {KEY_LANES} AS thinned FROM all_runs)
         WHERE created_at IS NOT NULL AND job_count > 0
         WINDOW day AS (PARTITION BY project, pipeline, lane, epoch_ms(created_at) // {DAY})
         QUALIFY NOT thinned OR row_number() OVER (day ORDER BY run_key) <= {BUSY_LANE_RUNS_PER_DAY}"""
-    # Each lane, pool and release branch is a series of its own, so that a change in their mix is no shift.
-    series = query.table(f"""
-        SELECT project, pipeline, job, step, lane,
-               list(epoch_ms(created_at)) AS times, list(duration_s) AS seconds, list(run_key) AS run_keys
-        FROM steps JOIN (SELECT run_key, created_at FROM ({runs_sql})) USING (run_key)
-        WHERE {TIMED_SUCCESS} AND NOT is_group AND NOT is_gate
-        GROUP BY project, pipeline, job, step, lane, pool, occurrence, CASE WHEN lane IN {KEY_LANES} THEN branch END
-        HAVING count(*) >= {MIN_RUNS} AND max(duration_s) >= {MIN_SECONDS}""")
     runs: dict[int, Row] = {}
     changes = []
-    for index in range(len(series)):
-        times, seconds, keys = (series[name][index].values.to_numpy() for name in ("times", "seconds", "run_keys"))
-        order = np.lexsort((seconds, keys, times))
-        times, seconds, keys = times[order], seconds[order], keys[order]
+    for names, times, seconds, keys in _series(query, runs_sql):
         if shifts := find_shifts(times / DAY, seconds, min_seconds=MIN_SECONDS):
             runs = runs or {run["run_key"]: run for run in query.rows(runs_sql)}
-            names = {name: series[name][index].as_py() for name in ("project", "pipeline", "job", "step", "lane")}
             series_runs = [runs.get(key, {}) for key in keys.tolist()]
             changes += [names | change for change in _describe(shifts, times, series_runs, to_ms(query.now))]
     found = _across_lanes([change for change in changes if speedups or change["after_s"] > change["before_s"]])
@@ -66,6 +56,26 @@ def slowdowns(query: Query, speedups: bool = False) -> pd.DataFrame:
     )
     _number_causes(found)
     return frame_of(found, **_COLUMNS)
+
+
+def _series(query: Query, runs_sql: str) -> Iterator[tuple[Row, np.ndarray, np.ndarray, np.ndarray]]:
+    """Names, times, seconds and run keys. A long history is read in several passes, to bound memory."""
+    jobs = query.rows(f"SELECT coalesce(sum(job_count), 0)::BIGINT AS jobs FROM ({runs_sql})")[0]["jobs"]
+    passes = math.ceil(jobs / JOBS_PER_PASS)
+    for part in range(passes):
+        # Each lane, pool and release branch is a series of its own, so that a change in their mix is no shift.
+        table = query.table(f"""
+            SELECT project, pipeline, job, step, lane,
+                   list(epoch_ms(created_at)) AS times, list(duration_s) AS seconds, list(run_key) AS run_keys
+            FROM steps JOIN (SELECT run_key, created_at FROM ({runs_sql})) USING (run_key)
+            WHERE {TIMED_SUCCESS} AND NOT is_group AND NOT is_gate AND hash(job, step) % {passes} = {part}
+            GROUP BY project, pipeline, job, step, lane, pool, occurrence,
+                     CASE WHEN lane IN {KEY_LANES} THEN branch END
+            HAVING count(*) >= {MIN_RUNS} AND max(duration_s) >= {MIN_SECONDS}""")
+        for index, names in enumerate(table.select(range(5)).to_pylist()):
+            times, seconds, keys = (table[name][index].values.to_numpy() for name in ("times", "seconds", "run_keys"))
+            order = np.lexsort((seconds, keys, times))
+            yield names, times[order], seconds[order], keys[order]
 
 
 def _describe(shifts: list[Shift], times: np.ndarray, runs: list[Row], now: int) -> Iterator[Row]:

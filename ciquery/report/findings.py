@@ -1,23 +1,19 @@
-"""The first screen's words: what to doubt about the data, and at most five findings."""
+"""At most five findings, in plain sentences."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
 import pandas as pd
 
 from ciquery.document import Inline, Text
-from ciquery.metrics.coverage import source_states
 from ciquery.report.results import TIMEOUT_WEEKS, Results
 from ciquery.schema import KEY_LANES
 from ciquery.text import amount, duration, is_missing, matches, percent, plural, short_sha, shorten
-from ciquery.times import from_ms, to_ms
 
 MAX_FINDINGS = 5
 MAX_FAILURE_FINDINGS = 3
 REPEATED = 2
-SIMULATED = "Simulated data: this is ciquery's sample history, not real CI results. Do not forward it as fact."
 
 
 @dataclass(frozen=True)
@@ -40,42 +36,6 @@ def about(estimate: bool) -> str:
     return "about " if estimate else ""
 
 
-def notices(results: Results) -> list[str]:
-    found = [SIMULATED] if results.history.simulated else []
-    if results.in_progress:
-        found.append("This week is still in progress, so it is not compared with earlier ones.")
-    coverage = results.tables["coverage"]
-    week = coverage[coverage["week"] == str(results.week)].set_index(["project", "provider", "source"])
-    fresh_until = to_ms(results.history.now - timedelta(hours=results.history.query.config.fresh_hours))
-    absent = []
-    for state in source_states(results.history.query):
-        name, key = shorten(state.source), (state.project, state.provider, state.source)
-        if not state.entries and not state.ledger.listed:
-            absent += [] if state.is_optional else [name]
-        elif key in week.index and (state.project in results.projects or state.ledger.listed):
-            row, problems = week.loc[key], []
-            if not state.ledger.listed:
-                problems += ["was imported from files, so runs may be missing"] if state.source != "pasted" else []
-            elif (state.known_until or 0) < fresh_until:
-                problems.append(
-                    f"is stale: it was last listed up to {from_ms(state.known_until or 0):%d %b %Y, %H:%M} UTC"
-                )
-            elif row["gap_h"] >= 1 / 60 and not (
-                results.in_progress and row["gap_h"] <= (to_ms(results.history.now) - (state.known_until or 0)) / 3.6e6
-            ):
-                problems.append(f"was not listed for {duration(row['gap_h'] * 3600)} of this week")
-            elif row["doubtful"]:
-                problems.append("was listed so late that runs may have been deleted")
-            if row["with_details"] < (finished := row["runs"] - row["running"]):
-                problems.append(
-                    f"has complete job lists for {amount(row['with_details'])} of {plural(finished, 'run')}"
-                )
-            found += [f"Partial data: {name} {', and '.join(problems)}."] if problems else []
-    if absent:
-        found.append(f"Not in this report, because never synced: {', '.join(absent)}.")
-    return found
-
-
 def findings(results: Results) -> list[Finding]:
     """Failing branches block a release, so they come first; the rest are ranked by the hours that they cost."""
     failures = list(_failures(results))
@@ -91,7 +51,9 @@ def findings(results: Results) -> list[Finding]:
 def _failures(results: Results) -> Iterator[Finding]:
     keys = ["project", "branch", "lane", "pipeline"]
     rates, health = results.tables["branch_rates"], results.tables["branch_health"]
-    rows = rates[rates["lane"].isin(KEY_LANES)].merge(health[[*keys, "state", "red_since"]], on=keys, how="outer")
+    rows = rates[rates["lane"].isin(KEY_LANES)].merge(
+        health[[*keys, "state", "red_since", "last_green_sha"]], on=keys, how="outer"
+    )
     rows = rows.assign(is_red=rows["state"] == "red", failed=rows["failed"].fillna(0), passed=rows["passed"].fillna(0))
     rows["url"] = rows["url"].fillna(rows[keys].merge(health, how="left")["url"])
     required = [
@@ -108,7 +70,8 @@ def _failures(results: Results) -> Iterator[Finding]:
         for row in group.itertuples():
             name = Text(shorten(row.pipeline) + (" (nightly)" if row.lane == "nightly" else ""), row.url)
             facts = [f"failed {amount(row.failed)} of {plural(row.failed + row.passed, 'run')}"] if row.failed else []
-            facts += [f"has been red since {day(results, row.red_since)}"] if row.is_red else []
+            unproven = "at least " if is_missing(row.last_green_sha) else ""  # No earlier pass is in the cache.
+            facts += [f"has been red since {unproven}{day(results, row.red_since)}"] if row.is_red else []
             clauses += ["; " if clauses else "", name, f" {' and '.join(facts)}"]
         where = "" if is_missing(branch) else f" {shorten(branch)}"
         yield Finding("failures", project, [f"On {shorten(project)}{where}, ", clauses, "."], url=group["url"].iloc[0])

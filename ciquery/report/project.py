@@ -100,7 +100,9 @@ def project_blocks(results: Results, project: str) -> Iterator[Block]:
         "Pipeline": lambda row: name(row.pipeline),
         "Branch": lambda row: [name(row.branch), " (nightly)" if row.lane == "nightly" else ""],
         "Status": _status,
-        "Failures": lambda row: f"{row.failures} (week before: {row.failures_before})",
+        "Failures": lambda row: (
+            str(row.failures) + (f" (week before: {row.failures_before})" if row.failures_before else "")
+        ),
     }
     yield from _top(
         "New, ongoing and fixed failures", of("failure_changes"), failures, "none on trunk, release or nightly runs."

@@ -26,7 +26,8 @@ from ciquery.history import History
 from ciquery.metrics.readiness import NOT_READY, READY
 from ciquery.records import records
 from ciquery.report.figures import key_figures, side_by_side
-from ciquery.report.findings import findings, notices
+from ciquery.report.findings import findings
+from ciquery.report.notices import PARTIAL, notices
 from ciquery.report.project import name, project_blocks
 from ciquery.report.results import Results, compute
 from ciquery.text import amount, decode, duration, is_missing, percent, short_sha, shorten
@@ -82,7 +83,7 @@ class Report:
         if not self.has_runs:
             empty = (
                 f"The cache has no runs in {week}."
-                if results.history.projects
+                if results.history.query.reader.catalog
                 else "The cache is empty: it has no runs."
             )
             return Section([*blocks, Paragraph(empty)])
@@ -91,7 +92,7 @@ class Report:
             blocks.append(Bullets([finding.sentence for finding in self._findings], numbered=True))
         else:
             scope = (
-                " in the runs that the cache holds" if any(note.startswith("Partial") for note in self._notices) else ""
+                " in the runs that the cache holds" if any(note.startswith(PARTIAL) for note in self._notices) else ""
             )
             blocks.append(
                 Paragraph(

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from itertools import pairwise
 
 from ciquery.schema import Row, new_run
@@ -29,7 +30,8 @@ def read_page(page: str, seen_at: int) -> Batch:
     batch = Batch()
     cells = [re.sub(r"^(?:\| *(?:\d+ *\| +)?)(.*?)(?: \|)?(?: \|)?$", r"\1", line).strip() for line in lines]
     if "jobs:" in cells:
-        is_indented = re.search(r"(?m)^jobs:\s*\n(?:\s*#.*\n)*[ \t]+\S", page)
+        code = [line.rstrip() for line in page.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+        is_indented = any(line == "jobs:" and after[0].isspace() for line, after in pairwise(code))
         workflow = workflows.from_yaml(page) if is_indented else workflows.from_flat_lines([*filter(None, cells)])
         name = workflow["name"] or workflow["jobs"][0]["job"]
         batch.note("workflows", {f"{SOURCE}:{name}": workflow | {"name": name, "source": SOURCE, "seen_at": seen_at}})
@@ -96,7 +98,7 @@ def _job_page(all_lines: list[str]) -> Row:
     if not timed or (len(timed) < 2 and "Set up job" not in lines):
         raise ShapeError("not API JSON, a workflow file, or a pasted job, workflow or pull request page.")
 
-    names = [name for name, _ in timed]
+    names = Counter(name for name, _ in timed)
     notes = header[header.index("Annotations") + 1 :] if "Annotations" in header else []
     error_count = re.search(r"(\d{1,4}) errors?", notes[0]) if notes else None
     named = [(line, after) for line, after in zip(notes, [*notes[1:], ""], strict=False) if line in names]
@@ -104,7 +106,7 @@ def _job_page(all_lines: list[str]) -> Row:
     errors = dict(named[: int(error_count[1])]) if error_count else {}
     steps = []
     for number, (name, seconds) in enumerate(timed, 1):
-        failed = name in errors and names.count(name) == 1
+        failed = name in errors and names[name] == 1
         passed = seconds > 0 and name not in errors and (errors or not error_count)
         outcome = "failure" if failed else "success" if passed else "unknown"
         error = message([errors[name]]) if failed else None

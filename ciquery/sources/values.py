@@ -22,7 +22,7 @@ def expecting(what: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise ShapeError(f"{what} lacks the field {error}.") from None
-    except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
+    except (AttributeError, IndexError, OverflowError, RecursionError, TypeError, ValueError) as error:
         raise ShapeError(f"{what} has a value of the wrong kind ({str(error)[:120]}).") from None
 
 

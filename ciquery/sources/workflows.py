@@ -11,6 +11,7 @@ from ciquery.sources.values import ShapeError, expecting
 
 MAX_CHARS = 1_000_000
 MAX_DEPTH = 100
+MAX_STEPS = 20_000
 _MASK = re.compile(
     r"\|\|\s*(?:true\b|:(?=\s|$)|exit 0\b|echo\b[^;&|\n]*$)|(?<!\|)\|\s*(?:echo\b[^;&|\n]*$|true\b)", re.M
 )
@@ -85,6 +86,9 @@ def _entry(workflow: Any) -> Row:
     if not isinstance(workflow, dict) or not isinstance(workflow.get("jobs"), dict) or not workflow["jobs"]:
         raise ShapeError("not a GitHub workflow: it has no jobs.")
     with expecting("A workflow"):
+        # Aliases let a small file stand for a huge one.
+        if sum(len(job.get("steps") or ()) for job in workflow["jobs"].values()) > MAX_STEPS:
+            raise ShapeError(f"a workflow of more than {MAX_STEPS:,} steps.")
         return {
             "name": _scalar(workflow.get("name")),
             "jobs": [_job(key, job) for key, job in workflow["jobs"].items()],
