@@ -4,6 +4,7 @@ import importlib.util
 import math
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import mean
 
@@ -60,10 +61,10 @@ def memory(folder: Path) -> None:
         print(f"memory: {runs} runs, {result.peak_mb:.0f} MB, {result.seconds:.0f} s")
 
 
-def sampling(folder: Path) -> None:
+def sampling(folder: Path, noise: float) -> None:
     start, end = Week.containing(from_ms(now_ms())).shifted(-1).span
     for seed in range(REPEATS):
-        serve(folder, 10_000, start / 1000, end / 1000, seed)
+        serve(folder, 10_000, start / 1000, end / 1000, seed, noise)
         sync(folder / f"full{seed}")
         sync(folder / f"part{seed}", "--max-requests", 1000, expect=3)
         full, part = (ciquery.open(folder / f"{name}{seed}") for name in ("full", "part"))
@@ -73,13 +74,15 @@ def sampling(folder: Path) -> None:
         hours = [history.runner_hours(by="project")["runner_h"].item() for history in (part, full)]
         key_runs = part.runs(lane=["trunk", "release"])
         print(
-            f"1,000 requests, seed {seed}: {len(part.runs())} runs, {key_runs['has_details'].sum()} of {len(key_runs)} "
+            f"{noise:.0%} noise, seed {seed}: {len(part.runs())} runs, {key_runs['has_details'].sum()} of {len(key_runs)} "
             f"trunk and release runs detailed, "
             f"medians off by {mean(errors):.1%}, hours by {hours[0] / hours[1] - 1:+.1%}"
         )
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["speed", "memory", "sampling"]:
+    parts = {"speed": speed, "memory": memory}
+    parts |= {f"sampling{percent}": partial(sampling, noise=percent / 100) for percent in (10, 18)}
+    for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
-            {"speed": speed, "memory": memory, "sampling": sampling}[part](Path(scratch))
+            parts[name](Path(scratch))

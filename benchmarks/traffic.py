@@ -25,25 +25,30 @@ def usual_seconds(pipeline: str, job: int) -> list[float]:
 
 
 class _Jobs(dict):
-    def __init__(self, runs: dict, seed: int) -> None:
-        self.runs, self.seed = runs, seed
+    def __init__(self, runs: dict, seed: int, noise: float) -> None:
+        self.runs, self.seed, self.noise = runs, seed, noise
 
     def __missing__(self, run_id: int) -> list[dict]:
         run, rng = self.runs[run_id], random.Random(run_id * 1000 + self.seed)
-        luck = rng.lognormvariate(0, 0.1) * (rng.uniform(0.05, 0.9) if run["conclusion"] == "cancelled" else 1)
+        luck = rng.lognormvariate(0, self.noise * 0.55) * (
+            rng.uniform(0.05, 0.9) if run["conclusion"] == "cancelled" else 1
+        )
         jobs = []
         for index in range(JOBS):
             conclusion = run["conclusion"] if index == JOBS - 1 else "success"
             steps = [
-                (f"Step {number}", round(usual * luck * rng.lognormvariate(0, 0.15)))
+                (f"Step {number}", round(usual * luck * rng.lognormvariate(0, self.noise * 0.835)))
                 for number, usual in enumerate(usual_seconds(run["name"], index))
             ]
             jobs.append(payloads.job(run, f"Job {index}", conclusion, steps, id=run_id * 100 + index))
         return jobs
 
 
-def serve(folder: Path, runs: int, start: float, end: float, seed: int = 0) -> Providers:
-    """Starts a server with that many runs, and points the environment and a config in `folder` at it."""
+def serve(folder: Path, runs: int, start: float, end: float, seed: int = 0, noise: float = 0.18) -> Providers:
+    """Starts a server with that many runs, and points the environment and a config in `folder` at it.
+
+    `noise` is a step's spread between runs; a part of it is shared by all steps of a run.
+    """
     server, rng = Providers(), random.Random(seed)
     for index in range(runs):
         lane = rng.choices(list(LANES), list(LANES.values()))[0]
@@ -57,7 +62,7 @@ def serve(folder: Path, runs: int, start: float, end: float, seed: int = 0) -> P
             padding=PADDING,
         )
         server.runs[made["id"]] = made
-    server.jobs = _Jobs(server.runs, seed)
+    server.jobs = _Jobs(server.runs, seed, noise)
     server.limit(10**6)
     os.environ.update(GITHUB_API_URL=server.url, GITHUB_TOKEN="benchmark-token", NO_PROXY="127.0.0.1")
     config = f'[projects.widget]\ngithub = "{payloads.REPO}"\nrelease_branches = "rel/*"\n'

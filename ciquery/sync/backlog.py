@@ -58,21 +58,22 @@ class Backlog:
             FROM (SELECT *, row_number() OVER (stratum ORDER BY run_key) AS place, count(*) OVER stratum AS size
                   FROM {self._runs} WHERE reported_outcome <> 'running' AND jobless IS NOT true
                   WINDOW stratum AS (PARTITION BY remote, pipeline, lane, week))
-            WHERE {_LACKS_DETAILS} AND {_lane_test(key_lanes)}
+            WHERE {_LACKS_DETAILS} AND {"true" if key_lanes is None else f"(lane IN {KEY_LANES}) = {key_lanes}"}
             ORDER BY list_contains({stubborn}::BIGINT[], run_key), lane NOT IN {KEY_LANES}, {self._by_week},
                      CASE WHEN place <= {MIN_SAMPLE} THEN place - {MIN_SAMPLE} ELSE place / size END, run_key""")
 
-    def errors(self, key_lanes: bool | None = None) -> pa.Table:
-        test = f"errors_pending AND {_lane_test(key_lanes)}"
-        oldest = self._table(f"SELECT min(created_at) AS oldest FROM {self._runs} WHERE {test}")["oldest"][0].as_py()
+    def errors(self) -> pa.Table:
+        oldest = self._table(f"SELECT min(created_at) AS oldest FROM {self._runs} WHERE errors_pending")["oldest"][
+            0
+        ].as_py()
         if oldest is None:
             return pa.table({})
         return self._table(
             f"""
             SELECT remote, run_key, provider, server, run_id, job_id, job, attempt, outcome, error_ref
-            FROM jobs JOIN (SELECT remote, run_key, week FROM {self._runs} WHERE {test}) USING (run_key)
+            FROM jobs JOIN (SELECT remote, run_key, week FROM {self._runs} WHERE errors_pending) USING (run_key)
             WHERE error_ref IS NOT NULL AND error_checked IS NOT true AND NOT is_gate
-            ORDER BY {self._by_week}, outcome <> 'cancelled', run_key, job_id""",
+            ORDER BY lane NOT IN {KEY_LANES}, {self._by_week}, outcome <> 'cancelled', run_key, job_id""",
             since=oldest,
         )
 
@@ -81,7 +82,3 @@ class Backlog:
             SELECT count(*) AS runs, count(*) FILTER (has_details) AS detailed,
                    count(*) FILTER ({_LACKS_DETAILS}) AS lack_details, count(*) FILTER (errors_pending) AS lack_errors
             FROM {self._runs}""").to_pylist()[0]
-
-
-def _lane_test(key_lanes: bool | None) -> str:
-    return "true" if key_lanes is None else f"(lane IN {KEY_LANES}) = {key_lanes}"

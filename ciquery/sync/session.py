@@ -29,6 +29,7 @@ ROUND_LASTS = 12 * HOUR
 ANONYMOUS_QUOTA = 60
 KEPT_FOR_DETAILS = 25
 AMPLE_REQUESTS_PER_RUN = 3
+SIDE_SHARE = 0.05
 
 
 @dataclass
@@ -215,13 +216,15 @@ class _Session:
         if self._requests_left() > AMPLE_REQUESTS_PER_RUN * len(everything):
             # With requests to spare, one pass saves writing each failed run twice.
             fetch_all(Want.DETAILS_AND_ERRORS, everything, self.feeds, workers)
-            fetch_all(Want.ERROR, self.backlog(window).errors(), self.feeds, workers)
-            return
-        for key_lanes in (True, False):
-            fetch_all(Want.DETAILS, self.backlog(window).details(key_lanes), self.feeds, workers)
-            fetch_all(Want.ERROR, self.backlog(window).errors(key_lanes), self.feeds, workers)
-            if key_lanes:
-                self._extras(share=0.05)
+        else:
+            fetch_all(Want.DETAILS, self.backlog(window).details(key_lanes=True), self.feeds, workers)
+            # Messages and workflow files get a share, so that they neither starve the sample nor wait for ever.
+            errors = self.backlog(window).errors()
+            share = math.ceil(min(len(errors), self._requests_left() * SIDE_SHARE))
+            fetch_all(Want.ERROR, errors.slice(0, share), self.feeds, workers)
+            self._extras(SIDE_SHARE)
+            fetch_all(Want.DETAILS, self.backlog(window).details(key_lanes=False), self.feeds, workers)
+        fetch_all(Want.ERROR, self.backlog(window).errors(), self.feeds, workers)
 
     def _requests_left(self) -> float:
         return min((feed.remote.client.gate.left for feed in self.active), default=math.inf)
