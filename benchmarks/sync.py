@@ -75,7 +75,7 @@ def sampling(folder: Path, noise: float) -> None:
         key_runs = part.runs(lane=["trunk", "release"])
         print(
             f"{noise:.0%} noise, seed {seed}: {len(part.runs())} runs, {key_runs['has_details'].sum()} of {len(key_runs)} "
-            f"trunk and release runs detailed, "
+            f"key runs detailed, "
             f"medians off by {mean(errors):.1%}, hours by {hours[0] / hours[1] - 1:+.1%}"
         )
 
