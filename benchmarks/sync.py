@@ -74,7 +74,8 @@ def sampling(folder: Path, noise: float) -> None:
         hours = [history.runner_hours(by="project")["runner_h"].item() for history in (part, full)]
         key_runs = part.runs(lane=["trunk", "release"])
         print(
-            f"{noise:.0%} noise, seed {seed}: {len(part.runs())} runs, {key_runs['has_details'].sum()} of {len(key_runs)} "
+            f"{noise:.0%} noise, seed {seed}: {len(part.runs())} runs, "
+            f"{key_runs['has_details'].sum()} of {len(key_runs)} "
             f"key runs detailed, "
             f"medians off by {mean(errors):.1%}, hours by {hours[0] / hours[1] - 1:+.1%}"
         )

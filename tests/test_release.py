@@ -163,6 +163,18 @@ def test_a_waiver_covers_its_job_until_it_expires_and_changes_no_rate(home, days
     assert rows(ci.failure_rates(), "failure_rate") == [(1,)]
 
 
+@pytest.mark.parametrize(("unknown_at", "status"), [(1, 0), (3, 1)])
+def test_a_waiver_covers_only_failures_whose_jobs_are_known(home, unknown_at, status):
+    home.configure(GITHUB_CONFIG + 'waivers = [{ job = "gpu", reason = "driver bug", expires = 2999-01-01 }]')
+    home.load(commit(unknown_at, conclusion=FAIL), commit(2, gpu=FAIL))
+    home.cli("check", expect=status)
+
+
+def test_a_pipeline_that_pushes_always_skip_is_not_required(home):
+    home.load(commit(1), commit(1, run_id=2, name="Forks only", conclusion=SKIP))
+    home.cli("check")
+
+
 def test_both_providers_must_pass_on_a_commit(home):
     home.configure(GITHUB_CONFIG + 'azure = "https://dev.azure.com/acme/widget"')
     home.load(commit(1), build(5, TODAY + 600, "failed", sourceVersion=sha(1)))

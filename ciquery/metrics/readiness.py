@@ -81,7 +81,7 @@ class _Branch:
         self.names = {"project": self.project.name, "repo": runs[0]["repo"], "branch": self.name, "sha": sha}
         self.by_pipeline: dict[str, list[Row]] = defaultdict(list)
         patterns = self.project.required_on(self.name)
-        pushed = {run["pipeline"] for run in runs if run["event"] == "push"}
+        pushed = {run["pipeline"] for run in runs if run["event"] == "push" and run["outcome"] != "skipped"}
         for run in runs:
             is_required = matches(run["pipeline"], patterns) if patterns else run["pipeline"] in pushed
             if is_required and (run["lane"] != "nightly" or run["pipeline"] not in pushed):
@@ -134,9 +134,10 @@ class _Branch:
                 }
             return evidence | {"verdict": READY, "reason": f"passed{where}"}
         evidence["url"] = track.outages[-1].failures[-1]["url"]
-        waivers = {job: self._waiver(track.names["pipeline"], job) for job in track.failing}
-        failed_runs = [outage.failures[-1] for outage in track.failing.values()]
-        if all(waivers.values()) and all(run["has_details"] for run in failed_runs):
+        # A failure of unknown jobs can have no waiver, but a later run whose jobs are known supersedes it.
+        failing = [job for job, outage in track.failing.items() if job or outage.failures[-1] is last]
+        waivers = {job: self._waiver(track.names["pipeline"], job) for job in failing}
+        if all(waivers.values()) and last["has_details"]:
             return evidence | {"verdict": WAIVED, "reason": "; ".join(filter(None, waivers.values()))}
         jobs = ", ".join(sorted(job for job, waiver in waivers.items() if job and not waiver))
         what = f"failed{where}" if last["outcome"] == "failure" else "skipped what failed before"

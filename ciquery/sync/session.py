@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -64,7 +65,6 @@ def sync(
     pool = ThreadPoolExecutor(config.concurrency * 2)  # While some workers parse, others keep every slot busy.
     with Writer(data) as writer:
         session = _Session(config, writer, pool, budget, now, end)
-        pool.submit(importlib.import_module, "pandas")  # pyarrow loads it anyway; now is while the network is slow.
         try:
             for project, source in sources:
                 session.connect(project, source, connections, start)
@@ -89,6 +89,9 @@ class _Session:
         self.last_week = Week.containing(from_ms(end), config.timezone).shifted(-1)
         self.feeds: list[Feed] = []
         self.result = SyncResult()
+        # pyarrow loads pandas at the first save. Starting now hides that behind the wait for the first answers.
+        self._loading = threading.Thread(target=importlib.import_module, args=["pandas"])
+        self._loading.start()
 
     def connect(self, project: Project, source: Source, connections: Connections, start: int | None) -> None:
         try:
@@ -126,6 +129,7 @@ class _Session:
             self.save()
 
     def save(self) -> None:
+        self._loading.join()
         if self.writer.cache.exists or self.writer.has_rows or any(ledger.listed for ledger in self.ledgers.values()):
             self.writer.meta("sync").update({key: asdict(ledger) for key, ledger in self.ledgers.items()})
             self.writer.commit()
