@@ -197,3 +197,4 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (query, growth, size, sample_report)}
     for name in sys.argv[2:] or parts:
         parts[name](Path(sys.argv[1]).absolute())
+        os.environ.pop("CIQUERY_CONFIG", None)  # It went with that part's scratch folder.
