@@ -85,6 +85,9 @@ STEPS = pa.schema(
 )
 TABLES = {"runs": RUNS, "jobs": JOBS, "steps": STEPS}
 
+PASTED = "pasted"
+"""The source, and the server, of what came from a page or file that names neither."""
+
 LANES = ("trunk", "release", "nightly", "merge_queue", "pull_request", "other")
 KEY_LANES = LANES[:3]
 """The lanes in which a failure is a problem rather than CI doing its job."""

@@ -8,7 +8,7 @@ import pandas as pd
 from ciquery.metrics.common import TIME, frame_of, texts
 from ciquery.metrics.coverage import source_states
 from ciquery.query import Query
-from ciquery.schema import Row
+from ciquery.schema import PASTED, Row
 from ciquery.times import from_ms, holes, to_ms
 
 CLOCK_SKEW = timedelta(seconds=30)
@@ -65,6 +65,6 @@ def _requests(query: Query) -> list[Row]:
         at = from_ms(entry["requested_at"]) if entry["requested_at"] else None
         if (query.since and not (at and at >= query.since)) or (query.until and not (at and at < query.until)):
             continue
-        project = entry.get("project") or query.reader.project_of(entry["source"] or "pasted")
+        project = entry.get("project") or query.reader.project_of(entry["source"] or PASTED)
         requests.append(entry | {"project": project, "requested_at": at})
     return sorted(requests, key=lambda request: to_ms(request["requested_at"]) if request["requested_at"] else 0)

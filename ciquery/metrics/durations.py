@@ -40,13 +40,10 @@ def _durations(query: Query, table: str, names: str, counts: str, freq: str | No
 
 
 def run_durations(query: Query, freq: str | None = None) -> pd.DataFrame:
-    return with_period(run_durations_by(query, "project, pipeline, lane", freq), query, freq)
-
-
-def run_durations_by(query: Query, names: str, freq: str | None) -> pd.DataFrame:
     # Re-running one failed job makes a short last attempt, which says nothing of the pipeline's speed.
-    return query.frame(f"""
-        SELECT {names}, period, n, {QUANTILES}
-        FROM (SELECT {names}, {period_sql(query, freq)} AS period, {STATISTICS}
+    frame = query.frame(f"""
+        SELECT project, pipeline, lane, period, n, {QUANTILES}
+        FROM (SELECT project, pipeline, lane, {period_sql(query, freq)} AS period, {STATISTICS}
               FROM runs WHERE {TIMED_SUCCESS} AND NOT rerun GROUP BY ALL)
-        ORDER BY {names}, period""")
+        ORDER BY project, pipeline, lane, period""")
+    return with_period(frame, query, freq)

@@ -10,7 +10,7 @@ import pandas as pd
 from ciquery.metrics.common import frame_of, texts
 from ciquery.metrics.durations import TIMED_SUCCESS
 from ciquery.query import Query
-from ciquery.schema import Row
+from ciquery.schema import PASTED, Row
 
 AT_RISK_SHARE = 0.8
 MIN_RUNS = 3
@@ -26,7 +26,7 @@ def _declared_jobs(query: Query) -> list[Row]:
     github = [entry for entry in query.reader.catalog if entry["provider"] == "github"]
     declared = []
     for file in files:
-        own = [entry for entry in github if file["source"] in (entry["source"], "pasted")]
+        own = [entry for entry in github if file["source"] in (entry["source"], PASTED)]
         own = [entry for entry in own if file.get("project") in (None, entry["project"])]
         homes = [entry for entry in own if file.get("path") and entry["path"] == file["path"]]
         homes = homes or [entry for entry in own if entry["plain_name"] == file["name"]]

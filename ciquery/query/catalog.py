@@ -6,7 +6,7 @@ from typing import Any
 
 from ciquery.config import Config
 from ciquery.ledger import Ledger
-from ciquery.schema import Row
+from ciquery.schema import PASTED, Row
 
 UNKNOWN_PIPELINE = "(unknown pipeline)"
 UNKNOWN_SOURCE = "(unknown source)"
@@ -57,7 +57,7 @@ def _resolve_sources(entries: list[Row], config: Config, ledgers: dict[str, Ledg
         source, project = configured.get(f"{entry['provider']}:{entry['source'].lower()}") or by_id.get(
             (entry["server"], entry["source_id"]), (entry["source"], None)
         )
-        if entry["project"] and entry["server"] != "pasted":
+        if entry["project"] and entry["server"] != PASTED:
             imported_as[entry["provider"], source] = entry["project"]
         entry["source"], entry["project"] = source, project or entry["project"]
     for entry in entries:

@@ -15,7 +15,7 @@ from ciquery.config import Config
 from ciquery.errors import CiqueryError
 from ciquery.ledger import Ledger, ledgers
 from ciquery.query import catalog, views
-from ciquery.schema import TABLES, TEXT, Row
+from ciquery.schema import PASTED, TABLES, TEXT, Row
 from ciquery.times import UNDATED, from_ms, partition_of, to_ms
 
 Result = TypeVar("Result")
@@ -65,7 +65,7 @@ class Reader:
         """The project of a GitHub repository that may have no runs in the cache."""
         key = f"github:{source.lower()}"
         configured = (name for name, item in self.config.projects.items() if key in {own.key for own in item.sources})
-        cached = (entry["project"] for entry in self.catalog if entry["source"] == source != "pasted")
+        cached = (entry["project"] for entry in self.catalog if entry["source"] == source != PASTED)
         return next(configured, None) or next(cached, source)
 
     def declared_names(self, key: str) -> list[str]:

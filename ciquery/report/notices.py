@@ -5,6 +5,7 @@ from typing import Any
 
 from ciquery.metrics.coverage import SourceState, source_states
 from ciquery.report.results import Results
+from ciquery.schema import PASTED
 from ciquery.text import amount, duration, plural, shorten
 from ciquery.times import HOUR, SECOND, from_ms, holes, length, to_ms
 
@@ -24,7 +25,7 @@ def notices(results: Results) -> list[str]:
         row = rows.get((state.project, state.provider, state.source))
         if not state.entries and not state.ledger.listed:
             absent += [] if state.is_optional else [name]
-        elif row and (state.project in results.projects or state.ledger.listed) and state.source != "pasted":
+        elif row and (state.project in results.projects or state.ledger.listed) and state.source != PASTED:
             problems = ", and ".join(_problems(results, state, row))
             found += [f"{PARTIAL}: {name} {problems}."] if problems else []
     if absent:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ciquery.schema import Row, update_of
+from ciquery.schema import PASTED, Row, update_of
 from ciquery.sources import azure_rows, github_rows, pages, workflows
 from ciquery.sources.batch import Batch
 from ciquery.sources.comments import request_entries
@@ -74,9 +74,9 @@ class FileReader:
                 self._note_page(total, runs, batch)
         elif path.suffix.lower() in (".yml", ".yaml"):
             entry = workflows.from_yaml(plain_spaces(content))
-            where = {"source": pages.SOURCE, "path": f".github/workflows/{path.name}", "seen_at": seen_at}
+            where = {"source": PASTED, "path": f".github/workflows/{path.name}", "seen_at": seen_at}
             name = entry["name"] or path.stem
-            batch.note("workflows", {f"{pages.SOURCE}:{name}": entry | where | {"name": name}})
+            batch.note("workflows", {f"{PASTED}:{name}": entry | where | {"name": name}})
         else:
             return pages.read_page(content, seen_at)
         return batch

@@ -5,14 +5,13 @@ import re
 from collections import Counter
 from itertools import pairwise
 
-from ciquery.schema import Row, new_run
+from ciquery.schema import PASTED, Row, new_run
 from ciquery.sources import workflows
 from ciquery.sources.batch import Batch
 from ciquery.sources.comments import requested_pipelines
 from ciquery.sources.values import ShapeError, message
 from ciquery.text import plain_spaces
 
-SOURCE = "pasted"
 MAX_CHARS = 5_000_000
 MAX_LINE_CHARS = 4_000
 _DURATION = re.compile(r"(?=\d)(?:(\d{1,4}) ?h ?)?(?:(\d{1,4}) ?m ?)?(?:(\d{1,6}) ?s)?", re.ASCII)
@@ -34,7 +33,7 @@ def read_page(page: str, seen_at: int) -> Batch:
         is_indented = any(line == "jobs:" and after[0].isspace() for line, after in pairwise(code))
         workflow = workflows.from_yaml(page) if is_indented else workflows.from_flat_lines([*filter(None, cells)])
         name = workflow["name"] or workflow["jobs"][0]["job"]
-        batch.note("workflows", {f"{SOURCE}:{name}": workflow | {"name": name, "source": SOURCE, "seen_at": seen_at}})
+        batch.note("workflows", {f"{PASTED}:{name}": workflow | {"name": name, "source": PASTED, "seen_at": seen_at}})
     elif commands := [names for line in lines if (names := requested_pipelines(line)) is not None]:
         batch.note("requests", _requests(commands, lines))
     else:
@@ -54,7 +53,7 @@ def _requests(commands: list[list[str]], lines: list[str]) -> dict[str, Row]:
         for line in lines
         if (match := re.fullmatch(r"https?://[^/]+/(\S+?/\S+?)/pull/(\d{1,9})/?", line))
     }
-    source, number = links.pop() if len(links) == 1 else (SOURCE, None)
+    source, number = links.pop() if len(links) == 1 else (PASTED, None)
     page_id = _fingerprint((commands, number))
     entry = {"source": source, "pr_number": number and int(number), "requested_at": None, "url": None}
     return {f"{page_id}:{index:04}": entry | {"pipelines": names} for index, names in enumerate(commands)}
@@ -121,5 +120,5 @@ def _job_page(all_lines: list[str]) -> Row:
     run_id = _fingerprint((title and title[0].split(), timed, errors))
     job |= {"job_id": run_id, "error": message(list(errors.values()))}
     return new_run(
-        "github", SOURCE, run_id, source=SOURCE, pipeline="(pasted page)", title=title and title[1], jobs=[job]
+        "github", PASTED, run_id, source=PASTED, pipeline="(pasted page)", title=title and title[1], jobs=[job]
     )
