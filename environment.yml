@@ -19,6 +19,7 @@ dependencies:
   - numpy>=2.0
   - pandas>=3.0
   - pyarrow>=25
+  - pydantic>=2.9
   - pyyaml>=6.0
   - requests>=2.32
   - scipy>=1.14

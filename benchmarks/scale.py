@@ -17,10 +17,10 @@ import nbformat
 
 from benchmarks.measure import measure, typical
 from benchmarks.traffic import JOBS, LANES, PIPELINES, STEPS, days_ago, serve, usual_seconds
-from ciquery.cache import Writer
-from ciquery.ledger import Ledger
-from ciquery.schema import Row, new_run
-from ciquery.times import DAY, Week, from_ms, now_ms
+from ciquery.cache import writing
+from ciquery.core.times import DAY, Week, from_ms, now_ms
+from ciquery.model.ledger import Ledger
+from ciquery.model.rows import Job, Run, Step
 
 RUNS_PER_DAY = 165
 REPEATS = 5
@@ -32,13 +32,13 @@ runs["lane"] = runs.pop("event").where(runs.pop("branch") == "main", "release")
 groups = steps[steps.outcome == "success"].merge(runs).groupby(["pipeline", "lane", "job", "step"]).duration_s
 frame = groups.agg(["size", "median", "sum"]).assign(p90=groups.quantile(0.9))
 """
-TIMED = """import time, pandas as pd, ciquery.opening
+TIMED = """import time, pandas as pd, ciquery.history
 start = time.perf_counter()
 {}
 print(time.perf_counter() - start, len(frame))"""
 
 
-def simulated_run(at: int, provider: str, rng: random.Random) -> Row:
+def simulated_run(at: int, provider: str, rng: random.Random) -> Run:
     """Azure's times have milliseconds, and its ids are GUIDs; GitHub's have whole seconds."""
     pipeline = f"Pipeline {rng.randrange(PIPELINES // 2) * 2 + (provider == 'azure')}"
     tick, fails = 1 if provider == "azure" else 1000, rng.random() < 0.1
@@ -49,38 +49,30 @@ def simulated_run(at: int, provider: str, rng: random.Random) -> Row:
         for number, usual in enumerate(usual_seconds(pipeline, index), 1):
             start = clock + int(rng.expovariate(1 / 150)) // tick * tick
             clock = start + int(usual * rng.gauss(1000, 150)) // tick * tick
-            step = {
-                "number": number,
-                "step": (name := f"Step {number} of the build"),
-                "raw_step": name,
-                "is_group": False,
-            }
+            name, times = f"Step {number} of the build", {"started_at": start, "finished_at": clock}
             steps.append(
-                step
-                | {
-                    "outcome": "success",
-                    "started_at": start,
-                    "finished_at": clock,
-                    "duration_s": (clock - start) / 1000,
-                }
+                Step(
+                    number=number,
+                    step=name,
+                    raw_step=name,
+                    outcome="success",
+                    duration_s=(clock - start) / 1000,
+                    **times,
+                )
             )
-        steps[-1]["outcome"] = outcome = "failure" if fails and index == at % 7 else "success"
+        steps[-1].outcome = outcome = "failure" if fails and index == at % 7 else "success"
         job_id = str(
             uuid.UUID(int=rng.getrandbits(128)) if provider == "azure" else at * 10 + rng.randrange(999) * 10 + index
         )
-        job = {"job_id": job_id, "job": f"Job {index}", "attempt": 1, "pool": f"pool-{index % 3}", "outcome": outcome}
-        times = {
-            "created_at": at,
-            "started_at": started_at,
-            "finished_at": clock,
-            "duration_s": (clock - started_at) / 1000,
-        }
-        jobs.append(job | times | {"queue_s": (started_at - at) / 1000, "steps": steps})
+        job = Job(job_id=job_id, job=f"Job {index}", pool=f"pool-{index % 3}", outcome=outcome, steps=steps)
+        job.created_at, job.started_at, job.finished_at = at, started_at, clock
+        job.duration_s, job.queue_s = (clock - started_at) / 1000, (started_at - at) / 1000
+        jobs.append(job)
     lane = rng.choices(list(LANES), list(LANES.values()))[0]
-    return new_run(
+    return Run(
         provider,
         "github.com" if provider == "github" else "dev.azure.com/acme",
-        at,
+        str(at),
         source="acme/widget",
         project="widget",
         pipeline_id=pipeline,
@@ -99,7 +91,7 @@ def simulated_run(at: int, provider: str, rng: random.Random) -> Row:
 
 def fill(data: Path, start: int, end: int, providers: list[str], per_day: int = RUNS_PER_DAY) -> None:
     """One commit a day, as daily syncs would make."""
-    with Writer(data) as writer:
+    with writing(data) as writer:
         for day in range(start, end, DAY):
             rng = random.Random(day)
             times = sorted(rng.sample(range(day, day + DAY, 1000), per_day))

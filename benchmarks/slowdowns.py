@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.series import KINDS, Series, log_uniform, simulate
-from ciquery.metrics.shifts import Shift, find_shifts
+from ciquery.metrics.stats.shifts import Shift, find_shifts
 
 HELD_OUT_SEED = 1000  # the detector's constants were chosen on seeds below 10
 PENALTIES = (4, 6, 7, 8, 9, 10, 12, 15)

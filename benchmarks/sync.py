@@ -11,7 +11,7 @@ from statistics import mean
 import ciquery
 from benchmarks.measure import measure, typical
 from benchmarks.traffic import days_ago, serve
-from ciquery.times import Week, from_ms, now_ms
+from ciquery.core.times import Week, from_ms, now_ms
 from tests.payloads import stamp
 
 RUNS, LATENCY_S, WORKERS, REPEATS = 2000, 0.05, 8, 3

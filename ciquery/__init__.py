@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from ciquery.errors import CiqueryError, CiqueryWarning
+from ciquery.core.errors import CiqueryError, CiqueryWarning
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -23,7 +23,7 @@ def open(
 
     `sample=True` opens the simulated history instead; `"auto"` does so only while nothing was synced or imported.
     """
-    from ciquery.opening import open_history  # Importing pandas takes a second, which `--help` should not pay.
+    from ciquery.history import open_history  # Importing pandas takes a second, which `--help` should not pay.
 
     return open_history(data_dir, config, sample)
 

@@ -9,12 +9,11 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 
 from ciquery import charts
-from ciquery.document import Section, image_html, in_notebook
+from ciquery.core.text import Exact, shorten
 from ciquery.history import History
 from ciquery.metrics.common import choose
 from ciquery.notebook import table
-from ciquery.query import Exact
-from ciquery.text import shorten
+from ciquery.report.document import Section, image_html, in_notebook
 
 PERIODS = {"2 weeks": "2w", "4 weeks": "4w", "12 weeks": "12w", "a year": "52w", "all time": None}
 MAX_OPTIONS = 200

@@ -1,12 +1,16 @@
 """The Python API: each method applies the filters and hands over to one metric."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import pandas as pd
 
-from ciquery.errors import CiqueryError
+from ciquery.cache import Cache
+from ciquery.core.config import FILE_NAME, Config, load
+from ciquery.core.errors import CiqueryError
 from ciquery.metrics import (
     azp,
     causes,
@@ -20,30 +24,40 @@ from ciquery.metrics import (
     rates,
     readiness,
     slowdowns,
+    tables,
     timeline,
     timeouts,
 )
 from ciquery.query import Filters, Query
-from ciquery.query.views import COLUMNS
+from ciquery.query.names import warn_of_unknown_names
+from ciquery.sample import ensure_sample
 
 MAX_ROWS = 5_000_000
-"""Rows that `runs`, `jobs` and `steps` return at most, unless told otherwise: about 2 GB of memory."""
-_ORDER = {"runs": "", "jobs": ", attempt, started_at, job_id", "steps": ", attempt, job_id, number"}
+"""About 2 GB of memory."""
 
 
+@dataclass(frozen=True, eq=False)
 class History:
-    """A cache of CI runs. Every method returns a plain DataFrame, and none touches the network."""
+    """A cache of CI runs. Every method returns a plain DataFrame, and none touches the network.
 
-    def __init__(self, query: Query) -> None:
-        self.query = query
+    All take the filters project, pipeline, job, step, lane and branch (a name, a list, or a pattern with `*`), and
+    since and until (a date, a timestamp, an ISO week, or an age such as "8w"). Columns in _s are seconds and those in
+    _h hours. `estimate` marks a row that rests on part of the runs, and `url` links to evidence.
+    """
+
+    query: Query
 
     @property
     def path(self) -> Path:
-        return self.query.reader.cache.root
+        return self.query.cache.root
+
+    @property
+    def config(self) -> Config:
+        return self.query.config
 
     @property
     def simulated(self) -> bool:
-        return self.query.reader.cache.simulated_until is not None
+        return self.query.cache.simulated_until is not None
 
     @property
     def now(self) -> datetime:
@@ -52,8 +66,8 @@ class History:
     @property
     def projects(self) -> list[str]:
         """Those with runs in the cache, the configured ones first."""
-        cached = sorted({entry["project"] for entry in self.query.reader.catalog})
-        names = dict.fromkeys([*self.query.config.projects, *cached])
+        cached = sorted({entry["project"] for entry in self.query.catalog})
+        names = dict.fromkeys([*self.config.projects, *cached])
         return [name for name in names if name in cached and self.query.accepts("project", name)]
 
     def __repr__(self) -> str:
@@ -62,147 +76,201 @@ class History:
 
     def where(self, **filters: Unpack[Filters]) -> "History":
         """The same history with default filters. A call's own filter replaces the default of the same name."""
-        return History(self._select(filters))
-
-    def _select(self, filters: Filters) -> Query:
         query = self.query.where(**filters)
-        query.warn_of_unknown_names([key for key, value in filters.items() if value is not None])
-        return query
+        warn_of_unknown_names(query, [key for key, value in filters.items() if value is not None])
+        return History(query)
 
-    def _label(self, frame: pd.DataFrame, query: Query, freq: str | None = None) -> pd.DataFrame:
-        """Notes on the frame what a chart's subtitle needs."""
-        zone = query.config.timezone
+    def _ask(self, metric: Callable[..., pd.DataFrame], filters: Filters, **arguments: Any) -> pd.DataFrame:
+        query, zone = self.where(**filters).query, self.config.timezone
+        frame = metric(query, **arguments)
         since, until = (moment and moment.astimezone(zone).isoformat() for moment in (query.since, query.until))
+        # What a chart's subtitle needs.
         frame.attrs = {"simulated": self.simulated, "since": since, "until": until, "lane": query.names.get("lane")}
-        frame.attrs |= {"timezone": str(zone), "freq": freq}
+        frame.attrs |= {"timezone": str(zone), "freq": arguments.get("freq")}
         return frame
 
-    def _table(self, table: str, max_rows: int | None, query: Query) -> pd.DataFrame:
-        if max_rows is not None and (count := query.rows(f"SELECT count(*) AS n FROM {table}")[0]["n"]) > max_rows:
-            raise CiqueryError(
-                f"That selects {count:,} {table}, more than {max_rows:,}. Narrow it with since, project, pipeline, job "
-                "or step; summarise it with step_durations() or sql(); or pass max_rows=None if you have the memory."
-            )
-        sql = f"""SELECT {COLUMNS[table]} FROM {table} JOIN (SELECT run_key, created_at AS run_at FROM all_runs)
-                  USING (run_key) ORDER BY run_at, run_key{_ORDER[table]}"""
-        return self._label(query.frame(sql), query)
-
     def runs(self, *, max_rows: int | None = MAX_ROWS, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """One row per run or build, oldest first."""
-        return self._table("runs", max_rows, self._select(filters))
+        """One row per run or build, oldest first. More than `max_rows` is an error; None allows any number.
+
+        Main columns: project, pipeline, run_id, lane, branch, sha, outcome, created_at, duration_s, has_details, url.
+        """
+        return self._ask(tables.table_rows, filters, table="runs", max_rows=max_rows)
 
     def jobs(self, *, max_rows: int | None = MAX_ROWS, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """One row per job in any attempt."""
-        return self._table("jobs", max_rows, self._select(filters))
+        """One row per job in any attempt, up to `max_rows`.
+
+        Main columns: project, pipeline, run_id, job, attempt, outcome, duration_s, pool, queue_s, error, url.
+        """
+        return self._ask(tables.table_rows, filters, table="jobs", max_rows=max_rows)
 
     def steps(self, *, max_rows: int | None = MAX_ROWS, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """One row per step of such a job."""
-        return self._table("steps", max_rows, self._select(filters))
+        """One row per step of such a job, up to `max_rows`.
+
+        Main columns: project, pipeline, run_id, job, attempt, number, step, outcome, duration_s, error.
+        """
+        return self._ask(tables.table_rows, filters, table="steps", max_rows=max_rows)
 
     def sql(self, query: str, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """One read-only DuckDB SELECT over `runs`, `jobs` and `steps`."""
-        selection = self._select(filters)
-        return self._label(selection.user_sql(query), selection)
+        """`query` is one read-only DuckDB SELECT over the filtered runs, jobs and steps, which join on run_key."""
+        return self._ask(Query.user_sql, filters, sql=query)
 
     def step_durations(self, freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Median and p90 of each step's successes; per day or week with `freq="D"` or `"W"`."""
-        query = self._select(filters)
-        return self._label(durations.step_durations(query, freq), query, freq)
+        """How long each step's successes take. `freq` "D" or "W" adds period and partial.
+
+        Columns: project, pipeline, lane, job, step, n, median_s, p90_s, total_h, estimate.
+        """
+        return self._ask(durations.step_durations, filters, freq=freq)
 
     def job_durations(self, freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """The same for jobs."""
-        query = self._select(filters)
-        return self._label(durations.job_durations(query, freq), query, freq)
+        """How long each job's successes take. `freq` "D" or "W" adds period and partial.
+
+        Columns: project, pipeline, lane, job, n, median_s, p90_s, total_h, estimate.
+        """
+        return self._ask(durations.job_durations, filters, freq=freq)
 
     def run_durations(self, freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """The same for runs that passed without a re-run."""
-        query = self._select(filters)
-        return self._label(durations.run_durations(query, freq), query, freq)
+        """How long runs take that pass without a re-run. `freq` "D" or "W" adds period and partial.
+
+        Columns: project, pipeline, lane, n, median_s, p90_s.
+        """
+        return self._ask(durations.run_durations, filters, freq=freq)
 
     def failure_rates(self, by: str = "pipeline", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """failed / (passed + failed), by `"pipeline"`, `"job"`, `"branch"` or `"lane"`."""
-        query = self._select(filters)
-        return self._label(rates.failure_rates(query, by, freq), query, freq)
+        """failed / (passed + failed), `by` "pipeline", "job", "branch" or "lane", and with `freq` by "D" or "W".
+
+        Columns: project, pipeline, lane, passed, failed, cancelled, unknown, failure_rate, rate_low, rate_high (95%),
+        first_try_failure_rate, first_try_passed, first_try_failed, unresolved, maybe_failed, estimate, url.
+        """
+        return self._ask(rates.failure_rates, filters, by=by, freq=freq)
 
     def rate_changes(self, week: str | None = None, by: str = "pipeline", **filters: Unpack[Filters]) -> pd.DataFrame:
-        """A week's failure rates against the four weeks before; `changed` marks the real changes."""
-        query = self._select(filters)
-        return self._label(comparison.rate_changes(query, week, by), query)
+        """`week` (default: the last complete one) against the four before, `by` "pipeline", "job" or "lane".
 
-    def failure_changes(self, week: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """New, ongoing and fixed failures in the trunk, release and nightly lanes."""
-        query = self._select(filters)
-        return self._label(health.failure_changes(query, week), query)
-
-    def failure_causes(self, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Failed jobs, grouped by their first failing step and its message."""
-        query = self._select(filters)
-        return self._label(causes.failure_causes(query), query)
-
-    def flaky_jobs(self, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Jobs that both failed and passed on one commit, most costly first."""
-        query = self._select(filters)
-        return self._label(flakes.flaky_jobs(query), query)
-
-    def slowdowns(self, speedups: bool = False, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Lasting shifts in step durations, most costly first."""
-        query = self._select(filters)
-        return self._label(slowdowns.slowdowns(query, speedups), query)
-
-    def branch_health(self, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Green, red, flaky or stale, for each pipeline on each trunk and release branch."""
-        query = self._select(filters)
-        return self._label(health.branch_health(query), query)
-
-    def readiness(self, sha: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """The release verdict for each branch's newest commit, or for `sha`."""
-        query = self._select(filters)
-        return self._label(readiness.readiness(query, sha), query)
-
-    def required_results(self, sha: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """What `readiness` rests on: one row per required pipeline."""
-        query = self._select(filters)
-        return self._label(readiness.required_results(query, sha), query)
-
-    def queue_times(self, by: str = "pool", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Waits for a runner, by `"pool"`, `"hour"` (and pool) or `"project"`."""
-        query = self._select(filters)
-        return self._label(queues.queue_times(query, by, freq), query, freq)
-
-    def runner_hours(self, by: str = "pipeline", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Runner time by `"pipeline"`, `"project"` or `"kind"` of step."""
-        query = self._select(filters)
-        return self._label(cost.runner_hours(query, by, freq), query, freq)
-
-    def timeline(self, run_id: str | int | None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """One run's jobs, with their waits and attempts."""
-        query = self._select(filters)
-        return self._label(timeline.timeline(query, run_id), query)
-
-    def timeout_headroom(self, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Each job with a known timeout, and how much of it the job uses."""
-        query = self._select(filters)
-        return self._label(timeouts.timeout_headroom(query), query)
-
-    def masked_steps(self, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Steps whose failure is hidden, so that their success means nothing."""
-        query = self._select(filters)
-        return self._label(timeouts.masked_steps(query), query)
-
-    def azp_requests(self, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Each pipeline that an `/azp run` comment asked for, and the build that followed."""
-        query = self._select(filters)
-        return self._label(azp.azp_requests(query), query)
-
-    def coverage(self, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Per source and week: runs listed, runs with details, and gaps."""
-        query = self._select(filters)
-        return self._label(coverage.coverage(query), query)
+        Columns: those of `compare`, and partial.
+        """
+        return self._ask(comparison.rate_changes, filters, week=week, by=by)
 
     def compare(
         self, before: Filters, after: Filters, by: str = "pipeline", **filters: Unpack[Filters]
     ) -> pd.DataFrame:
-        """Failure rates and durations of any two selections, such as two periods or two release branches."""
-        query = self._select(filters)
-        shared = History(query)
-        return self._label(comparison.compare(shared._select(before), shared._select(after), by), query)
+        """Two selections, `before` and `after`, each a dict of filters, `by` "pipeline", "job" or "lane".
+
+        Columns: project, pipeline, lane; passed, failed, maybe_failed, failure_rate and median_s, each with _before and
+        _after; change, p_value, changed (beyond doubt), estimate, url.
+        """
+        sides = [self.where(**filters).where(**side).query for side in (before, after)]
+        return self._ask(lambda _: comparison.compare(sides[0], sides[1], by), filters)
+
+    def failure_changes(self, week: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """New, ongoing and fixed failures of `week` (default: the last complete one) on trunk, release and nightly.
+
+        Columns: project, branch, lane, pipeline, job, status, red, failures, failures_before, since, url.
+        """
+        return self._ask(health.failure_changes, filters, week=week)
+
+    def failure_causes(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Failed jobs, grouped by their first failing step and its message.
+
+        Columns: project, lane, category, step, message, failures, runs, pipelines, first_seen, last_seen, url.
+        """
+        return self._ask(causes.failure_causes, filters)
+
+    def flaky_jobs(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Jobs that both failed and passed on one commit, most costly first.
+
+        Columns: project, pipeline, job, flakes, commits, flake_rate, wasted_h, waited_h, last_seen, url, estimate.
+        """
+        return self._ask(flakes.flaky_jobs, filters)
+
+    def slowdowns(self, speedups: bool = False, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Lasting rises in step durations, most costly first; with `speedups` the falls too.
+
+        Columns: project, pipeline, job, step, lane, branch, changed_at, before_s, after_s, n_before, n_after, ended_at,
+        last_seen, last_good_sha, first_bad_sha, compare_url, hours_per_week, cause, estimate, url.
+        """
+        return self._ask(slowdowns.slowdowns, filters, speedups=speedups)
+
+    def branch_health(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Green, red, flaky or stale, for each pipeline on each trunk and release branch.
+
+        Columns: project, repo, branch, lane, pipeline, state, red_since, failing_jobs, last_green_sha, last_sha,
+        last_run_at, runs, outages, time_to_recover_s, estimate, url.
+        """
+        return self._ask(health.branch_health, filters)
+
+    def readiness(self, sha: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """The release verdict for each branch's newest commit, or for `sha` (seven characters or more).
+
+        Columns: project, repo, branch, sha, verdict, reason, last_ready_sha, last_run_at, url.
+        """
+        return self._ask(readiness.readiness, filters, sha=sha)
+
+    def required_results(self, sha: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """What `readiness` of the same `sha` rests on: one row per required pipeline, or gap in the data.
+
+        Columns: project, repo, branch, sha, pipeline, verdict, reason, result_sha, url.
+        """
+        return self._ask(readiness.required_results, filters, sha=sha)
+
+    def queue_times(self, by: str = "pool", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Waits for a runner, `by` "pool", "hour" (and pool) or "project", and with `freq` by "D" or "W".
+
+        Columns: project, pool, n, median_s, p90_s, waited_h, starved, estimate, url.
+        """
+        return self._ask(queues.queue_times, filters, by=by, freq=freq)
+
+    def runner_hours(self, by: str = "pipeline", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Runner time `by` "pipeline", "project" or "kind" of step, and with `freq` by "D" or "W".
+
+        Columns: project, pipeline, lane, runner_h (scaled up to all runs), measured_h, runs, with_details, estimate.
+        """
+        return self._ask(cost.runner_hours, filters, by=by, freq=freq)
+
+    def timeline(self, run_id: str | int | None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """The jobs of the run with this `run_id`.
+
+        Columns: project, pipeline, run_id, job, attempt, outcome, queued_at, started_at, finished_at, queue_s,
+        duration_s, ended_last, url.
+        """
+        return self._ask(timeline.timeline, filters, run_id=run_id)
+
+    def timeout_headroom(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Each job with a known timeout, and how much of it the job uses.
+
+        Columns: project, pipeline, job, timeout_s, p90_s, max_s, n, used, at_risk, timeouts, lost_h, steps,
+        masked_steps, pool, url.
+        """
+        return self._ask(timeouts.timeout_headroom, filters)
+
+    def masked_steps(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Steps whose failure is hidden, so that success means nothing. Columns: project, pipeline, job, step, mask."""
+        return self._ask(timeouts.masked_steps, filters)
+
+    def azp_requests(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Each pipeline that an `/azp run` comment asked for, and the build that followed.
+
+        Columns: project, pr_number, pipeline, run_id, state (ran, missing, unknown), outcome, requested_at, url,
+        comment_url.
+        """
+        return self._ask(azp.azp_requests, filters)
+
+    def coverage(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """What the cache holds and lacks, per source and week.
+
+        Columns: project, provider, source, week, runs, with_details, gone, running, gap_h (never listed), doubtful,
+        partial, requests_needed, last_good_sync, optional.
+        """
+        return self._ask(coverage.coverage, filters)
+
+
+def open_history(data_dir: str | Path | None, config_path: str | Path | None, sample: bool | str) -> History:
+    config = load(config_path)
+    root = config.data if data_dir is None else Path(data_dir).expanduser().absolute()
+    if sample is True or (sample == "auto" and data_dir is None and not Cache(root).exists):
+        root = ensure_sample(config.home / "data-sample" if data_dir is None else root)
+    elif data_dir is not None and not root.exists():
+        raise CiqueryError(f"{root} does not exist. `ciquery sync`, `import` or `demo` creates a cache.")
+    if Cache(root).simulated_until is not None and (config_path is None or data_dir is None):
+        # The sample brings its own projects; notes and reports stay in the user's folder.
+        config = load(root / FILE_NAME).model_copy(update={"path": config.home / FILE_NAME})
+    return History(Query.on(root, config))

@@ -6,11 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery.document import Block, Inline, Paragraph, Section, Table, Text, safe_url
+from ciquery.core.text import Exact, amount, duration, is_missing, percent, plural, short_sha, shorten
+from ciquery.core.times import Week
 from ciquery.history import History
-from ciquery.query import Exact, Filters, literal
-from ciquery.report.notices import SIMULATED
-from ciquery.text import amount, duration, is_missing, percent, plural, short_sha, shorten
+from ciquery.metrics.timeline import LONGEST_JOBS_STEPS, NOTABLE_RUN
+from ciquery.query import Filters
+from ciquery.report.document import Inline, Paragraph, Section, Table, Text, safe_url
+from ciquery.report.topics.coverage import SIMULATED
 
 _SHARES = ("rate", "rate_low", "rate_high", "rate_before", "rate_after", "used")
 
@@ -22,18 +24,15 @@ def banner(history: History) -> Section:
     coverage = history.coverage()
     runs, detailed = coverage["runs"].sum(), coverage["with_details"].sum()
     if not runs:
-        return Section(
-            [Paragraph("The cache has no runs in this selection. Run `ciquery sync`, or widen `since`.", "alert")]
-        )
-    blocks: list[Block] = [
-        Paragraph(f"{plural(runs, 'run')} of {', '.join(history.projects)}, {amount(detailed)} with details.")
+        advice = "The cache has no runs in this selection. Run `ciquery sync`, or widen `since`."
+        return Section([Paragraph(advice, "alert")])
+    held = Paragraph(f"{plural(runs, 'run')} of {', '.join(history.projects)}, {amount(detailed)} with details.")
+    warning = Paragraph("The cache is partial, so figures rest on part of the runs. See `ciquery status`.", "alert")
+    past_weeks = coverage[
+        ~coverage["optional"] & (coverage["week"] != str(Week.containing(history.now, history.config.timezone)))
     ]
-    past_weeks = coverage[~coverage["optional"] & ~coverage["partial"]]
-    if detailed < runs - coverage["running"].sum() or past_weeks["requests_needed"].fillna(1).any():
-        blocks.append(
-            Paragraph("The cache is partial, so figures rest on part of the runs. See `ciquery status`.", "alert")
-        )
-    return Section(blocks)
+    is_lacking = detailed < runs - coverage["running"].sum() or past_weeks["requests_needed"].fillna(1).any()
+    return Section([held, warning] if is_lacking else [held])
 
 
 def _cell(column: str, value: Any) -> Inline:
@@ -74,27 +73,17 @@ def table(frame: pd.DataFrame, columns: str | Sequence[str] | None = None, top: 
 
 def first_step(frame: pd.DataFrame) -> Filters:
     """Filters for the step in a frame's first row; for an empty frame, filters that select nothing."""
-    if frame.empty:
-        return {"step": []}
-    row = frame.iloc[0]
-    names = {name: Exact(row[name]) for name in ("project", "pipeline", "job", "step", "lane")}
-    return Filters(
-        project=names["project"], pipeline=names["pipeline"], job=names["job"], step=names["step"], lane=names["lane"]
-    )
+    names: Any = {key: list(map(Exact, frame[key].head(1))) for key in ("project", "pipeline", "job", "step", "lane")}
+    return names
 
 
 def notable_run(history: History) -> str | None:
     """The id of the newest run with jobs: one that was re-run if there is any, else one that failed."""
-    rows = history.query.rows("""
-        SELECT run_id FROM (SELECT *, count(*) OVER (PARTITION BY run_id) AS namesakes FROM runs)
-        WHERE job_count > 0 AND namesakes = 1 ORDER BY rerun DESC, outcome = 'failure' DESC, created_at DESC LIMIT 1""")
+    rows = history.query.rows(NOTABLE_RUN)
     return rows[0]["run_id"] if rows else None
 
 
 def longest_job_steps(history: History, run_id: str | int | None) -> pd.DataFrame:
-    steps = history.query.frame(f"""
-        WITH longest AS (FROM jobs WHERE run_id = {literal(run_id)} ORDER BY duration_s DESC, job_id LIMIT 1)
-        SELECT number, step, outcome, duration_s FROM steps SEMI JOIN longest USING (run_key, job_id, attempt)
-        WHERE run_id = {literal(run_id)} AND NOT is_group ORDER BY number""")
+    steps = history.query.frame(LONGEST_JOBS_STEPS, run_id=str(run_id))
     steps.attrs["simulated"] = history.simulated
     return steps

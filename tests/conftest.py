@@ -2,8 +2,6 @@ import json
 import os
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import matplotlib
 import pytest
@@ -12,19 +10,15 @@ from hypothesis import settings
 
 import ciquery
 from ciquery.cli import main
+from ciquery.providers import http
 from ciquery.sample import ensure_sample
-from ciquery.sources import http
 from tests import payloads
+from tests.builders import GITHUB_CONFIG, ROOT, TOKEN
 from tests.server import Providers
 
 matplotlib.use("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
-
-ROOT = Path(__file__).parent.parent
-NOW = int(time.time())
-TOKEN = "ghp_madeUpTokenForTests0123"
-GITHUB_CONFIG = f'[projects.widget]\ngithub = ["{payloads.REPO}"]\nrelease_branches = ["rel/*"]\n'
 
 
 class Home:
@@ -126,9 +120,3 @@ def recorded():
     if not (folder / "data").is_dir():
         pytest.skip("the recorded API responses are not beside this checkout")
     return folder
-
-
-def rows(frame, columns):
-    """Tuples, with None for every kind of null."""
-    picked = frame[columns.split()].astype(object)
-    return list(picked.where(picked.notna(), None).itertuples(index=False, name=None))

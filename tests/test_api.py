@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 
 import ciquery
-from ciquery import config
+from ciquery.core import config
+from ciquery.core.sources import Source, github_source
 from ciquery.history import History
-from tests.conftest import GITHUB_CONFIG, NOW, ROOT, rows
+from tests.builders import GITHUB_CONFIG, NOW, PAGE, ROOT, rows
 from tests.payloads import DAY, MONDAY, REPO, build, job, run
-from tests.test_pages import PAGE
 
 METHODS = [
     name
@@ -193,7 +193,7 @@ def test_a_wrong_config_is_one_clear_line(home, text, words):
     ],
 )
 def test_a_repository_may_be_given_as_a_url(written):
-    assert config.github_source(written) == config.Source("github", "a/b.js")
+    assert github_source(written) == Source("github", "a/b.js")
 
 
 def test_the_config_is_found_from_below_and_data_is_relative_to_it(home, monkeypatch):
@@ -208,7 +208,9 @@ def test_the_config_is_found_from_below_and_data_is_relative_to_it(home, monkeyp
 def test_the_shipped_config_names_both_projects():
     projects = config.load(ROOT / "ciquery.toml").projects
     assert list(projects) == ["openvino", "onnxruntime"]
-    assert projects["onnxruntime"].optional == {"azure:onnxruntime/onnxruntime"}
+    assert [source.key for source, optional in projects["onnxruntime"].sources.items() if optional] == [
+        "azure:onnxruntime/onnxruntime"
+    ]
 
 
 def test_a_mistyped_folder_or_project_is_an_error(ci, home):

@@ -7,10 +7,11 @@ import shutil
 import pytest
 from matplotlib import pyplot
 
-from ciquery import charts, config
+from ciquery import charts
 from ciquery.cli import main
+from ciquery.core import config
 from ciquery.history import History
-from tests.conftest import ROOT
+from tests.builders import ROOT
 from tests.payloads import run
 
 PAGES = {path: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}

@@ -13,31 +13,10 @@ import pandas as pd
 import pytest
 
 import ciquery
-from ciquery.cache import Writer, parquet, writer
-from tests.conftest import GITHUB_CONFIG, NOW, rows
+from ciquery.cache import writing
+from tests.builders import GITHUB_CONFIG, NOW, Killed, add_jobless, add_simple, fail_at, rows
 from tests.payloads import DAY, MONDAY, WEEK, azure_job, build, copy_of, job, run, timeline
 from tests.server import CUT_CONNECTION, CUT_JSON, answer
-from tests.test_sync_github import add_jobless, add_simple
-
-
-class Killed(BaseException):
-    """No handler in ciquery catches it, so the files stay as `kill -9` would leave them."""
-
-
-def fail_at(patch, count, error):
-    """Raise at the count-th thing that is done to a file."""
-    calls = itertools.count()
-
-    def wrap(function):
-        def wrapped(*arguments):
-            if next(calls) >= count:
-                raise error
-            return function(*arguments)
-
-        return wrapped
-
-    for module, name in ((writer, "_replace"), (writer, "_flush"), (parquet, "rewrite")):
-        patch.setattr(module, name, wrap(getattr(module, name)))
 
 
 def assert_no_false_claims(home):
@@ -199,7 +178,7 @@ def test_a_full_disk_is_explained_and_changes_nothing(home, monkeypatch):
 
 def test_a_second_writer_is_refused_while_readers_go_on(home):
     two_weeks(home)
-    with Writer(home.data):
+    with writing(home.data):
         process = home.start("import", home.save(run(3)))
         assert "Another ciquery is writing" in process.communicate()[1]
         assert len(home.open().runs()) == 2
@@ -211,7 +190,7 @@ def test_readers_see_whole_commits_while_a_writer_works(home):
     files = [home.save([made := run(run_id), job(made)]) for run_id in range(3, 23)]
 
     def write():
-        from ciquery.importer import import_files
+        from ciquery.ingest.importer import import_files
 
         for path in files:
             import_files([path], home.data)

@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 import ciquery
 from ciquery.cache.merge import settle
 from ciquery.cache.parquet import to_tables
-from ciquery.errors import CiqueryError
-from ciquery.sources import azure_rows, files, github_rows
-from tests.conftest import GITHUB_CONFIG, rows
+from ciquery.core.errors import CiqueryError
+from ciquery.providers.azure import rows as azure_rows
+from ciquery.providers.files import reader as files
+from ciquery.providers.github import rows as github_rows
+from tests.builders import GITHUB_CONFIG, rows
 from tests.payloads import HOUR, MONDAY, REPO, azure_job, build, copy_of, job, job_list, run, stamp, timeline
 
 RUN = run(1, name="Büild")

@@ -4,28 +4,10 @@ import random
 
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import stats
 
 from ciquery.metrics.causes import masked
-from ciquery.metrics.comparison import fisher_p
-from tests.conftest import GITHUB_CONFIG, rows
+from tests.builders import GITHUB_CONFIG, many, rerun, rows
 from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, job, job_list, run, timeline
-
-
-def many(counts, at=MONDAY, first_id=1, **fields):
-    conclusions = [conclusion for conclusion, count in counts.items() for _ in range(count)]
-    return [run(first_id + index, at + index, conclusion, **fields) for index, conclusion in enumerate(conclusions)]
-
-
-def rerun(run_id, at=MONDAY, first="failure", **fields):
-    made = run(run_id, at, attempt=2, started=at + HOUR, **fields)
-    return (
-        made,
-        job(made, "test", first, [("Test", 1800)]),
-        job(made, "test", at=at + HOUR, attempt=2, steps=[("Test", 1800)]),
-    )
 
 
 def test_cancelled_runs_stay_out_of_the_rate_and_lanes_stay_apart(home):
@@ -35,8 +17,11 @@ def test_cancelled_runs_stay_out_of_the_rate_and_lanes_stay_apart(home):
         ("pull_request", 0, 0, 1, 1, None),
         ("trunk", 75, 10, 15, 15, 10 / 85),
     ]
-    interval = stats.binomtest(10, 85).proportion_ci(method="wilson")
-    assert (rates["rate_low"][1], rates["rate_high"][1]) == pytest.approx(tuple(interval))
+    z = 1.959964
+    centre, spread = 10 + z * z / 2, z * (10 * 75 / 85 + z * z / 4) ** 0.5
+    assert (rates["rate_low"][1], rates["rate_high"][1]) == pytest.approx(
+        [(centre + s * spread) / (85 + z * z) for s in (-1, 1)]
+    )
 
 
 def test_first_try_shows_what_reruns_hide(home):
@@ -111,11 +96,6 @@ def test_runner_hours_by_kind_of_step(home):
         "upload": 1,
         "other": 1,
     }
-
-
-@given(st.tuples(*[st.integers(0, 300)] * 4))
-def test_fisher_agrees_with_scipy(cells):
-    assert fisher_p(*cells) == pytest.approx(stats.fisher_exact([cells[:2], cells[2:]]).pvalue, rel=1e-6, abs=1e-300)
 
 
 @pytest.mark.parametrize(

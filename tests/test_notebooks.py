@@ -11,11 +11,10 @@ from matplotlib.figure import Figure
 from ciquery import charts
 from ciquery.explore import VIEWS, Explorer
 from ciquery.notebook import notable_run, table
-from ciquery.publish import execute
+from ciquery.report.publish import execute
 from tests import hostile
-from tests.conftest import NOW, ROOT
+from tests.builders import NOW, PAGE, ROOT
 from tests.payloads import MONDAY, WEEK, job, run
-from tests.test_pages import PAGE
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 FRAMES = {

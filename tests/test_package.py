@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -9,20 +10,24 @@ import zipfile
 
 import yaml
 
-from ciquery import config
-from tests.conftest import ROOT
+from ciquery.core import config
+from tests.builders import ROOT
 from tests.payloads import run
 
 LAYERS = [
-    "errors text times schema config ledger records",
-    "sources cache",
-    "query importer",
-    "metrics sync sample",
+    "core",
+    "model",
+    "providers cache",
+    "query",
+    "metrics ingest sample",
     "history",
-    "charts document opening terminal workspace",
-    "report publish",
+    "charts",
+    "report",
     "notebook",
-    "explore cli __init__ __main__",
+    "explore",
+    "__init__",
+    "cli",
+    "__main__",
 ]
 
 
@@ -34,10 +39,15 @@ def test_imports_run_one_way():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("ciquery"):
                 imported |= {node.module.split(".")[1]} if "." in node.module else {alias.name for alias in node.names}
-        may_use_peers = layer[own] in (0, len(LAYERS) - 1)
-        assert [name for name in imported - {own} if layer[name] >= layer[own] + may_use_peers] == [], path
-        assert "sources" not in imported or own in ("sources", "sync", "importer"), path
-        assert own != "charts" or imported <= {"charts", "text", "errors"}, path
+        assert [name for name in imported - {own} if layer[name] >= layer[own]] == [], path
+        assert "providers" not in imported or own in ("providers", "ingest"), path
+        assert own != "charts" or imported <= {"charts", "core"}, path
+
+
+def test_no_test_module_imports_another():
+    assert [
+        path.name for path in ROOT.glob("tests/*.py") if re.search(r"tests\.(test_|conftest)", path.read_text("utf-8"))
+    ] == []
 
 
 def test_help_and_import_load_neither_pandas_nor_matplotlib():
@@ -46,7 +56,7 @@ def test_help_and_import_load_neither_pandas_nor_matplotlib():
     )
     modules = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "sync" in result.stdout
-    assert modules & {"ciquery", "pandas", "matplotlib", "duckdb"} == {"ciquery"}
+    assert modules & {"ciquery", "pandas", "matplotlib", "duckdb", "pydantic", "scipy"} == {"ciquery"}
 
 
 def test_environment_yml_is_in_step_with_pyproject():

@@ -6,16 +6,11 @@ from hypothesis import strategies as st
 
 from ciquery.cache.merge import settle
 from ciquery.cache.parquet import to_tables
-from ciquery.errors import CiqueryError
-from ciquery.sources import workflows
-from ciquery.sources.pages import read_page
-from tests.conftest import rows
+from ciquery.core.errors import CiqueryError
+from ciquery.providers.files.pages import read_page
+from ciquery.providers.github import workflows
+from tests.builders import HEADER, PAGE, STEPS, rows
 from tests.payloads import job, run
-
-NOTICE = "Error:\nThis step has been truncated due to its large size.\nonce the workflow run has completed.\n"
-STEPS = [("Set up job", "2s"), ("Optional", "0s"), ("Big build", "1h 2m 3s"), ("Store", "0s"), ("Tidy", "2m")]
-HEADER = "Fix the thing #12\nAnnotations\n1 error and 1 warning\n|\nStore\nExit code 1.\n|\nTidy\nNode is old.\n|\n"
-PAGE = HEADER + "".join(f"{name}\n{time}\n{time}\n{NOTICE}" for name, time in STEPS)
 
 WORKFLOW = """name: Nightly
 on:
@@ -79,8 +74,8 @@ def test_a_job_page_in_any_form_is_one_undated_job(home, variant):
 
 
 def test_a_page_that_shows_its_header_names_the_job():
-    (found,) = read_page("linux\nsucceeded last week in 2m 5s\nSet up job\n5s\nMake\n2m 0s", 0).runs[0]["jobs"]
-    assert (found["job"], found["outcome"], found["duration_s"]) == ("linux", "success", 125)
+    (found,) = read_page("linux\nsucceeded last week in 2m 5s\nSet up job\n5s\nMake\n2m 0s", 0).runs[0].jobs
+    assert (found.job, found.outcome, found.duration_s) == ("linux", "success", 125)
 
 
 @pytest.mark.parametrize(
@@ -144,8 +139,8 @@ def test_any_steps_survive_the_round_trip(steps, doubled):
         return " ".join(parts[0 if seconds >= 3600 else 1 if seconds >= 60 else 2 :]) + "\n"
 
     page = "".join(f"{name}\n{written(seconds) * (1 + doubled)}" for name, seconds in steps)
-    (found,) = read_page(page, 0).runs[0]["jobs"]
-    assert [(step["step"], step["duration_s"]) for step in found["steps"]] == steps
+    (found,) = read_page(page, 0).runs[0].jobs
+    assert [(step.step, step.duration_s) for step in found.steps] == steps
 
 
 @pytest.mark.parametrize("source", [PAGE, PASTED_WORKFLOW, WORKFLOW], ids=["job", "page", "yaml"])

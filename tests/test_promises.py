@@ -8,9 +8,10 @@ import pytest
 
 import ciquery
 import ciquery.report
-from ciquery import charts, config, explore, notebook, sample
+from ciquery import charts, explore, notebook, sample
 from ciquery.cli import main
-from tests.conftest import ROOT, rows
+from ciquery.core import config
+from tests.builders import ROOT, rows
 from tests.payloads import job, run
 
 RELEASED = ROOT / "tests/released"

@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from tests.conftest import rows
+from tests.builders import rows
 
 
 def test_ionic(home, recorded):

@@ -4,25 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.conftest import GITHUB_CONFIG, NOW, rows
-from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, job, job_list, record, run, timeline
-
-PASS, FAIL, SKIP = "success", "failure", "skipped"
-TODAY = NOW - 12 * HOUR
-
-
-def commit(number, *, at=None, conclusion="auto", **fields):
-    """One run and its jobs. Keywords whose value is an outcome name the jobs."""
-    results = fields.pop("jobs", None) or {
-        name: fields.pop(name) for name in list(fields) if fields[name] in (PASS, FAIL, SKIP)
-    }
-    conclusion = (FAIL if FAIL in results.values() else PASS) if conclusion == "auto" else conclusion
-    made = run(fields.pop("run_id", number), at or TODAY + number * 600, conclusion, sha=sha(number), **fields)
-    return [made, job_list([job(made, name, result) for name, result in results.items()])] if results else [made]
-
-
-def sha(number):
-    return f"{number:07}" + "c" * 33
+from tests.builders import FAIL, GITHUB_CONFIG, NOW, PASS, SKIP, TODAY, commit, rows, sha
+from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, record, timeline
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import json
 import re
-from html.parser import HTMLParser
 
 import mistune
 import nbformat
@@ -10,28 +9,21 @@ import pytest
 
 from ciquery.report import weekly
 from tests import hostile
-from tests.conftest import GITHUB_CONFIG, NOW, ROOT, rows
+from tests.builders import (
+    FAIL,
+    GITHUB_CONFIG,
+    LAST_WEEK,
+    NOW,
+    PASS,
+    ROOT,
+    Page,
+    add_build,
+    add_simple,
+    commit,
+    days_later,
+    rows,
+)
 from tests.payloads import DAY, HOUR, MONDAY, WEEK, run
-from tests.test_release import FAIL, PASS, commit
-from tests.test_sync_azure import add_build
-from tests.test_sync_github import add_simple, days_later
-from tests.test_sync_order import LAST_WEEK
-
-
-class Page(HTMLParser):
-    def __init__(self, markup):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(markup)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += data
-
-    def values(self, name):
-        return [attributes[name] for _, attributes in self.tags if name in attributes]
 
 
 def findings(ci, week="2026-W10"):

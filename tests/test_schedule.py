@@ -10,9 +10,7 @@ import pytest
 import yaml
 
 import ciquery
-from tests.conftest import ROOT
-from tests.test_sync_github import add_simple
-from tests.test_sync_order import LAST_WEEK
+from tests.builders import LAST_WEEK, ROOT, add_simple
 
 WORKFLOW = ROOT / "examples/ci-report.yml"
 JOB = yaml.safe_load(WORKFLOW.read_text())["jobs"]["report"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.series import KINDS, simulate
-from ciquery.metrics.shifts import Shift, find_shifts
+from ciquery.metrics.stats.shifts import Shift, find_shifts
 
 IONIC = Path(__file__).resolve().parents[2] / "shared/data/github/ionic"
 MONDAY = 20_003  # 2024-10-07

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.conftest import ROOT, rows
+from tests.builders import ROOT, rows
 
 
 def test_the_documented_spark_queries_agree_with_ciquery(sample, sample_folder):

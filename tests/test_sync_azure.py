@@ -5,17 +5,9 @@ import json
 
 import pytest
 
-from tests.conftest import GITHUB_CONFIG, NOW, rows
+from tests.builders import AT, GITHUB_CONFIG, NOW, add_build, add_simple, rows
 from tests.payloads import DAY, HOUR, REPO, azure_job, build, precise, record, stamp, timeline
 from tests.server import answer
-from tests.test_sync_github import add_simple
-
-AT = NOW - 2 * DAY
-
-
-def add_build(server, build_id, at=AT, result="succeeded", records=None, **fields):
-    made = build(build_id, at, result, **fields)
-    server.add_build(made, timeline(build_id, records or azure_job("j1", result=result, at=at + 20)))
 
 
 def test_follows_continuation_tokens_through_short_pages(home, azure):

@@ -6,33 +6,20 @@ import time
 
 import pytest
 
-from ciquery.sources import http
-from ciquery.sync import session
-from tests.conftest import GITHUB_CONFIG, NOW, TOKEN, rows
+from ciquery.providers import http
+from tests.builders import (
+    GITHUB_CONFIG,
+    NOW,
+    TOKEN,
+    YESTERDAY,
+    add_jobless,
+    add_simple,
+    days_later,
+    rows,
+    run_ids,
+)
 from tests.payloads import DAY, HOUR, REPO, copy_of, job, run, stamp
 from tests.server import CUT_CONNECTION, CUT_JSON, HANG, NOT_FOUND, Providers, answer
-
-YESTERDAY = NOW - DAY
-
-
-def add_simple(server, run_id, at=YESTERDAY, conclusion="success", **fields):
-    made = run(run_id, at, conclusion, **fields)
-    server.add(made, [job(made, conclusion=conclusion)])
-    return made
-
-
-def add_jobless(server, count, every=60, newest=NOW - HOUR, first_id=1):
-    """Runs that cost nothing but their listing."""
-    for index in range(count):
-        server.add(run(first_id + index, int(newest - index * every), "action_required"))
-
-
-def run_ids(home):
-    return sorted(map(int, home.open().runs()["run_id"]))
-
-
-def days_later(monkeypatch, days):
-    monkeypatch.setattr(session, "now_ms", lambda: int((time.time() + days * DAY) * 1000))
 
 
 @pytest.mark.parametrize("every", [0.2, 20, 800])

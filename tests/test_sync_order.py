@@ -1,17 +1,11 @@
 """What a sync spends its requests on, and what it says of the rest."""
 
 import re
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.conftest import GITHUB_CONFIG, NOW, rows
+from tests.builders import GITHUB_CONFIG, LAST_WEEK, NOW, add_build, add_jobless, add_simple, days_later, rows, run_ids
 from tests.payloads import DAY, HOUR, REPO, WEEK, job, run, stamp
-from tests.test_sync_azure import add_build
-from tests.test_sync_github import add_jobless, add_simple, days_later, run_ids
-
-_today = datetime.fromtimestamp(NOW, UTC).replace(hour=0, minute=0, second=0)
-LAST_WEEK = int((_today - timedelta(days=_today.weekday() + 7)).timestamp())
 
 
 def detailed(server):

@@ -2,6 +2,6 @@
 
 from ciquery.cache.layout import Cache
 from ciquery.cache.repair import repair
-from ciquery.cache.writer import Writer
+from ciquery.cache.writer import Writer, writing
 
-__all__ = ["Cache", "Writer", "repair"]
+__all__ = ["Cache", "Writer", "repair", "writing"]

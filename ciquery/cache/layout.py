@@ -1,95 +1,103 @@
-"""Where the cache keeps what, and how to read it while a writer is at work."""
+"""Where the cache keeps what, which files it should have, and how to read it while a writer is at work."""
 
 import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from ciquery.errors import CiqueryError
-from ciquery.schema import TABLES
+from ciquery.cache import parquet
+from ciquery.core.errors import CiqueryError
+from ciquery.model.rows import Json
+from ciquery.model.schema import TABLES
 
-FORMAT = 1
-META_FILES = ("sync", "pipelines", "workflows", "requests")
-REPAIR_HINT = "Run `ciquery repair` to set it aside and keep the rest."
+FORMAT = 2
+HEADER = Path("format.json")
+FIRST_TABLES = ("runs", "jobs", "steps")
+REPAIR_HINT = "Restore it, or run `ciquery repair` to set it aside and keep the rest."
 
 
+def table_file(table: str, week: str) -> Path:
+    return Path(table, f"week={week}", "part.parquet")
+
+
+def week_of(path: Path) -> str:
+    return path.parent.name.removeprefix("week=")
+
+
+def meta_file(name: str) -> Path:
+    return Path("meta", f"{name}.json")
+
+
+@dataclass(frozen=True)
 class Cache:
-    """One file per table and week, and a few JSON files under meta/.
+    """One file per table and week, a few JSON files under meta/, and a header that lists them all.
 
     A writer prepares files under .staging/, then creates .staging/COMMIT, then moves them into place.
     From that moment the staged files are the truth, so a crash halfway through the moves tears nothing.
     """
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.staging = root / ".staging"
-        self.commit_mark = self.staging / "COMMIT"
-        if root.exists() and not root.is_dir():
-            raise CiqueryError(f"{root} is a file, not a cache folder.")
-        self.header = self._read_header()
+    root: Path
+
+    @property
+    def staging(self) -> Path:
+        return self.root / ".staging"
+
+    @property
+    def commit_mark(self) -> Path:
+        return self.staging / "COMMIT"
 
     @property
     def exists(self) -> bool:
-        return bool(self.header)
+        return bool(self.header())
 
     @property
     def simulated_until(self) -> int | None:
         """The end of the sample history; None for real data."""
-        return self.header.get("simulated_until")
+        return self.header().get("simulated_until")
 
-    def _read_header(self) -> dict[str, Any]:
-        path = self.root / "format.json"
-        if not path.exists():
-            return {"format": FORMAT} if self.files("runs") else {}
-        try:
-            header = json.loads(path.read_bytes())
-            newer = header["format"] > FORMAT
-        except (ValueError, KeyError, TypeError):
-            raise CiqueryError(
-                f"{path} is damaged. If this version of ciquery wrote the cache, delete that file; the runs are safe."
-            ) from None
-        if newer:
-            raise CiqueryError(
-                f"{self.root} has cache format {header['format']}, and this ciquery reads up to {FORMAT}. "
-                "It was left untouched; upgrade ciquery."
-            )
+    def header(self) -> Json:
+        if self.root.exists() and not self.root.is_dir():
+            raise CiqueryError(f"{self.root} is a file, not a cache folder.")
+        advice = "If this version of ciquery wrote the cache, delete that file; the runs are safe."
+        header = self._read_json(HEADER, advice)
+        if header is None:
+            return {"format": 1} if self.files("runs") else {}
+        lists = (header.get(key, []) for key in ("tables", "weeks", "meta"))
+        if type(header.get("format")) is not int or not all(isinstance(names, list) for names in lists):
+            raise CiqueryError(f"{self.root / HEADER} is damaged. {advice}")
+        if header["format"] > FORMAT:
+            raise self.too_new(f"has cache format {header['format']}, and this ciquery reads up to {FORMAT}")
         return header
 
-    @staticmethod
-    def table_file(table: str, week: str) -> Path:
-        return Path(table, f"week={week}", "part.parquet")
-
-    @staticmethod
-    def meta_file(name: str) -> Path:
-        return Path("meta", f"{name}.json")
+    def too_new(self, sign: str) -> CiqueryError:
+        return CiqueryError(f"{self.root} {sign}. It was left untouched; upgrade ciquery.")
 
     def _roots(self) -> list[Path]:
         return [self.root, self.staging] if self.commit_mark.exists() else [self.root]
 
     def files(self, table: str) -> dict[str, Path]:
         """Each week's current file."""
-        found = {}
-        for root in self._roots():
-            for path in root.glob(f"{table}/week=*/part.parquet"):
-                found[path.parent.name.removeprefix("week=")] = path
+        found = {week_of(path): path for root in self._roots() for path in root.glob(str(table_file(table, "*")))}
         return dict(sorted(found.items()))
 
-    def meta(self, name: str) -> dict[str, Any]:
+    def meta(self, name: str) -> Json:
+        return self._read_json(meta_file(name), REPAIR_HINT) or {}
+
+    def _read_json(self, relative: Path, advice: str) -> Json | None:
         for root in reversed(self._roots()):
-            path = root / self.meta_file(name)
             try:
-                entries = json.loads(path.read_bytes())
+                entries = json.loads((root / relative).read_bytes())
             except FileNotFoundError:
                 continue
             except ValueError:
                 entries = None
             if not isinstance(entries, dict):
-                raise CiqueryError(f"{path} is damaged. {REPAIR_HINT}")
+                raise CiqueryError(f"{root / relative} is damaged. {advice}")
             return entries
-        return {}
+        return None
 
     def version(self) -> tuple[Any, ...]:
         """Changes with every commit, and with every file that a commit moves."""
@@ -100,40 +108,46 @@ class Cache:
         moving = [name for _, _, names in os.walk(self.staging) for name in names] if self.commit_mark.exists() else []
         return stamp, len(moving)
 
+    def lost_weeks(self) -> list[str]:
+        """Those of which no file is left."""
+        return sorted({*self.header().get("weeks", ())}.difference(*map(self.files, TABLES)))
+
+    def missing(self) -> list[Path]:
+        """Files that the header lists, and those that a week lacks. A table newer than the cache is not missed."""
+        header, files = self.header(), {table: self.files(table) for table in TABLES}
+        weeks = sorted({*header.get("weeks", ())}.union(*files.values()))
+        tables = [table for table in TABLES if table in header.get("tables", FIRST_TABLES)]
+        lacking = [table_file(table, week) for week in weeks for table in tables if week not in files[table]]
+        meta = map(meta_file, header.get("meta", ()))
+        lacking += [path for path in meta if not any((root / path).exists() for root in self._roots())]
+        return [self.root / path for path in lacking]
+
     def damaged(self, thorough: bool = False) -> list[Path]:
         """Files that are missing or cannot be read. Only a thorough check reads past the footers."""
-        files = {table: self.files(table) for table in TABLES}
-        weeks = sorted(set().union(*files.values()))
-        paths = {
-            files[table].get(week, self.root / self.table_file(table, week)): table
-            for week in weeks
-            for table in TABLES
-        }
-        broken = [path for path, table in paths.items() if not _readable(path, TABLES[table], thorough)]
-        for name in META_FILES:
+        broken = self.missing()
+        broken += [path for table in TABLES for path in self.files(table).values() if not _reads(path, table, thorough)]
+        for path in self.root.glob(str(meta_file("*"))):
             try:
-                self.meta(name)
+                self.meta(path.stem)
             except CiqueryError:
-                broken.append(self.root / self.meta_file(name))
+                broken.append(path)
         return broken
 
-    def raise_if_damaged(self, thorough: bool = False) -> None:
-        if broken := self.damaged(thorough):
-            more = f" (and {len(broken) - 1} more)" if len(broken) > 1 else ""
-            raise CiqueryError(f"{broken[0]} is damaged or missing{more}. {REPAIR_HINT}")
+
+def raise_if_any(broken: list[Path]) -> None:
+    if broken:
+        more = f" (and {len(broken) - 1} more)" if len(broken) > 1 else ""
+        raise CiqueryError(f"{broken[0]} is damaged or missing{more}. {REPAIR_HINT}")
 
 
-def open_parquet(path: Path) -> pq.ParquetFile:
-    return pq.ParquetFile(path, page_checksum_verification=True)
-
-
-def _readable(path: Path, schema: pa.Schema, thorough: bool) -> bool:
+def _reads(path: Path, table: str, thorough: bool) -> bool:
+    """Columns are only ever added, so a file of any age has a part of today's, or all of them."""
     try:
-        with open_parquet(path) as file:
-            if thorough:
-                for _ in file.iter_batches():
-                    pass
-            return file.schema_arrow.names == schema.names
+        with parquet.open_file(path) as file:
+            stored, known = set(file.schema_arrow.names), set(TABLES[table].schema.names)
+            for _ in file.iter_batches() if thorough else ():
+                pass
+        return stored >= set(TABLES[table].key) and (stored <= known or stored >= known)
     except PermissionError:
         raise
     except (pa.ArrowException, OSError, ValueError):

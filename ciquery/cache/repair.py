@@ -1,59 +1,55 @@
 """Sets damaged files aside, keeps every row that can still be read, and lets sync fetch the rest again."""
 
+import json
 import shutil
 import uuid
+from dataclasses import asdict
 from pathlib import Path
 
 from ciquery.cache import parquet
-from ciquery.cache.layout import Cache
+from ciquery.cache.commit import commit, locked, staged
+from ciquery.cache.layout import Cache, meta_file, table_file, week_of
 from ciquery.cache.merge import settle
-from ciquery.cache.writer import Writer
-from ciquery.schema import RUN_EVIDENCE, TABLES, Row, update_of
-from ciquery.times import UNDATED, Week, holes
+from ciquery.cache.upgrade import upgrade
+from ciquery.core.times import UNDATED, Week
+from ciquery.model.ledger import ledgers
+from ciquery.model.schema import TABLES
 
 
 def repair(root: Path) -> list[Path]:
-    """Returns the files that were damaged. Copies of them are kept under damaged/."""
-    with Writer(root, Cache(root).simulated_until) as writer:
-        broken = writer.cache.damaged(thorough=True)
+    """Returns the files that were damaged or missing. Copies of the damaged ones are kept under damaged/."""
+    with locked(cache := Cache(root)):
+        if not (broken := cache.damaged(thorough=True)):
+            return []
+        weeks = sorted({week_of(path) for path in broken if path.suffix == ".parquet"})
+        upgrade(cache, broken)
         shelf = root / "damaged" / uuid.uuid4().hex[:8]
         for path in filter(Path.exists, broken):
             (copy := shelf / path.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
-            if path.suffix == ".json":
-                path.unlink()
-        weeks = sorted({path.parent.name.removeprefix("week=") for path in broken if path.suffix == ".parquet"})
-        # The ledger forgets first: if the repair is cut off, it must not vouch for rows that are gone.
-        for entry in writer.meta("sync").values() if broken else ():
-            entry["memo"] = {}
-            for week in set(weeks) - {UNDATED}:
-                if root / Cache.table_file("runs", week) in broken:
-                    entry["listed"] = [
-                        part for span in entry["listed"] for part in holes(span, [Week.parse(week).span])
-                    ]
-        writer.commit()
-        for week in weeks:
-            _rebuild(writer, week, broken)
+        with commit(cache):
+            for path in (path for path in broken if path.suffix == ".json"):
+                staged(cache, meta_file(path.stem)).write_text("{}", encoding="utf-8")
+            if root / meta_file("sync") not in broken:
+                _forget(cache, [week for week in weeks if root / table_file("runs", week) in broken])
+            for week in weeks:
+                _rebuild(cache, week, broken)
         return broken
 
 
-def _rebuild(writer: Writer, week: str, broken: list[Path]) -> None:
-    paths = {table: writer.cache.root / Cache.table_file(table, week) for table in TABLES}
-    rows = {table: [] if path in broken else parquet.read_rows(path) for table, path in paths.items()}
-    if paths["jobs"] in broken:
-        rows["jobs"] = _jobs_from_steps(rows["steps"])
-    runs: dict[int, Row] = {run["run_key"]: run | {"jobs": []} for run in rows["runs"]}
-    for job in rows["jobs"]:
-        runs.setdefault(job["run_key"], update_of(job))
-    parquet.attach(runs, rows["jobs"], rows["steps"])
-    unproven = dict.fromkeys(RUN_EVIDENCE) if paths["jobs"] in broken or paths["steps"] in broken else {}
-    settled = [settle(run | unproven) for run in runs.values()]
-    for table, table_rows in parquet.to_tables(settled).items():
-        parquet.rewrite(None, writer.staged(Cache.table_file(table, week)), [], table_rows)
-    writer.publish()
+def _forget(cache: Cache, lost_weeks: list[str]) -> None:
+    """The ledger must not vouch for rows that are gone."""
+    sources = ledgers(cache.meta("sync"))
+    for ledger in sources.values():
+        ledger.forget([Week.parse(week).span for week in lost_weeks if week != UNDATED])
+    text = json.dumps({key: asdict(ledger) for key, ledger in sources.items()}, sort_keys=True)
+    staged(cache, meta_file("sync")).write_text(text, encoding="utf-8")
 
 
-def _jobs_from_steps(steps: list[Row]) -> list[Row]:
-    names = ("run_key", "provider", "server", "run_id", "job_id", "job", "attempt", "pool")
-    jobs = {(step["run_key"], step["job_id"], step["attempt"]): step for step in steps}
-    return [{name: step[name] for name in names} | {"outcome": "unknown"} for step in jobs.values()]
+def _rebuild(cache: Cache, week: str, broken: list[Path]) -> None:
+    whole = {table: path for table in TABLES if (path := cache.root / table_file(table, week)) not in broken}
+    runs = parquet.read_runs(whole)
+    for run in runs if TABLES.keys() - whole.keys() - {"runs"} else ():
+        run.listed_attempts = run.jobs_expected = run.details_until = None
+    for table, rows in parquet.to_tables(map(settle, runs)).items():
+        parquet.write(staged(cache, table_file(table, week)), table, [rows])

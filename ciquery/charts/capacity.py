@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ciquery.charts import style
-from ciquery.text import amount, duration, is_missing, percent, plural
+from ciquery.core.text import amount, duration, is_missing, percent, plural
 
 
 def queue_times(queues: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:

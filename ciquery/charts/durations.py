@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ciquery.charts import style
-from ciquery.text import amount, duration, is_missing, plural
+from ciquery.core.text import amount, duration, is_missing, plural
 
 
 def job_steps(steps: pd.DataFrame, ax: Axes | None = None, title: str = "Steps of one job") -> Axes:

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from ciquery.charts import style
 from ciquery.charts.trends import calendar
-from ciquery.text import is_missing, percent, plural
+from ciquery.core.text import is_missing, percent, plural
 
 STATES = {"red": style.RED, "flaky": style.ORANGE, "stale": style.GREY, "green": style.GREEN}
 CAUSES = {

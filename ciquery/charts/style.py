@@ -14,7 +14,7 @@ from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
-from ciquery.text import duration, is_missing, one_line, shorten
+from ciquery.core.text import duration, is_missing, one_line, shorten
 
 # The colour-blind-safe palette of Okabe and Ito.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"

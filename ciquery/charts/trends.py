@@ -6,7 +6,7 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 
 from ciquery.charts import style
-from ciquery.errors import UsageError
+from ciquery.core.errors import UsageError
 
 MAX_LINES = 8
 

@@ -5,15 +5,18 @@ from datetime import datetime, timedelta
 
 import pandas as pd
 
-from ciquery.metrics.common import TIME, frame_of, texts
-from ciquery.metrics.coverage import source_states
+from ciquery.core.times import from_ms, holes, to_ms
+from ciquery.metrics.common import frame_of
+from ciquery.metrics.sources import source_states
+from ciquery.model.rows import PASTED, Json
 from ciquery.query import Query
-from ciquery.schema import PASTED, Row
-from ciquery.times import from_ms, holes, to_ms
 
 CLOCK_SKEW = timedelta(seconds=30)
 FOLLOWS_WITHIN = timedelta(hours=24)
 ALL_PIPELINES = "(all)"
+_PULL_REQUEST_BUILDS = """
+    SELECT project, repo, pr_number, pipeline, run_name, run_id, outcome, created_at, url FROM runs
+    WHERE provider = 'azure' AND pr_number IS NOT NULL AND created_at IS NOT NULL ORDER BY created_at"""
 
 
 def azp_requests(query: Query) -> pd.DataFrame:
@@ -21,10 +24,8 @@ def azp_requests(query: Query) -> pd.DataFrame:
     times = [request["requested_at"] for request in asked if request["requested_at"]]
     builds = defaultdict(list)
     if times:
-        everything = Query(query.reader).where(since=min(times) - CLOCK_SKEW)
-        for build in everything.rows("""
-                SELECT project, repo, pr_number, pipeline, run_name, run_id, outcome, created_at, url FROM runs
-                WHERE provider = 'azure' AND pr_number IS NOT NULL AND created_at IS NOT NULL ORDER BY created_at"""):
+        everything = query.unfiltered().where(since=min(times) - CLOCK_SKEW)
+        for build in everything.rows(_PULL_REQUEST_BUILDS):
             builds[build["project"], build["pr_number"]].append(build)
     azure = [state for state in source_states(query) if state.provider == "azure"]
     rows = []
@@ -43,28 +44,22 @@ def azp_requests(query: Query) -> pd.DataFrame:
             found = {"run_id": build.get("run_id"), "outcome": build.get("outcome"), "url": build.get("url")}
             if query.accepts("pipeline", name):
                 rows.append(request | found | {"pipeline": name, "state": state, "comment_url": request["url"]})
-    return frame_of(
-        rows,
-        project="str",
-        pr_number="Int64",
-        **texts("pipeline run_id state outcome"),
-        requested_at=TIME,
-        **texts("url comment_url"),
-    )
+    columns = "project pr_number pipeline run_id state outcome requested_at url comment_url"
+    return frame_of(rows, columns, Int64="pr_number", time="requested_at")
 
 
-def _follows(build: Row, request: Row) -> bool:
+def _follows(build: Json, request: Json) -> bool:
     at: datetime | None = request["requested_at"]
     in_time = at is not None and at - CLOCK_SKEW <= build["created_at"] <= at + FOLLOWS_WITHIN
     return in_time and build["repo"].lower() == (request["source"] or "").lower()
 
 
-def _requests(query: Query) -> list[Row]:
+def _requests(query: Query) -> list[Json]:
     requests = []
-    for entry in query.reader.cache.meta("requests").values():
+    for entry in query.cache.meta("requests").values():
         at = from_ms(entry["requested_at"]) if entry["requested_at"] else None
         if (query.since and not (at and at >= query.since)) or (query.until and not (at and at < query.until)):
             continue
-        project = entry.get("project") or query.reader.project_of(entry["source"] or PASTED)
+        project = entry.get("project") or query.project_of(entry["source"] or PASTED)
         requests.append(entry | {"project": project, "requested_at": at})
     return sorted(requests, key=lambda request: to_ms(request["requested_at"]) if request["requested_at"] else 0)

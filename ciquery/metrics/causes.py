@@ -4,20 +4,20 @@ import re
 
 import pandas as pd
 
-from ciquery.config import FailureRule
+from ciquery.core.config import FailureRule
+from ciquery.core.text import one_line
 from ciquery.metrics.kinds import fine_kind
 from ciquery.query import Query
-from ciquery.text import one_line
 
 MESSAGE_RULES = (
-    FailureRule("timeout", message=r"maximum (execution )?time|has timed out"),
+    FailureRule(category="timeout", message=r"maximum (execution )?time|has timed out"),
     FailureRule(
-        "infrastructure",
+        category="infrastructure",
         message=r"lost communication|stopped hearing from agent|shutdown signal|deprovision|provisioning resources"
         r"|not acquired by runner|no space left|disk space|could not resolve host|connection (reset|refused|timed out)"
         r"|rate limit|docker (pull|create|start)|unable to download|failed to download",
     ),
-    FailureRule("infrastructure", step=r"^(set up (job|runner)|initialize (job|containers)|stop containers)"),
+    FailureRule(category="infrastructure", step=r"^(set up (job|runner)|initialize (job|containers)|stop containers)"),
 )
 CATEGORY_OF_KIND = dict.fromkeys(("checkout", "download", "upload"), "infrastructure") | {
     "build": "build",
@@ -31,6 +31,23 @@ _MASKS = (
     (r"\d+(?:\.\d+)*", "<n>"),
 )
 _ONLY_AN_EXIT_CODE = re.compile(r"(?i)exit(ed with)? code|operation was cancel")
+_FAILURES = """
+    WITH failed AS MATERIALIZED (FROM jobs WHERE outcome = 'failure' AND NOT is_gate),
+    culprits AS (
+        SELECT run_key, job_id, attempt,
+               arg_min({step: step, error: error}, (outcome <> 'failure', number)) AS culprit
+        FROM steps SEMI JOIN failed USING (run_key, job_id, attempt)
+        WHERE NOT is_group
+          AND (outcome IN ('failure', 'cancelled') OR (outcome = 'unknown' AND started_at IS NOT NULL))
+        GROUP BY ALL)
+    SELECT failed.project, failed.lane, failed.pipeline, run_key, culprit.step AS step, timed_out,
+           concat_ws(chr(10), failed.error, culprit.error) AS error,
+           runs.created_at, coalesce(failed.url, runs.url) AS url
+    FROM failed LEFT JOIN culprits USING (run_key, job_id, attempt) JOIN all_runs runs USING (run_key)
+    UNION ALL BY NAME
+    SELECT project, lane, pipeline, run_key, coalesce(error, conclusion) AS error, created_at, url
+    FROM runs WHERE outcome = 'failure' AND has_details AND job_count = 0
+    ORDER BY created_at NULLS FIRST, url"""
 
 
 def masked(message: str) -> str:
@@ -50,26 +67,8 @@ def category(step: str, message: str, own_rules: tuple[FailureRule, ...] = ()) -
 
 
 def failure_causes(query: Query) -> pd.DataFrame:
-    failures = query.without("step").frame("""
-        WITH failed AS MATERIALIZED (FROM jobs WHERE outcome = 'failure' AND NOT is_gate),
-        culprits AS (
-            SELECT run_key, job_id, attempt,
-                   arg_min({step: step, error: error}, (outcome <> 'failure', number)) AS culprit
-            FROM steps SEMI JOIN failed USING (run_key, job_id, attempt)
-            WHERE NOT is_group
-              AND (outcome IN ('failure', 'cancelled') OR (outcome = 'unknown' AND started_at IS NOT NULL))
-            GROUP BY ALL)
-        SELECT failed.project, failed.lane, failed.pipeline, run_key, culprit.step AS step, timed_out,
-               concat_ws(chr(10), failed.error, culprit.error) AS error,
-               runs.created_at, coalesce(failed.url, runs.url) AS url
-        FROM failed LEFT JOIN culprits USING (run_key, job_id, attempt) JOIN all_runs runs USING (run_key)
-        UNION ALL BY NAME
-        SELECT project, lane, pipeline, run_key, coalesce(error, conclusion) AS error, created_at, url
-        FROM runs WHERE outcome = 'failure' AND has_details AND job_count = 0
-        ORDER BY created_at NULLS FIRST, url""")
-    failures = (
-        failures[[query.accepts("step", step) for step in failures["step"].fillna("")]] if len(failures) else failures
-    )
+    failures = query.without("step").frame(_FAILURES)
+    failures = failures.loc[[query.accepts("step", step) for step in failures["step"].fillna("")]]
     pairs = list(zip(failures["step"].fillna(""), failures["error"].fillna(""), strict=True))
     described = {pair: (category(*pair, query.config.failure_rules), masked(pair[1]) or None) for pair in set(pairs)}
     failures["category"] = pd.Series([described[pair][0] for pair in pairs], failures.index, "str")

@@ -2,28 +2,18 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import gammaln
 
 from ciquery.metrics.common import choose, pick_week
 from ciquery.metrics.durations import run_durations
+from ciquery.metrics.periods import is_partial, sources_by_project
 from ciquery.metrics.rates import failure_rates
+from ciquery.metrics.stats.proportions import fisher_p
 from ciquery.query import Query
-from ciquery.times import Week
 
 SIGNIFICANCE = 0.05
 MIN_CHANGE = 0.05
 BASELINE_WEEKS = 4
 _COUNTS = ["passed", "failed", "maybe_failed"]
-
-
-def fisher_p(failed_a: int, passed_a: int, failed_b: int, passed_b: int) -> float:
-    """Fisher's exact test, two-sided. scipy.stats has it too, but importing that would double a query's start-up."""
-    total_a, total_b, failed = failed_a + passed_a, failed_b + passed_b, failed_a + failed_b
-    split = np.arange(max(0, failed - total_b), min(failed, total_a) + 1)
-    cells = (split, total_a - split, failed - split, total_b - failed + split)
-    log_odds = -sum(gammaln(cell + 1) for cell in cells)
-    chances = np.exp(log_odds - np.max(log_odds))
-    return float(chances[chances <= chances[failed_a - split[0]] * (1 + 1e-7)].sum() / chances.sum())
 
 
 def _test(row: pd.Series) -> tuple[float, float]:
@@ -45,7 +35,7 @@ def _holm(p_values: pd.Series) -> pd.Series:
 def _side(query: Query, by: str) -> pd.DataFrame:
     rates = failure_rates(query, by)
     if by == "pipeline":
-        speed = run_durations(query)[["project", "pipeline", "lane", "median_s"]]
+        speed = run_durations(query, None)[["project", "pipeline", "lane", "median_s"]]
         rates = rates.merge(speed, how="left")
     wanted = ["project", "pipeline", "lane", "job", *_COUNTS, "failure_rate", "median_s", "estimate", "url"]
     return rates[[name for name in wanted if name in rates]]
@@ -62,7 +52,7 @@ def _pair_lanes(sides: list[pd.DataFrame]) -> list[pd.DataFrame]:
     return [side.replace({"lane": {min(own): label}}) for side, own in zip(sides, lanes, strict=True)]
 
 
-def compare(before: Query, after: Query, by: str = "pipeline") -> pd.DataFrame:
+def compare(before: Query, after: Query, by: str) -> pd.DataFrame:
     choose("by", by, ("pipeline", "job", "lane"))
     sides = [_side(before, by), _side(after, by)]
     if before.names != after.names:
@@ -81,10 +71,13 @@ def compare(before: Query, after: Query, by: str = "pipeline") -> pd.DataFrame:
     )
 
 
-def rate_changes(query: Query, week: str | Week | None = None, by: str = "pipeline") -> pd.DataFrame:
+def rate_changes(query: Query, week: str | None, by: str) -> pd.DataFrame:
     chosen = pick_week(query, week)
     baseline = query.where(since=chosen.shifted(-BASELINE_WEEKS).start, until=chosen.start)
-    frame = compare(baseline, query.where(since=chosen.start, until=chosen.end), by)
-    frame["partial"] = chosen.end > query.reader.now()
-    frame["changed"] &= ~frame["partial"]
+    frame = compare(baseline, this_week := query.where(since=chosen.start, until=chosen.end), by)
+    partial = {
+        name: is_partial(this_week, own, chosen.start, chosen.end) for name, own in sources_by_project(query).items()
+    }
+    frame["partial"] = frame["project"].map(partial).astype(bool)
+    frame["changed"] &= chosen.end <= query.clock
     return frame

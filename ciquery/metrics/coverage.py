@@ -1,73 +1,39 @@
 """What does the cache hold, what does it lack, and how fresh is it?"""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from datetime import datetime
-
 import pandas as pd
 
-from ciquery.ledger import Ledger
-from ciquery.metrics.common import TIME, frame_of, texts
+from ciquery.core.text import plural
+from ciquery.core.times import DAY, HOUR, UNDATED, Week, from_ms, holes, length, to_ms
+from ciquery.metrics.common import frame_of
+from ciquery.metrics.periods import is_partial
+from ciquery.metrics.sources import SourceState, source_states
+from ciquery.model.rows import Json
 from ciquery.query import Query
-from ciquery.schema import Row
-from ciquery.text import plural
-from ciquery.times import DAY, HOUR, UNDATED, Week, from_ms, holes, length, to_ms
 
 RETENTION_NOTICE_DAYS = 7
 AZURE_PULL_REQUEST_DAYS = 10
-OPTIONAL_SOURCE_IDLE = 7 * DAY
-"""An optional source that has been silent this long no longer holds up a verdict."""
-
-
-@dataclass
-class SourceState:
-    project: str
-    provider: str
-    source: str
-    ledger: Ledger
-    is_optional: bool = False
-    entries: list[Row] = field(default_factory=list)
-
-    def extreme(self, pick: Callable[..., int | None], key: str) -> int | None:
-        return pick((entry[key] for entry in self.entries if entry[key] is not None), default=None)
-
-    @property
-    def known_until(self) -> int | None:
-        """The end of the listings or, for a source that was only imported, its last sign of life."""
-        return self.ledger.listed_until or self.extreme(max, "updated")
-
-
-def source_states(query: Query) -> list[SourceState]:
-    ledgers, states = query.reader.ledgers, {}
-    for project in query.config.projects.values():
-        for source in project.sources:
-            ledger, is_optional = ledgers.get(source.key, Ledger()), source.key in project.optional
-            states[project.name, source.key] = SourceState(
-                project.name, source.provider, source.name, ledger, is_optional
-            )
-    for entry in query.reader.catalog:
-        key = f"{entry['provider']}:{entry['source'].lower()}"
-        state = SourceState(entry["project"], entry["provider"], entry["source"], ledgers.get(key, Ledger()))
-        states.setdefault((entry["project"], key), state).entries.append(entry)
-    return [state for state in states.values() if query.accepts("project", state.project)]
+_COUNTS = """
+    SELECT project, provider, source, coalesce(strftime(week, '%G-W%V'), 'undated') AS week, count(*) AS runs,
+           count(*) FILTER (has_details) AS with_details, count(*) FILTER (gone AND lacks_details) AS gone,
+           count(*) FILTER (outcome = 'running') AS running,
+           count(*) FILTER (can_get_details OR outcome = 'running' OR errors_pending) AS requests_needed
+    FROM runs GROUP BY ALL"""
+_EXPIRING = "SELECT count(*) AS runs FROM runs WHERE can_get_details AND source = $source"
 
 
 def coverage(query: Query) -> pd.DataFrame:
-    counted = query.rows("""
-        SELECT project, provider, source, coalesce(strftime(week, '%G-W%V'), 'undated') AS week, count(*) AS runs,
-               count(*) FILTER (has_details) AS with_details, count(*) FILTER (gone AND NOT has_details) AS gone,
-               count(*) FILTER (outcome = 'running') AS running,
-               count(*) FILTER (NOT has_details AND gone IS NOT true OR errors_pending) AS requests_needed
-        FROM runs GROUP BY ALL""")
-    counts: dict[tuple[str, ...], Row] = {
-        (row["project"], row["provider"], row["source"], row["week"]): row for row in counted
+    counts: dict[tuple[str, ...], Json] = {
+        (row["project"], row["provider"], row["source"], row["week"]): row for row in query.rows(_COUNTS)
     }
     zero = dict.fromkeys(("runs", "with_details", "gone", "running", "requests_needed"), 0)
     rows = []
     for state in source_states(query):
-        names: Row = {"project": state.project, "provider": state.provider, "source": state.source}
-        common = {"optional": state.is_optional, "last_good_sync": _moment(state.ledger.last_good_sync)}
-        weeks: list[Row] = [names | zero | common | week for week in _weeks(query, state)]
+        names: Json = {"project": state.project, "provider": state.provider, "source": state.source}
+        common = {
+            "optional": state.is_optional,
+            "last_good_sync": (synced := state.ledger.last_good_sync) and from_ms(synced),
+        }
+        weeks: list[Json] = [names | zero | common | week for week in _weeks(query, state)]
         weeks = [row | counts.get((*names.values(), row["week"]), {}) for row in weeks]
         listed_h = sum(row["listed_h"] for row in weeks)
         for row in weeks:
@@ -77,24 +43,13 @@ def coverage(query: Query) -> pd.DataFrame:
         if undated := counts.get((*names.values(), UNDATED)):
             weeks.append(undated | common | {"doubtful": False, "partial": False, "requests_needed": None})
         rows += weeks
-    return frame_of(
-        rows,
-        **texts("project provider source week"),
-        **dict.fromkeys(("runs", "with_details", "gone", "running"), "int64"),
-        gap_h="float64",
-        doubtful="bool",
-        partial="bool",
-        requests_needed="Int64",
-        last_good_sync=TIME,
-        optional="bool",
-    )
+    columns = """project provider source week runs with_details gone running gap_h doubtful partial requests_needed
+        last_good_sync optional"""
+    numbers = {"int64": "runs with_details gone running", "Int64": "requests_needed", "float64": "gap_h"}
+    return frame_of(rows, columns, bool="doubtful partial optional", time="last_good_sync", **numbers)
 
 
-def _moment(millis: int | None) -> datetime | None:
-    return None if millis is None else from_ms(millis)
-
-
-def _weeks(query: Query, state: SourceState) -> list[Row]:
+def _weeks(query: Query, state: SourceState) -> list[Json]:
     ledger, now = state.ledger, to_ms(query.now)
     starts = [state.extreme(min, "oldest"), ledger.since, *(start for start, _ in ledger.listed[:1])]
     first = to_ms(query.since) if query.since else min(filter(None, starts), default=None)
@@ -115,30 +70,11 @@ def _weeks(query: Query, state: SourceState) -> list[Row]:
                 "wanted_h": length(holes((max(span[0], ledger.since or 0), span[1]), ledger.listed)) / HOUR,
                 "listed_h": (length([span]) - gap) / HOUR,
                 "doubtful": holes(span, ledger.doubtful) != [span],
-                "partial": week.span[1] > now,
+                "partial": is_partial(query, [state], week.start, week.end),
             }
         )
         week = week.shifted(1)
     return rows
-
-
-def blind_spots(query: Query, project: str, repo: str, since: datetime, fresh_until: datetime) -> list[str]:
-    """Why runs of this repository might be missing from `since` on."""
-    problems = []
-    for state in source_states(query):
-        serves_repo = state.source == repo or any(entry["repo"] == repo for entry in state.entries)
-        if state.project != project or not (serves_repo or (state.provider == "azure" and not state.entries)):
-            continue
-        if state.is_optional and (state.extreme(max, "newest") or 0) < to_ms(fresh_until) - OPTIONAL_SOURCE_IDLE:
-            continue
-        known_until = state.known_until
-        if known_until is None:
-            problems.append(f"{state.source} was never synced")
-        elif known_until < to_ms(fresh_until):
-            problems.append(f"{state.source} is only known up to {from_ms(known_until):%Y-%m-%d %H:%M} UTC")
-        elif state.ledger.listed and holes((to_ms(since), min(known_until, to_ms(query.now))), state.ledger.listed):
-            problems.append(f"{state.source} was not listed without a gap since {since:%Y-%m-%d}")
-    return problems
 
 
 def retention_warnings(query: Query) -> list[str]:
@@ -153,11 +89,9 @@ def retention_warnings(query: Query) -> list[str]:
         for what, kept_days in limits.items():
             notice = min(RETENTION_NOTICE_DAYS, kept_days // 3)
             expiring = (now - kept_days * DAY, now - (kept_days - notice) * DAY)
-            lacking = query.where(since=from_ms(expiring[0]), until=from_ms(expiring[1])).rows(
-                f"""SELECT source, count(*) AS runs FROM runs WHERE NOT has_details AND gone IS NOT true
-                    AND {"true" if what == "runs" else "lane = 'pull_request'"} GROUP BY ALL"""
-            )
-            count = sum(row["runs"] for row in lacking if row["source"] == state.source)
+            lane = None if what == "runs" else "pull_request"
+            selected = query.where(since=from_ms(expiring[0]), until=from_ms(expiring[1]), lane=lane)
+            count = selected.rows(_EXPIRING, source=state.source)[0]["runs"]
             unlisted = holes((max(expiring[0], state.ledger.since or now), expiring[1]), state.ledger.listed)
             if count or unlisted:
                 subject = "history that was never listed" if unlisted else f"the details of {plural(count, 'run')}"

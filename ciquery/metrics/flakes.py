@@ -4,33 +4,35 @@ import pandas as pd
 
 from ciquery.query import Query
 
+# A scheduled run is only compared with its own re-runs: between two nights the world may have changed.
+_FLAKES = """
+    WITH tries AS (
+        SELECT runs.project, runs.pipeline, job, run_key, coalesce(sha, run_key::TEXT) AS commit_id,
+               CASE WHEN event IS NULL OR event = 'schedule' THEN run_key::TEXT ELSE event END AS occasion,
+               bool_or(jobs.outcome = 'failure') AS failed, max(jobs.finished_at) AS finished_at,
+               sum(jobs.duration_s) FILTER (jobs.outcome = 'failure') AS failed_s,
+               max(coalesce(jobs.url, runs.url)) FILTER (jobs.outcome = 'failure') AS url
+        FROM jobs JOIN all_runs runs USING (run_key)
+        WHERE jobs.outcome IN ('success', 'failure') AND NOT is_gate
+        GROUP BY runs.project, runs.pipeline, job, run_key, commit_id, occasion, jobs.attempt),
+    occasions AS (
+        SELECT project, pipeline, job, commit_id, bool_or(failed) AND NOT bool_and(failed) AS flaky,
+               sum(failed_s) AS failed_s, max(finished_at) FILTER (failed) AS failed_at,
+               arg_max(url, (finished_at, url)) FILTER (failed) AS url,
+               epoch(min(finished_at) FILTER (NOT failed)) - epoch(min(finished_at) FILTER (failed)) AS waited_s
+        FROM tries GROUP BY project, pipeline, job, commit_id, occasion),
+    counted AS (
+        SELECT project, pipeline, job, count(DISTINCT commit_id) FILTER (flaky) AS flakes,
+               count(DISTINCT commit_id) AS commits, flakes / commits AS flake_rate,
+               sum(failed_s) FILTER (flaky) / 3600 AS wasted_h,
+               sum(greatest(waited_s, 0)) FILTER (flaky AND waited_s IS NOT NULL) / 3600 AS waited_h,
+               max(failed_at) FILTER (flaky) AS last_seen, arg_max(url, (failed_at, url)) FILTER (flaky) AS url
+        FROM occasions GROUP BY ALL)
+    FROM counted JOIN (SELECT project, pipeline, bool_or(estimate) AS estimate FROM sampled_runs GROUP BY ALL)
+    USING (project, pipeline)
+    WHERE flakes > 0
+    ORDER BY coalesce(wasted_h, 0) + coalesce(waited_h, 0) DESC, project, pipeline, job"""
+
 
 def flaky_jobs(query: Query) -> pd.DataFrame:
-    # A scheduled run is only compared with its own re-runs: between two nights the world may have changed.
-    return query.frame("""
-        WITH tries AS (
-            SELECT runs.project, runs.pipeline, job, run_key, coalesce(sha, run_key::TEXT) AS commit_id,
-                   CASE WHEN event IS NULL OR event = 'schedule' THEN run_key::TEXT ELSE event END AS occasion,
-                   bool_or(jobs.outcome = 'failure') AS failed, max(jobs.finished_at) AS finished_at,
-                   sum(jobs.duration_s) FILTER (jobs.outcome = 'failure') AS failed_s,
-                   max(coalesce(jobs.url, runs.url)) FILTER (jobs.outcome = 'failure') AS url
-            FROM jobs JOIN all_runs runs USING (run_key)
-            WHERE jobs.outcome IN ('success', 'failure') AND NOT is_gate
-            GROUP BY runs.project, runs.pipeline, job, run_key, commit_id, occasion, jobs.attempt),
-        occasions AS (
-            SELECT project, pipeline, job, commit_id, bool_or(failed) AND NOT bool_and(failed) AS flaky,
-                   sum(failed_s) AS failed_s, max(finished_at) FILTER (failed) AS failed_at,
-                   arg_max(url, (finished_at, url)) FILTER (failed) AS url,
-                   epoch(min(finished_at) FILTER (NOT failed)) - epoch(min(finished_at) FILTER (failed)) AS waited_s
-            FROM tries GROUP BY project, pipeline, job, commit_id, occasion),
-        counted AS (
-            SELECT project, pipeline, job, count(DISTINCT commit_id) FILTER (flaky) AS flakes,
-                   count(DISTINCT commit_id) AS commits, flakes / commits AS flake_rate,
-                   sum(failed_s) FILTER (flaky) / 3600 AS wasted_h,
-                   sum(greatest(waited_s, 0)) FILTER (flaky AND waited_s IS NOT NULL) / 3600 AS waited_h,
-                   max(failed_at) FILTER (flaky) AS last_seen, arg_max(url, (failed_at, url)) FILTER (flaky) AS url
-            FROM occasions GROUP BY ALL)
-        FROM counted JOIN (SELECT project, pipeline, bool_or(NOT has_details AND outcome <> 'running') AS estimate
-                           FROM all_runs GROUP BY ALL) USING (project, pipeline)
-        WHERE flakes > 0
-        ORDER BY coalesce(wasted_h, 0) + coalesce(waited_h, 0) DESC, project, pipeline, job""")
+    return query.frame(_FLAKES)

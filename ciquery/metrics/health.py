@@ -4,11 +4,11 @@ from statistics import median
 
 import pandas as pd
 
-from ciquery.metrics.common import TIME, frame_of, pick_week, texts
+from ciquery.core.times import Week
+from ciquery.metrics.common import frame_of, pick_week
 from ciquery.metrics.outages import Outage, Track, branch_runs, tracks
+from ciquery.model.rows import Json
 from ciquery.query import Query
-from ciquery.schema import Row
-from ciquery.times import Week
 
 _STATUS_ORDER = ("new", "ongoing", "fixed", "no longer runs")
 
@@ -24,7 +24,7 @@ def _decided_tracks(query: Query) -> list[Track]:
 
 
 def branch_health(query: Query) -> pd.DataFrame:
-    rows: list[Row] = []
+    rows: list[Json] = []
     for track in _decided_tracks(query):
         last, outage = track.verdicts[-1], track.outages[-1] if track.is_red else None
         lengths = [
@@ -46,40 +46,26 @@ def branch_health(query: Query) -> pd.DataFrame:
                 "estimate": track.unverified,
             }
         )
-    return frame_of(
-        rows,
-        **texts("project branch lane pipeline state"),
-        red_since=TIME,
-        **texts("last_green_sha url failing_jobs repo last_sha"),
-        last_run_at=TIME,
-        runs="int64",
-        outages="int64",
-        time_to_recover_s="float64",
-        estimate="bool",
-    )
+    columns = """project branch lane pipeline state red_since last_green_sha url failing_jobs repo last_sha last_run_at
+        runs outages time_to_recover_s estimate"""
+    numbers = {"int64": "runs outages", "float64": "time_to_recover_s"}
+    return frame_of(rows, columns, time="red_since last_run_at", bool="estimate", **numbers)
 
 
-def failure_changes(query: Query, week: str | Week | None = None) -> pd.DataFrame:
+def failure_changes(query: Query, week: str | None) -> pd.DataFrame:
     chosen = pick_week(query, week)
-    rows: list[Row] = []
+    rows: list[Json] = []
     for track in _decided_tracks(query.where(until=chosen.end)):
         for job in dict.fromkeys(outage.job for outage in track.job_outages):
             outages = [outage for outage in track.job_outages if outage.job == job]
             if change := _change(track, outages, chosen):
                 rows.append(track.names | {"job": job} | change)
     rows.sort(key=lambda row: (_STATUS_ORDER.index(row["status"]), not row["red"], -row["failures"]))
-    return frame_of(
-        rows,
-        **texts("project branch lane pipeline job status"),
-        red="bool",
-        failures="int64",
-        failures_before="int64",
-        since=TIME,
-        url="str",
-    )
+    columns = "project branch lane pipeline job status red failures failures_before since url"
+    return frame_of(rows, columns, bool="red", int64="failures failures_before", time="since")
 
 
-def _change(track: Track, outages: list[Outage], week: Week) -> Row | None:
+def _change(track: Track, outages: list[Outage], week: Week) -> Json | None:
     failures = [run for outage in outages for run in outage.failures]
     now = sum(run["created_at"] >= week.start for run in failures)
     before = sum(run["created_at"] >= week.shifted(-1).start for run in failures) - now

@@ -2,18 +2,36 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
-from ciquery.metrics.rates import final_jobs
+from ciquery.model.rows import Json
 from ciquery.query import Query
-from ciquery.schema import KEY_LANES, Row
 
 RECENT_RUNS = 3
 STALE_FACTOR = 3
 STALE_AT_LEAST = timedelta(days=3)
 STALE_WITHOUT_HISTORY = timedelta(days=30)
+_BRANCH_RUNS = """
+    WITH watched AS (FROM runs WHERE is_key_lane AND branch IS NOT NULL AND created_at IS NOT NULL),
+    results AS (
+        SELECT run_key, job, outcome,
+               bool_or(outcome = 'failure') OVER (PARTITION BY project, pipeline, job) AS ever_failed
+        FROM final_jobs JOIN (SELECT run_key, project, pipeline FROM watched) USING (run_key)
+        WHERE lane IN ('trunk', 'release', 'nightly')),
+    lists AS (
+        SELECT run_key, list(DISTINCT job) FILTER (outcome = 'failure') AS failed,
+               list(job) FILTER (outcome = 'success' AND ever_failed) AS passed,
+               list(job) FILTER (outcome NOT IN ('success', 'failure')) AS undecided
+        FROM results GROUP BY run_key)
+    SELECT project, repo, source, branch, lane, pipeline, event, sha, outcome, first_outcome, rerun, has_details,
+           created_at, finished_at, url, on_trunk OR on_release AS is_shipped,
+           list_sort(coalesce(failed, [])) AS failed,
+           coalesce(passed, []) AS passed, coalesce(undecided, []) AS undecided,
+           coalesce(skipped_groups, []) AS skipped_groups
+    FROM watched LEFT JOIN lists USING (run_key) ORDER BY created_at, length(run_id), run_id"""
 
 
 @dataclass
@@ -21,8 +39,8 @@ class Outage:
     """A streak of failures of one job or, with no job, of a pipeline."""
 
     job: str | None
-    failures: list[Row]
-    end: Row | None = None
+    failures: list[Json]
+    end: Json | None = None
     left: bool = False
     """It ended because the job left the pipeline."""
 
@@ -35,21 +53,27 @@ class Outage:
 class Track:
     """One pipeline in one lane of one branch."""
 
-    runs: list[Row]
+    runs: list[Json]
     """Of all outcomes, in the order of their creation."""
     branch_active_at: datetime
     outages: list[Outage] = field(default_factory=list)
     job_outages: list[Outage] = field(default_factory=list)
-    last_green: Row | None = None
+    last_green: Json | None = None
     red_after: dict[str | None, bool] = field(default_factory=dict)
     """By commit."""
     unverified: bool = False
     """A failing job is taken to have passed, in a successful run whose jobs are not known."""
+    failing: dict[str | None, Outage] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.verdicts = [run for run in self.runs if run["outcome"] in ("success", "failure")]
-        self.names = {name: self.runs[-1][name] for name in ("project", "repo", "branch", "lane", "pipeline")}
-        self.failing: dict[str | None, Outage] = {}
+    @cached_property
+    def verdicts(self) -> list[Json]:
+        return [run for run in self.runs if run["outcome"] in ("success", "failure")]
+
+    @property
+    def names(self) -> Json:
+        return {name: self.runs[-1][name] for name in ("project", "repo", "branch", "lane", "pipeline")}
+
+    def replayed(self) -> "Track":
         unseen: set[str | None] = set()
         for run in self.verdicts:
             unseen |= self._close_outages(run)
@@ -69,8 +93,9 @@ class Track:
                     self.outages[-1].end = run
             self.red_after[run["sha"]] = self.is_red
         self.unverified = bool(unseen)
+        return self
 
-    def _close_outages(self, run: Row) -> set[str | None]:
+    def _close_outages(self, run: Json) -> set[str | None]:
         """Returns the jobs that were closed without being seen to pass."""
         assumed = set()
         for job, outage in list(self.failing.items()):
@@ -104,7 +129,7 @@ class Track:
         return "flaky" if needed_rerun or any(run["outcome"] == "failure" for run in recent) else "green"
 
 
-def _fate(job: str | None, run: Row) -> str:
+def _fate(job: str | None, run: Json) -> str:
     """What a run says of a job that was failing. `None` stands for a failure whose job is not known."""
     passed = run["outcome"] == "success"
     if job is None:
@@ -129,33 +154,16 @@ def _stands_for(skipped: str, job: str) -> bool:
     return job.startswith(stem) if has_expression else job.startswith((f"{stem} (", f"{stem} / "))
 
 
-def branch_runs(query: Query) -> list[Row]:
+def branch_runs(query: Query) -> list[Json]:
     """Runs of the trunk, release and nightly lanes, each with what it says of the jobs that ever failed there."""
-    return query.shared_rows(f"""
-        WITH watched AS (FROM runs WHERE lane IN {KEY_LANES} AND branch IS NOT NULL AND created_at IS NOT NULL),
-        results AS (
-            SELECT run_key, job, outcome,
-                   bool_or(outcome = 'failure') OVER (PARTITION BY project, pipeline, job) AS ever_failed
-            FROM ({final_jobs(f"lane IN {KEY_LANES}")})
-            JOIN (SELECT run_key, project, pipeline FROM watched) USING (run_key)),
-        lists AS (
-            SELECT run_key, list(DISTINCT job) FILTER (outcome = 'failure') AS failed,
-                   list(job) FILTER (outcome = 'success' AND ever_failed) AS passed,
-                   list(job) FILTER (outcome NOT IN ('success', 'failure')) AS undecided
-            FROM results GROUP BY run_key)
-        SELECT project, repo, source, branch, lane, pipeline, event, sha, outcome, first_outcome, rerun, has_details,
-               created_at, finished_at, url, on_trunk OR on_release AS is_shipped,
-               list_sort(coalesce(failed, [])) AS failed,
-               coalesce(passed, []) AS passed, coalesce(undecided, []) AS undecided,
-               coalesce(skipped_groups, []) AS skipped_groups
-        FROM watched LEFT JOIN lists USING (run_key) ORDER BY created_at, length(run_id), run_id""")
+    return query.shared_rows(_BRANCH_RUNS)
 
 
-def tracks(runs: list[Row]) -> list[Track]:
+def tracks(runs: list[Json]) -> list[Track]:
     active_at = {(run["project"], run["repo"], run["branch"]): run["created_at"] for run in runs}
 
-    def key(run: Row) -> tuple[str, ...]:
+    def key(run: Json) -> tuple[str, ...]:
         return run["project"], run["branch"], run["lane"], run["pipeline"]
 
     groups = (list(group) for _, group in groupby(sorted(runs, key=key), key))
-    return [Track(group, active_at[group[-1]["project"], group[-1]["repo"], group[-1]["branch"]]) for group in groups]
+    return [Track(own, active_at[own[-1]["project"], own[-1]["repo"], own[-1]["branch"]]).replayed() for own in groups]

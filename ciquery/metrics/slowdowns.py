@@ -8,46 +8,41 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 
-from ciquery.metrics.common import HAS_JOBS, TIME, frame_of, texts, weight_sql
-from ciquery.metrics.durations import TIMED_SUCCESS
-from ciquery.metrics.shifts import Shift, find_shifts
+from ciquery.core.times import DAY, from_ms, to_ms
+from ciquery.metrics.common import frame_of
+from ciquery.metrics.stats.shifts import Shift, find_shifts
+from ciquery.model.rows import KEY_LANES, LANES, Json
 from ciquery.query import Query
-from ciquery.schema import KEY_LANES, LANES, Row
-from ciquery.times import DAY, from_ms, to_ms
 
-MIN_RUNS = 8
 MIN_SECONDS = 10
-BUSY_LANE_RUNS_PER_DAY = 30
 SAME_CAUSE = timedelta(days=3)
 RATE_DAYS = 28
 JOBS_PER_PASS = 200_000
+_COLUMNS = """project pipeline job step changed_at before_s after_s last_good_sha first_bad_sha hours_per_week ended_at
+    last_seen n_before n_after estimate lane branch compare_url url cause"""
+_NUMBERS = {"float64": "before_s after_s hours_per_week", "int64": "n_before n_after cause"}
+# Pull requests can number thousands a day; a fair sample of 30 dates a change just as well.
+_RUNS = """
+    SELECT run_key, created_at, sha, url, repo_url, branch, job_count, estimate, is_key_lane,
+           weight * if(is_key_lane, 1, greatest(count(*) OVER day / 30, 1)) AS weight
+    FROM sampled_runs WHERE created_at IS NOT NULL AND job_count > 0
+    WINDOW day AS (PARTITION BY project, pipeline, lane, epoch_ms(created_at) // 86_400_000)
+    QUALIFY is_key_lane OR row_number() OVER (day ORDER BY run_key) <= 30"""
+# Each lane, pool and release branch is a series of its own, so that a change in their mix is no shift.
+_SERIES = f"""
+    SELECT project, pipeline, job, step, lane,
+           list(epoch_ms(created_at)) AS times, list(duration_s) AS seconds, list(run_key) AS run_keys
+    FROM steps JOIN (SELECT run_key, created_at, is_key_lane FROM ({_RUNS})) USING (run_key)
+    WHERE is_timed_success(outcome, duration_s) AND NOT is_group AND NOT is_gate AND hash(job, step) % $passes = $part
+    GROUP BY project, pipeline, job, step, lane, pool, occurrence, CASE WHEN is_key_lane THEN branch END
+    HAVING count(*) >= 8 AND max(duration_s) >= $min_seconds"""
 
-_COLUMNS = (
-    texts("project pipeline job step")
-    | {"changed_at": TIME, "before_s": "float64", "after_s": "float64"}
-    | texts("last_good_sha first_bad_sha")
-    | {"hours_per_week": "float64", "ended_at": TIME, "last_seen": TIME, "n_before": "int64", "n_after": "int64"}
-    | {"estimate": "bool"}
-    | texts("lane branch compare_url url")
-    | {"cause": "int64"}
-)
 
-
-def slowdowns(query: Query, speedups: bool = False) -> pd.DataFrame:
-    # Pull requests can number thousands a day; a fair sample of them dates a change just as well.
-    runs_sql = f"""
-        SELECT run_key, created_at, sha, url, repo_url, branch, job_count, weight IS DISTINCT FROM 1 AS estimate,
-               weight * CASE WHEN thinned THEN count(*) OVER day / least(count(*) OVER day, {BUSY_LANE_RUNS_PER_DAY})
-                             ELSE 1 END AS weight
-        FROM (SELECT *, {weight_sql(HAS_JOBS)} AS weight, lane NOT IN {KEY_LANES} AS thinned FROM all_runs)
-        WHERE created_at IS NOT NULL AND job_count > 0
-        WINDOW day AS (PARTITION BY project, pipeline, lane, epoch_ms(created_at) // {DAY})
-        QUALIFY NOT thinned OR row_number() OVER (day ORDER BY run_key) <= {BUSY_LANE_RUNS_PER_DAY}"""
-    runs: dict[int, Row] = {}
+def slowdowns(query: Query, speedups: bool) -> pd.DataFrame:
+    runs = {run["run_key"]: run for run in query.rows(_RUNS)}
     changes = []
-    for names, times, seconds, keys in _series(query, runs_sql):
+    for names, times, seconds, keys in _series(query, sum(run["job_count"] for run in runs.values())):
         if shifts := find_shifts(times / DAY, seconds, min_seconds=MIN_SECONDS):
-            runs = runs or {run["run_key"]: run for run in query.rows(runs_sql)}
             series_runs = [runs.get(key, {}) for key in keys.tolist()]
             changes += [names | change for change in _describe(shifts, times, series_runs, to_ms(query.now))]
     found = _across_lanes([change for change in changes if speedups or change["after_s"] > change["before_s"]])
@@ -55,30 +50,21 @@ def slowdowns(query: Query, speedups: bool = False) -> pd.DataFrame:
         key=lambda change: (-abs(change["hours_per_week"] or 0), change["pipeline"], change["job"], change["step"])
     )
     _number_causes(found)
-    return frame_of(found, **_COLUMNS)
+    return frame_of(found, _COLUMNS, time="changed_at ended_at last_seen", bool="estimate", **_NUMBERS)
 
 
-def _series(query: Query, runs_sql: str) -> Iterator[tuple[Row, np.ndarray, np.ndarray, np.ndarray]]:
+def _series(query: Query, jobs: int) -> Iterator[tuple[Json, np.ndarray, np.ndarray, np.ndarray]]:
     """Names, times, seconds and run keys. A long history is read in several passes, to bound memory."""
-    jobs = query.rows(f"SELECT coalesce(sum(job_count), 0)::BIGINT AS jobs FROM ({runs_sql})")[0]["jobs"]
     passes = math.ceil(jobs / JOBS_PER_PASS)
     for part in range(passes):
-        # Each lane, pool and release branch is a series of its own, so that a change in their mix is no shift.
-        table = query.table(f"""
-            SELECT project, pipeline, job, step, lane,
-                   list(epoch_ms(created_at)) AS times, list(duration_s) AS seconds, list(run_key) AS run_keys
-            FROM steps JOIN (SELECT run_key, created_at FROM ({runs_sql})) USING (run_key)
-            WHERE {TIMED_SUCCESS} AND NOT is_group AND NOT is_gate AND hash(job, step) % {passes} = {part}
-            GROUP BY project, pipeline, job, step, lane, pool, occurrence,
-                     CASE WHEN lane IN {KEY_LANES} THEN branch END
-            HAVING count(*) >= {MIN_RUNS} AND max(duration_s) >= {MIN_SECONDS}""")
+        table = query.table(_SERIES, passes=passes, part=part, min_seconds=MIN_SECONDS)
         for index, names in enumerate(table.select(range(5)).to_pylist()):
             times, seconds, keys = (table[name][index].values.to_numpy() for name in ("times", "seconds", "run_keys"))
             order = np.lexsort((seconds, keys, times))
             yield names, times[order], seconds[order], keys[order]
 
 
-def _describe(shifts: list[Shift], times: np.ndarray, runs: list[Row], now: int) -> Iterator[Row]:
+def _describe(shifts: list[Shift], times: np.ndarray, runs: list[Json], now: int) -> Iterator[Json]:
     bounds = [0, *(shift.index for shift in shifts), len(times)]
     for position, shift in enumerate(shifts):
         # A change has ended when a later level is nearer the old one than the new.
@@ -106,7 +92,7 @@ def _describe(shifts: list[Shift], times: np.ndarray, runs: list[Row], now: int)
         }
 
 
-def _runs_per_week(times: np.ndarray, runs: list[Row]) -> float | None:
+def _runs_per_week(times: np.ndarray, runs: list[Json]) -> float | None:
     """Over the last whole weeks, so that quiet weekends weigh what they should."""
     days = min(RATE_DAYS, (times[-1] - times[0]) / DAY)
     days = days // 7 * 7 or days
@@ -114,9 +100,9 @@ def _runs_per_week(times: np.ndarray, runs: list[Row]) -> float | None:
     return None if not days or None in weights else float(sum(filter(None, weights))) * 7 / days
 
 
-def _across_lanes(changes: list[Row]) -> list[Row]:
+def _across_lanes(changes: list[Json]) -> list[Json]:
     """One change seen in several lanes is one row: dated by the most reliable lane, and costed over all of them."""
-    kept: dict[tuple[object, ...], list[Row]] = defaultdict(list)
+    kept: dict[tuple[object, ...], list[Json]] = defaultdict(list)
     for change in sorted(
         changes, key=lambda change: (LANES.index(change["lane"]), -change["n_after"], change["changed_at"])
     ):
@@ -135,9 +121,9 @@ def _across_lanes(changes: list[Row]) -> list[Row]:
     return [change for group in kept.values() for change in group]
 
 
-def _number_causes(changes: list[Row]) -> None:
+def _number_causes(changes: list[Json]) -> None:
     """Jobs in which the same step changed the same way at about the same time share a `cause`."""
-    leaders: dict[tuple[object, ...], list[Row]] = defaultdict(list)
+    leaders: dict[tuple[object, ...], list[Json]] = defaultdict(list)
     count = 0
     for change in changes:
         same = leaders[

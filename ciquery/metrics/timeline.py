@@ -2,24 +2,33 @@
 
 import pandas as pd
 
-from ciquery.errors import UsageError
-from ciquery.query import Query, literal
+from ciquery.core.errors import UsageError
+from ciquery.query import Query
+
+_TIMELINE = """
+    WITH run AS (FROM all_runs WHERE run_id = $run_id)
+    SELECT run.project, run.pipeline, run.run_id, run_key, job, jobs.attempt, jobs.outcome,
+           CASE WHEN jobs.queue_s IS NOT NULL THEN jobs.started_at - to_microseconds((jobs.queue_s * 1e6)::BIGINT)
+                WHEN jobs.duration_s IS NULL THEN jobs.created_at
+                WHEN jobs.started_at = min(jobs.started_at) OVER () AND run.queue_s IS NOT NULL THEN run.created_at
+           END AS queued_at,
+           jobs.started_at, jobs.finished_at, jobs.queue_s, jobs.duration_s,
+           coalesce(jobs.finished_at = max(jobs.finished_at)
+                        FILTER (NOT is_gate AND jobs.duration_s IS NOT NULL) OVER ()
+                    AND NOT is_gate AND jobs.duration_s IS NOT NULL, false) AS ended_last,
+           coalesce(jobs.url, run.url) AS url
+    FROM jobs JOIN run USING (run_key) ORDER BY jobs.attempt, jobs.started_at, job"""
+NOTABLE_RUN = """
+    SELECT run_id FROM (SELECT *, count(*) OVER (PARTITION BY run_id) AS namesakes FROM runs)
+    WHERE job_count > 0 AND namesakes = 1 ORDER BY rerun DESC, outcome = 'failure' DESC, created_at DESC LIMIT 1"""
+LONGEST_JOBS_STEPS = """
+    WITH longest AS (FROM jobs WHERE run_id = $run_id ORDER BY duration_s DESC, job_id LIMIT 1)
+    SELECT number, step, outcome, duration_s FROM steps SEMI JOIN longest USING (run_key, job_id, attempt)
+    WHERE run_id = $run_id AND NOT is_group ORDER BY number"""
 
 
 def timeline(query: Query, run_id: str | int | None) -> pd.DataFrame:
-    frame = query.frame(f"""
-        WITH run AS (FROM all_runs WHERE run_id = {"NULL" if run_id is None else literal(run_id)})
-        SELECT run.project, run.pipeline, run.run_id, run_key, job, jobs.attempt, jobs.outcome,
-               CASE WHEN jobs.queue_s IS NOT NULL THEN jobs.started_at - to_microseconds((jobs.queue_s * 1e6)::BIGINT)
-                    WHEN jobs.duration_s IS NULL THEN jobs.created_at
-                    WHEN jobs.started_at = min(jobs.started_at) OVER () AND run.queue_s IS NOT NULL THEN run.created_at
-               END AS queued_at,
-               jobs.started_at, jobs.finished_at, jobs.queue_s, jobs.duration_s,
-               coalesce(jobs.finished_at = max(jobs.finished_at)
-                            FILTER (NOT is_gate AND jobs.duration_s IS NOT NULL) OVER ()
-                        AND NOT is_gate AND jobs.duration_s IS NOT NULL, false) AS ended_last,
-               coalesce(jobs.url, run.url) AS url
-        FROM jobs JOIN run USING (run_key) ORDER BY jobs.attempt, jobs.started_at, job""")
+    frame = query.frame(_TIMELINE, run_id=str(run_id))
     if frame.pop("run_key").nunique() > 1:
         raise UsageError(f"Several runs have the id {run_id}; add project= or pipeline=.")
     return frame

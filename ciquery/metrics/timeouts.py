@@ -7,23 +7,32 @@ from pathlib import PurePosixPath
 
 import pandas as pd
 
-from ciquery.metrics.common import frame_of, texts
-from ciquery.metrics.durations import TIMED_SUCCESS
+from ciquery.metrics.common import frame_of
+from ciquery.model.rows import PASTED, Json
 from ciquery.query import Query
-from ciquery.schema import PASTED, Row
 
 AT_RISK_SHARE = 0.8
 MIN_RUNS = 3
 MESSAGES_HOLD_FOR = timedelta(weeks=12)
 MAX_CALL_DEPTH = 4
+_OBSERVED = """
+    SELECT project, pipeline, job, count(*) FILTER (is_timed_success(outcome, duration_s)) AS n,
+           quantile_cont(duration_s, 0.9) FILTER (is_timed_success(outcome, duration_s)) AS p90_s,
+           max(duration_s) FILTER (is_timed_success(outcome, duration_s)) AS max_s, count(timeout_s) AS timeouts,
+           sum(duration_s) FILTER (timeout_s IS NOT NULL) / 3600 AS lost_h,
+           max(pool) AS pool, arg_max(url, (duration_s, url)) AS url
+    FROM jobs WHERE NOT is_gate GROUP BY ALL"""
+_LIMITS_IN_MESSAGES = """
+    SELECT project, pipeline, job, arg_max(timeout_s, finished_at) AS timeout_s FROM jobs
+    WHERE timeout_s IS NOT NULL GROUP BY ALL"""
 
 
-def _declared_jobs(query: Query) -> list[Row]:
+def _declared_jobs(query: Query) -> list[Json]:
     """Jobs as workflow files declare them, oldest file first, each with the pipeline that it belongs to."""
-    files = sorted(query.reader.cache.meta("workflows").values(), key=lambda file: file.get("seen_at") or 0)
+    files = sorted(query.cache.meta("workflows").values(), key=lambda file: file.get("seen_at") or 0)
     by_path = {(file["source"], file.get("path")): file for file in files}
     called = {(file["source"], (job["calls"] or "").removeprefix("./")) for file in files for job in file["jobs"]}
-    github = [entry for entry in query.reader.catalog if entry["provider"] == "github"]
+    github = [entry for entry in query.catalog if entry["provider"] == "github"]
     declared = []
     for file in files:
         own = [entry for entry in github if file["source"] in (entry["source"], PASTED)]
@@ -32,7 +41,7 @@ def _declared_jobs(query: Query) -> list[Row]:
         homes = homes or [entry for entry in own if entry["plain_name"] == file["name"]]
         pipelines = {(entry["project"], entry["pipeline"]) for entry in homes}
         if not pipelines and (file["source"], file.get("path")) not in called:
-            project = file.get("project") or query.reader.project_of(file["source"])
+            project = file.get("project") or query.project_of(file["source"])
             pipelines = {(project, file["name"] or PurePosixPath(file.get("path") or "").stem)}
         for project, pipeline in sorted(pipelines):
             if query.accepts("project", project) and query.accepts("pipeline", pipeline):
@@ -40,7 +49,7 @@ def _declared_jobs(query: Query) -> list[Row]:
     return declared
 
 
-def _expand(file: Row, by_path: dict[tuple[str, str | None], Row], prefix: str, depth: int) -> Iterator[Row]:
+def _expand(file: Json, by_path: dict[tuple[str, str | None], Json], prefix: str, depth: int) -> Iterator[Json]:
     for job in file["jobs"]:
         name = f"{prefix}{job['job']}"
         callee = by_path.get((file["source"], (job["calls"] or "").removeprefix("./")))
@@ -56,7 +65,7 @@ def _names_job(declared: str, actual: str) -> bool:
     return re.fullmatch(" / ".join(rf"{part}(?: \(.*\))?" for part in parts), actual) is not None
 
 
-def _declaration(declared: list[Row], job: Row) -> Row | None:
+def _declaration(declared: list[Json], job: Json) -> Json | None:
     own = [item for item in declared if (item["project"], item["pipeline"]) == (job["project"], job["pipeline"])]
     exact = [item for item in own if item["job"] == job["job"]]
     fitting = exact[-1:] or [item for item in own if _names_job(item["job"], job["job"])]
@@ -66,21 +75,9 @@ def _declaration(declared: list[Row], job: Row) -> Row | None:
 
 def timeout_headroom(query: Query) -> pd.DataFrame:
     declared = _declared_jobs(query)
-    observed = query.rows(f"""
-        SELECT project, pipeline, job, count(*) FILTER ({TIMED_SUCCESS}) AS n,
-               quantile_cont(duration_s, 0.9) FILTER ({TIMED_SUCCESS}) AS p90_s,
-               max(duration_s) FILTER ({TIMED_SUCCESS}) AS max_s, count(timeout_s) AS timeouts,
-               sum(duration_s) FILTER (timeout_s IS NOT NULL) / 3600 AS lost_h,
-               max(pool) AS pool, arg_max(url, (duration_s, url)) AS url
-        FROM jobs WHERE NOT is_gate GROUP BY ALL""")
+    observed = query.rows(_OBSERVED)
     lookback = query.since and min(query.since, query.now - MESSAGES_HOLD_FOR)
-    earlier = (
-        query.without("lane", "branch")
-        .where(since=lookback)
-        .rows("""
-        SELECT project, pipeline, job, arg_max(timeout_s, finished_at) AS timeout_s FROM jobs
-        WHERE timeout_s IS NOT NULL GROUP BY ALL""")
-    )
+    earlier = query.without("lane", "branch").where(since=lookback).rows(_LIMITS_IN_MESSAGES)
     from_messages = {(row["project"], row["pipeline"], row["job"]): row["timeout_s"] for row in earlier}
     rows, used = [], set()
     for job in observed:
@@ -94,25 +91,15 @@ def timeout_headroom(query: Query) -> pd.DataFrame:
     for key, item in unused.items():
         if key not in used and query.accepts("job", item["job"]):
             rows.append(item | _limits(item) | {"n": 0, "timeouts": 0})
-    frame = frame_of(
-        sorted(
-            (row for row in rows if row["timeout_s"]), key=lambda row: (row["project"], row["pipeline"], row["job"])
-        ),
-        **texts("project pipeline job"),
-        **dict.fromkeys(("timeout_s", "p90_s", "max_s"), "float64"),
-        n="int64",
-        timeouts="int64",
-        lost_h="float64",
-        steps="Int64",
-        masked_steps="Int64",
-        **texts("pool url"),
-    )
+    columns = "project pipeline job timeout_s p90_s max_s n timeouts lost_h steps masked_steps pool url"
+    numbers = {"float64": "timeout_s p90_s max_s lost_h", "int64": "n timeouts", "Int64": "steps masked_steps"}
+    frame = frame_of(rows, columns, **numbers).dropna(subset="timeout_s").sort_values(["project", "pipeline", "job"])
     frame.insert(5, "used", frame["p90_s"] / frame["timeout_s"])
     frame.insert(6, "at_risk", ((frame["used"] >= AT_RISK_SHARE) & (frame["n"] >= MIN_RUNS)) | (frame["timeouts"] > 0))
     return frame.sort_values(["at_risk", "used"], ascending=False, kind="stable", ignore_index=True)
 
 
-def _limits(item: Row) -> Row:
+def _limits(item: Json) -> Json:
     return {"steps": item["steps"], "masked_steps": len(item["masked"])} if item else {}
 
 
@@ -124,4 +111,4 @@ def masked_steps(query: Query) -> pd.DataFrame:
         for step in job["masked"]
         if query.accepts("job", job["job"]) and query.accepts("step", step["step"])
     ]
-    return frame_of(rows, **texts("project pipeline job step mask"))
+    return frame_of(rows, "project pipeline job step mask")

@@ -4,35 +4,39 @@ from collections import Counter, defaultdict
 from pathlib import PurePosixPath
 from typing import Any
 
-from ciquery.config import Config
-from ciquery.ledger import Ledger
-from ciquery.schema import PASTED, Row
+import pyarrow as pa
+
+from ciquery.core.config import Config
+from ciquery.model.ledger import Ledger
+from ciquery.model.rows import PASTED, Json
 
 UNKNOWN_PIPELINE = "(unknown pipeline)"
 UNKNOWN_SOURCE = "(unknown source)"
 
-KEY_SQL = """(hash(provider, server, source, source_id, project, repo, pipeline_id,
-                  CASE WHEN pipeline_id IS NULL THEN pipeline END) >> 1)::BIGINT"""
-
-SUMMARY_SQL = f"""
-    SELECT {KEY_SQL} AS catalog_key, provider, server, source, source_id, project, repo, pipeline_id,
+SCHEMA = pa.schema({"catalog_key": pa.int64()} | dict.fromkeys(("project", "source", "repo", "pipeline"), pa.string()))
+KEY_MACRO = """
+    CREATE MACRO catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline) AS
+    (hash(provider, server, source, source_id, project, repo, pipeline_id,
+          CASE WHEN pipeline_id IS NULL THEN pipeline END) >> 1)::BIGINT;"""
+SUMMARY = """
+    SELECT catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline) AS catalog_key,
+           provider, server, source, source_id, project, repo, pipeline_id,
            max(epoch_ms(created_at)) AS newest, min(epoch_ms(created_at)) AS oldest,
            max(epoch_ms(coalesce(updated_at, created_at))) AS updated,
            arg_max(pipeline, (created_at, run_key)) FILTER (pipeline IS DISTINCT FROM title) AS own_name,
            min(pipeline) AS first_name, max(pipeline) AS last_name,
            arg_max(pipeline_path, (created_at, run_key)) AS path
-    FROM {{runs}} GROUP BY ALL ORDER BY newest NULLS FIRST, catalog_key
-"""
+    FROM stored_runs GROUP BY ALL ORDER BY newest NULLS FIRST, catalog_key"""
 
 
-def resolve(entries: list[Row], config: Config, ledgers: dict[str, Ledger], pipelines: dict[str, Row]) -> list[Row]:
-    """`entries` are the rows of SUMMARY_SQL. They come back with the names that queries show."""
+def resolve(entries: list[Json], config: Config, ledgers: dict[str, Ledger], pipelines: dict[str, Json]) -> list[Json]:
+    """`entries` are the rows of SUMMARY. They come back with the names that queries show."""
     _resolve_sources(entries, config, ledgers)
     _resolve_pipelines(entries, config, pipelines)
     return entries
 
 
-def _resolve_sources(entries: list[Row], config: Config, ledgers: dict[str, Ledger]) -> None:
+def _resolve_sources(entries: list[Json], config: Config, ledgers: dict[str, Ledger]) -> None:
     configured: dict[str, tuple[Any, str | None]] = {
         source.key: (source.name, name) for name, item in config.projects.items() for source in item.sources
     }
@@ -70,7 +74,7 @@ def _resolve_sources(entries: list[Row], config: Config, ledgers: dict[str, Ledg
             entry["repo"] = next(same, None) or entry["repo"] or next(iter(github), entry["source"])
 
 
-def _best_name(sightings: list[Row], listed: Row) -> str:
+def _best_name(sightings: list[Json], listed: Json) -> str:
     """A run whose name equals its title may have been named by `run-name`, so such names count last."""
     own_names = [entry["own_name"] for entry in sightings if entry["own_name"]]
     names = {entry[key] for entry in sightings for key in ("first_name", "last_name")} - {None}
@@ -79,7 +83,7 @@ def _best_name(sightings: list[Row], listed: Row) -> str:
     return PurePosixPath(sightings[-1]["path"] or "").stem or f"pipeline {sightings[-1]['pipeline_id']}"
 
 
-def _resolve_pipelines(entries: list[Row], config: Config, listed: dict[str, Row]) -> None:
+def _resolve_pipelines(entries: list[Json], config: Config, listed: dict[str, Json]) -> None:
     groups = defaultdict(list)
     for entry in entries:
         if entry["pipeline_id"]:

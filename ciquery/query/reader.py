@@ -2,149 +2,96 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
 
-from ciquery.cache import Cache
-from ciquery.config import Config
-from ciquery.errors import CiqueryError
-from ciquery.ledger import Ledger, ledgers
+from ciquery.cache.layout import Cache, raise_if_any
+from ciquery.cache.upgrade import migrate_if_needed
+from ciquery.core.config import Config
+from ciquery.core.errors import CiqueryError
+from ciquery.core.times import UNDATED, partition_of, to_ms
+from ciquery.model.ledger import Ledger, ledgers
+from ciquery.model.rows import Json
+from ciquery.model.schema import TABLES
 from ciquery.query import catalog, views
-from ciquery.schema import PASTED, TABLES, TEXT, Row
-from ciquery.times import UNDATED, from_ms, partition_of, to_ms
 
 Result = TypeVar("Result")
 READ_TRIES = 10
-_CATALOG = pa.schema({"catalog_key": pa.int64(), "project": TEXT, "source": TEXT, "repo": TEXT, "pipeline": TEXT})
+# The empty table supplies the columns that are newer than the files.
+_STORED = "CREATE OR REPLACE VIEW stored_{table} AS SELECT {columns} FROM ((FROM no_{table} LIMIT 0) {files})"
+_FILES = "UNION ALL BY NAME FROM read_parquet([{paths}], union_by_name = true, hive_partitioning = false)"
 
 
-@dataclass(frozen=True)
-class _Snapshot:
-    version: tuple[Any, ...]
-    files: dict[str, dict[str, Path]]
-    ledgers: dict[str, Ledger]
+@dataclass
+class Snapshot:
+    """One commit of the cache."""
+
+    version: tuple[Any, ...] = ()
+    files: dict[str, dict[str, Path]] = field(default_factory=dict)
+    ledgers: dict[str, Ledger] = field(default_factory=dict)
+    catalog: list[Json] = field(default_factory=list)
+    in_view: dict[str, list[str]] = field(default_factory=dict)
+    remembered: dict[str, Any] = field(default_factory=dict)
+
+    def paths(self, table: str, since: datetime | None, until: datetime | None) -> list[str]:
+        """Newest first, and without the weeks that cannot matter."""
+        first = partition_of(max(to_ms(since), 0)) if since else ""
+        last = partition_of(max(to_ms(until) - 1, 0)) if until else "9999" if since else UNDATED
+        return [str(path) for week, path in reversed(self.files[table].items()) if first <= week <= last]
 
 
-def _connect() -> duckdb.DuckDBPyConnection:
-    settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
-    connection = duckdb.connect(config=settings | {"enable_external_file_cache": False, "temp_directory": ""})
-    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    return connection
-
-
+@dataclass
 class Reader:
-    def __init__(self, root: Path, config: Config) -> None:
-        self.cache, self.config = Cache(root), config
-        self._connection = _connect()
-        for table, schema in TABLES.items():
-            self._connection.register(f"no_{table}", schema.empty_table())
-        self._snapshot = _Snapshot((), {}, {})
-        self._catalog: list[Row] = []
-        self.remembered: tuple[str, list[Row]] = ("", [])
-        """The last result that a query asked to keep, with its SQL."""
+    cache: Cache
+    config: Config
+    _snapshot: Snapshot = field(default_factory=Snapshot)
 
-    def now(self) -> datetime:
-        """The sample's clock stops where its history ends."""
-        until = self.cache.simulated_until
-        return datetime.now(UTC) if until is None else from_ms(until)
+    @cached_property
+    def connection(self) -> duckdb.DuckDBPyConnection:
+        return views.connect(self.config)
 
-    @property
-    def catalog(self) -> list[Row]:
-        return self.read(lambda _: self._catalog)
-
-    @property
-    def ledgers(self) -> dict[str, Ledger]:
-        return self.read(lambda _: self._snapshot.ledgers)
-
-    def project_of(self, source: str) -> str:
-        """The project of a GitHub repository that may have no runs in the cache."""
-        key = f"github:{source.lower()}"
-        configured = (name for name, item in self.config.projects.items() if key in {own.key for own in item.sources})
-        cached = (entry["project"] for entry in self.catalog if entry["source"] == source != PASTED)
-        return next(configured, None) or next(cached, source)
-
-    def declared_names(self, key: str) -> list[str]:
-        """Names that workflow files and comments mention, though no run may have them."""
-        files, requests = self.cache.meta("workflows").values(), self.cache.meta("requests").values()
-        jobs = [job for file in files for job in file["jobs"]]
-        names = {
-            "project": [
-                entry.get("project") or self.project_of(entry["source"] or "") for entry in (*files, *requests)
-            ],
-            "pipeline": [*(file["name"] for file in files), *(name for item in requests for name in item["pipelines"])],
-            "job": [job["job"] for job in jobs],
-            "step": [step["step"] for job in jobs for step in job["masked"]],
-        }
-        return [name for name in names.get(key, ()) if name]
+    def show_weeks(self, table: str, since: datetime | None, until: datetime | None) -> None:
+        """Points the view stored_<table> at the files of these weeks."""
+        if self._snapshot.in_view.get(table) != (paths := self._snapshot.paths(table, since, until)):
+            # DuckDB takes these characters in a path for wildcards.
+            listing = ", ".join(views.literal(re.sub(r"[*?\[]", r"[\g<0>]", path)) for path in paths)
+            columns, files = ", ".join(TABLES[table].schema.names), listing and _FILES.format(paths=listing)
+            self.connection.execute(_STORED.format(table=table, columns=columns, files=files))
+            self._snapshot.in_view[table] = paths
 
     def _refresh(self, version: tuple[Any, ...]) -> None:
+        if self.cache.missing():
+            raise OSError("a file is missing")
         files = {table: self.cache.files(table) for table in TABLES}
-        if not files["runs"].keys() == files["jobs"].keys() == files["steps"].keys():
-            raise OSError("a week lacks one of its files")
-        self.remembered = ("", [])
-        self._snapshot = _Snapshot((), files, ledgers(self.cache.meta("sync")))
-        summary = self._connection.sql(catalog.SUMMARY_SQL.format(runs=self.stored("runs"))).to_arrow_table()
-        self._catalog = catalog.resolve(
-            summary.to_pylist(), self.config, self._snapshot.ledgers, self.cache.meta("pipelines")
-        )
-        self._connection.register("catalog", pa.Table.from_pylist(self._catalog, _CATALOG))
-        self._snapshot = _Snapshot(version, files, self._snapshot.ledgers)
+        snapshot = self._snapshot = Snapshot((), files, ledgers(self.cache.meta("sync")))
+        self.show_weeks("runs", None, None)
+        entries = self.connection.sql(catalog.SUMMARY).to_arrow_table().to_pylist()
+        snapshot.catalog = catalog.resolve(entries, self.config, snapshot.ledgers, self.cache.meta("pipelines"))
+        self.connection.register("catalog", pa.Table.from_pylist(snapshot.catalog, catalog.SCHEMA))
+        snapshot.version = version
 
-    def read(self, action: Callable[[duckdb.DuckDBPyConnection], Result]) -> Result:
+    def read(self, action: Callable[[Snapshot], Result]) -> Result:
         """Readers take no lock. One that a commit overtakes starts again, so it never mixes old and new files."""
         for _ in range(READ_TRIES):
+            migrate_if_needed(self.cache)
             version = self.cache.version()
             try:
                 if version != self._snapshot.version:
                     self._refresh(version)
-                result = action(self._connection)
+                result = action(self._snapshot)
             except duckdb.OutOfMemoryException:
-                raise CiqueryError(
-                    "That query needs more memory than there is; narrow it with since or project."
-                ) from None
-            except (
-                duckdb.ParserException,
-                duckdb.BinderException,
-                duckdb.CatalogException,
-                duckdb.PermissionException,
-            ):
-                raise
+                raise CiqueryError("That needs more memory than there is; narrow it with since or project.") from None
             except (duckdb.Error, pa.ArrowException, OSError):
                 if self.cache.version() == version:
-                    self.cache.raise_if_damaged()
-                    self.cache.raise_if_damaged(thorough=True)
+                    raise_if_any(self.cache.damaged() or self.cache.damaged(thorough=True))
                     raise
             else:
                 if self.cache.version() == version:
                     return result
         raise CiqueryError(f"{self.cache.root} kept changing under this query. Narrow it, or let the sync finish.")
-
-    def _paths(self, table: str, since: datetime | None, until: datetime | None) -> list[str]:
-        """Newest first, and without the weeks that cannot matter."""
-        first = partition_of(max(to_ms(since), 0)) if since else ""
-        last = partition_of(max(to_ms(until) - 1, 0)) if until else "9999" if since else UNDATED
-        return [str(path) for week, path in reversed(self._snapshot.files[table].items()) if first <= week <= last]
-
-    def stored(self, table: str, since: datetime | None = None, until: datetime | None = None) -> str:
-        """The SQL that reads a table's files."""
-        # DuckDB takes these characters in a path for wildcards.
-        paths = [re.sub(r"[*?\[]", r"[\g<0>]", path) for path in self._paths(table, since, until)]
-        listing = ", ".join(map(views.literal, paths))
-        return f"read_parquet([{listing}], hive_partitioning = false)" if paths else f"no_{table}"
-
-    def sandbox(self, since: datetime | None, until: datetime | None) -> duckdb.DuckDBPyConnection:
-        """A connection with no access to files, that has the tables as stored_runs, stored_jobs and stored_steps."""
-        import pyarrow.dataset
-
-        connection = _connect()
-        for table, schema in TABLES.items():
-            dataset = pyarrow.dataset.dataset(self._paths(table, since, until), schema, format="parquet")
-            connection.register(f"stored_{table}", dataset)
-        connection.register("catalog", pa.Table.from_pylist(self._catalog, _CATALOG))
-        connection.execute("SET enable_external_access = false; SET lock_configuration = true")
-        return connection

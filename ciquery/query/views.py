@@ -1,76 +1,70 @@
-"""The SQL that turns stored rows into the tables that queries see."""
+"""Sets up a DuckDB connection: the macros that the config decides, and the views of views.sql."""
 
-from collections.abc import Callable, Iterable
-from datetime import UTC, datetime, tzinfo
+from collections.abc import Callable
+from datetime import UTC
+from importlib.resources import files
+from typing import Any
 
-from ciquery.config import Config, Project
-from ciquery.query.catalog import KEY_SQL
-from ciquery.text import pattern_regex
-from ciquery.times import to_ms
+import duckdb
 
+from ciquery.core.config import Config, Project
+from ciquery.core.text import pattern_regex
+from ciquery.model.rows import MIN_SAMPLE
+from ciquery.model.schema import TABLES
+from ciquery.query import catalog
+
+NAME_FILTERS = ("project", "pipeline", "lane", "branch", "job", "step")
 _FROM_RUN = "project, provider, source, run_id, pipeline, lane, branch"
 _RESULT = "outcome, conclusion, started_at, finished_at, duration_s"
-COLUMNS = {
+PUBLIC_COLUMNS = {
     "runs": """project, provider, source, run_id, pipeline_id, pipeline, event, lane, branch, head_branch, sha,
         pr_number, title, attempt, outcome, first_outcome, conclusion, created_at, started_at, finished_at, duration_s,
         has_details, url, rerun, pool, queue_s, error, repo, run_name, server, run_key""",
     "jobs": f"{_FROM_RUN}, job_id, job, attempt, {_RESULT}, pool, queue_s, error, url, timeout_s, is_gate, run_key",
     "steps": f"{_FROM_RUN}, job_id, job, attempt, number, step, {_RESULT}, error, raw_step, is_group, run_key",
 }
-"""What users get. Metrics see every stored column."""
+_SETTINGS: dict[str, Any] = {"temp_directory": ""} | dict.fromkeys(
+    ("autoinstall_known_extensions", "python_enable_replacements", "enable_external_file_cache"), False
+)
 
 
 def literal(value: object) -> str:
-    if isinstance(value, datetime):
-        return f"to_timestamp(0) + to_milliseconds({to_ms(value)})"
     return "('" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
 
 
-class Exact(str):
-    """A name in which `*` is just a star."""
+def _macros(config: Config) -> dict[str, object]:
+    def matching(patterns: Callable[[Project], tuple[str, ...]]) -> str:
+        def test(project: Project) -> str:
+            return f"regexp_full_match(name, {literal(pattern_regex(own))})" if (own := patterns(project)) else "false"
+
+        cases = "".join(f"WHEN {literal(name)} THEN {test(project)} " for name, project in config.projects.items())
+        return f"coalesce(CASE project WHEN NULL THEN false {cases}ELSE {test(Project())} END, false)"
+
+    zone = config.timezone
+    return {
+        "local_time(moment)": "make_timestamp(epoch_us(moment))"
+        if zone is UTC
+        else f"timezone({literal(zone)}, moment)",
+        "is_trunk(project, name)": matching(lambda project: project.trunk),
+        "is_release(project, name)": matching(lambda project: project.release_branches + project.release_tags),
+        "is_gate(project, name)": matching(lambda project: project.gate_jobs),
+        "min_sample()": MIN_SAMPLE,
+    }
 
 
-def matching(column: str, names: Iterable[str]) -> str:
-    patterns = [name for name in names if "*" in name and not isinstance(name, Exact)]
-    exact = [name for name in names if name not in patterns]
-    tests = [f"{column} IN ({', '.join(map(literal, exact))})"] if exact else []
-    if patterns:
-        tests.append(f"regexp_full_match({column}, {literal(pattern_regex(patterns))})")
-    return f"({' OR '.join(tests) or 'false'})"
-
-
-def local_time(column: str, zone: tzinfo) -> str:
-    return f"make_timestamp(epoch_us({column}))" if zone is UTC else f"timezone({literal(zone)}, {column})"
-
-
-def _per_project(config: Config, column: str, patterns: Callable[[Project], tuple[str, ...]]) -> str:
-    cases = "".join(
-        f"WHEN project = {literal(name)} THEN {matching(column, patterns(project))} "
-        for name, project in config.projects.items()
-    )
-    return f"coalesce(CASE WHEN false THEN false {cases}ELSE {matching(column, patterns(Project('')))} END, false)"
-
-
-def runs_view(stored: str, config: Config) -> str:
-    on_trunk = _per_project(config, "branch", lambda project: project.trunk)
-    on_release = _per_project(config, "branch", lambda project: project.release_branches + project.release_tags)
-    return f"""
-        SELECT *, CASE WHEN event = 'schedule' THEN 'nightly'
-                       WHEN event IN ('pull_request', 'merge_queue') THEN event
-                       WHEN event = 'push' AND {on_trunk} THEN 'trunk'
-                       WHEN event IN ('push', 'manual') AND {on_release} THEN 'release'
-                       ELSE 'other' END AS lane,
-               {on_trunk} AS on_trunk, {on_release} AS on_release,
-               date_trunc('week', {local_time("created_at", config.timezone)})::TIMESTAMP AS week
-        FROM (SELECT stored.* EXCLUDE (project, source, repo, pipeline), stored.pipeline AS run_name,
-                     catalog.project, catalog.source, catalog.repo, catalog.pipeline
-              FROM (SELECT *, {KEY_SQL} AS catalog_key FROM {stored}) stored JOIN catalog USING (catalog_key))"""
-
-
-def detail_view(stored: str, runs: str, config: Config) -> str:
-    """Jobs or steps, with what they take from their run."""
-    is_gate = _per_project(config, "job", lambda project: project.gate_jobs)
-    return f"""
-        SELECT stored.*, project, source, pipeline, lane, branch, {is_gate} AS is_gate
-        FROM {stored} stored
-        JOIN (SELECT run_key, project, source, pipeline, lane, branch FROM {runs}) USING (run_key)"""
+def connect(config: Config, only_public_columns: bool = False) -> duckdb.DuckDBPyConnection:
+    """With empty tables and no filter."""
+    connection = duckdb.connect(config=_SETTINGS)
+    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    connection.execute("SET VARIABLE chosen = ?", [dict.fromkeys((*NAME_FILTERS, "since", "until"))])
+    connection.register("catalog", catalog.SCHEMA.empty_table())
+    for name, table in TABLES.items():
+        connection.register(f"no_{name}", table.schema.empty_table())
+        connection.execute(f"CREATE VIEW stored_{name} AS FROM no_{name}")
+    connection.execute("".join(f"CREATE MACRO {name} AS {body};" for name, body in _macros(config).items()))
+    connection.execute(catalog.KEY_MACRO + files("ciquery.query").joinpath("views.sql").read_text(encoding="utf-8"))
+    for name, columns in PUBLIC_COLUMNS.items():
+        connection.execute(
+            f"CREATE VIEW {name} AS SELECT {columns if only_public_columns else '*'} FROM selected_{name}"
+        )
+    return connection

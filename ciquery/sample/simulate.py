@@ -4,14 +4,14 @@ In the last week the OpenVINO clone slows down, a release branch turns red and a
 Throughout, one test job is flaky and the CUDA sanitizer runs close to its timeout.
 """
 
-import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from random import Random
 
+from ciquery.core.times import DAY, HOUR, MINUTE, SECOND
+from ciquery.model.rows import Job, Json, Run, Step
 from ciquery.sample import pipelines as known
-from ciquery.sample.pipelines import Job, Pipeline
-from ciquery.schema import Row, new_run
-from ciquery.times import DAY, HOUR, MINUTE, SECOND
+from ciquery.sample.pipelines import Pipeline
 
 WEEKS = 13
 SEED = 2026
@@ -31,17 +31,25 @@ class Trigger:
     pr_number: int | None = None
 
 
+@dataclass
 class Simulation:
-    def __init__(self, end: int) -> None:
-        """`end` is a Monday's midnight. The history is the same whichever Monday it is."""
-        self.end, self.start, self.last_week = end, end - WEEKS * 7 * DAY, end - 7 * DAY
-        self.random = random.Random(SEED)
-        self.requests: dict[str, Row] = {}
-        self._count = 0
-        self._day_luck = 1.0
-        self._has_slow_clone = False
+    end: int
+    """A Monday's midnight. The history is the same whichever Monday it is."""
+    random: Random = field(default_factory=lambda: Random(SEED))
+    requests: dict[str, Json] = field(default_factory=dict)
+    _count: int = 0
+    _day_luck: float = 1.0
+    _has_slow_clone: bool = False
 
-    def runs(self) -> Iterator[Row]:
+    @property
+    def start(self) -> int:
+        return self.end - WEEKS * 7 * DAY
+
+    @property
+    def last_week(self) -> int:
+        return self.end - 7 * DAY
+
+    def runs(self) -> Iterator[Run]:
         for day in range(self.start, self.end, DAY):
             self._day_luck = self.random.gauss(1, 0.015)
             is_weekend = (day - self.start) // DAY % 7 >= 5
@@ -71,7 +79,7 @@ class Simulation:
         for pull in self._triggers(day, 0 if is_weekend else 1, "pull_request", "main"):
             yield from ((pipeline, pull) for pipeline in (known.LINT, *known.AZURE))
             for index, names in enumerate(known.AZP_COMMENTS):
-                entry: Row = {"source": known.ORT, "pr_number": pull.pr_number, "requested_at": pull.at - 20 * SECOND}
+                entry: Json = {"source": known.ORT, "pr_number": pull.pr_number, "requested_at": pull.at - 20 * SECOND}
                 entry |= {"pipelines": names.split(","), "url": f"{SITE}/pull/{pull.pr_number}"}
                 self.requests[f"{pull.pr_number}:{index}"] = entry
 
@@ -96,72 +104,62 @@ class Simulation:
         is_starved = pool == known.GPU_POOL and at >= self.last_week
         return round(self.random.lognormvariate(0, 0.5) * (1500 if is_starved else 14) * (2 if is_busy else 1)) * SECOND
 
-    def _job(self, job: Job, pipeline: Pipeline, created_at: int, attempt: int, fails: tuple[str, str] | None) -> Row:
-        waits_here = pipeline.provider == "github"
-        clock = started_at = created_at + (self._wait(job.pool, created_at) if waits_here else 0)
-        steps, outcome = [], "success"
-        culprit = fails and next((name for name, usual in job.steps.items() if fails[0] in name and usual > 10), None)
-        for number, (name, usual) in enumerate(job.steps.items(), 1):
-            step: Row = {"number": number, "step": name, "raw_step": name, "is_group": False, "outcome": "skipped"}
-            if outcome == "success":
+    def _job(self, plan: known.Job, pipeline: Pipeline, ready_at: int, fails: tuple[str, str] | None = None) -> Job:
+        self._count += 1
+        job = Job(
+            job_id=str(self._count), job=plan.name, pool=plan.pool, outcome="success", url=f"{SITE}/jobs/{self._count}"
+        )
+        clock = ready_at
+        if pipeline.provider == "github":
+            clock += self._wait(plan.pool, ready_at)
+            job.created_at, job.queue_s = ready_at, (clock - ready_at) / SECOND
+        job.started_at = started_at = clock
+        culprit = fails and next((name for name, usual in plan.steps.items() if fails[0] in name and usual > 10), None)
+        for number, (name, usual) in enumerate(plan.steps.items(), 1):
+            job.steps.append(step := Step(number=number, step=name, raw_step=name, outcome="skipped"))
+            if job.outcome == "success":
                 seconds = usual * self._day_luck * self.random.lognormvariate(0, 0.03 if usual > 3600 else 0.06)
                 if name == SLOWER_STEP and self._has_slow_clone:
                     seconds *= SLOWER_BY
                 if fails and name == culprit:
-                    outcome, seconds = "failure", seconds * self.random.uniform(0.3, 1)
-                step |= {"outcome": outcome, "started_at": clock, "duration_s": float(round(seconds))}
-                step["finished_at"] = clock = clock + round(seconds) * SECOND
-            steps.append(step)
-        self._count += 1
-        return {
-            "job_id": str(self._count),
-            "job": job.name,
-            "attempt": attempt,
-            "pool": job.pool,
-            "outcome": outcome,
-            "created_at": created_at if waits_here else None,
-            "started_at": started_at,
-            "finished_at": clock,
-            "duration_s": (clock - started_at) / SECOND,
-            "queue_s": (started_at - created_at) / SECOND if waits_here else None,
-            "error": fails[1] if fails and outcome == "failure" else None,
-            "url": f"{SITE}/jobs/{self._count}",
-            "steps": steps,
-        }
+                    job.outcome, job.error, seconds = "failure", fails[1], seconds * self.random.uniform(0.3, 1)
+                step.outcome, step.started_at, step.duration_s = job.outcome, clock, round(seconds)
+                step.finished_at = clock = clock + round(seconds) * SECOND
+        job.finished_at, job.duration_s = clock, (clock - started_at) / SECOND
+        return job
 
-    def _run(self, pipeline: Pipeline, trigger: Trigger) -> Row:
+    def _run(self, pipeline: Pipeline, trigger: Trigger) -> Run:
         self._has_slow_clone = trigger.branch == "master" and trigger.at >= self.last_week + DAY + 9 * HOUR
         mishap = self._mishap(pipeline, trigger)
         is_azure = pipeline.provider == "azure"
         started_at = ready_at = trigger.at + (self._wait(pipeline.jobs[0].pool, trigger.at) if is_azure else 0)
-        jobs: list[Row] = []
+        jobs: list[Job] = []
         flaky = None
-        for job in pipeline.jobs:
-            if jobs and jobs[0]["outcome"] == "failure":
-                jobs.append(
-                    {"job_id": f"skipped-{len(jobs)}", "job": job.name, "attempt": 1, "outcome": "skipped", "steps": []}
-                )
+        for plan in pipeline.jobs:
+            if jobs and jobs[0].outcome == "failure":
+                jobs.append(Job(job_id=f"skipped-{len(jobs)}", job=plan.name, outcome="skipped"))
                 continue
-            fails = mishap[1:] if mishap and mishap[0] == job.name else None
-            if job.name == FLAKY_JOB and not mishap and self.random.random() < 0.13:
-                flaky, fails = job, ("Run", f"test_async_infer: no result after {self.random.randrange(60, 90)} s")
-            jobs.append(self._job(job, pipeline, ready_at, 1, fails))
-            ready_at = jobs[0]["finished_at"]
-        outcome = "failure" if any(job["outcome"] == "failure" for job in jobs) and not flaky else "success"
+            fails = mishap[1:] if mishap and mishap[0] == plan.name else None
+            if plan.name == FLAKY_JOB and not mishap and self.random.random() < 0.13:
+                flaky, fails = plan, ("Run", f"test_async_infer: no result after {self.random.randrange(60, 90)} s")
+            jobs.append(self._job(plan, pipeline, ready_at, fails))
+            ready_at = jobs[0].finished_at or ready_at
+        outcome = "failure" if any(job.outcome == "failure" for job in jobs) and not flaky else "success"
         if flaky:
-            started_at = jobs[-1]["finished_at"] + self.random.randrange(10, 80) * MINUTE
-            jobs.append(self._job(flaky, pipeline, started_at, 2, None))
+            started_at = (jobs[-1].finished_at or ready_at) + self.random.randrange(10, 80) * MINUTE
+            jobs.append(self._job(flaky, pipeline, started_at))
+            jobs[-1].attempt = 2
         elif trigger.event == "pull_request" and outcome == "success" and self.random.random() < 0.07:
-            outcome = jobs[-1]["outcome"] = jobs[-1]["steps"][-1]["outcome"] = "cancelled"
+            outcome = jobs[-1].outcome = jobs[-1].steps[-1].outcome = "cancelled"
         if pipeline is known.LINUX:
-            gate: Row = {"job_id": "gate", "job": known.GATE_JOB, "attempt": 2 if flaky else 1, "steps": []}
-            jobs.append(gate | {"outcome": "success" if outcome == "success" else "failure"})
+            result = "success" if outcome == "success" else "failure"
+            jobs.append(Job(job_id="gate", job=known.GATE_JOB, attempt=jobs[-1].attempt, outcome=result))
         self._count += 1
         repo = known.ORT if is_azure else pipeline.source
-        return new_run(
+        return Run(
             pipeline.provider,
             "simulated",
-            self._count,
+            str(self._count),
             source=pipeline.source,
             repo=repo,
             repo_url=f"{SITE}/{repo}",

@@ -9,14 +9,15 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 
 from ciquery.cache import Cache, Writer
-from ciquery.cache.layout import FORMAT
-from ciquery.config import FILE_NAME, load
-from ciquery.errors import CiqueryError
-from ciquery.ledger import Ledger
+from ciquery.cache.layout import FORMAT, HEADER
+from ciquery.core.config import FILE_NAME, load
+from ciquery.core.errors import CiqueryError
+from ciquery.core.times import Week, from_ms, now_ms
+from ciquery.model.ledger import Ledger
+from ciquery.model.rows import Json
+from ciquery.model.schema import TABLES
 from ciquery.sample import pipelines as known
 from ciquery.sample.simulate import Simulation
-from ciquery.schema import Row
-from ciquery.times import Week, from_ms, now_ms
 
 CONFIG = f"""# Describes the simulated sample history in this folder.
 data = "."
@@ -48,38 +49,37 @@ def ensure_sample(root: Path, end: int | None = None) -> Path:
     with FileLock(root / ".lock"), TemporaryDirectory() as folder:
         if Cache(root).simulated_until != end:
             _write(Path(folder), end)
-            (root / "format.json").write_text(json.dumps({"format": FORMAT, "simulated_until": 1}), encoding="utf-8")
-            for name in ("runs", "jobs", "steps", "meta"):
+            _mark(root, 1)
+            for name in (*TABLES, "meta"):
                 shutil.rmtree(root / name, ignore_errors=True)
                 shutil.copytree(Path(folder, name), root / name)
-            for name in (FILE_NAME, "format.json"):
+            for name in (FILE_NAME, HEADER.name):
                 shutil.copyfile(Path(folder, name), root / name)
     return root
 
 
+def _mark(root: Path, end: int) -> None:
+    header = {"format": FORMAT, "tables": list(TABLES), "simulated_until": end}
+    (root / HEADER).write_text(json.dumps(header), encoding="utf-8")
+
+
 def _write(folder: Path, end: int) -> None:
-    simulation = Simulation(end)
+    simulation, writer = Simulation(end), Writer(Cache(folder))
     (folder / FILE_NAME).write_text(CONFIG, encoding="utf-8")
-    with Writer(folder, simulated_until=end) as writer:
-        writer.add(simulation.runs())
-        files = {item.name: _workflow(item) for item in (known.LINUX, known.WINDOWS, known.ANDROID, known.SANITIZER)}
-        writer.note({"requests": simulation.requests, "workflows": files})
-        ledger = asdict(Ledger(since=simulation.start, listed=[(simulation.start, end)], last_good_sync=end))
-        for project in load(folder / FILE_NAME).projects.values():
-            writer.meta("sync").update({source.key: ledger for source in project.sources})
-        writer.commit()
+    _mark(folder, end)
+    writer.add(simulation.runs())
+    files = {item.name: _workflow(item) for item in (known.LINUX, known.WINDOWS, known.ANDROID, known.SANITIZER)}
+    writer.note({"requests": simulation.requests, "workflows": files})
+    ledger = asdict(Ledger(since=simulation.start, listed=[(simulation.start, end)], last_good_sync=end))
+    for project in load(folder / FILE_NAME).projects.values():
+        writer.meta("sync").update({source.key: ledger for source in project.sources})
+    writer.commit()
 
 
-def _workflow(pipeline: known.Pipeline) -> Row:
-    jobs = [
-        {
-            "job": job.name,
-            "pool": job.pool,
-            "timeout_s": job.timeout_minutes * 60.0,
-            "calls": None,
-            "steps": len(job.steps),
-        }
-        | {"masked": [{"step": step, "mask": "| echo 1"} for step in job.steps if step == known.MASKED_STEP]}
-        for job in pipeline.jobs
-    ]
+def _workflow(pipeline: known.Pipeline) -> Json:
+    jobs = []
+    for job in pipeline.jobs:
+        masked = [{"step": step, "mask": "| echo 1"} for step in job.steps if step == known.MASKED_STEP]
+        limits = {"timeout_s": job.timeout_minutes * 60.0, "steps": len(job.steps), "masked": masked}
+        jobs.append({"job": job.name, "pool": job.pool, "calls": None, **limits})
     return {"name": pipeline.name, "source": pipeline.source, "jobs": jobs}

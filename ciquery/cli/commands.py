@@ -1,0 +1,233 @@
+"""The command line. Commands import what they need themselves, so that `--help` starts at once."""
+
+import functools
+import gc
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ciquery
+from ciquery.core.errors import CiqueryError, CiqueryWarning, UsageError, reason
+from ciquery.core.text import amount, one_line, plural
+
+FAILED, WRONG_CALL, INCOMPLETE = 1, 2, 3
+PATH = click.Path(path_type=Path)
+
+
+def warn(line: object) -> None:
+    click.echo(one_line(line), err=True)
+
+
+def shared_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    function = click.option("--data", type=PATH, metavar="DIR", help="The cache. Default: the config's.")(function)
+    return click.option("--config", type=PATH, metavar="FILE", help="Default: the nearest ciquery.toml.")(function)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(ciquery.__version__)
+@shared_options
+def main(config: Path | None, data: Path | None) -> None:
+    """CI analytics for GitHub Actions and Azure Pipelines.
+
+    Exit status: 0 done, 1 failed, 2 wrong call, 3 incomplete but consistent.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="replace", **({} if stream.isatty() else {"encoding": "utf-8"}))
+
+
+def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
+    """A command that takes --config and --data, returns its exit status, and explains its errors in one line."""
+
+    def register(function: Callable[..., int | None]) -> click.Command:
+        @functools.wraps(function)
+        def run(**arguments: Any) -> None:
+            for key, value in click.get_current_context().find_root().params.items():
+                arguments[key] = arguments[key] or value
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("always", CiqueryWarning)
+                    warnings.showwarning = lambda message, *_, **__: warn(message)
+                    status = function(**arguments)
+            except (CiqueryError, OSError) as error:
+                if os.environ.get("CIQUERY_TRACEBACK") or isinstance(error, BrokenPipeError):
+                    raise
+                warn(f"{path}: {reason(error)}" if (path := getattr(error, "filename", None)) else error)
+                status = WRONG_CALL if isinstance(error, UsageError) else FAILED
+            except KeyboardInterrupt:
+                warn("Interrupted.")
+                status = INCOMPLETE
+            sys.exit(status or 0)
+
+        return main.command(name)(shared_options(run))
+
+    return register
+
+
+def load_config(path: Path | None) -> Any:
+    from ciquery.core.config import load
+
+    return load(path)
+
+
+def open_cache(config: Path | None, data: Path | None) -> "ciquery.History":
+    from ciquery.cache import Cache
+
+    history = ciquery.open(data, config)
+    if history.simulated:
+        warn("Simulated data: this is the sample history, not real runs.")
+    elif not Cache(history.path).exists:
+        warn(f"{history.path} holds no cache yet. Run `ciquery sync`, or `ciquery demo` for a sample.")
+    return history
+
+
+@command("sync")
+@click.argument("projects", nargs=-1, metavar="[PROJECT]...")
+@click.option("--since", metavar="WHEN", help="A date, timestamp, ISO week or age (8w). A first sync: five weeks.")
+@click.option("--until", metavar="WHEN", help="Exclusive. Default: now.")
+@click.option("--max-requests", type=click.IntRange(min=0), metavar="N", help="Stop after this many requests.")
+@click.option("--wait", is_flag=True, help="Sleep through a quota reset instead of stopping.")
+def sync_command(config: Path | None, data: Path | None, projects: tuple[str, ...], **options: Any) -> int:
+    """Fetch the runs, jobs and steps that the cache lacks."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own pool keeps what it frees.
+    from ciquery.ingest.sync import sync
+
+    settings = load_config(config)
+    # Workers that wake with an answer should not wait long for the thread that writes parquet.
+    sys.setswitchinterval(0.001)
+    gc.set_threshold(200_000)  # Rows hold no cycles, and looking for some stops every worker.
+    result = sync(settings, data or settings.data, list(projects), **options)
+    click.echo("\n".join(result.summary))
+    if result.incomplete:
+        from ciquery.metrics.coverage import retention_warnings
+
+        for line in retention_warnings(ciquery.open(data, config).query):
+            warn(line)
+        warn("Everything fetched is saved. Run `ciquery sync` again to go on.")
+    return FAILED if result.failed else INCOMPLETE if result.incomplete else 0
+
+
+@command("import")
+@click.argument("paths", nargs=-1, required=True, type=PATH, metavar="PATH...")
+@click.option("--project", metavar="NAME", help="The project for sources that the config does not name.")
+def import_command(config: Path | None, data: Path | None, paths: tuple[Path, ...], project: str | None) -> int:
+    """Read saved API JSON, workflow files and pasted pages."""
+    from ciquery.core.config import check_project
+    from ciquery.ingest.importer import import_files
+
+    settings = load_config(config)
+    # A config that was merely found nearby has no say over another cache's projects.
+    if project and settings.projects and (config or not data):
+        check_project(project, list(settings.projects))
+    result = import_files(list(paths), data or settings.data, project)
+    for problem in result.problems:
+        warn(problem)
+    if result.files:
+        counts = ((len(result.runs), "run"), (result.workflows, "workflow"), (result.comments, "/azp comment"))
+        found = ", ".join(plural(count, noun) for count, noun in counts if count) or "no runs"
+        click.echo(f"Read {plural(result.files, 'file')}: {found}.")
+    return FAILED if result.problems else 0
+
+
+@command("sql")
+@click.argument("query")
+@click.option("--format", "style", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
+def sql_command(config: Path | None, data: Path | None, query: str, style: str) -> None:
+    """Run one read-only SELECT over runs, jobs and steps."""
+    from ciquery.cli import terminal
+
+    click.echo(terminal.FORMATS[style](open_cache(config, data).sql(query)))
+
+
+@command("status")
+def status_command(config: Path | None, data: Path | None) -> None:
+    """Show what the cache holds, how fresh it is, and what is missing."""
+    from ciquery.cache.layout import Cache, raise_if_any
+    from ciquery.cli import terminal
+    from ciquery.metrics.coverage import retention_warnings
+
+    history = open_cache(config, data)
+    raise_if_any(Cache(history.path).damaged())
+    click.echo(terminal.status(history))
+    for line in retention_warnings(history.query):
+        warn(line)
+
+
+@command("check")
+@click.option("--project", metavar="NAME", help="Default: every project.")
+@click.option("--branch", metavar="B", help="Default: the trunk, or with --sha any branch that has the commit.")
+@click.option("--sha", metavar="S", help="Default: the newest commit seen on the branch.")
+def check_command(
+    config: Path | None, data: Path | None, project: str | None, branch: str | None, sha: str | None
+) -> int:
+    """Say whether a commit can ship: exit 0 ready, 1 not ready, 3 not enough data."""
+    from ciquery.cli import terminal
+    from ciquery.metrics.readiness import NOT_READY, UNKNOWN
+
+    text, verdict = terminal.check(open_cache(config, data), project, branch, sha)
+    click.echo(text)
+    return {NOT_READY: FAILED, UNKNOWN: INCOMPLETE}.get(verdict, 0)
+
+
+@command("report")
+@click.option("--week", metavar="2026-W51", help="Default: the last complete week.")
+@click.option("--project", metavar="NAME", help="Default: every project.")
+@click.option("--out", type=PATH, metavar="DIR", help="Default: reports/<week>/ beside the config.")
+@click.option("--notes", type=PATH, metavar="FILE", help="Markdown to include. Default: notes/<week>.md, if it exists.")
+@click.option("--notebook", type=PATH, metavar="FILE", help="Your own copy of the report notebook.")
+def report_command(config: Path | None, data: Path | None, **options: Any) -> None:
+    """Write the weekly report as HTML, Markdown and JSON."""
+    from ciquery.report.publish import publish
+
+    paths, notices = publish(config, data, load_config(config).home, **options)
+    for notice in notices:
+        warn(notice)
+    click.echo("\n".join(map(str, paths)))
+
+
+@command("demo")
+def demo_command(config: Path | None, data: Path | None) -> None:
+    """Write the simulated sample history, apart from real data."""
+    history = ciquery.open(data, config, sample=True)
+    click.echo(f"{history.path} holds a simulated history of {amount(len(history.runs()))} runs.")
+    click.echo(f'Try: ciquery report --data "{history.path}"')
+
+
+@command("lab")
+@click.argument("jupyter_arguments", nargs=-1, metavar="[-- JUPYTER_OPTION...]")
+def lab_command(config: Path | None, data: Path | None, jupyter_arguments: tuple[str, ...]) -> int:
+    """Open the notebooks in JupyterLab."""
+    from ciquery.core.workspace import run_lab
+
+    return run_lab(config, data, list(jupyter_arguments))
+
+
+@command("init")
+@click.argument("repository", metavar="OWNER/REPO")
+@click.option("--azure", metavar="URL", help="The project's Azure Pipelines, if it has any.")
+def init_command(config: Path | None, data: Path | None, repository: str, azure: str | None) -> None:
+    """Write a config and the notebooks for a new project."""
+    from ciquery.core.workspace import init
+
+    path = init(repository, azure, config, data)
+    click.echo(f"Wrote {path} and notebooks beside it. Set GITHUB_TOKEN, then run `ciquery sync`.")
+
+
+@command("repair")
+def repair_command(config: Path | None, data: Path | None) -> None:
+    """Set damaged cache files aside and keep the rest."""
+    from ciquery.cache import Cache, repair
+
+    root = data or load_config(config).data
+    if not Cache(root).exists:
+        raise CiqueryError(f"{root} holds no cache.")
+    broken = repair(root)
+    for path in broken:
+        click.echo(f"Damaged or missing, so rebuilt without its rows: {path}")
+    again = f"What was left of them is in {root / 'damaged'}. `ciquery sync` fetches again what the provider still has."
+    click.echo(again if broken else "Every file reads well.")

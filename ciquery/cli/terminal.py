@@ -1,0 +1,120 @@
+"""Results as text for a terminal or a pipe."""
+
+import csv
+import io
+import json
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from ciquery.core.config import check_project
+from ciquery.core.records import records
+from ciquery.core.text import amount, duration, is_missing, one_line, plural, short_sha, shorten
+from ciquery.core.times import Week
+from ciquery.history import History
+from ciquery.metrics.readiness import UNKNOWN, worst
+from ciquery.metrics.sources import source_states
+
+STATUS_WEEKS = 13
+MAX_CELL_CHARS = 100
+
+
+def as_json(frame: pd.DataFrame) -> str:
+    return json.dumps(records(frame))
+
+
+def as_csv(frame: pd.DataFrame) -> str:
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = "\n".join(map(one_line, value.split("\n")))
+        # A spreadsheet would run a cell that starts like a formula.
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+    output = io.StringIO()
+    rows = (frame.columns, *(row.values() for row in records(frame)))
+    csv.writer(output, lineterminator="\n").writerows(map(cell, row) for row in rows)
+    return output.getvalue().removesuffix("\n")
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
+
+
+def as_table(frame: pd.DataFrame) -> str:
+    def cell(value: Any) -> str:
+        return "" if value is None else shorten(round(value, 4) if isinstance(value, float) else value, MAX_CELL_CHARS)
+
+    rows = [list(map(cell, row)) for row in (frame.columns, *(row.values() for row in records(frame)))]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    padded = ([text + " " * (width - _width(text)) for text, width in zip(row, widths, strict=True)] for row in rows)
+    return "\n".join("  ".join(row).rstrip() for row in padded)
+
+
+FORMATS: dict[str, Callable[[pd.DataFrame], str]] = {"table": as_table, "csv": as_csv, "json": as_json}
+
+
+def status(history: History) -> str:
+    coverage, this_week = history.coverage(), Week.containing(history.now, history.config.timezone)
+    lines = [f"{'Simulated sample' if history.simulated else 'Cache'}: {history.path}"]
+    for state in source_states(history.query):
+        weeks = coverage[(coverage["source"] == state.source) & (coverage["provider"] == state.provider)]
+        weeks = weeks[weeks["project"] == state.project]
+        synced = weeks["last_good_sync"].max()
+        freshness = "never fully synced" if pd.isna(synced) else f"last good sync {synced:%Y-%m-%d %H:%M} UTC"
+        if not pd.isna(synced):
+            freshness += f", {duration((history.now - synced).total_seconds())} ago"
+        held = f"{plural(weeks['runs'].sum(), 'run')}, {amount(weeks['with_details'].sum())} with details"
+        lines += ["", one_line(f"{state.project}: {state.source} ({state.provider}): {held}; {freshness}")]
+        if state.ledger.last_error:
+            lines.append(one_line(f"The last sync failed: {state.ledger.last_error}"))
+        if state.ledger.listed and (needed := weeks["requests_needed"].sum()):
+            lines.append(f"Fetching what is missing takes about {plural(needed, 'request')}.")
+        if state.entries or state.ledger.listed:
+            shown = weeks.tail(STATUS_WEEKS)
+            notes = [_week_notes(week, this_week) for week in shown.itertuples()]
+            lines.append(as_table(shown[["week", "runs", "with_details"]].assign(notes=notes)))
+        if len(older := weeks.iloc[:-STATUS_WEEKS]):
+            lines.append(f"and {plural(len(older), 'earlier week')}, {(older['gap_h'] > 0).sum()} with gaps")
+    return "\n".join(lines)
+
+
+def _week_notes(week: Any, this_week: Week) -> str:
+    notes = {
+        "in progress": week.week == str(this_week),
+        f"gap: {duration(week.gap_h * 3600)} never listed": week.gap_h > 0,
+        "listed late, runs may have been deleted": week.doubtful,
+        f"{week.running} running": week.running,
+        f"{week.gone} deleted before their details were fetched": week.gone,
+    }
+    return "; ".join(note for note, applies in notes.items() if applies)
+
+
+def check(history: History, project: str | None, branch: str | None, sha: str | None) -> tuple[str, str]:
+    """The text and the worst verdict."""
+    known = list(dict.fromkeys([*history.config.projects, *history.projects]))
+    if project:
+        check_project(project, known)
+    lines, verdicts = [], []
+    for name in [project] if project else known:
+        branches = branch or (None if sha else history.config.project(name).trunk)
+        selection = History(history.query.where(project=name, branch=branches))
+        summary, results = selection.readiness(sha), selection.required_results(sha)
+        if summary.empty and not sha:
+            lines.append(f"{name}: {UNKNOWN}: the cache has no push to {branch or 'the trunk'}.")
+            verdicts.append(UNKNOWN)
+        for row in summary.itertuples():
+            verdicts.append(row.verdict)
+            lines.append(f"{name} ({row.repo}) {row.branch} at {short_sha(row.sha)}: {row.verdict}")
+            for result in records(results[(results["repo"] == row.repo) & (results["branch"] == row.branch)]):
+                link = result["url"] if result["verdict"] != "ready" else None
+                lines.append(f"- {': '.join(filter(None, (result['pipeline'], result['reason'])))} {link or ''}")
+            if row.last_ready_sha != row.sha and not is_missing(row.last_ready_sha):
+                lines.append(f"Newest commit on which everything required passed: {short_sha(row.last_ready_sha)}")
+    if not verdicts:
+        lines.append(f"{UNKNOWN}: the cache has no trunk or release run{f' of commit {sha}' if sha else ''}.")
+    verdict = worst(verdicts)
+    heading = ["Simulated data."] if history.simulated else []
+    return "\n".join(map(one_line, [*heading, *lines, f"Verdict: {verdict}"])), verdict

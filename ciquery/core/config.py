@@ -1,0 +1,175 @@
+"""Reads and checks ciquery.toml."""
+
+import os
+import re
+import tomllib
+from collections import Counter
+from datetime import UTC, date, datetime, tzinfo
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, WrapValidator, model_validator
+
+from ciquery.core.errors import CiqueryError, UsageError, reason
+from ciquery.core.sources import Source, azure_source, github_source
+from ciquery.core.text import decode, matches, plain_spaces, suggest
+
+FILE_NAME = "ciquery.toml"
+MAX_BYTES = 1_000_000
+
+
+def must_be(expected: str, convert: Any = lambda value: value) -> WrapValidator:
+    """Words any mistake in a value as what was expected."""
+
+    def check(value: Any, validate: Any) -> Any:
+        try:
+            return validate(convert(value))
+        except (ValueError, TypeError, KeyError, OSError, re.error) as error:
+            raise ValueError(f" must be {expected}{f' ({error})' if isinstance(error, re.error) else ''}.") from None
+
+    return WrapValidator(check)
+
+
+Category = Literal["infrastructure", "timeout", "build", "test", "other"]
+Text = Annotated[str, Field(min_length=1), must_be("a text in quotes")]
+Texts = Annotated[
+    tuple[Text, ...], must_be("a text in quotes, or a list of them", lambda item: [item] if type(item) is str else item)
+]
+Count = Annotated[int, Field(strict=True, gt=0), must_be("a whole number above 0")]
+Regex = Annotated[Text, must_be("a regular expression", lambda text: re.compile(text).pattern)]
+Day = Annotated[date, must_be("a date such as 2027-01-31", lambda day: datetime.fromisoformat(str(day)).date())]
+Zone = Annotated[tzinfo, must_be("a zone name such as Europe/Berlin", lambda z: UTC if z == "UTC" else ZoneInfo(z))]
+
+
+class Table(BaseModel, frozen=True, str_strip_whitespace=True, arbitrary_types_allowed=True):
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        keys = {name: field for name, field in cls.model_fields.items() if not field.exclude}
+        for key in (key for key in values if key not in keys):
+            raise ValueError(f".{key}.{suggest(key, keys) or ' Known: ' + ', '.join(keys) + '.'}")
+        # A key that is missing gets the same advice as a wrong value.
+        return {name: None for name, field in keys.items() if field.is_required()} | values
+
+
+class Waiver(Table, frozen=True):
+    job: Text
+    reason: Text
+    expires: Day
+    pipeline: Text = "*"
+    branch: Text = "*"
+
+
+class FailureRule(Table, frozen=True):
+    category: Annotated[Category, must_be(f"one of {', '.join(get_args(Category))}")]
+    step: Regex = ""
+    message: Regex = ""
+
+
+class Retention(Table, frozen=True):
+    github: Count = 90
+    azure: Count = 30
+
+
+class Project(Table, frozen=True):
+    name: str = Field(default="", exclude=True)
+    github: Texts = ()
+    azure: Texts = ()
+    optional: Texts = ()
+    trunk: Texts = ("main", "master")
+    release_branches: Texts = ()
+    release_tags: Texts = ()
+    gate_jobs: Texts = ()
+    required: dict[str, Texts] = {}
+    waivers: tuple[Waiver, ...] = ()
+    pipeline_aliases: dict[str, Text] = {}
+    retention_days: Annotated[dict[str, int], BeforeValidator(lambda days: dict(Retention.model_validate(days)))] = (
+        dict(Retention())
+    )
+
+    @cached_property
+    def sources(self) -> dict[Source, bool]:
+        """Each source, and whether it is optional."""
+        parsers = dict.fromkeys(self.github, github_source) | dict.fromkeys(self.azure, azure_source)
+        return {parse(text): text in self.optional for text, parse in parsers.items()}
+
+    @model_validator(mode="after")
+    def _check_sources(self) -> Self:
+        if sum(self.sources.values()) != len(set(self.optional)):
+            raise ValueError(": optional must be a list of entries from this project's github and azure.")
+        return self
+
+    def required_on(self, branch: str) -> list[str]:
+        """The configured pipeline patterns; none means those that pushes start."""
+        return [name for pattern, names in self.required.items() if matches(branch, [pattern]) for name in names]
+
+
+class Config(Table, frozen=True):
+    path: Path | None = Field(default=None, exclude=True)
+    data: Annotated[Path, must_be("a text in quotes", lambda text: str.strip(text) or None)] = Path("data")
+    timezone: Zone = UTC
+    concurrency: Count = 8
+    timeout_seconds: Count = 60
+    fresh_hours: Count = 24
+    failure_rules: tuple[FailureRule, ...] = ()
+    projects: dict[str, Project] = {}
+
+    @model_validator(mode="after")
+    def _name_projects(self) -> Self:
+        self.projects.update({name: item.model_copy(update={"name": name}) for name, item in self.projects.items()})
+        sources = [source for project in self.projects.values() for source in project.sources]
+        uses = Counter(source.key for source in sources)
+        for source in (source for source in sources if uses[source.key] > 1):
+            raise ValueError(f"{source.name} is listed twice; a source belongs to one project.")
+        return self
+
+    def project(self, name: str) -> Project:
+        """A project that is not configured, such as an imported one, gets the defaults."""
+        return self.projects.get(name) or Project().model_copy(update={"name": name})
+
+    @property
+    def home(self) -> Path:
+        return self.path.parent if self.path else Path(os.environ.get("CIQUERY_HOME") or Path.cwd())
+
+
+def check_project(name: str, known: list[str]) -> None:
+    if name not in known:
+        hint = suggest(name, known) or f" Known: {', '.join(dict.fromkeys(known)) or 'none'}."
+        raise UsageError(f"Unknown project {name!r}.{hint}")
+
+
+def load(path: str | Path | None = None) -> Config:
+    """The named file, else CIQUERY_CONFIG, else the nearest above the working directory, else the defaults."""
+    nearby = (folder / FILE_NAME for folder in (Path.cwd(), *Path.cwd().parents))
+    path = path or os.environ.get("CIQUERY_CONFIG") or next(filter(Path.is_file, nearby), None)
+    config = _read(Path(path).expanduser().absolute()) if path else Config()
+    chosen = os.environ.get("CIQUERY_DATA")
+    data = Path(chosen).expanduser().absolute() if chosen else config.home / config.data.expanduser()
+    return config.model_copy(update={"data": data})
+
+
+def _read(path: Path) -> Config:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise CiqueryError("larger than 1 MB, so not a config file.")
+        values = tomllib.loads(plain_spaces(decode(path.read_bytes())))
+        return Config.model_validate(values).model_copy(update={"path": path})
+    except RecursionError:
+        raise CiqueryError(f"{path}: nested too deeply.") from None
+    except ValidationError as error:
+        raise CiqueryError(f"{path}: {_explain(error.errors()[0])}") from None
+    except (tomllib.TOMLDecodeError, CiqueryError, OSError) as error:
+        raise CiqueryError(f"{path}: {reason(error)}") from None
+
+
+def _explain(mistake: Any) -> str:
+    place = ".".join(part for part in mistake["loc"] if isinstance(part, str))
+    shape = " must be a list of tables." if mistake["type"] == "tuple_type" else " must be a table."
+    problem = mistake.get("ctx", {}).get("error", shape)
+    if isinstance(problem, UsageError):
+        return f"{place}: {problem}"
+    return f"unknown key {(place + str(problem)).lstrip('.')}" if str(problem).startswith(".") else f"{place}{problem}"

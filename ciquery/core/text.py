@@ -1,0 +1,118 @@
+"""Decoding files, and writing names and numbers for people."""
+
+import codecs
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ciquery.core.errors import CiqueryError
+
+MISSING = "n/a"
+_TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
+_CONTROL_OR_BIDI = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
+_ODD_SPACES = str.maketrans({"\xa0": " ", "\u202f": " ", "\u2009": " ", "\u200b": "", "\ufeff": ""})
+
+
+def decode(raw: bytes) -> str:
+    """Read UTF-8, or the UTF-16 that Windows PowerShell writes, with or without a byte-order mark."""
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif raw[1:4:2] == b"\0\0":
+        encoding = "utf-16-le"
+    elif raw[0:3:2] == b"\0\0":
+        encoding = "utf-16-be"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        raise CiqueryError(f"not UTF-8 or UTF-16 text (byte {error.start}); save it as UTF-8") from None
+
+
+def plain_spaces(text: str) -> str:
+    """Undo the special spaces that copying from a browser leaves."""
+    return text.translate(_ODD_SPACES)
+
+
+def one_line(value: object) -> str:
+    """Text that cannot steer a terminal or break out of its line."""
+    return _CONTROL_OR_BIDI.sub(" ", _TERMINAL_ESCAPE.sub("", str(value))).strip()
+
+
+def shorten(value: object, width: int = 60) -> str:
+    """Cut from the middle, because CI names tend to differ at their ends."""
+    text = one_line(value)
+    if len(text) <= width:
+        return text
+    tail = (width - 1) // 2
+    return f"{text[: width - 1 - tail]}…{text[-tail:]}"
+
+
+def is_missing(value: Any) -> bool:
+    """True for None, NaN, NaT and NA, without importing pandas."""
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def duration(seconds: Any) -> str:
+    """236 -> 3m56s."""
+    if is_missing(seconds):
+        return MISSING
+    minutes, rest = divmod(round(abs(seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    sign = "-" if round(seconds) < 0 else ""
+    if hours >= 48:
+        return f"{sign}{hours // 24}d{hours % 24:02}h"
+    if hours:
+        return f"{sign}{hours}h{minutes:02}m"
+    return f"{sign}{minutes}m{rest:02}s" if minutes else f"{sign}{rest}s"
+
+
+def percent(share: Any) -> str:
+    if is_missing(share):
+        return MISSING
+    if 0 < share < 0.005:
+        return "<1%"
+    return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def amount(number: Any) -> str:
+    if is_missing(number):
+        return MISSING
+    if 0 < number < 0.05:
+        return "<0.1"
+    return f"{number:,.1f}" if abs(number) < 10 and number != int(number) else f"{number:,.0f}"
+
+
+def plural(count: Any, noun: str) -> str:
+    return f"{amount(count)} {noun}{'' if count == 1 else 's'}"
+
+
+def short_sha(sha: Any) -> str:
+    return MISSING if is_missing(sha) else one_line(sha)[:7]
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing."""
+    by_lowercase = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0.5)
+    return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
+
+
+class Exact(str):
+    """A name in which `*` is just a star."""
+
+
+def pattern_regex(patterns: Iterable[str]) -> str:
+    """Names match exactly, but for `*`, which matches anything. Python and DuckDB both read the result."""
+    escaped = (
+        re.sub(r"[\\.+?^$|()\[\]{}]", r"\\\g<0>", name).replace("*", r"\*" if isinstance(name, Exact) else ".*")
+        for name in patterns
+    )
+    return "(?s)" + ("|".join(escaped) or r"[^\s\S]")
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return re.fullmatch(pattern_regex(patterns), name) is not None

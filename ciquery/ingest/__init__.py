@@ -1,0 +1,1 @@
+"""`ciquery sync` and `ciquery import`: from providers and files into the cache."""

@@ -1,0 +1,89 @@
+"""Carries out a plan: workers fetch and parse, the calling thread saves."""
+
+from collections import deque
+from concurrent.futures import Future
+from contextlib import nullcontext, suppress
+
+from ciquery.ingest.feeds import Feed, progress, say
+from ciquery.ingest.planner import Round
+from ciquery.providers.http import AuthError, OutOfRequests, RequestError
+from ciquery.providers.tasks import Batch, Need, RunTask, Task
+from ciquery.providers.values import ShapeError
+
+MAX_FAILURES_IN_A_ROW = 12
+MAX_STUBBORN_RUNS = 200
+QUEUED_PER_WORKER = 16
+
+
+def execute(tasks: list[Task], round: Round, feeds: list[Feed], concurrency: int) -> None:
+    feed_of = {feed.remote.source: feed for feed in feeds}
+    under_way: deque[tuple[Feed, Task, Future[list[Batch]]]] = deque()
+    with progress(round.need.value, len(tasks), delay=0.5 if round.need is Need.EXTRAS else 0) as bar:
+        for task in tasks:
+            feed = feed_of[task.remote.source]
+            # Near the end of a budget, many half-fetched runs would use it up and finish none.
+            room = max(1, min(QUEUED_PER_WORKER * concurrency, feed.remote.client.gate.left / 4))
+            while len(under_way) >= room:
+                bar.update(_save(*under_way.popleft()))
+            if feed.is_active:
+                feed.tried.add(task.key)
+                under_way.append((feed, task, feed.remote.pool.submit(_fetch_with_follow_ups, feed, task, round)))
+        while under_way:
+            bar.update(_save(*under_way.popleft()))
+
+
+def _fetch_with_follow_ups(feed: Feed, task: Task, round: Round) -> list[Batch]:
+    batches = [_fetch(feed, task)]
+    for follow_up in batches[0].follow_ups if round.with_follow_ups else ():
+        with suppress(OutOfRequests, RequestError, ShapeError):  # It is due again in its own round.
+            batches.append(_fetch(feed, follow_up))
+    return batches
+
+
+def _fetch(feed: Feed, task: Task) -> Batch:
+    kind = type(task)
+    # One request at a time, until one has shown whether the token may make them at all.
+    with feed.probe if task.if_forbidden and kind not in feed.permitted else nullcontext():
+        try:
+            batch = task.fetch() if feed.permitted.get(kind, True) else Batch()
+        except RequestError as error:
+            if error.status != 403 or not task.if_forbidden:
+                raise
+            feed.permitted[kind], batch = False, Batch()
+            say(f"{feed.name}: {task.if_forbidden}")
+        feed.permitted.setdefault(kind, True)
+        return batch
+
+
+def _save(feed: Feed, task: Task, future: Future[list[Batch]]) -> int:
+    """Returns 1 if the task was done."""
+    if feed.error and future.cancel():
+        return 0
+    # The runs are whole without the extras, so running out of requests for those leaves nothing incomplete.
+    with suppress(OutOfRequests) if task.need is Need.EXTRAS else feed.guard():
+        try:
+            batches = future.result()
+        except (RequestError, ShapeError) as error:
+            _note_failure(feed, task, error)
+            return 0
+        feed.failures_in_a_row, memo = 0, feed.remote.ledger.memo
+        for batch in batches:
+            feed.remote.emit(batch)
+            memo |= {key: memo.get(key, {}) | new if isinstance(new, dict) else new for key, new in batch.memo.items()}
+        return 1
+    return 0
+
+
+def _note_failure(feed: Feed, task: Task, error: Exception) -> None:
+    if not isinstance(task, RunTask):
+        if feed.permitted.get(type(task), True):
+            say(f"{feed.name}: {task.need.value.lower()} were not fetched: {error}")
+        feed.permitted[type(task)] = False
+        return
+    ledger, feed.has_failures = feed.remote.ledger, True
+    if task.run.run_key not in ledger.stubborn:
+        feed.failures_in_a_row += 1
+        ledger.stubborn = [*ledger.stubborn[-MAX_STUBBORN_RUNS:], task.run.run_key]
+    if isinstance(error, AuthError) or feed.failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
+        raise error
+    say(f"{feed.name}: run {task.run.run_id}: {error}")

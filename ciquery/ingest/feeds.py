@@ -1,0 +1,95 @@
+"""Connects the configured sources, and keeps one source's trouble from the others."""
+
+import sys
+import threading
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from tqdm import tqdm
+
+from ciquery.core.config import Config
+from ciquery.core.sources import Source
+from ciquery.core.text import one_line
+from ciquery.providers.azure.remote import Azure
+from ciquery.providers.github.remote import GitHub
+from ciquery.providers.http import AuthError, Budget, Client, Gate, OutOfRequests, RequestError
+from ciquery.providers.remote import Remote
+from ciquery.providers.tasks import Task
+from ciquery.providers.values import ShapeError
+
+PROVIDERS: dict[str, type[Remote]] = {"github": GitHub, "azure": Azure}
+
+
+def say(line: str) -> None:
+    tqdm.write(one_line(line), file=sys.stderr)
+
+
+def progress(label: str, total: int | None, delay: float = 0) -> tqdm:
+    interval = 0.2 if sys.stderr.isatty() else 30  # A log needs few updates.
+    return tqdm(desc=label, total=total, delay=delay, mininterval=interval, maxinterval=60, file=sys.stderr)
+
+
+@dataclass
+class Connections:
+    """Sources on one host share its rate limit, and those with one base URL share connections."""
+
+    config: Config
+    budget: Budget
+    wait: bool
+    _gates: dict[tuple[str, str], Gate] = field(default_factory=dict)
+    _clients: dict[tuple[str, str], Client] = field(default_factory=dict)
+
+    def client(self, source: Source) -> Client:
+        provider = PROVIDERS[source.provider]
+        url = provider.api_url(source)
+        if (source.provider, url) not in self._clients:
+            gate = Gate(self.budget, self.wait, paced=url == provider.paced_url, say=say)
+            gate = self._gates.setdefault((source.provider, urlsplit(url).netloc), gate)
+            token, headers = provider.credentials(url)
+            client = Client(url, gate, headers, token, self.config.concurrency, self.config.timeout_seconds)
+            self._clients[source.provider, url] = client
+        return self._clients[source.provider, url]
+
+    def close(self) -> None:
+        for client in self._clients.values():
+            client.close()
+
+
+@dataclass
+class Feed:
+    """A source and how its sync is going."""
+
+    remote: Remote
+    error: str | None = None
+    stopped: str | None = None
+    """Why it ran out of requests."""
+    tried: set[Hashable] = field(default_factory=set)
+    has_failures: bool = False
+    failures_in_a_row: int = 0
+    permitted: dict[type[Task], bool] = field(default_factory=dict)
+    probe: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def name(self) -> str:
+        source = self.remote.source
+        return source.name if source.provider == "github" else f"{source.name} ({source.provider})"
+
+    @property
+    def is_active(self) -> bool:
+        return not self.error and not self.stopped
+
+    @property
+    def is_optional(self) -> bool:
+        return self.remote.project.sources[self.remote.source]
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        try:
+            yield
+        except OutOfRequests as reason:
+            self.stopped = self.stopped or str(reason)
+        except (RequestError, ShapeError) as error:
+            hint = f" {self.remote.token_hint}" if isinstance(error, AuthError) else ""
+            self.error = self.error or f"{error}{hint}"

@@ -1,0 +1,282 @@
+"""One sync, from checking tokens to saying what is left."""
+
+import importlib
+import math
+import threading
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from ciquery.cache import Cache, Writer, repair, writing
+from ciquery.core.config import Config, Project, check_project
+from ciquery.core.errors import CiqueryError, UsageError
+from ciquery.core.sources import Source
+from ciquery.core.text import amount, plural
+from ciquery.core.times import (
+    DAY,
+    HOUR,
+    SECOND,
+    Moment,
+    Span,
+    Week,
+    from_ms,
+    holes,
+    length,
+    now_ms,
+    parse_moment,
+    to_ms,
+)
+from ciquery.ingest.backlog import CacheBacklog
+from ciquery.ingest.executor import execute
+from ciquery.ingest.feeds import PROVIDERS, Connections, Feed, progress, say
+from ciquery.ingest.planner import Round, plan, rounds
+from ciquery.model.ledger import Ledger, ledgers
+from ciquery.providers.http import Budget
+from ciquery.providers.tasks import Batch, Need, Task
+from ciquery.query import Query
+
+FIRST_SYNC_DAYS = 35
+ROUND_LASTS = 12 * HOUR
+"""While a sync is unfinished, later calls trust its listings for this long."""
+ANONYMOUS_QUOTA = 60
+KEPT_FOR_DETAILS = 25
+
+
+@dataclass
+class SyncResult:
+    summary: list[str] = field(default_factory=list)
+    failed: bool = False
+    incomplete: bool = False
+
+
+def sync(
+    config: Config,
+    data: Path,
+    projects: list[str],
+    since: Moment | None = None,
+    until: Moment | None = None,
+    max_requests: int | None = None,
+    wait: bool = False,
+) -> SyncResult:
+    for name in projects:
+        check_project(name, list(config.projects))
+    sources = [(config.projects[name], source) for name in config.projects for source in config.projects[name].sources]
+    if not (sources := [pair for pair in sources if pair[0].name in projects or not projects]):
+        where = f"{config.path} names no source" if config.path else "No ciquery.toml was found"
+        raise CiqueryError(f"{where}, so there is nothing to sync. `ciquery init OWNER/REPO` writes one.")
+    now = now_ms()
+    start, end = (
+        None if value is None else max(0, to_ms(parse_moment(value, from_ms(now), config.timezone))) // SECOND * SECOND
+        for value in (since, until)
+    )
+    end = min(now // SECOND * SECOND, now if end is None else end)
+    if start is not None and start >= end:
+        raise UsageError(f"--since ({since}) must be before {f'--until ({until})' if until else 'now'}.")
+    for path in repair(data) if Cache(data).lost_weeks() else ():
+        say(f"{path} is damaged or missing. What the provider still has is fetched again.")
+    budget = Budget(max_requests, config.concurrency)
+    connections = Connections(config, budget, wait)
+    pool = ThreadPoolExecutor(config.concurrency * 2)  # While some workers parse, others keep every slot busy.
+    # pyarrow loads pandas at the first save. Starting now hides that behind the wait for the first answers.
+    (loading := threading.Thread(target=importlib.import_module, args=["pandas"])).start()
+    with writing(data) as writer:
+        session = Sync(config, writer, ledgers(writer.meta("sync")), pool, budget, now, end, loading)
+        try:
+            for project, source in sources:
+                session.connect(project, source, connections, start)
+            session.run()
+        except KeyboardInterrupt:
+            budget.stopped.set()
+            for feed in session.feeds:
+                feed.stopped = "Interrupted."
+        finally:
+            budget.stopped.set()
+            pool.shutdown(wait=False, cancel_futures=True)
+            connections.close()
+        return session.finish()
+
+
+@dataclass
+class Sync:
+    config: Config
+    writer: Writer
+    ledgers: dict[str, Ledger]
+    pool: ThreadPoolExecutor
+    budget: Budget
+    now: int
+    end: int
+    loading_pandas: threading.Thread
+    feeds: list[Feed] = field(default_factory=list)
+    result: SyncResult = field(default_factory=SyncResult)
+
+    @property
+    def last_week(self) -> Week:
+        return Week.containing(from_ms(self.end), self.config.timezone).shifted(-1)
+
+    def connect(self, project: Project, source: Source, connections: Connections, start: int | None) -> None:
+        try:
+            client = connections.client(source)
+        except CiqueryError as error:
+            say(f"{source.name}: {error}")
+            self.result.failed |= not project.sources[source]
+            return
+        ledger = self.ledgers.setdefault(source.key, Ledger())
+        if ledger.memo.get("host") != (host := client.base_url.split("/")[2].partition(":")[0]):
+            ledger.memo = {"host": host}
+        default_start = (self.end - FIRST_SYNC_DAYS * DAY) // DAY * DAY
+        if start is None:
+            start = ledger.since if ledger.since is not None and ledger.since < self.end else default_start
+            start = min([start, *(lost_from for lost_from, _ in ledger.lost)])
+        if self.end > self.now - SECOND:
+            ledger.since = min(start, ledger.since or start)
+        ledger.project = project.name
+        provider, window = PROVIDERS[source.provider], (start, self.end)
+        self.feeds.append(Feed(provider(project, source, client, ledger, self.pool, self.keep, self.now, window)))
+
+    @cached_property
+    def query(self) -> Query:
+        return Query.on(self.writer.cache.root, self.config)
+
+    @property
+    def active(self) -> list[Feed]:
+        return [feed for feed in self.feeds if feed.is_active]
+
+    def keep(self, batch: Batch) -> None:
+        self.writer.add(batch.runs)
+        self.writer.note(batch.meta)
+        if self.writer.is_due:
+            self.save()
+
+    def save(self) -> Query:
+        self.loading_pandas.join()
+        if self.writer.cache.exists or self.writer.has_rows or any(ledger.listed for ledger in self.ledgers.values()):
+            self.writer.meta("sync").update({key: asdict(ledger) for key, ledger in self.ledgers.items()})
+            self.writer.commit()
+        return self.query
+
+    def _held(self, feed: Feed) -> dict[str, int]:
+        return CacheBacklog(self.save, feed.remote, (0, self.end)).held()
+
+    def _due(self, need: Need, window: Span, feed: Feed) -> list[Task]:
+        backlog = CacheBacklog(self.save, feed.remote, window)
+        kinds = [kind for kind in feed.remote.tasks if kind.need is need and feed.permitted.get(kind, True)]
+        return [task for kind in kinds for task in kind.due(feed.remote, backlog)]
+
+    def run(self) -> None:
+        recent, everything = (self.last_week.span[0], self.end), (0, self.end)
+        resumed = [feed for feed in self.feeds if feed.remote.ledger.round_started_at is not None]
+        for feed in self.feeds:
+            with feed.guard():
+                self._begin(feed)
+        self._list(recent, leave_some=True)
+        if self._is_budget_small(recent):
+            self._fetch_missing(recent)
+        self._list(recent)
+        self._list(everything)
+        self._fetch_missing(everything)
+        # Listings from before this call may have gone stale, so spare requests go on checking them.
+        spare = [
+            f for f in resumed if f.is_active and 0 < 2 * f.remote.relisting_cost(self.now) <= f.remote.client.gate.left
+        ]
+        for feed in spare:
+            feed.remote.ledger.round_started_at = self.now
+        if spare:
+            self._list(everything)
+            self._fetch_missing(everything)
+        self._spend(Round(Need.EXTRAS), everything)
+
+    def _begin(self, feed: Feed) -> None:
+        remote, ledger = feed.remote, feed.remote.ledger
+        if ledger.round_started_at is None:
+            ledger.round_started_at = self.now
+        remote.begin()
+        gate = remote.client.gate
+        quota = (
+            f"{amount(gate.remaining)} requests left of the quota" if gate.remaining < math.inf else "no quota stated"
+        )
+        new_runs = (remote.runs_per_day or 0) * length(holes(remote.window, ledger.listed)) / DAY
+        cost = f"; roughly {amount(round(new_runs * 1.01))} requests for runs not yet listed" if new_runs >= 1 else ""
+        say(f"{feed.name}: {'token accepted' if remote.client.has_token else 'no token'}, {quota}{cost}.")
+
+    def _list(self, window: Span, leave_some: bool = False) -> None:
+        turns: deque[tuple[Feed, Iterator[None]]] = deque()
+        for feed in self.active:
+            remote = feed.remote
+            inside = (max(window[0], remote.window[0]), window[1])
+            listed_since = max(remote.ledger.round_started_at or 0, self.now - ROUND_LASTS)
+            turns.append((feed, remote.list_runs(inside, listed_since)))
+        with progress("Listing runs", None, delay=0.5) as bar:
+            while turns:
+                feed, listing = turns.popleft()
+                gate, used = feed.remote.client.gate, self.budget.used
+                # Without a token, listing alone could use the whole hour and leave not one step to look at.
+                if leave_some and (gate.quota or math.inf) <= ANONYMOUS_QUOTA and gate.left < KEPT_FOR_DETAILS:
+                    continue
+                with feed.guard():
+                    if next(listing, True) is None:
+                        turns.append((feed, listing))
+                bar.update(self.budget.used - used)
+
+    def _lacking_details(self, window: Span) -> int:
+        return sum(len(self._due(Need.DETAILS, window, feed)) for feed in self.active)
+
+    def _is_budget_small(self, recent: Span) -> bool:
+        left = self._requests_left()
+        return left < math.inf and left < self._lacking_details(recent) + sum(map(self._listing_cost, self.active))
+
+    def _listing_cost(self, feed: Feed) -> int:
+        remote = feed.remote
+        return math.ceil(self._unlisted_runs(feed) / 100) + remote.relisting_cost(remote.ledger.round_started_at or 0)
+
+    def _unlisted_runs(self, feed: Feed) -> float:
+        gaps = length(holes(feed.remote.window, feed.remote.ledger.listed))
+        listed = feed.remote.window[1] - feed.remote.window[0] - gaps
+        if not gaps or not listed:
+            return 0
+        return self._held(feed)["runs"] * gaps / listed
+
+    def _fetch_missing(self, window: Span) -> None:
+        self._spend(Round(Need.STATE), window)
+        for round in rounds(self._lacking_details(window), self._requests_left()):
+            self._spend(round, window)
+
+    def _spend(self, round: Round, window: Span) -> None:
+        """Until nothing new is due: one answer can make further tasks so."""
+        limit = self.budget.used + self._requests_left() * round.share if round.share < 1 else math.inf
+        failing = {key for feed in self.feeds for key in feed.remote.ledger.stubborn}
+        while True:
+            due = [task for f in self.active for task in self._due(round.need, window, f) if task.key not in f.tried]
+            if not (tasks := plan(due, round, limit - self.budget.used, self.last_week.start.date(), failing)):
+                return
+            execute(tasks, round, self.feeds, self.config.concurrency)
+
+    def _requests_left(self) -> float:
+        return min((feed.remote.client.gate.left for feed in self.active), default=math.inf)
+
+    def finish(self) -> SyncResult:
+        for feed in self.feeds:
+            held, ledger = self._held(feed), feed.remote.ledger
+            missing = sum(len(self._due(need, (0, self.end), feed)) for need in (Need.DETAILS, Need.MESSAGES))
+            is_done = feed.is_active and not missing and not feed.has_failures
+            line = f"{feed.name}: {plural(held['runs'], 'run')}, {amount(held['detailed'])} with details."
+            ledger.last_error = feed.error
+            if feed.error:
+                say(f"{feed.name}{' (optional)' if feed.is_optional else ''}: {feed.error}")
+                self.result.failed |= not feed.is_optional
+            elif not is_done:
+                cost = max(1, missing + round(self._unlisted_runs(feed)) + self._listing_cost(feed))
+                reason = feed.stopped or "Some runs could not be fetched yet."
+                more = f"about {amount(cost)}" if ledger.listed else "an unknown number of"
+                say(f"{feed.name}: {reason} The rest needs {more} more requests.")
+                self.result.incomplete = True
+            if is_done:
+                ledger.last_good_sync, ledger.stubborn = self.now, []
+            if not feed.stopped:
+                ledger.round_started_at = None
+            self.result.summary.append(line)
+        self.save()
+        self.result.summary.append(f"Used {plural(self.budget.used, 'request')}.")
+        return self.result

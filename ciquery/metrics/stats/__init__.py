@@ -1,0 +1,1 @@
+"""Statistics on bare numbers. Nothing here knows of CI."""

@@ -1,0 +1,21 @@
+"""Which runs, jobs and steps are there?"""
+
+import pandas as pd
+
+from ciquery.core.errors import CiqueryError
+from ciquery.query import Query
+from ciquery.query.views import PUBLIC_COLUMNS
+
+_ROWS = """
+    SELECT {columns} FROM {table} JOIN (SELECT run_key, created_at AS run_at FROM all_runs) USING (run_key)
+    ORDER BY run_at, run_key{order}"""
+_ORDER = {"runs": "", "jobs": ", attempt, started_at, job_id", "steps": ", attempt, job_id, number"}
+
+
+def table_rows(query: Query, table: str, max_rows: int | None) -> pd.DataFrame:
+    if max_rows is not None and (count := query.rows(f"SELECT count(*) AS n FROM {table}")[0]["n"]) > max_rows:
+        raise CiqueryError(
+            f"That selects {count:,} {table}, more than {max_rows:,}. Narrow it with since, project, pipeline, job "
+            "or step; summarise it with step_durations() or sql(); or pass max_rows=None if you have the memory."
+        )
+    return query.frame(_ROWS.format(columns=PUBLIC_COLUMNS[table], table=table, order=_ORDER[table]))

@@ -1,0 +1,1 @@
+"""The typed rows that providers produce and the cache stores."""

@@ -1,0 +1,39 @@
+"""The parquet tables, as they follow from the typed rows."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from ciquery.model.rows import Job, Run, Step
+
+
+@dataclass(frozen=True)
+class Table:
+    """Its rows are the list of the same name in each of its parent's rows."""
+
+    row: Any
+    key: tuple[str, ...]
+    parent: str | None = None
+    inherited: tuple[str, ...] = ()
+    """Columns of the parent that are repeated, so that plain parquet readers need fewer joins."""
+
+    @cached_property
+    def own(self) -> dict[str, pa.DataType]:
+        return {item.name: hint[0] for item in fields(self.row) if (hint := getattr(item.type, "__metadata__", None))}
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        inherited = [TABLES[self.parent].schema.field(name) for name in self.inherited if self.parent]
+        return pa.schema([*(inherited or [("run_key", pa.int64())]), *self.own.items()])
+
+
+_RUN = ("run_key", "provider", "server", "run_id")
+TABLES = {
+    "runs": Table(Run, ("run_key",)),
+    "jobs": Table(Job, ("run_key", "job_id", "attempt"), "runs", _RUN),
+    "steps": Table(
+        Step, ("run_key", "job_id", "attempt", "number"), "jobs", (*_RUN, "job_id", "job", "attempt", "pool")
+    ),
+}

@@ -1,0 +1,90 @@
+"""How to reach Azure Pipelines, and list its builds."""
+
+import base64
+from collections.abc import Iterator
+
+from ciquery.core.sources import Source
+from ciquery.core.times import DAY, HOUR, MINUTE, SECOND, Span, holes, iso
+from ciquery.model.rows import Run
+from ciquery.providers.azure import rows
+from ciquery.providers.azure.tasks import VERSION, State, Timeline
+from ciquery.providers.http import RequestError
+from ciquery.providers.remote import Remote, token_from
+from ciquery.providers.values import expecting
+
+PAGE_SIZE = 1000
+OVERLAP = HOUR
+"""Listed again each time, in case the server's clock is behind ours or a build showed up late."""
+
+
+class Azure(Remote):
+    token_hint = "Check AZURE_DEVOPS_EXT_PAT (scope: Build, read)."
+    tasks = (State, Timeline)
+
+    @staticmethod
+    def api_url(source: Source) -> str:
+        return str(source.url)
+
+    @staticmethod
+    def credentials(url: str) -> tuple[str | None, dict[str, str]]:
+        variable, token = token_from("AZURE_DEVOPS_EXT_PAT", "SYSTEM_ACCESSTOKEN")
+        headers = {"Accept": "application/json"}
+        if variable == "AZURE_DEVOPS_EXT_PAT":
+            headers["Authorization"] = "Basic " + base64.b64encode(f":{token}".encode()).decode()
+        elif token:
+            headers["Authorization"] = f"Bearer {token}"
+        return token, headers
+
+    def begin(self) -> None:
+        self.ledger.memo.setdefault("changes_from", self.ledger.listed[0][0] if self.ledger.listed else self.now)
+        start, end = self.window
+        if self.ledger.listed_until is not None:
+            start = max(start, min(self.ledger.listed_until, end) - OVERLAP)
+        for runs, reached in self._pages((start, end), "queueTime", "reported_created_at"):
+            self.mark_listed((reached, end))
+            self.runs_per_day = len(runs) * DAY / max(end - reached, MINUTE)
+            if reached < end:
+                return
+
+    def list_runs(self, window: Span, listed_since: int) -> Iterator[None]:
+        for hole in reversed(holes(window, self.ledger.listed)):
+            for _, reached in self._pages(hole, "queueTime", "reported_created_at"):
+                self.mark_listed((reached, hole[1]))
+                yield
+        if self.relisting_cost(listed_since):
+            # A re-run keeps its place in the queue order, but finishes anew.
+            changed = (self.ledger.memo["changes_from"] - OVERLAP, self.now + OVERLAP)
+            for _ in self._pages(changed, "finishTime", "reported_finished_at"):
+                yield
+            self.ledger.memo["changes_from"] = self.now
+
+    def relisting_cost(self, listed_since: int) -> int:
+        return int(self.ledger.memo["changes_from"] < listed_since)
+
+    def _pages(self, window: Span, order: str, column: str) -> Iterator[tuple[list[Run], int]]:
+        """Delivers pages, newest first, and yields each with the time back to which the window is now listed."""
+        start, end = window
+        reached, token = end, None
+        seen_keys: set[int] = set()
+        tokens: set[str] = set()
+        while True:
+            params = {"minTime": iso(start - SECOND), "maxTime": iso(end + SECOND), "$top": PAGE_SIZE}
+            params |= {"queryOrder": f"{order}Descending", "continuationToken": token}
+            reply = self.client.get("/_apis/build/builds", VERSION | params)
+            with expecting("Azure's list of builds"):
+                runs = [rows.build_row(build, self.client.base_url) for build in reply.body["value"]]
+            self.deliver(runs)
+            token = reply.headers.get("x-ms-continuationtoken")
+            if not token:
+                yield runs, start
+                return
+            keys = {run.run_key for run in runs}
+            reached = min([reached, *(getattr(run, column) + 1 for run in runs if getattr(run, column))])
+            yield runs, max(start, reached)
+            if token in tokens or (keys and keys <= seen_keys):
+                if reached >= end:
+                    raise RequestError("Azure's list of builds keeps leading back to the same page.")
+                end, token, tokens, seen_keys = reached, None, set(), set()
+            else:
+                tokens.add(token)
+                seen_keys |= keys

@@ -1,0 +1,140 @@
+"""Saved files to rows: works out what a file is, and hands it to the same code that sync uses."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ciquery.core.text import decode, plain_spaces
+from ciquery.model.rows import PASTED, Job, Run
+from ciquery.providers.azure import rows as azure_rows
+from ciquery.providers.files import pages
+from ciquery.providers.github import rows as github_rows
+from ciquery.providers.github import workflows
+from ciquery.providers.github.comments import request_entries
+from ciquery.providers.tasks import Batch
+from ciquery.providers.values import ShapeError, expecting
+
+MAX_BYTES = 512 * 2**20
+MAX_WRAPPING = 8
+"""How many lists and envelopes may lie around a run or job."""
+_LISTS = ("workflow_runs", "jobs", "workflows", "value")
+_JSON_START = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[\]{"]|\d+\s*[,\]]|$))')
+_PACKED = re.compile(
+    rb"(?s)(?P<zip>PK\x03\x04|PK\x05\x06)|(?P<tar>.{257}ustar)|(?P<bzip2>BZh\d)|(?P<xz>\xfd7zXZ)|(?P<zstd>\(\xb5/\xfd)"
+    rb"|(?P<parquet>PAR1)"
+)
+_BLANK = re.compile(r"[\s\ufeff]*")
+
+
+def _read_text(path: Path) -> str:
+    """A pipe can be read only once, and has no size."""
+    with path.open("rb") as file:
+        raw = file.read(MAX_BYTES + 1) if path.stat().st_size <= MAX_BYTES else None
+    if raw and raw.startswith(b"\x1f\x8b"):
+        try:
+            raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MAX_BYTES + 1)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            raise ShapeError("a damaged or cut gzip file.") from None
+    if raw is None or len(raw) > MAX_BYTES:
+        raise ShapeError(f"larger than {MAX_BYTES // 2**20} MB of text; split it.")
+    if packed := _PACKED.match(raw):
+        raise ShapeError(f"a {packed.lastgroup} file, which import does not read; give it JSON, unpacked or gzipped.")
+    return decode(raw)
+
+
+def _documents(content: str) -> Iterator[Any]:
+    """One JSON value after another, as JSON Lines and `gh api --paginate` write them."""
+    decoder, position = json.JSONDecoder(), 0
+    while (blank := _BLANK.match(content, position)) and blank.end() < len(content):
+        try:
+            document, position = decoder.raw_decode(content, blank.end())
+        except json.JSONDecodeError as error:
+            raise ShapeError(f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}.") from None
+        except RecursionError:
+            raise ShapeError("JSON nested too deeply.") from None
+        except ValueError:
+            raise ShapeError("JSON with a number that is too long.") from None
+        yield document
+
+
+class FileReader:
+    """Reads many files, and remembers pages of job lists, since one list may be spread over several files."""
+
+    def __init__(self) -> None:
+        self._job_lists: dict[tuple[int, int], dict[str, Job]] = defaultdict(dict)
+
+    def read(self, path: Path) -> Batch:
+        content = _read_text(path)
+        seen_at = int(path.stat().st_mtime * 1000)
+        if not content.strip():
+            raise ShapeError("the file is empty.")
+        batch = Batch()
+        if _JSON_START.match(content) or {".json", ".jsonl", ".ndjson"} & set(map(str.lower, path.suffixes)):
+            job_pages: list[tuple[int, list[Run]]] = []
+            with expecting("The JSON"):
+                for document in _documents(content):
+                    self._collect(document, batch, job_pages, depth=0)
+            for total, runs in job_pages:
+                self._note_page(total, runs, batch)
+        elif path.suffix.lower() in (".yml", ".yaml"):
+            entry = workflows.from_yaml(plain_spaces(content))
+            where = {"source": PASTED, "path": f".github/workflows/{path.name}", "seen_at": seen_at}
+            name = entry["name"] or path.stem
+            batch.meta["workflows"] = {f"{PASTED}:{name}": entry | where | {"name": name}}
+        else:
+            return pages.read_page(content, seen_at)
+        return batch
+
+    def _collect(self, item: Any, batch: Batch, job_pages: list[tuple[int, list[Run]]], depth: int) -> None:
+        if depth > MAX_WRAPPING:
+            raise ShapeError("JSON nested too deeply.")
+        if isinstance(item, list):
+            for element in item:
+                self._collect(element, batch, job_pages, depth + 1)
+        elif not isinstance(item, dict):
+            raise ShapeError(f"JSON that holds {item!r:.40} where a run, job, build or timeline belongs.")
+        elif "databaseId" in item or any("databaseId" in job for job in item.get("jobs") or ()):
+            batch.runs += github_rows.from_gh_cli(item)
+        elif "records" in item:
+            batch.runs.append(azure_rows.timeline_row(item))
+        elif "definition" in item:
+            batch.runs.append(azure_rows.build_row(item))
+        elif "run_id" in item:
+            batch.runs.append(github_rows.run_of_job(item))
+        elif "workflow_id" in item:
+            batch.runs.append(github_rows.run_row(item))
+        elif "issue_url" in item and "body" in item:
+            batch.meta.setdefault("requests", {}).update(request_entries([item]))
+        elif "path" in item and "state" in item:
+            batch.meta.setdefault("pipelines", {}).update(
+                dict([github_rows.pipeline_entry(item, github_rows.locate(item)[0])])
+            )
+        elif key := next((key for key in _LISTS if key in item), None):
+            before = len(batch.runs)
+            self._collect(item[key], batch, job_pages, depth + 1)
+            if key == "jobs" and type(item.get("total_count")) is int:
+                job_pages.append((item["total_count"], batch.runs[before:]))
+        elif "message" in item:
+            raise ShapeError(f"an API error, not data: {item['message']!r:.120}.")
+        else:
+            raise ShapeError(
+                f"JSON, but no run, job, build or timeline (its fields: {', '.join(item)[:120] or 'none'})."
+            )
+
+    def _note_page(self, total: int, sightings: list[Run], batch: Batch) -> None:
+        if len({run.run_key for run in sightings}) != 1:
+            return
+        seen = self._job_lists[sightings[0].run_key, total]
+        for job in (job for run in sightings for job in run.jobs):
+            if job.job_id not in seen or seen[job.job_id].outcome == "running":
+                seen[job.job_id] = Job(job_id=job.job_id, job="", attempt=job.attempt, outcome=job.outcome)
+        for attempt in {job.attempt for job in seen.values()} | {None}:
+            # Lists of single attempts can have equal totals, and so share an entry here.
+            if len(jobs := [job for job in seen.values() if attempt in (None, job.attempt)]) == total:
+                batch.runs.append(Run(*sightings[0].identity, listed_attempts=github_rows.finished_attempts(jobs)))

@@ -1,0 +1,242 @@
+"""Lists a repository's runs without losing any to GitHub's cap, its lagging index or its silent re-runs.
+
+The newest runs come from the unfiltered list, which never lags. Older ones come from *segments*: filtered queries of
+up to ten pages, each starting where the one before was cut off. A segment is asked again word for word, so that its
+ETags hold, until its runs are too old to be re-run.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from ciquery.core.times import DAY, MINUTE, SECOND, Span, holes, iso, union
+from ciquery.model.rows import Json, Run
+from ciquery.providers.github.rows import run_row
+from ciquery.providers.http import OutOfRequests, RequestError
+from ciquery.providers.remote import Remote
+from ciquery.providers.values import expecting
+
+PER_PAGE = 100
+MAX_PAGES = 10
+MAX_UNFILTERED_PAGES = 390
+RERUN_WINDOW = 30 * DAY
+SMALL_SEGMENT_RUNS = 500
+CLOCK_SKEW = 10 * MINUTE
+
+
+@dataclass
+class Page:
+    memo: Json
+    """What stands in for the page when GitHub answers that it is unchanged."""
+    runs: list[Run] | None
+
+
+@dataclass
+class Listing(Remote):
+    pipeline_ids: set[str] = field(default_factory=set)
+    _head: Page = field(default_factory=lambda: Page({}, None))
+    _head_span: Span = (0, 0)
+    _cross_checked: bool = False
+    _new_name: str | None = None
+
+    @property
+    def root(self) -> str:
+        return f"/repos/{self._new_name or self.source.name}"
+
+    @property
+    def _memo(self) -> Json:
+        return self.ledger.memo
+
+    def _page(self, number: int, query: Span | None, known: Json | None = None) -> Page:
+        params: Json = {"per_page": PER_PAGE, "page": number}
+        if query:
+            params["created"] = f"{iso(query[0])}..{iso(query[1] - 1)}"
+        etag = known and known["etag"]
+        reply = self.client.get(f"{self.root}/actions/runs", params, etag=etag or None)
+        if known and reply.status == 304:
+            return Page(known, None)
+        with expecting("GitHub's list of runs"):
+            server = (urlsplit(self.client.base_url).hostname or "").removeprefix("api.")
+            runs = [run_row(run, server) for run in reply.body["workflow_runs"]]
+            created = [run.reported_created_at or 0 for run in runs]
+            memo = {
+                "etag": reply.headers.get("etag"),
+                "count": len(runs),
+                "total": int(re.sub(r"\D", "", str(reply.body.get("total_count"))) or 0),
+                "more": bool(reply.next_url),
+                "oldest": min(created, default=None),
+                "newest": max(created, default=None),
+                "running": [run.run_key for run in runs if run.reported_outcome == "running"],
+            }
+        return Page(memo, runs)
+
+    def _take(self, page: Page) -> None:
+        self.deliver(page.runs or [])
+        self.seen_running.update(page.memo["running"])
+        self.pipeline_ids.update(run.pipeline_id for run in page.runs or () if run.pipeline_id)
+
+    def begin(self) -> None:
+        self.ledger.memo = {"segments": [], "closed": []} | self._memo
+        known = self._memo.get("head")
+        # Runs outside the window were not kept, so "unchanged" only counts if the window has not grown.
+        if known and holes((max(self.window[0], known["from"]), (known["newest"] or 0) + 1), self.ledger.listed):
+            known = None
+        self._head = head = self._page(1, None, known)
+        self._take(head)
+        is_all = head.memo["count"] < PER_PAGE and not head.memo["more"]
+        start = 0 if is_all or head.memo["oldest"] is None else head.memo["oldest"] + SECOND
+        self._head_span = (start, self.now)
+        self._memo["head"] = head.memo | {"from": head.memo["oldest"] or 0}
+        self.mark_listed(self._head_span)
+        if head.memo["count"]:
+            self.runs_per_day = head.memo["count"] * DAY / max(self.now - head.memo["oldest"], MINUTE)
+        # After a rename, the new name saves a redirect on every request.
+        if re.fullmatch(r"[\w-][\w.-]*/[\w.-]*[\w-]", name := self.ledger.identity.get("source") or ""):
+            self._new_name = name
+
+    def _listed_before(self, listed_since: int) -> list[Json]:
+        return [segment for segment in self._memo.get("segments", ()) if segment["listed_at"] < listed_since]
+
+    def relisting_cost(self, listed_since: int) -> int:
+        return sum(len(segment["pages"]) for segment in self._listed_before(listed_since))
+
+    def list_runs(self, window: Span, listed_since: int) -> Iterator[None]:
+        self._absorb_small_tail(window)
+        while True:
+            stale = [
+                item
+                for item in self._listed_before(listed_since)
+                if item["from"] < window[1] and item["to"] > window[0]
+            ]
+            stale = [item for item in stale if holes((item["from"], item["to"]), [self._head_span])]
+            gaps = self._holes(window)
+            newest = max(stale, key=lambda segment: segment["to"], default=None)
+            if gaps and (newest is None or gaps[-1][1] > newest["to"]):
+                self._list_hole(gaps[-1])
+            elif newest:
+                self._list_segment((newest["query_from"], newest["to"]), newest)
+            else:
+                return
+            yield
+
+    def _holes(self, window: Span) -> list[Span]:
+        covered = [(segment["from"], segment["to"]) for segment in self._memo["segments"]]
+        return holes(window, [*covered, *self._memo["closed"], self._head_span])
+
+    def _absorb_small_tail(self, window: Span) -> None:
+        """Frequent syncs would otherwise leave many segments, each with a half-empty last page."""
+        for start, _ in self._holes(window)[-1:]:
+            self._memo["segments"] = [
+                segment
+                for segment in self._memo["segments"]
+                if not (
+                    segment["to"] == start
+                    and segment["from"] >= window[0]
+                    and segment["listed_at"] < (self.ledger.round_started_at or 0)
+                    and sum(page["count"] for page in segment["pages"]) < SMALL_SEGMENT_RUNS
+                )
+            ]
+
+    def _list_hole(self, hole: Span) -> None:
+        # Overlapping the unfiltered page shows whether the search index is behind.
+        at_head = not self._cross_checked and hole[1] >= self._head_span[0] and self.reaches_now
+        self._cross_checked |= at_head
+        query = (hole[0], self.window[1]) if at_head else hole
+        self._list_segment(query, None, cross_check=at_head)
+
+    def _fetch_pages(self, query: Span, floor: int, known: list[Json], pages: list[Page]) -> None:
+        """Fills `pages` with an unbroken series from the first on, even if a later one raises."""
+        while len(pages) < MAX_PAGES and not (pages and self._is_last(pages, floor)):
+            expected = len(known) or (math.ceil(pages[0].memo["total"] / PER_PAGE) if pages else 0)
+            count = max(1, int(min(min(expected, MAX_PAGES) - len(pages), self.client.gate.left)))
+            futures = [
+                self.pool.submit(self._page, index + 1, query, known[index] if index < len(known) else None)
+                for index in range(len(pages), len(pages) + count)
+            ]
+            for future in futures:
+                pages.append(future.result())
+                self._take(pages[-1])
+
+    def _is_last(self, pages: list[Page], floor: int) -> bool:
+        oldest = pages[-1].memo["oldest"]
+        return self._is_whole(pages) or oldest is None or not holes((floor, oldest + SECOND), self._memo["closed"])
+
+    @staticmethod
+    def _is_whole(pages: list[Page]) -> bool:
+        last, count = pages[-1].memo, sum(page.memo["count"] for page in pages)
+        if last["more"] or count >= MAX_PAGES * PER_PAGE:
+            return False
+        return last["count"] < PER_PAGE or count >= pages[0].memo["total"]
+
+    def _list_segment(self, query: Span, old: Json | None, cross_check: bool = False) -> None:
+        floor = old["from"] if old else query[0]
+        known = [page for page in (old["pages"] if old else ()) if self._is_open(floor, page)]
+        pages: list[Page] = []
+        try:
+            self._fetch_pages(query, floor, known, pages)
+            if self._is_short(pages):
+                first_keys, pages = _keys(pages), []
+                self._fetch_pages(query, floor, [], pages)
+                if len(first_keys | _keys(pages)) < pages[0].memo["total"] and query[0] < self.now - RERUN_WINDOW:
+                    self._doubt((query[0], min(query[1], self.now - RERUN_WINDOW)))
+        except (OutOfRequests, RequestError):
+            if pages and not (cross_check and self._lags(self._head, pages, query)):
+                self._record(query, pages, old, finished=False)
+            raise
+        if cross_check:
+            self._follow_unfiltered(pages, query)
+        self._record(query, pages, old, finished=True)
+
+    def _is_open(self, floor: int, page: Json) -> bool:
+        return page["newest"] is None or bool(holes((floor, page["newest"] + SECOND), self._memo["closed"]))
+
+    def _is_short(self, pages: list[Page]) -> bool:
+        """Pages shift when runs come or go while they are read, and the index differs between calls."""
+        all_fresh = all(page.runs is not None for page in pages)
+        return all_fresh and self._is_whole(pages) and len(_keys(pages)) < pages[0].memo["total"]
+
+    def _start_of(self, query: Span, pages: list[Page]) -> int:
+        """A cut-off listing may have split its oldest second, so that second is left for the next segment."""
+        oldest = min((page.memo["oldest"] for page in pages if page.memo["count"]), default=None)
+        return query[0] if oldest is None or self._is_whole(pages) else max(query[0], min(oldest + SECOND, query[1]))
+
+    def _lags(self, unfiltered: Page, pages: list[Page], query: Span) -> bool:
+        start, listed = self._start_of(query, pages), _keys(pages)
+        inside = (run for run in unfiltered.runs or () if start <= (run.reported_created_at or 0) < query[1])
+        # The very newest runs may be a moment ahead of even a healthy index.
+        return any(run.run_key not in listed for run in list(inside)[-PER_PAGE // 2 :])
+
+    def _follow_unfiltered(self, pages: list[Page], query: Span) -> None:
+        page, number = self._head, 1
+        if page.runs is None:
+            page = self._page(1, None)
+            self._take(page)
+        while self._lags(page, pages, query) and page.memo["count"] == PER_PAGE:
+            if (number := number + 1) > MAX_UNFILTERED_PAGES:
+                return self._doubt((query[0], page.memo["oldest"]))
+            page = self._page(number, None)
+            self._take(page)
+
+    def _doubt(self, span: Span) -> None:
+        self.ledger.doubtful = union([*self.ledger.doubtful, span])
+
+    def _record(self, query: Span, pages: list[Page], old: Json | None, finished: bool) -> None:
+        start = self._start_of(query, pages)
+        if start >= query[1] and finished:
+            start = query[1] - SECOND  # More runs in one second than GitHub will show.
+            self._doubt((start, query[1]))
+        segment = {"query_from": query[0], "from": start, "to": query[1], "listed_at": self.now}
+        segments = [item for item in self._memo["segments"] if item is not old]
+        if start < query[1]:
+            segments.append(segment | {"pages": [page.memo for page in pages]})
+        final = (self.now - RERUN_WINDOW - CLOCK_SKEW) // SECOND * SECOND
+        kept = (max(start, self.window[0]), min(query[1], self.window[1], final))
+        closed = self._memo["closed"] = union([*self._memo["closed"], kept])
+        self._memo["segments"] = [item for item in segments if holes((item["from"], item["to"]), closed)]
+        self.mark_listed((start, query[1]))
+
+
+def _keys(pages: list[Page]) -> set[int]:
+    return {run.run_key for page in pages for run in page.runs or ()}

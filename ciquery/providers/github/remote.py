@@ -1,0 +1,41 @@
+"""How to reach GitHub Actions."""
+
+import os
+import shutil
+import subprocess
+from urllib.parse import urlsplit
+
+from ciquery.core.errors import CiqueryError
+from ciquery.core.sources import Source
+from ciquery.providers.github import tasks
+from ciquery.providers.github.listing import Listing
+from ciquery.providers.remote import token_from
+
+PUBLIC_API = "https://api.github.com"
+
+
+class GitHub(Listing):
+    token_hint = "Check GITHUB_TOKEN."
+    paced_url = PUBLIC_API
+    tasks = (tasks.State, tasks.Jobs, tasks.Annotations, tasks.Workflows, tasks.Comments, tasks.WorkflowFile)
+
+    @staticmethod
+    def api_url(source: Source) -> str:
+        url = os.environ.get("GITHUB_API_URL", "").strip().rstrip("/") or PUBLIC_API
+        if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname or urlsplit(url).username:
+            raise CiqueryError("GITHUB_API_URL must be a URL such as https://github.example.com/api/v3, with no login.")
+        if source.url and url == PUBLIC_API:
+            raise CiqueryError(f"it is on {source.url}; set GITHUB_API_URL to that server's API.")
+        return url
+
+    @staticmethod
+    def credentials(url: str) -> tuple[str | None, dict[str, str]]:
+        _, token = token_from("GITHUB_TOKEN", "GH_TOKEN")
+        if not token and (gh := shutil.which("gh")):
+            command = [gh, "auth", "token", "--hostname", urlsplit(url).netloc.removeprefix("api.")]
+            try:
+                token = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout.strip()
+            except (OSError, subprocess.SubprocessError):
+                token = None
+        headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+        return token, headers | ({"Authorization": f"Bearer {token}"} if token else {})

@@ -1,0 +1,245 @@
+"""GitHub's JSON to rows. Nothing here touches the network."""
+
+import re
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from ciquery.core.times import parse_ms, seconds_between
+from ciquery.model.rows import Job, Json, Run, Step
+from ciquery.providers.values import attempt_number, count, expecting, identifier, message, text
+
+OUTCOMES = {
+    "success": "success",
+    "cancelled": "cancelled",
+    **dict.fromkeys(("failure", "timed_out", "startup_failure"), "failure"),
+    **dict.fromkeys(("skipped", "neutral", "stale", "action_required"), "skipped"),
+}
+EVENTS = {
+    "push": "push",
+    "pull_request": "pull_request",
+    "pull_request_target": "pull_request",
+    "merge_group": "merge_queue",
+    "schedule": "schedule",
+    "workflow_dispatch": "manual",
+}
+SHORTEST_TIMEOUT_S = 50
+"""A timeout is at least a minute, so a job that was cancelled sooner needs no look at its annotations."""
+_MERGE_QUEUE = re.compile(r"gh-readonly-queue/(.+)/pr-(\d{1,12})-\w+")
+_TIMEOUT = re.compile(
+    r"exceeded the maximum execution time(?: of (?:(\d+) minutes?|(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?))?"
+)
+
+
+def _outcome(item: Json) -> str:
+    if item.get("status", "completed") != "completed":
+        return "running"
+    return OUTCOMES.get(item.get("conclusion") or "", "unknown")
+
+
+def locate(item: Json, default_server: str = "github.com") -> tuple[str, str | None]:
+    """The server and the owner/repo that an object's own links name."""
+    for key in ("html_url", "url", "run_url", "issue_url"):
+        url = urlsplit(item.get(key) or "")
+        if match := re.search(r"([^/]+/[^/]+)/(?:actions|pull|issues|runs|blob)/", url.path):
+            return identifier(url.hostname or default_server).removeprefix("api."), text(match[1])
+    return default_server, None
+
+
+def _own_pull_request(run: Json) -> Json:
+    """The list can also name pull requests that other repositories opened from this branch."""
+    repository_id = (run.get("repository") or {}).get("id")
+    own = [
+        pull
+        for pull in run.get("pull_requests") or ()
+        if ((pull.get("base") or {}).get("repo") or {}).get("id", repository_id) == repository_id
+    ]
+    return own[0] if len(own) == 1 else {}
+
+
+def run_row(run: Json, default_server: str = "github.com") -> Run:
+    with expecting("A GitHub run"):
+        server, linked_name = locate(run, default_server)
+        repository = run.get("repository") or {}
+        source = text(repository.get("full_name")) or linked_name
+        event = EVENTS.get(run["event"], "other") if run.get("event") else None
+        branch = head_branch = text(run.get("head_branch"))
+        number = None
+        if event == "pull_request":
+            pull = _own_pull_request(run)
+            branch, number = text((pull.get("base") or {}).get("ref")), pull.get("number")
+        elif event == "merge_queue":
+            queued = _MERGE_QUEUE.fullmatch(head_branch or "")
+            branch, number = queued.groups() if queued else (None, None)
+        elif (run.get("head_repository") or repository).get("id") != repository.get("id"):
+            branch = None
+        attempt = attempt_number(run["run_attempt"]) if "run_attempt" in run else None
+        return Run(
+            "github",
+            server,
+            identifier(run["id"]),
+            source=source,
+            source_id=text(repository.get("id")),
+            repo=source,
+            repo_url=source and f"https://{server}/{source}",
+            pipeline_id=text(run.get("workflow_id")),
+            pipeline=text(run.get("name")),
+            pipeline_path=text(run.get("path")),
+            event=event,
+            branch=branch,
+            head_branch=head_branch,
+            sha=text(run.get("head_sha")),
+            pr_number=None if number is None else count(number),
+            title=text(run.get("display_title")),
+            url=text(run.get("html_url")),
+            reported_attempt=attempt or 1,
+            reported_outcome=_outcome(run),
+            conclusion=text(run.get("conclusion")),
+            reported_created_at=parse_ms(run["created_at"]),
+            reported_started_at=parse_ms(run.get("run_started_at")),
+            updated_at=parse_ms(run.get("updated_at")),
+            jobless=(attempt or 1) == 1 and run.get("conclusion") in ("action_required", "startup_failure"),
+        )
+
+
+def _step_row(step: Json) -> Step:
+    outcome, name, conclusion = _outcome(step), text(step["name"]) or "(unnamed)", text(step.get("conclusion"))
+    started_at, finished_at = parse_ms(step.get("started_at")), parse_ms(step.get("completed_at"))
+    ran = outcome not in ("skipped", "running") and conclusion
+    return Step(
+        number=count(step["number"]),
+        step=name,
+        raw_step=name,
+        outcome=outcome,
+        conclusion=conclusion,
+        started_at=started_at,
+        finished_at=finished_at,
+        duration_s=seconds_between(started_at, finished_at) if ran else None,
+        is_group=name.startswith("Parallel group"),
+    )
+
+
+def pool_name(labels: list[Any]) -> str | None:
+    return ", ".join(sorted({name for name in map(text, labels) if name and not name.startswith("JobId=")})) or None
+
+
+def job_row(job: Json) -> Job:
+    with expecting("A GitHub job"):
+        outcome, attempt = _outcome(job), attempt_number(job.get("run_attempt"))
+        created_at, started_at = parse_ms(job.get("created_at")), parse_ms(job.get("started_at"))
+        finished_at = parse_ms(job.get("completed_at"))
+        steps = [_step_row(step) for step in job.get("steps") or ()]
+        had_runner = bool(steps or job.get("runner_name") or job.get("runner_id"))
+        only_waited = not had_runner and (outcome == "cancelled" or (outcome == "failure" and "runner_name" in job))
+        ran = outcome not in ("skipped", "running") and not only_waited
+        duration = seconds_between(started_at, finished_at) if ran else None
+        carried_over = bool(attempt > 1 and created_at and finished_at and finished_at < created_at)
+        queue_s = None
+        if created_at and started_at and had_runner and outcome != "skipped" and not carried_over:
+            queue_s = seconds_between(created_at, started_at) or 0.0
+        worth_asking = outcome == "failure" or (outcome == "cancelled" and (duration or 0) >= SHORTEST_TIMEOUT_S)
+        check_run = re.search(r"/check-runs/(\d+)$", job.get("check_run_url") or "")
+        return Job(
+            job_id=identifier(job["id"]),
+            job=text(job["name"]) or "(unnamed)",
+            attempt=attempt,
+            pool=pool_name(job.get("labels") or []),
+            outcome=outcome,
+            conclusion=text(job.get("conclusion")),
+            created_at=created_at,
+            started_at=started_at,
+            finished_at=finished_at,
+            duration_s=duration,
+            queue_s=queue_s,
+            url=text(job.get("html_url")),
+            timed_out=job.get("conclusion") == "timed_out" or None,
+            carried_over=carried_over,
+            error_ref=check_run[1] if check_run and worth_asking else None,
+            steps=steps,
+        )
+
+
+def run_of_job(job: Json) -> Run:
+    """The little that a job says of its run."""
+    with expecting("A GitHub job"):
+        server, source = locate(job)
+        return Run(
+            "github",
+            server,
+            identifier(job["run_id"]),
+            source=source,
+            repo=source,
+            repo_url=source and f"https://{server}/{source}",
+            pipeline=text(job.get("workflow_name")),
+            head_branch=text(job.get("head_branch")),
+            sha=text(job.get("head_sha")),
+            url=source and f"https://{server}/{source}/actions/runs/{text(job['run_id'])}",
+            jobs=[job_row(job)],
+        )
+
+
+def finished_attempts(jobs: list[Job]) -> list[int]:
+    return sorted({job.attempt for job in jobs} - {job.attempt for job in jobs if job.outcome == "running"})
+
+
+def with_annotations(job: Job, annotations: list[Json]) -> Job:
+    """The job with its error message. Only that message tells a timeout from a person's cancel."""
+    with expecting("A GitHub annotation"):
+        lines = [note.get("message") for note in annotations if note.get("annotation_level", "failure") == "failure"]
+        lines.sort(key=lambda line: not _TIMEOUT.search(line or ""))
+        job = replace(job, error=message(lines), error_checked=True, steps=[])
+    if timeout := _TIMEOUT.search(job.error or ""):
+        seconds = sum(int(part or 0) * unit for part, unit in zip(timeout.groups(), (60, 3600, 60, 1), strict=True))
+        job.outcome, job.timed_out, job.timeout_s = "failure", True, float(seconds) or None
+    return job
+
+
+def from_gh_cli(view: Json) -> list[Run]:
+    """Output of `gh run view --json` or `gh run list --json`, which renames the API's fields."""
+    with expecting("Output of `gh run`"):
+        jobs = view.get("jobs") or []
+        link = view.get("url") or next((job["url"] for job in jobs if job.get("url")), "")
+        linked_id = re.search(r"/actions/runs/(\d+)", link)
+        if not linked_id:
+            raise KeyError("url")
+        run = {api: view[cli] for cli, api in _CLI_FIELDS.items() if cli in view}
+        run |= {"id": linked_id[1], "html_url": link[: linked_id.end()], "name": view.get("workflowName")}
+        # gh does not say in which attempt a job ran, so without the run's attempt the first is all that can be meant.
+        attempt = attempt_number(view.get("attempt"))
+        rows = [run_row(run)] if {"createdAt", "status", "conclusion"} <= view.keys() else []
+        shared = {"run_id": run["id"], "run_attempt": attempt, "workflow_name": run["name"], "url": link}
+        for job in jobs:
+            steps = [_from_cli(step) for step in job.get("steps") or ()]
+            fields = {"id": job["databaseId"], "html_url": job.get("url"), "steps": steps}
+            rows.append(run_of_job(_from_cli(job) | shared | fields))
+        if not rows:
+            raise KeyError("createdAt, status and conclusion, or jobs")
+        if "attempt" in view:
+            rows[0].listed_attempts = finished_attempts([job for row in rows for job in row.jobs])
+        return rows
+
+
+_CLI_FIELDS = {
+    "attempt": "run_attempt",
+    "conclusion": "conclusion",
+    "createdAt": "created_at",
+    "displayTitle": "display_title",
+    "event": "event",
+    "headBranch": "head_branch",
+    "headSha": "head_sha",
+    "startedAt": "run_started_at",
+    "status": "status",
+    "updatedAt": "updated_at",
+    "workflowDatabaseId": "workflow_id",
+}
+
+
+def _from_cli(item: Json) -> Json:
+    return item | {"started_at": item.get("startedAt"), "completed_at": item.get("completedAt")}
+
+
+def pipeline_entry(workflow: Json, server: str) -> tuple[str, Json]:
+    with expecting("A GitHub workflow"):
+        entry: Json = {"name": text(workflow["name"]), "path": text(workflow.get("path"))}
+        entry |= {"seen_at": parse_ms(workflow.get("updated_at"))}
+        return f"github:{server}:{identifier(workflow['id'])}", entry

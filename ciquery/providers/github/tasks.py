@@ -1,0 +1,171 @@
+"""Every request to GitHub but the listing of runs."""
+
+import base64
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+from urllib.parse import quote
+
+from ciquery.core.text import matches
+from ciquery.core.times import DAY, iso, parse_ms
+from ciquery.model.rows import Job, Json
+from ciquery.providers.github import rows, workflows
+from ciquery.providers.github.comments import request_entries
+from ciquery.providers.github.listing import Listing
+from ciquery.providers.http import RequestError
+from ciquery.providers.tasks import Backlog, Batch, DetailsTask, Need, RunTask, StateTask, Task
+from ciquery.providers.values import ShapeError, expecting
+
+GONE = (404, 410)
+UNAVAILABLE = (403, *GONE)
+WORKFLOW_FILES_LAST = 3 * DAY
+
+
+def _run_path(task: RunTask) -> str:
+    return f"{task.remote.root}/actions/runs/{quote(task.run.run_id, safe='')}"
+
+
+class State(StateTask):
+    def fetch(self) -> Batch:
+        body = self.remote.client.get(_run_path(self), allow=GONE).body
+        return Batch([self.run.gone() if body is None else rows.run_row(body, self.run.server)])
+
+
+class Jobs(DetailsTask):
+    def fetch(self) -> Batch:
+        try:
+            jobs = self._pages(per_page=100, tries=2)
+        except RequestError as error:
+            if error.status is not None and error.status < 500:
+                raise
+            jobs = self._pages(per_page=30, tries=3)  # A big run can be too much for GitHub at 100 a page.
+        if jobs is None or (not jobs and self.run.reported_outcome == "success"):
+            return Batch([self.run.gone()])
+        run, batch = replace(self.run.sighting(), jobs=jobs), Batch()
+        # A later attempt than the listed one may still be creating jobs, so it is not vouched for.
+        if not self.is_settling([job for job in jobs if job.attempt <= self.run.attempt]):
+            run.listed_attempts = list(range(1, self.run.attempt + 1))
+        for job in (job for job in jobs if job.error_ref):
+            if matches(job.job, self.remote.project.gate_jobs):
+                job.error_checked = True  # A gate's message only says that another job failed.
+            elif not job.carried_over:
+                batch.follow_ups.append(Annotations(self.remote, self.run, job))
+        return replace(batch, runs=[run])
+
+    def _pages(self, per_page: int, tries: int) -> list[Job] | None:
+        url: str | None = f"{_run_path(self)}/jobs?filter=all&per_page={per_page}"
+        jobs: dict[str, Job] = {}
+        total = 0
+        while url:
+            reply = self.remote.client.get(url, allow=GONE, tries=tries)
+            if reply.body is None:
+                return None
+            with expecting("GitHub's list of jobs"):
+                total, before = int(reply.body["total_count"]), len(jobs)
+                jobs |= {job.job_id: job for job in map(rows.job_row, reply.body["jobs"])}
+            url = reply.next_url if len(jobs) > before else None
+        if len(jobs) < total:
+            raise RequestError(f"GitHub sent {len(jobs)} of {total} jobs.")
+        return list(jobs.values())
+
+
+@dataclass
+class Annotations(RunTask):
+    need = Need.MESSAGES
+    if_forbidden = "the token lacks `checks: read`, so causes stay unknown and timeouts look like cancels."
+    job: Job
+
+    @classmethod
+    def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
+        unread = backlog.jobs("errors_pending", "error_ref IS NOT NULL AND error_checked IS NOT true AND NOT is_gate")
+        # Cancels first: they may be timeouts, which changes a rate.
+        return [cls(remote, run, job) for run, job in sorted(unread, key=lambda pair: pair[1].outcome != "cancelled")]
+
+    def fetch(self) -> Batch:
+        path = f"{self.remote.root}/check-runs/{self.job.error_ref}/annotations"
+        notes = self.remote.client.get(path, {"per_page": 100}, allow=GONE).body or []
+        return Batch([replace(self.run.sighting(), jobs=[rows.with_annotations(self.job, notes)])])
+
+
+class Workflows(Task):
+    """The workflows' own names, and the paths of their files."""
+
+    need = Need.EXTRAS
+
+    @classmethod
+    def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
+        memo = remote.ledger.memo
+        has_new = remote.pipeline_ids - set(memo.get("pipeline_ids", ()))
+        return [cls(remote)] if has_new or remote.now - memo.get("workflows_at", 0) > WORKFLOW_FILES_LAST else []
+
+    def fetch(self) -> Batch:
+        remote, entries = self.remote, dict[str, Json]()
+        url, server = f"{remote.root}/actions/workflows?per_page=100", remote.ledger.identity.get("server")
+        while url and server:
+            reply, before = remote.client.get(url, allow=UNAVAILABLE), len(entries)
+            with expecting("GitHub's list of workflows"):
+                for workflow in reply.body["workflows"] if reply.body else ():
+                    key, entry = rows.pipeline_entry(workflow, server)
+                    entries[key] = entry | {"seen_at": remote.now}
+            url = reply.next_url if len(entries) > before else ""
+        known = sorted({*remote.ledger.memo.get("pipeline_ids", ()), *remote.pipeline_ids})
+        paths = sorted(path for entry in entries.values() if (path := entry["path"] or "").startswith(".github/"))
+        memo = {"workflows_at": remote.now, "pipeline_ids": known, "paths": paths}
+        return Batch(meta={"pipelines": entries}, memo=memo)
+
+
+@dataclass
+class WorkflowFile(Task):
+    need = Need.EXTRAS
+    path: str
+    etag: str | None
+
+    @classmethod
+    def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
+        memo = remote.ledger.memo
+        files = [memo.get("files", {}).get(path, {"at": 0}) | {"path": path} for path in memo.get("paths", ())]
+        old = sorted((file for file in files if remote.now - file["at"] > WORKFLOW_FILES_LAST), key=lambda f: f["at"])
+        return [cls(remote, file["path"], file.get("etag")) for file in old]
+
+    def fetch(self) -> Batch:
+        remote = self.remote
+        reply = remote.client.get(f"{remote.root}/contents/{quote(self.path)}", etag=self.etag, allow=UNAVAILABLE)
+        etag = self.etag if reply.body is None else reply.headers.get("etag")
+        batch = Batch(memo={"files": {self.path: {"at": remote.now, "etag": etag}}})
+        if reply.body is not None:
+            try:
+                with expecting("A workflow file"):
+                    entry = workflows.from_yaml(base64.b64decode(reply.body["content"]).decode("utf-8-sig"))
+            except ShapeError:
+                entry = {"name": None, "jobs": []}  # GitHub keeps broken files too; they declare nothing.
+            entry |= {"source": remote.source.name, "path": self.path, "seen_at": remote.now}
+            batch.meta["workflows"] = {f"{remote.source.key}:{self.path}": entry}
+        return batch
+
+
+@dataclass
+class Comments(Task):
+    """One page of comments, for their `/azp run` commands."""
+
+    need = Need.EXTRAS
+    start: int
+    cursor: int
+
+    @classmethod
+    def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
+        start, memo = remote.window[0], remote.ledger.memo.get("comments")
+        place = (memo["from"], memo["cursor"]) if memo and memo["from"] <= start else (start, start)
+        return [cls(remote, *place)] if remote.project.azure else []
+
+    def fetch(self) -> Batch:
+        remote, etag = self.remote, self.remote.ledger.memo.get("comments", {}).get("etag")
+        params = {"since": iso(self.cursor), "sort": "updated", "direction": "asc", "per_page": 100}
+        reply = remote.client.get(f"{remote.root}/issues/comments", params, etag=etag, allow=UNAVAILABLE)
+        memo = {"from": self.start, "cursor": self.cursor, "etag": reply.headers.get("etag") or etag}
+        entries = request_entries(reply.body or [], remote.ledger.identity.get("server") or "github.com")
+        with expecting("A GitHub comment"):
+            stamps = [parse_ms(item.get("updated_at") or item["created_at"]) or 0 for item in reply.body or ()]
+        if reply.next_url and max(stamps, default=0) > self.cursor:  # The last page is asked again, for its ETag.
+            memo |= {"cursor": max(stamps), "etag": None}
+        requests = {key: entry | {"source": remote.source.name} for key, entry in entries.items()}
+        return Batch(meta={"requests": requests}, memo={"comments": memo})

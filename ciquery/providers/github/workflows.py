@@ -1,0 +1,124 @@
+"""Timeouts and masked steps, from a GitHub workflow file or from a pasted page that lost its indentation."""
+
+import re
+from typing import Any
+
+import yaml
+
+from ciquery.model.rows import Json
+from ciquery.providers.github.rows import pool_name
+from ciquery.providers.values import ShapeError, expecting
+
+MAX_CHARS = 1_000_000
+MAX_DEPTH = 100
+MAX_STEPS = 20_000
+_MASK = re.compile(
+    r"\|\|\s*(?:true\b|:(?=\s|$)|exit 0\b|echo\b[^;&|\n]*$)|(?<!\|)\|\s*(?:echo\b[^;&|\n]*$|true\b)", re.M
+)
+_KEY = re.compile(r"(- +)?([\w-]+):(?: +(.*))?")
+_JOB_KEYS = {"name", "runs-on", "needs", "if", "uses", "timeout-minutes", "continue-on-error"}
+_JOB_BLOCKS = {"steps", "strategy", "permissions", "container", "services", "outputs", "defaults", "concurrency"}
+_BLOCKS = _JOB_BLOCKS | {"with", "env", "secrets", "environment", "matrix", "include", "exclude", "run"}
+_STEP_KEYS = {"name", "run", "uses", "id", "if", "shell", "continue-on-error", "timeout-minutes", "working-directory"}
+
+
+def from_yaml(content: str) -> Json:
+    if len(content) > MAX_CHARS:
+        raise ShapeError("larger than 1 MB, so not a workflow file.")
+    try:
+        depth = 0
+        for event in yaml.parse(content, yaml.BaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise ShapeError(f"nested deeper than {MAX_DEPTH} levels.")
+        # BaseLoader keeps every scalar a string and builds no objects.
+        return _entry(yaml.load(content, yaml.BaseLoader))
+    except yaml.YAMLError as error:
+        raise ShapeError(f"not valid YAML: {' '.join(str(error).split())[:200]}") from None
+
+
+def from_flat_lines(lines: list[str]) -> Json:
+    """Without indentation, the order of the keys has to say what belongs to a job and what to a step."""
+    start = lines.index("jobs:")
+    name = next((_unquote(line[5:]) for line in lines[:start] if line.startswith("name:")), None)
+    jobs: dict[str, Json] = {}
+    job: Json = {}
+    target: Json = {}
+    in_script = False
+    body = [line for line in lines[start + 1 :] if not line.startswith("#")]
+    for line, following in zip(body, [*body[1:], ""], strict=False):
+        match = _KEY.fullmatch(line)
+        dash, key, value = match.groups() if match else (None, "", None)
+        if match and not dash and not value and _starts_job(key, following, is_first=not jobs):
+            target = job = jobs[key] = {}
+            in_script = False
+        elif key == "steps" and not value:
+            job["steps"] = []
+        elif key in _STEP_KEYS and "steps" in job:
+            if dash:
+                job["steps"].append(target := {})
+            in_script = key == "run" and (value or "|")[0] in "|>"
+            target.setdefault(key, "" if in_script else _unquote(value or ""))
+        elif in_script:
+            target["run"] += f"{line}\n"
+        elif key in _JOB_KEYS and value and not dash:
+            job.setdefault(key, _unquote(value))
+        elif key in ("with", "env") and "steps" in job:
+            target.setdefault("name", None)  # A later `name` is an input, not the step's.
+    return _entry({"name": name, "jobs": jobs})
+
+
+def _starts_job(key: str, following: str, is_first: bool) -> bool:
+    next_key = _KEY.fullmatch(following)
+    opens_job = bool(next_key and not next_key[1] and next_key[2] in _JOB_KEYS | _JOB_BLOCKS)
+    return is_first or (opens_job and key not in _BLOCKS | _JOB_KEYS)
+
+
+def _unquote(value: str) -> str:
+    return re.sub(r" +#.*", "", value).strip().strip("'\"")
+
+
+def _scalar(value: Any) -> str | None:
+    return value.encode(errors="replace").decode() if isinstance(value, str) and value else None
+
+
+def _entry(workflow: Any) -> Json:
+    if not isinstance(workflow, dict) or not isinstance(workflow.get("jobs"), dict) or not workflow["jobs"]:
+        raise ShapeError("not a GitHub workflow: it has no jobs.")
+    with expecting("A workflow"):
+        # Aliases let a small file stand for a huge one.
+        if sum(len(job.get("steps") or ()) for job in workflow["jobs"].values()) > MAX_STEPS:
+            raise ShapeError(f"a workflow of more than {MAX_STEPS:,} steps.")
+        return {
+            "name": _scalar(workflow.get("name")),
+            "jobs": [_job(key, job) for key, job in workflow["jobs"].items()],
+        }
+
+
+def _job(key: str, job: Json) -> Json:
+    minutes = _scalar(job.get("timeout-minutes")) or ""
+    labels = job.get("runs-on") or []
+    labels = labels.get("labels") or labels.get("group") or [] if isinstance(labels, dict) else labels
+    steps = job.get("steps") or []
+    masked = [(_step_name(step), _mask(step)) for step in steps]
+    return {
+        "job": _scalar(job.get("name")) or _scalar(key),
+        "pool": pool_name([_scalar(label) for label in (labels if isinstance(labels, list) else [labels])]),
+        "timeout_s": float(minutes) * 60 or None if re.fullmatch(r"\d{1,6}(\.\d+)?", minutes, re.ASCII) else None,
+        "calls": _scalar(job.get("uses")),
+        "steps": len(steps),
+        "masked": [{"step": name, "mask": mask} for name, mask in masked if mask],
+    }
+
+
+def _step_name(step: Json) -> str:
+    command = _scalar(step.get("uses")) or _scalar(step.get("run")) or ""
+    return _scalar(step.get("name")) or "Run " + command.strip().partition("\n")[0]
+
+
+def _mask(step: Json) -> str | None:
+    if (_scalar(step.get("continue-on-error")) or "").lower() == "true":
+        return "continue-on-error"
+    script = re.sub(r"(?m)^[ \t]*#.*$", "", _scalar(step.get("run")) or "")
+    match = _MASK.search(script)
+    return match[0].strip()[:40] if match else None

@@ -1,0 +1,94 @@
+"""What sync needs of a provider."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from ciquery.core.config import Project
+from ciquery.core.errors import CiqueryError
+from ciquery.core.sources import Source
+from ciquery.core.times import SECOND, Span
+from ciquery.model.ledger import Ledger
+from ciquery.model.rows import Run
+from ciquery.providers.http import Client
+from ciquery.providers.tasks import Batch, Task
+
+
+def token_from(*variables: str) -> tuple[str, str] | tuple[None, None]:
+    """The first of these variables that is set, and its value."""
+    for variable in variables:
+        if token := os.environ.get(variable, "").strip():
+            if not (token.isascii() and token.isprintable()):
+                raise CiqueryError(f"{variable} holds characters that no token has.")
+            return variable, token
+    return None, None
+
+
+@dataclass
+class Remote(ABC):
+    """One source during one sync. It hands rows to `emit` before it writes in the ledger that it has them."""
+
+    tasks: ClassVar[tuple[type[Task], ...]]
+    token_hint: ClassVar[str]
+    paced_url: ClassVar[str | None] = None
+    """The API whose limits per minute we keep to without being told."""
+    project: Project
+    source: Source
+    client: Client
+    ledger: Ledger
+    pool: Executor
+    emit: Callable[[Batch], None]
+    now: int
+    window: Span
+    seen_running: set[int] = field(default_factory=set)
+    """Keys of the unfinished runs that this sync has already found unchanged or listed."""
+    runs_per_day: float | None = None
+    """A first impression, from the newest runs."""
+
+    @property
+    def reaches_now(self) -> bool:
+        return self.window[1] > self.now - SECOND
+
+    @staticmethod
+    @abstractmethod
+    def api_url(source: Source) -> str: ...
+
+    @staticmethod
+    @abstractmethod
+    def credentials(url: str) -> tuple[str | None, dict[str, str]]:
+        """The token, and the headers of every request."""
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Check access, and fetch the newest runs."""
+
+    @abstractmethod
+    def list_runs(self, window: Span, listed_since: int) -> Iterator[None]:
+        """List what is new, and again what was last listed before `listed_since`. Yields to give others a turn."""
+
+    @abstractmethod
+    def relisting_cost(self, listed_since: int) -> int:
+        """Requests that listing again would take."""
+
+    def deliver(self, runs: list[Run]) -> None:
+        """Pass on the listed runs that are wanted."""
+        start, end = self.window
+        if runs:
+            self.ledger.identity = {name: getattr(runs[0], name) for name in ("server", "source", "source_id")}
+        wanted = []
+        for run in runs:
+            created_at = run.reported_created_at or start
+            # A run from just after our clock's "now" is wanted too.
+            if (start <= created_at and (created_at < end or self.reaches_now)) or self.ledger.was_listed(created_at):
+                run.source = run.source or self.source.name
+                wanted.append(run)
+                if run.reported_outcome == "running":
+                    self.seen_running.add(run.run_key)
+        self.emit(Batch(wanted))
+
+    def mark_listed(self, span: Span) -> None:
+        inside = (max(span[0], self.window[0]), min(span[1], self.window[1]))
+        self.ledger.mark_listed(inside, self.now, self.project.retention_days[self.source.provider])

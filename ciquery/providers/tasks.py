@@ -1,0 +1,126 @@
+"""A task is one kind of request: it says which of them are due, and fetches one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+from ciquery.core.times import DAY
+from ciquery.model.rows import Job, Json, Run
+
+
+class Need(Enum):
+    """What a request is for. The planner knows no more of it."""
+
+    STATE = "Unfinished runs"
+    DETAILS = "Jobs"
+    MESSAGES = "Error messages"
+    EXTRAS = "Workflow files and comments"
+
+
+@dataclass
+class Batch:
+    """What was fetched or read, on its way to the cache."""
+
+    runs: list[Run] = field(default_factory=list)
+    meta: dict[str, dict[str, Json]] = field(default_factory=dict)
+    """Entries for the cache's `pipelines`, `workflows` and `requests`, by key."""
+    memo: Json = field(default_factory=dict)
+    """For the ledger, once the rest is safe. A dict adds to the one that is there."""
+    follow_ups: list["Task"] = field(default_factory=list)
+    """Tasks that this answer makes due. With requests to spare they go at once, which saves writing a run twice."""
+
+
+class CachedRun(NamedTuple):
+    """Columns of the backlog. `place` is a random rank among the `peers` of its pipeline, lane and week."""
+
+    provider: str
+    server: str
+    run_id: str
+    run_key: int
+    url: str | None
+    attempt: int
+    reported_attempt: int | None
+    reported_outcome: str | None
+    reported_finished_at: int | None
+    updated_at: int | None
+    created_at: int
+    is_key_lane: bool
+    week: datetime
+    place: int
+    peers: int
+
+    def sighting(self) -> Run:
+        return Run(self.provider, self.server, self.run_id)
+
+    def gone(self) -> Run:
+        """Notes that the provider no longer has this attempt, so that it is not asked for again."""
+        run = self.sighting()
+        run.gone, run.reported_attempt, run.reported_finished_at = (
+            True,
+            self.reported_attempt,
+            self.reported_finished_at,
+        )
+        return run
+
+
+class Backlog(Protocol):
+    """One source's cached rows that meet a SQL condition."""
+
+    def runs(self, condition: str) -> list[CachedRun]: ...
+
+    def jobs(self, run_condition: str, condition: str) -> list[tuple[CachedRun, Job]]: ...
+
+
+@dataclass
+class Task(ABC):
+    """`fetch` runs on a worker thread, so it changes nothing but its result."""
+
+    need: ClassVar[Need]
+    if_forbidden: ClassVar[str | None] = None
+    """What to say, once, if the token may not make this kind of request. The sync goes on without it."""
+    remote: Any
+
+    @classmethod
+    @abstractmethod
+    def due(cls, remote: Any, backlog: Backlog) -> Iterable[Self]: ...
+
+    @abstractmethod
+    def fetch(self) -> Batch: ...
+
+    @property
+    def key(self) -> Hashable:
+        """A sync tries each key once."""
+        return type(self), *(getattr(value, "job_id", value) for name, value in vars(self).items() if name != "remote")
+
+
+@dataclass
+class RunTask(Task):
+    run: CachedRun
+
+
+class StateTask(RunTask):
+    """The present state of a run that was cached unfinished."""
+
+    need = Need.STATE
+
+    @classmethod
+    def due(cls, remote: Any, backlog: Backlog) -> Iterable[Self]:
+        runs = backlog.runs("coalesce(reported_outcome, 'running') = 'running' AND gone IS NOT true")
+        return [cls(remote, run) for run in runs if run.run_key not in remote.seen_running]
+
+
+class DetailsTask(RunTask):
+    """A run's jobs and steps, of all attempts."""
+
+    need = Need.DETAILS
+
+    @classmethod
+    def due(cls, remote: Any, backlog: Backlog) -> Iterable[Self]:
+        return [cls(remote, run) for run in backlog.runs("can_get_details AND reported_outcome IS NOT NULL")]
+
+    def is_settling(self, jobs: list[Job]) -> bool:
+        """A finished run can still show a running job. After a day, that job will never finish."""
+        return any(job.outcome == "running" for job in jobs) and self.remote.now - (self.run.updated_at or 0) < DAY

@@ -1,0 +1,62 @@
+"""Checked reading of single values from a provider's JSON."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ciquery.core.errors import CiqueryError
+
+MAX_MESSAGE_CHARS = 2000
+_PERSON = re.compile(r"(?i)\b(cancell?ed by) (?!the\b).*")
+_EMAIL = re.compile(r"\b(?!git@)[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,4}\.[A-Za-z]{2,24}\b")
+
+
+class ShapeError(CiqueryError):
+    """JSON that parses, but is not what the API sends."""
+
+
+@contextmanager
+def expecting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise ShapeError(f"{what} lacks the field {error}.") from None
+    except (AttributeError, IndexError, OverflowError, RecursionError, TypeError, ValueError) as error:
+        raise ShapeError(f"{what} has a value of the wrong kind ({str(error)[:120]}).") from None
+
+
+def text(value: Any) -> str | None:
+    if isinstance(value, str):
+        # JSON can carry half of a surrogate pair, which parquet cannot.
+        return (value if value.isascii() else value.encode(errors="replace").decode()) or None
+    if value is None:
+        return None
+    # Some tools write every number as a float.
+    if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
+        return str(int(value))
+    raise TypeError(f"{value!r:.40} is not text")
+
+
+def identifier(value: Any) -> str:
+    found = text(value)
+    if found is None:
+        raise ValueError("an id is empty")
+    return found
+
+
+def count(value: Any, default: int = 1, most: int = 2**31 - 1) -> int:
+    number = default if value is None else int(value)
+    if not 0 <= number <= most:
+        raise ValueError(f"{value!r:.40} is out of range")
+    return number
+
+
+def attempt_number(value: Any) -> int:
+    return count(value, most=10_000) or 1
+
+
+def message(lines: list[Any]) -> str | None:
+    """Error messages as one text, without the people that they name."""
+    joined = "\n".join(dict.fromkeys(filter(None, map(text, lines))))[:MAX_MESSAGE_CHARS]
+    return _EMAIL.sub("<e-mail>", _PERSON.sub(r"\1 a user.", joined)) or None

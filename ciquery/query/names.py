@@ -1,0 +1,43 @@
+"""Warns of a filter that matches nothing, which is most often a typing mistake."""
+
+import warnings
+from collections.abc import Iterable
+
+from ciquery.core.errors import CiqueryWarning
+from ciquery.core.text import matches, suggest
+from ciquery.model.rows import LANES
+from ciquery.query.selection import Query
+
+
+def warn_of_unknown_names(query: Query, keys: Iterable[str]) -> None:
+    everything = query.unfiltered()
+    filters = [(key, name) for key in keys for name in query.names.get(key, ())]
+    for key, name in filters:
+        table = f"{key}s" if key in ("job", "step") else "runs"
+        if key in ("project", "pipeline", "lane"):
+            known = list(LANES) if key == "lane" else [entry[key] for entry in query.catalog]
+        elif any(
+            scope.where(**{key: name}).rows(f"SELECT 1 FROM {table} LIMIT 1")
+            for scope in (everything.where(since=query.since, until=query.until), everything)
+        ):
+            continue
+        else:
+            known = everything.table(f"SELECT DISTINCT {key} FROM {table}")[key].drop_null().to_pylist()
+        known += _declared_names(query, key)
+        if not any(matches(candidate, [name]) for candidate in known):
+            warnings.warn(
+                f"No {key} in the cache matches {name!r}.{suggest(name, known)}", CiqueryWarning, stacklevel=5
+            )
+
+
+def _declared_names(query: Query, key: str) -> list[str]:
+    """Names that workflow files and comments mention, though no run may have them."""
+    files, requests = query.cache.meta("workflows").values(), query.cache.meta("requests").values()
+    jobs = [job for file in files for job in file["jobs"]]
+    names = {
+        "project": (entry.get("project") or query.project_of(entry["source"] or "") for entry in (*files, *requests)),
+        "pipeline": [*(file["name"] for file in files), *(name for item in requests for name in item["pipelines"])],
+        "job": (job["job"] for job in jobs),
+        "step": (step["step"] for job in jobs for step in job["masked"]),
+    }
+    return [name for name in names.get(key, ()) if name]

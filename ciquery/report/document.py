@@ -1,0 +1,233 @@
+"""Blocks of a document. Each writes itself as HTML and as Markdown, and this is the only place that escapes text."""
+
+import base64
+import html
+import io
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+from urllib.parse import quote
+
+import mistune
+
+from ciquery.core.text import MISSING, is_missing, one_line
+
+
+@dataclass(frozen=True)
+class Text:
+    """A run of text that may be a link, or carry a tone: good, warn, bad or quiet."""
+
+    text: str
+    url: Any = None
+    tone: str | None = None
+
+
+Inline = str | Text | None | Sequence["Inline"]
+Chart = tuple[Callable[[Any], object], str]
+"""What draws it on given axes, and its alt text."""
+_JOINER = "\u2060"
+
+
+def safe_url(url: Any) -> str | None:
+    if isinstance(url, str) and re.match(r"https?://[^\s/]", url, re.IGNORECASE):
+        return quote(url, safe=":/?#&=%+,;@~", errors="replace")
+    return None
+
+
+def _pieces(inline: Inline) -> list[Text]:
+    if isinstance(inline, list | tuple):
+        return [piece for part in inline for piece in _pieces(part)]
+    if isinstance(inline, Text):
+        return [Text(_clean(inline.text), inline.url, inline.tone)]
+    return [Text(_clean(inline))]
+
+
+def _clean(text: Any) -> str:
+    return MISSING if is_missing(text) else one_line(f".{text}.")[1:-1]  # The dots keep spaces at the ends.
+
+
+def plain_text(inline: Inline) -> str:
+    return "".join(piece.text for piece in _pieces(inline))
+
+
+def to_html(inline: Inline) -> str:
+    parts = []
+    for piece in _pieces(inline):
+        # JupyterLab typesets what lies between two dollars or after a backslash, unless a tag interrupts it.
+        text = re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(piece.text))
+        if url := safe_url(piece.url):
+            text = f'<a href="{html.escape(url)}" rel="noreferrer">{text}</a>'
+        parts.append(f'<span class="{piece.tone}">{text}</span>' if piece.tone else text)
+    return "".join(parts)
+
+
+def to_markdown(inline: Inline) -> str:
+    parts = []
+    for piece in _pieces(inline):
+        text = re.sub(r"[\\`*_\[\]|~${}]", r"\\\g<0>", html.escape(piece.text, quote=False))
+        # GitHub finds mentions, references, emoji and bare links after unescaping; an invisible joiner stops it.
+        text = re.sub(r"[@#]|:(?=[a-zA-Z/+\\-])|(?i:www(?=\.)|\bgh(?=-\d))|!$", rf"\g<0>{_JOINER}", text)
+        if url := safe_url(piece.url):
+            text = f"[{text}]({url})"
+        parts.append(f"**{text}**" if piece.tone in ("good", "warn", "bad") else text)
+    return re.sub(r"^\s*(?:([-+=])|(\d+)([.)])(?=\s|$))", lambda m: f"{m[2] or ''}\\{m[1] or m[3]}", "".join(parts))
+
+
+class Block(Protocol):
+    def html(self) -> str: ...
+
+    def markdown(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Heading:
+    level: int
+    content: Inline
+
+    def html(self) -> str:
+        return f"<h{self.level}>{to_html(self.content)}</h{self.level}>"
+
+    def markdown(self) -> str:
+        return f"{'#' * self.level} {to_markdown(self.content)}"
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    content: Inline
+    style: str = "plain"
+    """plain, note or alert."""
+
+    def html(self) -> str:
+        return f'<p class="{self.style}">{to_html(self.content)}</p>'
+
+    def markdown(self) -> str:
+        return ("> " if self.style == "alert" else "") + to_markdown(self.content)
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[Inline]
+    numbered: bool = False
+
+    def html(self) -> str:
+        tag = "ol" if self.numbered else "ul"
+        return f"<{tag}>{''.join(f'<li>{to_html(item)}</li>' for item in self.items)}</{tag}>"
+
+    def markdown(self) -> str:
+        return "\n".join(
+            f"{f'{n}.' if self.numbered else '-'} {to_markdown(item)}" for n, item in enumerate(self.items, 1)
+        )
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Inline]]
+    style: str = "cards"
+    """On a phone, `cards` turns each row into a block of labelled lines; `grid` stays a table."""
+
+    def html(self) -> str:
+        labels = [html.escape(one_line(column)) for column in self.columns]
+        head = "".join(f'<th scope="col">{to_html(column)}</th>' for column in self.columns)
+        body = ""
+        for row in self.rows:
+            cells = zip(labels, map(to_html, row), strict=True)
+            body += (
+                "<tr>" + "".join(f'<td data-label="{label}"><div>{cell}</div></td>' for label, cell in cells) + "</tr>"
+            )
+        return f'<table class="{self.style}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+
+    def markdown(self) -> str:
+        lines = [" | ".join(map(to_markdown, row)) for row in (self.columns, *self.rows)]
+        lines.insert(1, " | ".join(["---"] * len(self.columns)))
+        return "\n".join(f"| {line} |" for line in lines)
+
+
+def render_png(draw: Callable[[Any], object], size: tuple[float, float], dpi: int = 130) -> bytes:
+    """Without pyplot, so that a notebook does not show the figure a second time."""
+    from matplotlib.figure import Figure
+
+    figure, output = Figure(figsize=size, layout="constrained"), io.BytesIO()
+    draw(figure.add_subplot())
+    figure.savefig(output, format="png", dpi=dpi, metadata={"Software": None})
+    return output.getvalue()
+
+
+def image_html(png: bytes, alt: str, style: str = "wide") -> str:
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return f'<img class="{style}" src="{source}" alt="{html.escape(one_line(alt))}">'
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Charts in a row. Markdown leaves them out."""
+
+    charts: Sequence[Chart]
+    size: tuple[float, float] = (3.7, 2.9)
+
+    def html(self) -> str:
+        style = "wide" if self.size[0] > 5 else "narrow"
+        images = "".join(image_html(render_png(draw, self.size), alt, style) for draw, alt in self.charts)
+        return f'<div class="figures">{images}</div>'
+
+    def markdown(self) -> str:
+        return ""
+
+
+class _OfflineRenderer(mistune.HTMLRenderer):
+    def link(self, text: str, url: str, title: str | None = None) -> str:
+        return super().link(text, url, title) if safe_url(url) else text
+
+    def image(self, text: str, url: str, title: str | None = None) -> str:
+        return self.link(text or "image", url, title)  # A picture would make the page fetch it.
+
+
+@dataclass(frozen=True)
+class Prose:
+    """Markdown that the report's own author wrote."""
+
+    source: str
+
+    def html(self) -> str:
+        return str(
+            mistune.create_markdown(renderer=_OfflineRenderer(), plugins=["table", "strikethrough"])(self.source)
+        )
+
+    def markdown(self) -> str:
+        return self.source.strip()
+
+
+_NOTEBOOK_STYLE = """<style>
+.ciquery td, .ciquery th { text-align: left !important; }
+.ciquery table { table-layout: auto !important; margin-left: 0 !important; }
+.ciquery .alert { background: #fff4d6; color: #222; padding: .5em .8em; }
+.ciquery .note, .ciquery .quiet { opacity: .75; }
+.ciquery img.narrow { max-width: 32%; } .ciquery img.wide { max-width: 100%; width: 60em; }
+.ciquery .bad { color: #b34700; font-weight: 600; } .ciquery .good { color: #007a5a; font-weight: 600; }
+.ciquery td { max-width: 32em !important; overflow-wrap: break-word; }
+</style>"""
+
+
+@dataclass
+class Section:
+    """Blocks that display themselves in a notebook."""
+
+    blocks: list[Block] = field(default_factory=list)
+
+    def html(self) -> str:
+        return "\n".join(block.html() for block in self.blocks)
+
+    def markdown(self) -> str:
+        return "\n\n".join(filter(None, (block.markdown() for block in self.blocks)))
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return {"text/html": in_notebook(self.html()), "text/markdown": self.markdown(), "text/plain": self.markdown()}
+
+
+def in_notebook(markup: str) -> str:
+    return f'{_NOTEBOOK_STYLE}<div class="ciquery">{markup}</div>'
+
+
+def without_notebook_style(markup: str) -> str:
+    return markup.removeprefix(_NOTEBOOK_STYLE)

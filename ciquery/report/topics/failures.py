@@ -1,0 +1,72 @@
+"""What fails on trunk, on release branches and at night."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from ciquery.core.text import amount, is_missing, matches, plural, shorten
+from ciquery.model.rows import KEY_LANES
+from ciquery.report.document import Block, Inline, Text
+from ciquery.report.topic import Columns, Finding, Topic, name, top
+
+MAX_FINDINGS = 3
+_KEYS = ["project", "branch", "lane", "pipeline"]
+
+
+def _status(row: Any) -> Inline:
+    if row.status in ("fixed", "no longer runs"):
+        return Text(row.status, tone="good" if row.status == "fixed" else "quiet")
+    return [Text(row.status, tone="bad" if row.red else "warn"), ", still red" if row.red else ", passing again"]
+
+
+class Failures(Topic):
+    def tables(self) -> dict[str, pd.DataFrame]:
+        results = self.results
+        changes = results.history.failure_changes(str(results.week)).merge(results.of("branch_health")[_KEYS])
+        return {"failure_changes": changes, "branch_rates": results.last_weeks().failure_rates(by="branch")}
+
+    def findings(self) -> Iterable[Finding]:
+        found = list(self._by_branch())
+        if len(found) > MAX_FINDINGS:
+            rest: Inline = [[finding.sentence, " "] for finding in found[MAX_FINDINGS - 1 :]]
+            found[MAX_FINDINGS - 1 :] = [replace(found[0], project=None, sentence=rest, url=None)]
+        return found
+
+    def _matters(self, row: Any) -> bool:
+        required = self.results.history.config.project(row.project).required_on(str(row.branch))
+        is_watched = row.lane == "nightly" or not required or matches(row.pipeline, required)
+        return is_watched and (row.is_red or row.failed >= 2)
+
+    def _by_branch(self) -> Iterator[Finding]:
+        rates, health = self.results.of("branch_rates"), self.results.of("branch_health")
+        rows = rates[rates["lane"].isin(KEY_LANES)].merge(health, on=_KEYS, how="outer", suffixes=("", "_red"))
+        rows = rows.fillna({"failed": 0, "passed": 0, "url": rows["url_red"]}).assign(is_red=rows["state"] == "red")
+        rows = rows.loc[list(map(self._matters, rows.itertuples()))]
+        rows = rows.sort_values(["is_red", "failed"], ascending=False, kind="stable")
+        for (project, branch), group in rows.groupby(["project", "branch"], sort=False, dropna=False):
+            clauses: list[Inline] = []
+            for row in group.itertuples():
+                pipeline = Text(shorten(row.pipeline) + (" (nightly)" if row.lane == "nightly" else ""), row.url)
+                facts = (
+                    [f"failed {amount(row.failed)} of {plural(row.failed + row.passed, 'run')}"] if row.failed else []
+                )
+                unproven = "at least " if is_missing(row.last_green_sha) else ""  # No earlier pass is in the cache.
+                facts += [f"has been red since {unproven}{self.results.day(row.red_since)}"] if row.is_red else []
+                clauses += ["; " if clauses else "", pipeline, f" {' and '.join(facts)}"]
+            where = f"On {shorten(project)}{'' if is_missing(branch) else f' {shorten(branch)}'}, "
+            yield Finding("failures", project, [where, clauses, "."], url=group["url"].iloc[0], blocks_release=True)
+
+    def section(self, project: str) -> Iterable[Block]:
+        columns: Columns = {
+            "Job": lambda row: name("(whole run)" if is_missing(row.job) else row.job, row.url),
+            "Pipeline": lambda row: name(row.pipeline),
+            "Branch": lambda row: [name(row.branch), " (nightly)" if row.lane == "nightly" else ""],
+            "Status": _status,
+            "Failures": lambda row: (
+                f"{row.failures}" + f" (week before: {row.failures_before})" * bool(row.failures_before)
+            ),
+        }
+        changes = self.results.of("failure_changes", project)
+        return top("New, ongoing and fixed failures", changes, columns, "none on trunk, release or nightly runs.")

@@ -1,0 +1,49 @@
+"""Whether each branch can ship."""
+
+from collections import Counter
+from datetime import timedelta
+from typing import Any
+
+import pandas as pd
+
+from ciquery.core.text import is_missing, matches, short_sha, shorten
+from ciquery.metrics.readiness import NOT_READY, READY
+from ciquery.report.document import Inline, Text
+from ciquery.report.topic import Topic
+
+IDLE_AFTER = timedelta(days=30)
+
+
+class Verdicts(Topic):
+    definitions = (
+        "Ready: every required pipeline passed on the branch's newest commit, none is red, and the data are fresh.",
+    )
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        history = self.results.history  # A branch can have been red for longer than the trends go back.
+        verdicts, health, keys = history.readiness(), history.branch_health(), ["project", "repo", "branch"]
+        is_trunk = [matches(row.branch, history.config.project(row.project).trunk) for row in verdicts.itertuples()]
+        verdicts = verdicts.assign(is_trunk=pd.Series(is_trunk, dtype=bool))
+        is_shown = verdicts["is_trunk"] | (verdicts["last_run_at"] > history.now - IDLE_AFTER)
+        is_idle = pd.MultiIndex.from_frame(health[keys]).isin(pd.MultiIndex.from_frame(verdicts.loc[~is_shown, keys]))
+        shown = verdicts[is_shown].sort_values(["is_trunk", "branch"], ascending=False, kind="stable")
+        return {"verdicts": shown, "branch_health": health[~is_idle]}
+
+    def rows(self) -> list[list[Inline]]:
+        results = self.results
+        return [self._row(row) for project in results.projects for row in results.of("verdicts", project).itertuples()]
+
+    def _row(self, row: Any) -> list[Inline]:
+        verdicts, health = self.results.of("verdicts", row.project), self.results.of("branch_health", row.project)
+        branch, repo = f"{shorten(row.project, 40)} {shorten(row.branch, 40)}", row.repo.rpartition("/")[2]
+        branch += f" ({shorten(repo, 30)})" if verdicts["repo"].nunique() > 1 and repo != row.project else ""
+        reason = Text(shorten(row.reason, 200), None if row.verdict == READY else row.url)
+        why: list[Inline] = [f"{short_sha(row.sha)}: ", reason, "."]
+        if row.verdict != READY and not is_missing(row.last_ready_sha) and row.last_ready_sha != row.sha:
+            why.append(f" Last ready: {short_sha(row.last_ready_sha)}.")
+        nightly = health[
+            (health["repo"] == row.repo) & (health["branch"] == row.branch) & (health["lane"] == "nightly")
+        ]
+        if states := [state if len(nightly) == 1 else f"{n} {state}" for state, n in Counter(nightly["state"]).items()]:
+            why.append(f" Nightly: {', '.join(states)}.")
+        return [branch, Text(row.verdict, tone={READY: "good", NOT_READY: "bad"}.get(row.verdict, "warn")), why]

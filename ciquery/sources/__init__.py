@@ -1,1 +1,0 @@
-"""The only code that knows a provider's words. It turns them into the rows of `ciquery.schema`."""
