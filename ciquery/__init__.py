@@ -14,10 +14,7 @@ __all__ = ["CiqueryError", "CiqueryWarning", "History", "open"]
 
 
 def open(
-    data_dir: "str | Path | None" = None,
-    config: "str | Path | None" = None,
-    *,
-    sample: bool | Literal["auto"] = False,
+    data_dir: "str | Path | None" = None, config: "str | Path | None" = None, *, sample: bool | Literal["auto"] = False
 ) -> "History":
     """Open a cache: `data_dir`, or else the one that the config names.
 

@@ -24,9 +24,8 @@ _TABLE_OF = {"job": "jobs", "step": "steps"}
 def _durations(history: History, chosen: dict[str, Any]) -> Axes:
     if chosen["step"]:
         return charts.step_history(history.steps())
-    return charts.slowest_steps(
-        history.job_durations() if chosen["pipeline"] and not chosen["job"] else history.step_durations()
-    )
+    by_job = chosen["pipeline"] and not chosen["job"]
+    return charts.slowest_steps(history.job_durations() if by_job else history.step_durations())
 
 
 def _failures(history: History, chosen: dict[str, Any]) -> Axes:
@@ -62,10 +61,8 @@ class Explorer(widgets.VBox):
     def _options(self, history: History, level: str) -> list[tuple[str, str]]:
         if level == "run":
             runs = history.query.rows(f"FROM runs WHERE job_count > 0 ORDER BY created_at DESC LIMIT {MAX_OPTIONS}")
-            return [
-                (shorten(f"{run['run_id']} {run['outcome']}: {run['title'] or run['pipeline']}"), run["run_id"])
-                for run in runs
-            ]
+            titles = {run["run_id"]: f"{run['outcome']}: {run['title'] or run['pipeline']}" for run in runs}
+            return [(shorten(f"{run_id} {title}"), run_id) for run_id, title in titles.items()]
         # Listing every step of every pipeline would be slow, and too long to choose from.
         if level in _TABLE_OF and not self.choices[_LEVELS[_LEVELS.index(level) - 1]].value:
             return []

@@ -28,9 +28,8 @@ def banner(history: History) -> Section:
         return Section([Paragraph(advice, "alert")])
     held = Paragraph(f"{plural(runs, 'run')} of {', '.join(history.projects)}, {amount(detailed)} with details.")
     warning = Paragraph("The cache is partial, so figures rest on part of the runs. See `ciquery status`.", "alert")
-    past_weeks = coverage[
-        ~coverage["optional"] & (coverage["week"] != str(Week.containing(history.now, history.config.timezone)))
-    ]
+    this_week = str(Week.containing(history.now, history.config.timezone))
+    past_weeks = coverage[~coverage["optional"] & (coverage["week"] != this_week)]
     is_lacking = detailed < runs - coverage["running"].sum() or past_weeks["requests_needed"].fillna(1).any()
     return Section([held, warning] if is_lacking else [held])
 
@@ -63,11 +62,9 @@ def table(frame: pd.DataFrame, columns: str | Sequence[str] | None = None, top: 
     if frame.empty:
         return Section([Paragraph("Nothing in this selection.", "note")])
     rows = [[_cell(str(name), row[name]) for name in names] for row in frame.head(top).to_dict("records")]
-    notes = [
-        "Simulated data." if frame.attrs.get("simulated") else "",
-        f"{top} of {len(frame):,} rows." if len(frame) > top else "",
-    ]
-    footer = [Paragraph(" ".join(filter(None, notes)), "note")] if any(notes) else []
+    note = "Simulated data. " if frame.attrs.get("simulated") else ""
+    note += f"{top} of {len(frame):,} rows." if len(frame) > top else ""
+    footer = [Paragraph(note.strip(), "note")] if note else []
     return Section([Table([str(name).removesuffix("_s") for name in names], rows, "grid"), *footer])
 
 

@@ -1,6 +1,7 @@
 """What several test modules build on: clocks, small histories, and ways to read results."""
 
 import itertools
+import signal
 import time
 from datetime import UTC, datetime, timedelta
 from html.parser import HTMLParser
@@ -100,6 +101,11 @@ def rows(frame, columns):
     """Tuples, with None for every kind of null."""
     picked = frame[columns.split()].astype(object)
     return list(picked.where(picked.notna(), None).itertuples(index=False, name=None))
+
+
+def heed_ctrl_c():
+    """For a child process, since a test runner in the background passes on that it ignores the signal."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Killed(BaseException):

@@ -14,7 +14,7 @@ import pytest
 
 import ciquery
 from ciquery.cache import writing
-from tests.builders import GITHUB_CONFIG, NOW, Killed, add_jobless, add_simple, fail_at, rows
+from tests.builders import GITHUB_CONFIG, NOW, Killed, add_jobless, add_simple, fail_at, heed_ctrl_c, rows
 from tests.payloads import DAY, MONDAY, WEEK, azure_job, build, copy_of, job, run, timeline
 from tests.server import CUT_CONNECTION, CUT_JSON, answer
 
@@ -133,7 +133,7 @@ def test_a_real_signal_loses_little_and_breaks_nothing(home, server, how, status
     for run_id in range(1, 401):
         add_simple(server, run_id, NOW - run_id * 3000)
     server.latency = 0.1
-    process = home.start("sync", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
+    process = home.start("sync", preexec_fn=heed_ctrl_c)
     while len(server.asked("jobs$")) < 280 and process.poll() is None:
         time.sleep(0.02)
     process.send_signal(getattr(signal, how))

@@ -80,11 +80,7 @@ def test_every_released_config_key_is_still_read():
         48,
         "Europe/London",
     )
-    assert (project.required_on("rel/1"), project.waivers[0].job, project.retention_days["azure"]) == (
-        ["CI"],
-        "gpu*",
-        60,
-    )
+    assert (project.required_on("rel/1"), project.waivers[0].job, project.retention_days.azure) == (["CI"], "gpu*", 60)
 
 
 def test_a_cache_of_format_1_opens_whole_and_takes_more(released_cache, home):

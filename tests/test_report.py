@@ -1,7 +1,10 @@
 """The weekly report: what it says, and that it is written by a real kernel."""
 
 import json
+import os
 import re
+import signal
+import time
 
 import mistune
 import nbformat
@@ -21,6 +24,7 @@ from tests.builders import (
     add_simple,
     commit,
     days_later,
+    heed_ctrl_c,
     rows,
 )
 from tests.payloads import DAY, HOUR, MONDAY, WEEK, run
@@ -105,6 +109,19 @@ def test_an_empty_cache_gives_a_page_that_says_so_and_a_failure_leaves_it(home):
     ).stderr.splitlines()
     assert "ZeroDivisionError" in line
     assert (home.path / "out/report.html").read_text(encoding="utf-8") == before
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+def test_ctrl_c_while_the_notebook_runs_is_one_line_and_leaves_no_kernel(home):
+    code = "import os, time; open('draft', 'w').write(str(os.getpid())); os.rename('draft', 'pid'); time.sleep(60)"
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)]), "slow.ipynb")
+    process = home.start("report", "--notebook", "slow.ipynb", preexec_fn=heed_ctrl_c)
+    while not (home.path / "pid").exists() and process.poll() is None:
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    assert (process.communicate(timeout=30)[1], process.returncode) == ("Interrupted.\n", 3)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((home.path / "pid").read_text()), 0)
 
 
 def test_a_users_own_notebook(home):

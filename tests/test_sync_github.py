@@ -7,17 +7,7 @@ import time
 import pytest
 
 from ciquery.providers import http
-from tests.builders import (
-    GITHUB_CONFIG,
-    NOW,
-    TOKEN,
-    YESTERDAY,
-    add_jobless,
-    add_simple,
-    days_later,
-    rows,
-    run_ids,
-)
+from tests.builders import GITHUB_CONFIG, NOW, TOKEN, YESTERDAY, add_jobless, add_simple, days_later, rows, run_ids
 from tests.payloads import DAY, HOUR, REPO, copy_of, job, run, stamp
 from tests.server import CUT_CONNECTION, CUT_JSON, HANG, NOT_FOUND, Providers, answer
 

@@ -147,10 +147,9 @@ def settle(run: Run) -> Run:
     if outcome == "cancelled" and any(job.timed_out for job in final_jobs):
         outcome = "failure"
     run.outcome = "unknown" if outcome == "running" and run.gone else outcome
-    run.errors_pending = any(job.error_ref and not job.error_checked for job in run.jobs)
-    run.maybe_timed_out = outcome == "cancelled" and any(
-        job.outcome == "cancelled" and job.error_ref and not job.error_checked for job in final_jobs
-    )
+    unread = [job for job in run.jobs if job.error_ref and not job.error_checked]
+    run.errors_pending = bool(unread)
+    run.maybe_timed_out = outcome == "cancelled" and any(job.outcome == outcome and job in final_jobs for job in unread)
     run.first_outcome = _first_outcome(run)
     _derive_times(run)
     return run

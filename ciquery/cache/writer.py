@@ -33,9 +33,7 @@ def writing(root: Path) -> Iterator["Writer"]:
     """Locks a cache of real runs, and brings it up to date."""
     cache = Cache(root)
     if cache.simulated_until is not None:
-        raise CiqueryError(
-            f"{root} holds the simulated sample; real and simulated data never mix. Choose another --data."
-        )
+        raise CiqueryError(f"{root} holds the sample, and real and simulated data never mix. Choose another --data.")
     with locked(cache):
         raise_if_any(cache.damaged())
         upgrade(cache)
@@ -69,10 +67,8 @@ class Writer:
         for name, entries in entries_by_file.items():
             known = self.meta(name)
             for key, entry in entries.items():
-                older, newer = sorted(
-                    (known.get(key, entry), entry),
-                    key=lambda item: (item.get("seen_at") or 0, json.dumps(item, sort_keys=True)),
-                )
+                pair = (known.get(key, entry), entry)
+                older, newer = sorted(pair, key=lambda one: (one.get("seen_at") or 0, json.dumps(one, sort_keys=True)))
                 known[key] = newer | {"project": newer.get("project") or older.get("project")}
 
     @property

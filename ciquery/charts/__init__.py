@@ -13,26 +13,4 @@ from ciquery.charts.failures import (
 )
 from ciquery.charts.trends import duration_trend, failure_trend, hours_trend, queue_trend
 
-__all__ = [
-    "azp_requests",
-    "branch_health",
-    "comparison",
-    "coverage",
-    "duration_trend",
-    "failure_causes",
-    "failure_heatmap",
-    "failure_rates",
-    "failure_trend",
-    "flaky_jobs",
-    "hours_trend",
-    "job_steps",
-    "queue_by_hour",
-    "queue_times",
-    "queue_trend",
-    "runner_hours",
-    "slowdowns",
-    "slowest_steps",
-    "step_history",
-    "timeline",
-    "timeout_headroom",
-]
+__all__ = sorted(name for name, chart in list(globals().items()) if callable(chart))

@@ -4,17 +4,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ciquery.charts import style
-from ciquery.core.text import amount, duration, is_missing, percent, plural
+from ciquery.core.text import amount, duration, percent, plural
+
+_MOMENTS = ("queued_at", "started_at", "finished_at")
 
 
 def queue_times(queues: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `queue_times()`."""
     shown = queues.head(top)
     ax = style.canvas(ax, shown, "Wait for a runner, by pool", "bar: median, whisker: p90, orange: starved", len(shown))
-    if len(shown):
-        colors = [style.ORANGE if starved else style.BLUE for starved in shown["starved"]]
-        style.median_and_p90(ax, shown, style.row_labels(shown, "pool", ["project"]), colors)
-    return ax
+    colors = [style.ORANGE if starved else style.BLUE for starved in shown["starved"]]
+    return style.median_and_p90(ax, shown, style.row_labels(shown, "pool", ["project"]), colors)
 
 
 def queue_by_hour(queues: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
@@ -24,18 +24,9 @@ def queue_by_hour(queues: pd.DataFrame, ax: Axes | None = None, top: int = style
     note = f"n={known['n'].sum():,} · hours in {queues.attrs.get('timezone', 'UTC')}"
     ax = style.canvas(ax, known, "Median wait by hour of the day", note, len(pools))
     if len(known):
-        grid = known.pivot(index=["project", "pool"], columns="hour", values="median_s").reindex(
-            index=pools, columns=range(24)
-        )
-        texts = grid.map(
-            lambda seconds: (
-                f"{seconds / 3600:.0f}h"
-                if seconds >= 5400
-                else f"{seconds / 60:.0f}m"
-                if seconds >= 90
-                else f"{seconds:.0f}s"
-            )
-        )
+        grid = known.pivot(index=["project", "pool"], columns="hour", values="median_s")
+        grid = grid.reindex(index=pools, columns=range(24))
+        texts = grid.map(lambda s: f"{s / 3600:.0f}h" if s >= 5400 else f"{s / 60:.0f}m" if s >= 90 else f"{s:.0f}s")
         style.heat_map(ax, grid, texts, list(map(str, range(24))), "Blues", max(known["median_s"].max(), 60))
         style.name_rows(ax, style.row_labels(pools.to_frame(index=False), "pool", ["project"]), grid=False)
     return ax
@@ -44,56 +35,36 @@ def queue_by_hour(queues: pd.DataFrame, ax: Axes | None = None, top: int = style
 def runner_hours(hours: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `runner_hours()`."""
     main = next(name for name in ("kind", "pipeline", "project") if name in hours)
-    known = hours.dropna(subset="runner_h")
-    shown = known.head(top)
+    shown, lacking = hours.dropna(subset="runner_h").head(top), hours["runner_h"].isna().sum()
     runs = (shown.drop_duplicates("project") if main == "kind" else shown)["with_details"].sum()
-    note = f"n={runs:,} runs" + (
-        f" · {len(hours) - len(known)} left out for lack of details" if len(known) < len(hours) else ""
-    )
+    note = f"n={runs:,} runs" + (f" · {lacking} left out for lack of details" if lacking else "")
     ax = style.canvas(ax, shown, f"Runner-hours by {'kind of step' if main == 'kind' else main}", note, len(shown))
-    if len(shown):
-        positions = style.name_rows(
-            ax, style.row_labels(shown, main, [name for name in ("project", "lane") if name != main])
-        )
-        ax.barh(positions, shown["runner_h"], 0.62, color=style.BLUE)
-        texts = [f"{'about ' if row.estimate else ''}{amount(row.runner_h)} h" for row in shown.itertuples()]
-        style.write_at_ends(ax, shown["runner_h"], texts)
+    labels = style.row_labels(shown, main, ["project", "lane"])
+    texts = [f"{'about ' if row.estimate else ''}{amount(row.runner_h)} h" for row in shown.itertuples()]
+    style.bars(ax, labels, shown["runner_h"], style.BLUE, texts, room=0.25)
     return ax
 
 
 def timeout_headroom(headroom: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `timeout_headroom()`."""
-    shown = headroom.head(top)
-    ax = style.canvas(
-        ax, shown, "Share of its timeout that a job uses", "p90 of successes, orange: at risk", len(shown)
-    )
-    if len(shown):
-        positions = style.name_rows(ax, style.row_labels(shown, "job", ["project", "pipeline"]))
-        ax.barh(positions, 1, 0.62, color="#F0F0F0")
-        ax.barh(
-            positions,
-            shown["used"].fillna(0),
-            0.62,
-            color=[style.ORANGE if risk else style.BLUE for risk in shown["at_risk"]],
-        )
-        texts = [
-            f"no success, limit {duration(row.timeout_s)}"
-            if is_missing(row.p90_s)
-            else f"{duration(row.p90_s)} of {duration(row.timeout_s)} (n={row.n:,})"
-            for row in shown.itertuples()
-        ]
-        style.write_at_ends(ax, shown["used"].fillna(0).clip(lower=1), texts, room=0.45)
-        style.percent_axis(ax.xaxis)
+    shown, note = headroom.head(top), "p90 of successes, orange: at risk"
+    ax = style.canvas(ax, shown, "Share of its timeout that a job uses", note, len(shown))
+    positions = style.name_rows(ax, style.row_labels(shown, "job", ["project", "pipeline"]))
+    colors, texts = [style.ORANGE if risk else style.BLUE for risk in shown["at_risk"]], []
+    ax.barh(positions, 1, 0.62, color="#F0F0F0")
+    ax.barh(positions, shown["used"].fillna(0), 0.62, color=colors)
+    for row in shown.itertuples():
+        limit = duration(row.timeout_s)
+        texts.append(f"{duration(row.p90_s)} of {limit} (n={row.n:,})" if row.n else f"no success, limit {limit}")
+    style.write_at_ends(ax, shown["used"].fillna(0).clip(lower=1), texts, room=0.45)
+    style.percent_axis(ax.xaxis)
     return ax
 
 
 def timeline(jobs: pd.DataFrame, ax: Axes | None = None, top: int = 40) -> Axes:
     """From `timeline()`. Of a large run it shows the jobs that failed, were re-run or ended late."""
-    timed = jobs[
-        jobs["finished_at"].notna()
-        & (jobs["duration_s"].notna() | jobs["queued_at"].notna())
-        & (jobs["outcome"] != "skipped")
-    ]
+    timed = jobs.dropna(subset="finished_at").dropna(subset=["duration_s", "queued_at"], how="all")
+    timed = timed[timed["outcome"] != "skipped"]
     notable = timed.assign(notable=timed["ended_last"] | (timed["outcome"] != "success") | (timed["attempt"] > 1))
     shown = timed.loc[notable.sort_values(["notable", "finished_at"]).tail(top).index.sort_values()]
     title = f"{style.label(jobs['pipeline'].iloc[0], 40)}, run {jobs['run_id'].iloc[0]}" if len(jobs) else "One run"
@@ -102,21 +73,14 @@ def timeline(jobs: pd.DataFrame, ax: Axes | None = None, top: int = 40) -> Axes:
     if shown.empty:
         return ax
     origin = shown[["queued_at", "started_at"]].min().min()
-    queued, started, finished = (
-        (shown[name] - origin).dt.total_seconds() for name in ("queued_at", "started_at", "finished_at")
-    )
+    queued, started, finished = ((shown[name] - origin).dt.total_seconds() for name in _MOMENTS)
     started = started.where(shown["duration_s"].notna(), finished)
-    names = [
-        style.label(row.job) + (f" (attempt {row.attempt})" if row.attempt > 1 else "") for row in shown.itertuples()
-    ]
+    names = [style.label(job.job) + f" (attempt {job.attempt})" * (job.attempt > 1) for job in shown.itertuples()]
     positions = style.name_rows(ax, names)
     ax.barh(positions, (started - queued).fillna(0), 0.25, left=queued.fillna(0), color=style.ORANGE)
     ax.barh(positions, finished - started, 0.62, left=started, color=list(shown["outcome"].map(style.OUTCOMES)))
-    texts = [
-        ("never ran" if is_missing(row.duration_s) else duration(row.duration_s))
-        + (", ended last" if row.ended_last else "")
-        for row in shown.itertuples()
-    ]
+    texts = shown["duration_s"].map(duration).where(shown["duration_s"].notna(), "never ran")
+    texts = texts.mask(shown["ended_last"], texts + ", ended last")
     style.write_at_ends(ax, finished, texts, room=0.3)
     style.seconds_axis(ax.xaxis)
     style.legend(ax, {"waiting": style.ORANGE} | {name: style.OUTCOMES[name] for name in shown["outcome"].unique()}, 5)
@@ -133,11 +97,8 @@ def coverage(weeks: pd.DataFrame, ax: Axes | None = None, last: int = 13) -> Axe
     if len(shown):
         shown = shown.assign(share=shown["with_details"] / shown["runs"])
         shown["text"] = shown["share"].map(percent) + shown["gap_h"].gt(0).map({True: "*", False: ""})
-        grids = (
-            shown.pivot(index=["project", "provider", "source"], columns="week", values=name)
-            for name in ("share", "text")
-        )
-        shares, texts = (grid.reindex(columns=labels) for grid in grids)
+        grid = shown.pivot(index=["project", "provider", "source"], columns="week")
+        shares, texts = (grid[name].reindex(columns=labels) for name in ("share", "text"))
         style.heat_map(ax, shares, texts, [f"{week[5:]}\n{week[:4]}" for week in labels], "Blues", 1.3)
         style.name_rows(ax, style.row_labels(shares.index.to_frame(index=False), "source", ["provider"]), grid=False)
     return ax

@@ -11,14 +11,10 @@ def job_steps(steps: pd.DataFrame, ax: Axes | None = None, title: str = "Steps o
     """From `steps()` of one job, in the order in which they ran."""
     note = f"{plural(len(steps), 'step')}, {duration(steps['duration_s'].sum(min_count=1))} in all"
     ax = style.canvas(ax, steps, title, note, rows=int(len(steps) * 0.55) + 1)
-    if len(steps):
-        positions = style.name_rows(ax, style.row_labels(steps, "step"))
-        ax.barh(positions, steps["duration_s"].fillna(0), 0.7, color=list(steps["outcome"].map(style.OUTCOMES)))
-        texts = [
-            duration(row.duration_s) + (", failed" if row.outcome == "failure" else "") for row in steps.itertuples()
-        ]
-        style.write_at_ends(ax, steps["duration_s"], texts, room=0.15)
-        style.seconds_axis(ax.xaxis)
+    texts = [duration(row.duration_s) + (", failed" if row.outcome == "failure" else "") for row in steps.itertuples()]
+    colors = steps["outcome"].map(style.OUTCOMES)
+    style.bars(ax, style.row_labels(steps, "step"), steps["duration_s"], colors, texts, room=0.15)
+    style.seconds_axis(ax.xaxis)
     return ax
 
 
@@ -28,28 +24,24 @@ def slowest_steps(durations: pd.DataFrame, ax: Axes | None = None, top: int = st
     cost = durations["total_h"] if durations["total_h"].notna().all() else durations["n"] * durations["median_s"]
     shown = durations.loc[cost.sort_values(ascending=False, kind="stable").index[:top]]
     ax = style.canvas(ax, shown, f"The {noun}s that take the most runner time", "bar: median, whisker: p90", len(shown))
-    if len(shown):
-        context = [name for name in ("project", "pipeline", "job", "lane") if name != noun]
-        style.median_and_p90(ax, shown, style.row_labels(shown, noun, context))
-    return ax
+    return style.median_and_p90(ax, shown, style.row_labels(shown, noun, ["project", "pipeline", "job", "lane"]))
 
 
 def slowdowns(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `slowdowns()`."""
     shown = changes.head(top)
     ax = style.canvas(ax, shown, "Lasting changes in step duration", "median before (ring) and after (dot)", len(shown))
-    if len(shown):
-        colors = [style.RED if row.after_s > row.before_s else style.GREEN for row in shown.itertuples()]
-        labels = style.row_labels(shown, "step", ["project", "pipeline", "job"])
-        style.before_and_after(ax, shown["before_s"], shown["after_s"], labels, colors)
-        texts = [
-            f"{duration(row.before_s)} to {duration(row.after_s)} on {row.changed_at:%d %b %Y}, n={row.n_after}"
-            + ("" if is_missing(row.hours_per_week) else f"\n{amount(abs(row.hours_per_week))} h a week")
-            + ("" if is_missing(row.ended_at) else f", ended {row.ended_at:%d %b}")
-            for row in shown.itertuples()
-        ]
-        style.write_at_ends(ax, shown[["before_s", "after_s"]].max(axis=1), texts, room=0.8)
-        style.seconds_axis(ax.xaxis)
+    colors = [style.RED if row.after_s > row.before_s else style.GREEN for row in shown.itertuples()]
+    labels = style.row_labels(shown, "step", ["project", "pipeline", "job"])
+    style.before_and_after(ax, shown["before_s"], shown["after_s"], labels, colors)
+    texts = [
+        f"{duration(row.before_s)} to {duration(row.after_s)} on {row.changed_at:%d %b %Y}, n={row.n_after}"
+        + ("" if is_missing(row.hours_per_week) else f"\n{amount(abs(row.hours_per_week))} h a week")
+        + ("" if is_missing(row.ended_at) else f", ended {row.ended_at:%d %b}")
+        for row in shown.itertuples()
+    ]
+    style.write_at_ends(ax, shown[["before_s", "after_s"]].max(axis=1), texts, room=0.8)
+    style.seconds_axis(ax.xaxis)
     return ax
 
 
@@ -65,19 +57,11 @@ def step_history(steps: pd.DataFrame, changes: pd.DataFrame | None = None, ax: A
     marks = [] if changes is None else list(changes.sort_values("changed_at").itertuples())
     edges = [times.min(), *(mark.changed_at for mark in marks), times.max()]
     for index, mark in enumerate(marks):
-        levels = [mark.before_s, mark.after_s, mark.after_s]
-        ax.step(
-            edges[index : index + 3], levels, where="post", color=style.RED if levels[1] > levels[0] else style.GREEN
-        )
+        color = style.RED if mark.after_s > mark.before_s else style.GREEN
+        ax.step(edges[index : index + 3], [mark.before_s, mark.after_s, mark.after_s], where="post", color=color)
         text = f"{duration(mark.before_s)} to {duration(mark.after_s)}, {mark.changed_at:%d %b}"
-        ax.annotate(
-            text,
-            (mark.changed_at, 0),
-            (-4, 6 + 12 * index),
-            textcoords="offset points",
-            ha="right",
-            **style.text_style(),
-        )
+        place = (mark.changed_at, 0), (-4, 6 + 12 * index)
+        ax.annotate(text, *place, textcoords="offset points", ha="right", **style.text_style())
         ax.axvline(mark.changed_at, color=style.GREY, linewidth=0.7, linestyle=":")
     if times.max() - times.min() < pd.Timedelta(days=1):
         ax.set_xlim(times.min() - pd.Timedelta(days=2), times.max() + pd.Timedelta(days=2))

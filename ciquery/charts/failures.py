@@ -9,19 +9,14 @@ from ciquery.charts.trends import calendar
 from ciquery.core.text import is_missing, percent, plural
 
 STATES = {"red": style.RED, "flaky": style.ORANGE, "stale": style.GREY, "green": style.GREEN}
-CAUSES = {
-    "infrastructure": style.BLUE,
-    "timeout": style.PURPLE,
-    "build": style.ORANGE,
-    "test": style.SKY,
-    "other": style.GREY,
-}
+CAUSES = {"infrastructure": style.BLUE, "timeout": style.PURPLE, "build": style.ORANGE, "test": style.SKY}
+CAUSES |= {"other": style.GREY}
 _CONTEXT = ("project", "pipeline", "branch", "lane")
 
 
 def _names(frame: pd.DataFrame) -> list[str]:
     main = next(name for name in ("job", "pipeline", "lane") if name in frame)
-    return style.row_labels(frame, main, [name for name in _CONTEXT if name != main])
+    return style.row_labels(frame, main, _CONTEXT)
 
 
 def _stacked(ax: Axes, parts: pd.DataFrame, labels: list[str], colors: dict[str, str], texts: list[str]) -> None:
@@ -37,16 +32,15 @@ def failure_rates(rates: pd.DataFrame, ax: Axes | None = None, top: int = style.
     """From `failure_rates()`: those that surely fail most come first."""
     shown = rates.dropna(subset="failure_rate").sort_values("rate_low", ascending=False, kind="stable").head(top)
     ax = style.canvas(ax, shown, "Failure rate", "dot: final, line: its 95% interval, ring: first try", len(shown))
-    if len(shown):
-        positions = style.name_rows(ax, _names(shown))
-        ax.hlines(positions, shown["rate_low"], shown["rate_high"], color=style.RED, alpha=0.35, linewidth=3)
-        ax.scatter(shown["first_try_failure_rate"], positions, 70, facecolor="none", edgecolor=style.INK, clip_on=False)
-        ax.scatter(shown["failure_rate"], positions, 25, color=style.RED, zorder=3, clip_on=False)
-        texts = [
-            f"{percent(row.failure_rate)}: {row.failed:,} of {row.failed + row.passed:,}" for row in shown.itertuples()
-        ]
-        style.write_at_ends(ax, shown[["rate_high", "first_try_failure_rate"]].max(axis=1), texts, room=0.3)
-        style.percent_axis(ax.xaxis)
+    positions = style.name_rows(ax, _names(shown))
+    ax.hlines(positions, shown["rate_low"], shown["rate_high"], color=style.RED, alpha=0.35, linewidth=3)
+    ax.scatter(shown["first_try_failure_rate"], positions, 70, facecolor="none", edgecolor=style.INK, clip_on=False)
+    ax.scatter(shown["failure_rate"], positions, 25, color=style.RED, zorder=3, clip_on=False)
+    texts = [
+        f"{percent(row.failure_rate)}: {row.failed:,} of {row.failed + row.passed:,}" for row in shown.itertuples()
+    ]
+    style.write_at_ends(ax, shown[["rate_high", "first_try_failure_rate"]].max(axis=1), texts, room=0.3)
+    style.percent_axis(ax.xaxis)
     return ax
 
 
@@ -57,13 +51,10 @@ def failure_heatmap(rates: pd.DataFrame, ax: Axes | None = None, top: int = 20) 
     keys = [name for name in (*_CONTEXT, "job") if name in rates]
     worst = known.groupby(keys, dropna=False)["failed"].sum().sort_values(ascending=False, kind="stable").index[:top]
     note = f"n={(known['passed'] + known['failed']).sum():,} · blank: no runs"
-    ax = style.canvas(
-        ax, known, "Failure rate by " + ("day" if rates.attrs.get("freq") == "D" else "week"), note, len(worst)
-    )
+    unit = "day" if rates.attrs.get("freq") == "D" else "week"
+    ax = style.canvas(ax, known, f"Failure rate by {unit}", note, len(worst))
     if len(known):
-        grid = known.pivot(index=keys, columns="period", values="failure_rate").reindex(
-            index=worst, columns=every_period
-        )
+        grid = known.pivot(index=keys, columns="period", values="failure_rate").reindex(worst, columns=every_period)
         unfinished = set(known.loc[known["partial"], "period"])
         pattern = "%b\n%Y" if (every_period[-1] - every_period[0]).days > 300 else "%d\n%b"
         columns = [day.strftime(pattern) + ("\n(part)" if day in unfinished else "") for day in every_period]
@@ -76,20 +67,18 @@ def comparison(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.T
     """From `compare()` or `rate_changes()`."""
     known = changes.dropna(subset="change").assign(size=lambda frame: frame["change"].abs())
     shown = known.sort_values(["changed", "size"], ascending=False, kind="stable").head(top)
-    ax = style.canvas(
-        ax, shown, "Failure rate, before and after", "ring: before, dot: after, grey: could be chance", len(shown)
-    )
-    if len(shown):
-        rows = list(shown.itertuples())
-        colors = [(style.RED if row.change > 0 else style.GREEN) if row.changed else style.GREY for row in rows]
-        style.before_and_after(ax, shown["failure_rate_before"], shown["failure_rate_after"], _names(shown), colors)
-        texts = [
-            f"{row.failed_before} of {row.failed_before + row.passed_before}, "
-            f"then {row.failed_after} of {row.failed_after + row.passed_after}"
-            for row in rows
-        ]
-        style.write_at_ends(ax, shown[["failure_rate_before", "failure_rate_after"]].max(axis=1), texts, room=0.5)
-        style.percent_axis(ax.xaxis)
+    note = "ring: before, dot: after, grey: could be chance"
+    ax = style.canvas(ax, shown, "Failure rate, before and after", note, len(shown))
+    rows = list(shown.itertuples())
+    colors = [(style.RED if row.change > 0 else style.GREEN) if row.changed else style.GREY for row in rows]
+    style.before_and_after(ax, shown["failure_rate_before"], shown["failure_rate_after"], _names(shown), colors)
+    texts = [
+        f"{row.failed_before} of {row.failed_before + row.passed_before}, "
+        f"then {row.failed_after} of {row.failed_after + row.passed_after}"
+        for row in rows
+    ]
+    style.write_at_ends(ax, shown[["failure_rate_before", "failure_rate_after"]].max(axis=1), texts, room=0.5)
+    style.percent_axis(ax.xaxis)
     return ax
 
 
@@ -105,14 +94,8 @@ def branch_health(health: pd.DataFrame, ax: Axes | None = None, top: int = 25) -
     for cell in cells.itertuples():
         ax.barh(cell.y, 0.96, 0.88, left=cell.x - 0.48, color=STATES[cell.state])
         text = f"red, {cell.red_since:%d %b}" if cell.state == "red" else cell.state
-        ax.text(
-            cell.x,
-            cell.y,
-            text,
-            ha="center",
-            va="center",
-            **style.text_style(8.5, "black" if cell.state == "flaky" else "white"),
-        )
+        ink = "black" if cell.state == "flaky" else "white"
+        ax.text(cell.x, cell.y, text, ha="center", va="center", **style.text_style(8.5, ink))
     if len(cells):
         style.name_rows(ax, style.row_labels(rows, "pipeline", ["project"]), grid=False)
         names = [f"{style.label(row.branch, 15)}\n{row.lane}" for row in columns.itertuples()]
@@ -126,13 +109,10 @@ def flaky_jobs(flakes: pd.DataFrame, ax: Axes | None = None, top: int = style.TO
     """From `flaky_jobs()`."""
     shown = flakes.head(top)
     ax = style.canvas(ax, shown, "Hours that flaky jobs cost", rows=len(shown) + 1)
-    if len(shown):
-        parts = (
-            shown[["wasted_h", "waited_h"]].fillna(0).set_axis(["runner time wasted", "waiting for the pass"], axis=1)
-        )
-        texts = [f"flaky on {row.flakes} of {plural(row.commits, 'commit')}" for row in shown.itertuples()]
-        _stacked(ax, parts, _names(shown), dict(zip(parts, (style.BLUE, style.ORANGE), strict=True)), texts)
-        ax.xaxis.set_major_formatter("{x:g} h")
+    parts = shown[["wasted_h", "waited_h"]].fillna(0).set_axis(["runner time wasted", "waiting for the pass"], axis=1)
+    texts = [f"flaky on {row.flakes} of {plural(row.commits, 'commit')}" for row in shown.itertuples()]
+    _stacked(ax, parts, _names(shown), dict(zip(parts, (style.BLUE, style.ORANGE), strict=True)), texts)
+    ax.xaxis.set_major_formatter("{x:g} h")
     return ax
 
 
@@ -140,16 +120,12 @@ def failure_causes(causes: pd.DataFrame, ax: Axes | None = None, top: int = styl
     """From `failure_causes()`."""
     shown = causes.head(top)
     ax = style.canvas(ax, shown, "Why jobs fail", f"n={causes['failures'].sum():,} failures", len(shown) + 1)
-    if len(shown):
-        positions = style.name_rows(ax, style.row_labels(shown, "step", ["project", "lane"]))
-        ax.barh(positions, shown["failures"], 0.62, color=list(shown["category"].map(CAUSES)))
-        texts = [
-            f"{row.failures}" + ("" if is_missing(row.message) else f": {style.label(row.message, 40)}")
-            for row in shown.itertuples()
-        ]
-        style.write_at_ends(ax, shown["failures"], texts, room=1)
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-        style.legend(ax, {name: color for name, color in CAUSES.items() if name in set(shown["category"])}, columns=5)
+    messages = ["" if is_missing(message) else f": {style.label(message, 40)}" for message in shown["message"]]
+    texts = [f"{count}{message}" for count, message in zip(shown["failures"], messages, strict=True)]
+    labels = style.row_labels(shown, "step", ["project", "lane"])
+    style.bars(ax, labels, shown["failures"], shown["category"].map(CAUSES), texts, room=1)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    style.legend(ax, {name: color for name, color in CAUSES.items() if name in set(shown["category"])}, columns=5)
     return ax
 
 
@@ -158,11 +134,9 @@ def azp_requests(requests: pd.DataFrame, ax: Axes | None = None, top: int = 21) 
     colors = {"ran": style.BLUE, "missing": style.ORANGE, "unknown": style.PALE}
     counts = pd.crosstab(requests["pipeline"], requests["state"]).reindex(columns=list(colors), fill_value=0)
     counts = counts.sort_values("missing", ascending=False, kind="stable").head(top)
-    ax = style.canvas(
-        ax, requests, "Pipelines asked for with /azp run", f"n={len(requests):,}", int(len(counts) * 0.7) + 1
-    )
-    if len(counts):
-        texts = [", ".join(f"{count} {state}" for state, count in row.items() if count) for _, row in counts.iterrows()]
-        _stacked(ax, counts, [style.label(name) for name in counts.index], colors, texts)
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    rows = int(len(counts) * 0.7) + 1
+    ax = style.canvas(ax, requests, "Pipelines asked for with /azp run", f"n={len(requests):,}", rows)
+    texts = [", ".join(f"{count} {state}" for state, count in row.items() if count) for _, row in counts.iterrows()]
+    _stacked(ax, counts, [style.label(name) for name in counts.index], colors, texts)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     return ax

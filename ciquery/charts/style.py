@@ -18,7 +18,7 @@ from ciquery.core.text import duration, is_missing, one_line, shorten
 
 # The colour-blind-safe palette of Okabe and Ito.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
-GREY, PALE, INK = "#8C8C8C", "#D9D9D9", "#333333"
+GREY, PALE, DIM, INK = "#8C8C8C", "#D9D9D9", "#555555", "#333333"
 SERIES = (BLUE, ORANGE, PURPLE, SKY, INK, GREEN, RED, GREY)
 OUTCOMES = {"success": GREEN, "failure": RED, "cancelled": GREY, "skipped": PALE, "running": SKY, "unknown": PALE}
 LANES = {"trunk": BLUE, "release": PURPLE, "nightly": INK, "pull_request": ORANGE, "merge_queue": SKY, "other": GREY}
@@ -56,7 +56,7 @@ def joined(parts: Iterable[object], width: int) -> str:
 
 def row_labels(frame: pd.DataFrame, main: str, context: Sequence[str] = ()) -> list[str]:
     """The main name, over those of the others that tell the rows apart."""
-    varying = [name for name in context if name in frame and frame[name].nunique(dropna=False) > 1]
+    varying = [name for name in context if name != main and name in frame and frame[name].nunique(dropna=False) > 1]
     if len(varying) > 3 and frame.groupby("pipeline")["project"].nunique().max() == 1:
         varying.remove("project")
     labels = []
@@ -90,14 +90,10 @@ def canvas(ax: Axes | None, frame: pd.DataFrame, title: str, note: str = "", row
     # Lines break between parts where they can; textwrap does not break at a no-break space.
     width = int(inches * (15 if rows is None else 11))
     parts = [piece for part in parts for piece in part.split(" · ") if piece]
-    lines = textwrap.wrap(
-        " · ".join(label(part, 99).replace(" ", "\xa0" if len(part) < width else " ") for part in parts), width
-    )
-    lines = [line.replace("\xa0", " ").strip(" ·") for line in lines]
+    unbroken = (label(part, 99).replace(" ", "\xa0" if len(part) < width else " ") for part in parts)
+    lines = [line.replace("\xa0", " ").strip(" ·") for line in textwrap.wrap(" · ".join(unbroken), width)]
     ax.set_title(label(title, 70), x=0, ha="left", pad=8 + 11 * len(lines), **text_style(11.5, "black"))
-    ax.annotate(
-        "\n".join(lines), (0, 1), (0, 5), "axes fraction", "offset points", va="bottom", **text_style(8.5, "#555555")
-    )
+    ax.annotate("\n".join(lines), (0, 1), (0, 5), "axes fraction", "offset points", va="bottom", **text_style(8.5, DIM))
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(labelsize=9, color=GREY)
@@ -128,20 +124,9 @@ def write_at_ends(ax: Axes, ends: Iterable[float], texts: Iterable[str], room: f
 def legend(ax: Axes, colors: dict[str, str], columns: int = 4) -> None:
     handles = [Line2D([], [], color=color, marker="s", linestyle="") for color in colors.values()]
     below = ax.transAxes + ScaledTranslation(0, -(36 if ax.get_xlabel() else 26) / 72, ax.figure.dpi_scale_trans)
-    box = ax.legend(
-        handles,
-        list(colors),
-        loc="upper left",
-        bbox_to_anchor=(0, 0),
-        bbox_transform=below,
-        ncols=columns,
-        frameon=False,
-        borderaxespad=0,
-        handletextpad=0.1,
-        columnspacing=1,
-        fontsize=8.5,
-    )
-    for text in box.get_texts():
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (0, 0), "bbox_transform": below, "borderaxespad": 0}
+    look: dict[str, Any] = {"frameon": False, "handletextpad": 0.1, "columnspacing": 1, "fontsize": 8.5}
+    for text in ax.legend(handles, list(colors), ncols=columns, **place, **look).get_texts() if ax.axison else ():
         text.set(**text_style(8.5))
 
 
@@ -174,9 +159,7 @@ def date_axis(ax: Axes) -> None:
 def heat_map(ax: Axes, values: pd.DataFrame, texts: pd.DataFrame, columns: list[str], colors: str, top: float) -> None:
     """A cell without data stays blank."""
     numbers = values.to_numpy(float)
-    ax.imshow(
-        np.ma.masked_invalid(numbers), cmap=colors, vmin=-0.08 * top, vmax=top, aspect="auto", interpolation="nearest"
-    )
+    ax.imshow(numbers, cmap=colors, vmin=-0.08 * top, vmax=top, aspect="auto", interpolation="nearest")
     every = -(-len(columns) // (24 if max(map(len, columns)) < 3 else 16))
     ax.set_xticks(range(0, len(columns), every), columns[::every], **text_style(8))
     for (row, column), number in np.ndenumerate(numbers):
@@ -187,13 +170,19 @@ def heat_map(ax: Axes, values: pd.DataFrame, texts: pd.DataFrame, columns: list[
     ax.tick_params(length=0)
 
 
-def median_and_p90(ax: Axes, frame: pd.DataFrame, labels: list[str], colors: str | list[str] = BLUE) -> None:
+def bars(ax: Axes, labels: list[str], lengths: pd.Series, colors: Any, texts: Iterable[str], room: float) -> None:
+    ax.barh(name_rows(ax, labels), lengths.fillna(0), 0.62, color=colors if isinstance(colors, str) else list(colors))
+    write_at_ends(ax, lengths, texts, room)
+
+
+def median_and_p90(ax: Axes, frame: pd.DataFrame, labels: list[str], colors: str | list[str] = BLUE) -> Axes:
     positions = name_rows(ax, labels)
     ax.barh(positions, frame["median_s"], 0.62, color=colors)
     ax.hlines(positions, frame["median_s"], frame["p90_s"], color=INK, linewidth=1)
     texts = [f"{duration(row.median_s)}, p90 {duration(row.p90_s)} (n={row.n:,})" for row in frame.itertuples()]
     write_at_ends(ax, frame["p90_s"], texts, room=0.55)
     seconds_axis(ax.xaxis)
+    return ax
 
 
 def before_and_after(ax: Axes, before: pd.Series, after: pd.Series, labels: list[str], colors: list[str]) -> None:

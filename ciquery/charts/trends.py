@@ -1,5 +1,7 @@
 """Lines over days or weeks. A period without data is a gap, and an unfinished one is a ring."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib import dates
@@ -21,9 +23,8 @@ def calendar(frame: pd.DataFrame) -> tuple[pd.Series, pd.DatetimeIndex]:
     return periods, pd.date_range(periods.min(), periods.max(), freq="7D" if frame.attrs.get("freq") != "D" else "D")
 
 
-def _trend(
-    ax: Axes | None, frame: pd.DataFrame, value: str, weight: pd.Series, title: str, note: str, top: int
-) -> Axes:
+def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: Any, title: str, note: str, top: int) -> Axes:
+    top = min(top, MAX_LINES)
     periods, every_period = calendar(frame)
     names = [name for name in ("step", "job", "pool", "kind", "pipeline", "branch", "project", "lane") if name in frame]
     keys = [name for name in names if frame[name].nunique(dropna=False) > 1] or names[:1]
@@ -49,29 +50,15 @@ def _trend(
             ax.set_xticks(every_period[::-1][:: -(-len(every_period) // 5)])
             ax.xaxis.set_major_formatter(dates.DateFormatter("%d %b"))
         if keys != ["project"] or len(lines) > 1:
-            style.legend(
-                ax,
-                colors,
-                columns=max(
-                    1,
-                    min(4, (46 if ax.figure.bbox.width < 4.5 * ax.figure.dpi else 110) // (5 + max(map(len, colors)))),
-                ),
-            )
+            characters = 46 if ax.figure.bbox.width < 4.5 * ax.figure.dpi else 110
+            style.legend(ax, colors, columns=max(1, min(4, characters // (5 + max(map(len, colors))))))
     return ax
 
 
 def duration_trend(durations: pd.DataFrame, ax: Axes | None = None, top: int = 6) -> Axes:
     """From `step_durations(freq=...)`, or the same of jobs or runs."""
     weight = durations["n"] * durations["median_s"]
-    ax = _trend(
-        ax,
-        durations,
-        "median_s",
-        weight,
-        "Median duration",
-        f"n={durations['n'].sum():,} successes",
-        min(top, MAX_LINES),
-    )
+    ax = _trend(ax, durations, "median_s", weight, "Median duration", f"n={durations['n'].sum():,} successes", top)
     drawn = pd.Series([seconds for line in ax.lines for seconds in np.asarray(line.get_ydata())], dtype=float)
     if drawn.max() > 8 * drawn.min() > 0:  # One long step would flatten all the others.
         ax.set_yscale("log")
@@ -84,16 +71,14 @@ def duration_trend(durations: pd.DataFrame, ax: Axes | None = None, top: int = 6
 def failure_trend(rates: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LINES) -> Axes:
     """From `failure_rates(freq=...)`."""
     decided = rates["passed"] + rates["failed"]
-    ax = _trend(ax, rates, "failure_rate", rates["failed"], "Failure rate", f"n={decided.sum():,}", min(top, MAX_LINES))
+    ax = _trend(ax, rates, "failure_rate", rates["failed"], "Failure rate", f"n={decided.sum():,}", top)
     style.percent_axis(ax.yaxis)
     return ax
 
 
 def queue_trend(queues: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LINES) -> Axes:
     """From `queue_times(freq=...)`."""
-    ax = _trend(
-        ax, queues, "p90_s", queues["waited_h"], "Queue time, p90", f"n={queues['n'].sum():,}", min(top, MAX_LINES)
-    )
+    ax = _trend(ax, queues, "p90_s", queues["waited_h"], "Queue time, p90", f"n={queues['n'].sum():,}", top)
     style.seconds_axis(ax.yaxis)
     return ax
 
@@ -101,4 +86,4 @@ def queue_trend(queues: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LIN
 def hours_trend(hours: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LINES) -> Axes:
     """From `runner_hours(freq=...)`."""
     note = "" if "kind" in hours else f"n={hours['with_details'].sum():,} runs"
-    return _trend(ax, hours, "runner_h", hours["runner_h"], "Runner-hours", note, min(top, MAX_LINES))
+    return _trend(ax, hours, "runner_h", hours["runner_h"], "Runner-hours", note, top)

@@ -184,7 +184,7 @@ def report_command(config: Path | None, data: Path | None, **options: Any) -> No
     """Write the weekly report as HTML, Markdown and JSON."""
     from ciquery.report.publish import publish
 
-    paths, notices = publish(config, data, load_config(config).home, **options)
+    paths, notices = publish(load_config(config).home, config=config, data=data, **options)
     for notice in notices:
         warn(notice)
     click.echo("\n".join(map(str, paths)))

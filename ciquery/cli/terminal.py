@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import unicodedata
-from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -19,10 +18,6 @@ from ciquery.metrics.sources import source_states
 
 STATUS_WEEKS = 13
 MAX_CELL_CHARS = 100
-
-
-def as_json(frame: pd.DataFrame) -> str:
-    return json.dumps(records(frame))
 
 
 def as_csv(frame: pd.DataFrame) -> str:
@@ -53,7 +48,7 @@ def as_table(frame: pd.DataFrame) -> str:
     return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
-FORMATS: dict[str, Callable[[pd.DataFrame], str]] = {"table": as_table, "csv": as_csv, "json": as_json}
+FORMATS = {"table": as_table, "csv": as_csv, "json": lambda frame: json.dumps(records(frame))}
 
 
 def status(history: History) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, WrapValidator, model_validator
+from pydantic import BaseModel, Field, ValidationError, WrapValidator, model_validator
 
 from ciquery.core.errors import CiqueryError, UsageError, reason
 from ciquery.core.sources import Source, azure_source, github_source
@@ -35,7 +35,7 @@ def must_be(expected: str, convert: Any = lambda value: value) -> WrapValidator:
 Category = Literal["infrastructure", "timeout", "build", "test", "other"]
 Text = Annotated[str, Field(min_length=1), must_be("a text in quotes")]
 Texts = Annotated[
-    tuple[Text, ...], must_be("a text in quotes, or a list of them", lambda item: [item] if type(item) is str else item)
+    tuple[Text, ...], must_be("a text in quotes, or a list of them", lambda v: [v] if type(v) is str else v)
 ]
 Count = Annotated[int, Field(strict=True, gt=0), must_be("a whole number above 0")]
 Regex = Annotated[Text, must_be("a regular expression", lambda text: re.compile(text).pattern)]
@@ -87,9 +87,7 @@ class Project(Table, frozen=True):
     required: dict[str, Texts] = {}
     waivers: tuple[Waiver, ...] = ()
     pipeline_aliases: dict[str, Text] = {}
-    retention_days: Annotated[dict[str, int], BeforeValidator(lambda days: dict(Retention.model_validate(days)))] = (
-        dict(Retention())
-    )
+    retention_days: Retention = Retention()
 
     @cached_property
     def sources(self) -> dict[Source, bool]:

@@ -12,22 +12,16 @@ from ciquery.core.text import is_missing
 
 
 def plain(value: Any) -> Any:
-    """A value that JSON can hold."""
     if isinstance(value, list | tuple | np.ndarray):
         return [plain(item) for item in value]
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
-    if is_missing(value):
+    value = value.item() if isinstance(value, np.generic) else float(value) if isinstance(value, Decimal) else value
+    if is_missing(value) or value in (math.inf, -math.inf):
         return None
-    if isinstance(value, np.generic):
-        return plain(value.item())
-    if isinstance(value, Decimal):
-        return float(value)
     if isinstance(value, date):
         return value.isoformat()
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, str | int) else str(value)
+    return value if isinstance(value, str | int | float) else str(value)
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:

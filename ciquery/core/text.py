@@ -1,7 +1,7 @@
 """Decoding files, and writing names and numbers for people."""
 
-import codecs
 import difflib
+import json
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -16,18 +16,8 @@ _ODD_SPACES = str.maketrans({"\xa0": " ", "\u202f": " ", "\u2009": " ", "\u200b"
 
 def decode(raw: bytes) -> str:
     """Read UTF-8, or the UTF-16 that Windows PowerShell writes, with or without a byte-order mark."""
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif raw[1:4:2] == b"\0\0":
-        encoding = "utf-16-le"
-    elif raw[0:3:2] == b"\0\0":
-        encoding = "utf-16-be"
-    else:
-        encoding = "utf-8-sig"
     try:
-        return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise CiqueryError(f"not UTF-8 or UTF-16 text (byte {error.start}); save it as UTF-8") from None
 

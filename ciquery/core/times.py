@@ -105,9 +105,8 @@ def parse_moment(value: Moment, now: datetime, zone: tzinfo = UTC) -> datetime:
         try:
             moment = datetime.fromisoformat(text)
         except ValueError:
-            raise UsageError(
-                f"{value!r} is not a date (2026-12-01), a timestamp, an ISO week (2026-W51) or an age (14d, 8w)."
-            ) from None
+            forms = "a date (2026-12-01), a timestamp, an ISO week (2026-W51) or an age (14d, 8w)"
+            raise UsageError(f"{value!r} is not {forms}.") from None
     if not isinstance(moment, datetime):
         return datetime.combine(moment, datetime.min.time(), zone)
     return moment if moment.tzinfo else moment.replace(tzinfo=zone)

@@ -1,5 +1,6 @@
 """A user's working folder: its config and its own copies of the notebooks."""
 
+import functools
 import json
 import os
 import shutil
@@ -29,9 +30,7 @@ def copy_notebooks(home: Path) -> Path:
 
 
 def init(repository: str, azure: str | None, path: Path | None, data: Path | None) -> Path:
-    def quoted(text: object) -> str:
-        return json.dumps(str(text), ensure_ascii=False)
-
+    quoted = functools.partial(json.dumps, ensure_ascii=False, default=str)
     source, path = github_source(repository), path or Path(configuration.FILE_NAME)
     lines = [
         f"data = {quoted(data.absolute() if data else 'data')}",

@@ -81,6 +81,10 @@ class Feed:
         return not self.error and not self.stopped
 
     @property
+    def gate(self) -> Gate:
+        return self.remote.client.gate
+
+    @property
     def is_optional(self) -> bool:
         return self.remote.project.sources[self.remote.source]
 

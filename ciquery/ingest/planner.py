@@ -1,7 +1,7 @@
 """Decides what a budget is spent on first. It only sorts and counts: it makes no request and reads no file."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 
@@ -29,9 +29,7 @@ def rounds(runs_lacking_details: int, requests_left: float) -> list[Round]:
     return [Round(Need.DETAILS, key_lanes_only=True), *side, Round(Need.DETAILS), Round(Need.MESSAGES)]
 
 
-def plan(
-    tasks: Iterable[Task], round: Round, allowance: float, first_week: date, failing: Collection[int]
-) -> list[Task]:
+def plan(tasks: list[Task], round: Round, allowance: float, first_week: date, failing: Collection[int]) -> list[Task]:
     """Any first part of the details is a stratified random sample, blind to outcome and duration.
 
     Each pipeline, lane and week first gets the few runs that an estimate needs, then its share of the rest.
@@ -45,15 +43,9 @@ def plan(
             return not run.is_key_lane, -run.created_at
         turn = run.place - MIN_SAMPLE if run.place <= MIN_SAMPLE else run.place / run.peers
         in_week = (turn, run.run_key) if round.need is Need.DETAILS else ()
-        return (
-            run.run_key in failing,
-            not run.is_key_lane,
-            run.week.date() != first_week,
-            -run.week.toordinal(),
-            *in_week,
-        )
+        by_week = run.week.date() != first_week, -run.week.toordinal()
+        return run.run_key in failing, not run.is_key_lane, *by_week, *in_week
 
-    wanted = [
-        task for task in tasks if not round.key_lanes_only or (isinstance(task, RunTask) and task.run.is_key_lane)
-    ]
-    return sorted(wanted, key=rank)[: math.ceil(max(0, min(allowance, len(wanted))))]
+    if round.key_lanes_only:
+        tasks = [task for task in tasks if isinstance(task, RunTask) and task.run.is_key_lane]
+    return sorted(tasks, key=rank)[: math.ceil(max(0, min(allowance, len(tasks))))]

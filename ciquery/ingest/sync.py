@@ -15,20 +15,7 @@ from ciquery.core.config import Config, Project, check_project
 from ciquery.core.errors import CiqueryError, UsageError
 from ciquery.core.sources import Source
 from ciquery.core.text import amount, plural
-from ciquery.core.times import (
-    DAY,
-    HOUR,
-    SECOND,
-    Moment,
-    Span,
-    Week,
-    from_ms,
-    holes,
-    length,
-    now_ms,
-    parse_moment,
-    to_ms,
-)
+from ciquery.core.times import DAY, HOUR, SECOND, Span, Week, from_ms, holes, length, now_ms, parse_moment, to_ms
 from ciquery.ingest.backlog import CacheBacklog
 from ciquery.ingest.executor import execute
 from ciquery.ingest.feeds import PROVIDERS, Connections, Feed, progress, say
@@ -56,8 +43,8 @@ def sync(
     config: Config,
     data: Path,
     projects: list[str],
-    since: Moment | None = None,
-    until: Moment | None = None,
+    since: str | None = None,
+    until: str | None = None,
     max_requests: int | None = None,
     wait: bool = False,
 ) -> SyncResult:
@@ -89,7 +76,6 @@ def sync(
                 session.connect(project, source, connections, start)
             session.run()
         except KeyboardInterrupt:
-            budget.stopped.set()
             for feed in session.feeds:
                 feed.stopped = "Interrupted."
         finally:
@@ -178,9 +164,7 @@ class Sync:
         self._list(everything)
         self._fetch_missing(everything)
         # Listings from before this call may have gone stale, so spare requests go on checking them.
-        spare = [
-            f for f in resumed if f.is_active and 0 < 2 * f.remote.relisting_cost(self.now) <= f.remote.client.gate.left
-        ]
+        spare = [f for f in resumed if f.is_active and 0 < 2 * f.remote.relisting_cost(self.now) <= f.gate.left]
         for feed in spare:
             feed.remote.ledger.round_started_at = self.now
         if spare:
@@ -193,10 +177,8 @@ class Sync:
         if ledger.round_started_at is None:
             ledger.round_started_at = self.now
         remote.begin()
-        gate = remote.client.gate
-        quota = (
-            f"{amount(gate.remaining)} requests left of the quota" if gate.remaining < math.inf else "no quota stated"
-        )
+        left = remote.client.gate.remaining
+        quota = "no quota stated" if left == math.inf else f"{amount(left)} requests left of the quota"
         new_runs = (remote.runs_per_day or 0) * length(holes(remote.window, ledger.listed)) / DAY
         cost = f"; roughly {amount(round(new_runs * 1.01))} requests for runs not yet listed" if new_runs >= 1 else ""
         say(f"{feed.name}: {'token accepted' if remote.client.has_token else 'no token'}, {quota}{cost}.")
@@ -211,7 +193,7 @@ class Sync:
         with progress("Listing runs", None, delay=0.5) as bar:
             while turns:
                 feed, listing = turns.popleft()
-                gate, used = feed.remote.client.gate, self.budget.used
+                gate, used = feed.gate, self.budget.used
                 # Without a token, listing alone could use the whole hour and leave not one step to look at.
                 if leave_some and (gate.quota or math.inf) <= ANONYMOUS_QUOTA and gate.left < KEPT_FOR_DETAILS:
                     continue
@@ -254,7 +236,7 @@ class Sync:
             execute(tasks, round, self.feeds, self.config.concurrency)
 
     def _requests_left(self) -> float:
-        return min((feed.remote.client.gate.left for feed in self.active), default=math.inf)
+        return min((feed.gate.left for feed in self.active), default=math.inf)
 
     def finish(self) -> SyncResult:
         for feed in self.feeds:

@@ -36,10 +36,8 @@ def azp_requests(query: Query) -> pd.DataFrame:
         span = at and (to_ms(at), to_ms(at + FOLLOWS_WITHIN))
         is_settled = span and ledgers and not any(holes(span, ledger.listed) for ledger in ledgers)
         for name in request["pipelines"] or dict.fromkeys(build["pipeline"] for build in own) or [ALL_PIPELINES]:
-            build = next(
-                (item for item in own if name.lower() in (item["pipeline"].lower(), (item["run_name"] or "").lower())),
-                {},
-            )
+            named = (b for b in own if name.lower() in (b["pipeline"].lower(), (b["run_name"] or "").lower()))
+            build = next(named, {})
             state = "ran" if build else "missing" if is_settled else "unknown"
             found = {"run_id": build.get("run_id"), "outcome": build.get("outcome"), "url": build.get("url")}
             if query.accepts("pipeline", name):

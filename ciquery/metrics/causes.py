@@ -19,10 +19,8 @@ MESSAGE_RULES = (
     ),
     FailureRule(category="infrastructure", step=r"^(set up (job|runner)|initialize (job|containers)|stop containers)"),
 )
-CATEGORY_OF_KIND = dict.fromkeys(("checkout", "download", "upload"), "infrastructure") | {
-    "build": "build",
-    "test": "test",
-}
+CATEGORY_OF_KIND = {"build": "build", "test": "test"}
+CATEGORY_OF_KIND |= dict.fromkeys(("checkout", "download", "upload"), "infrastructure")
 _MASKS = (
     (r"https?://\S+", "<url>"),
     (r"(?<![\w>])(?:[A-Za-z]:|\.{0,2}|~|[\w.-]+)(?:[\\/][\w.@+~-]+){2,}", "<path>"),

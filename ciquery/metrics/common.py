@@ -27,7 +27,5 @@ def pick_week(query: Query, week: str | None) -> Week:
 def frame_of(rows: list[Json], columns: str, **dtypes: str) -> pd.DataFrame:
     """A frame that has these columns even when it has no rows. They are text, but for those named after a dtype."""
     dtype_of = {name: TIME if dtype == "time" else dtype for dtype, names in dtypes.items() for name in names.split()}
-    series = {
-        name: pd.Series([row.get(name) for row in rows], dtype=dtype_of.get(name, "str")) for name in columns.split()
-    }
-    return pd.DataFrame(series)
+    kinds = dict.fromkeys(columns.split(), "str") | dtype_of
+    return pd.DataFrame({name: pd.Series([row.get(name) for row in rows], dtype=kind) for name, kind in kinds.items()})

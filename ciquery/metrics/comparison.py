@@ -5,8 +5,9 @@ import pandas as pd
 
 from ciquery.metrics.common import choose, pick_week
 from ciquery.metrics.durations import run_durations
-from ciquery.metrics.periods import is_partial, sources_by_project
+from ciquery.metrics.periods import is_partial
 from ciquery.metrics.rates import failure_rates
+from ciquery.metrics.sources import source_states
 from ciquery.metrics.stats.proportions import fisher_p
 from ciquery.query import Query
 
@@ -66,18 +67,15 @@ def compare(before: Query, after: Query, by: str) -> pd.DataFrame:
     tests = pd.DataFrame([_test(row) for _, row in frame.iterrows()], columns=["p_value", "gap"], dtype="float64")
     frame["p_value"] = _holm(tests["p_value"])
     frame["changed"] = (frame["p_value"] < SIGNIFICANCE) & (tests["gap"] >= MIN_CHANGE - 1e-9)
-    return frame.sort_values(
-        ["changed", "p_value", *keys], ascending=[False] + [True] * (len(keys) + 1), ignore_index=True
-    )
+    order = {"changed": False, "p_value": True} | dict.fromkeys(keys, True)
+    return frame.sort_values(list(order), ascending=list(order.values()), ignore_index=True)
 
 
 def rate_changes(query: Query, week: str | None, by: str) -> pd.DataFrame:
     chosen = pick_week(query, week)
     baseline = query.where(since=chosen.shifted(-BASELINE_WEEKS).start, until=chosen.start)
     frame = compare(baseline, this_week := query.where(since=chosen.start, until=chosen.end), by)
-    partial = {
-        name: is_partial(this_week, own, chosen.start, chosen.end) for name, own in sources_by_project(query).items()
-    }
-    frame["partial"] = frame["project"].map(partial).astype(bool)
+    days, sources = (chosen.start, chosen.end), source_states(query)
+    frame["partial"] = frame["project"].map(lambda name: is_partial(this_week, name, *days, sources)).astype(bool)
     frame["changed"] &= chosen.end <= query.clock
     return frame

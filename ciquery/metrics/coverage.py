@@ -1,5 +1,7 @@
 """What does the cache hold, what does it lack, and how fresh is it?"""
 
+from collections.abc import Iterator
+
 import pandas as pd
 
 from ciquery.core.text import plural
@@ -22,17 +24,13 @@ _EXPIRING = "SELECT count(*) AS runs FROM runs WHERE can_get_details AND source 
 
 
 def coverage(query: Query) -> pd.DataFrame:
-    counts: dict[tuple[str, ...], Json] = {
-        (row["project"], row["provider"], row["source"], row["week"]): row for row in query.rows(_COUNTS)
-    }
+    counts = {tuple(row.values())[:4]: row for row in query.rows(_COUNTS)}
     zero = dict.fromkeys(("runs", "with_details", "gone", "running", "requests_needed"), 0)
     rows = []
     for state in source_states(query):
         names: Json = {"project": state.project, "provider": state.provider, "source": state.source}
-        common = {
-            "optional": state.is_optional,
-            "last_good_sync": (synced := state.ledger.last_good_sync) and from_ms(synced),
-        }
+        synced_at = state.ledger.last_good_sync
+        common = {"optional": state.is_optional, "last_good_sync": synced_at and from_ms(synced_at)}
         weeks: list[Json] = [names | zero | common | week for week in _weeks(query, state)]
         weeks = [row | counts.get((*names.values(), row["week"]), {}) for row in weeks]
         listed_h = sum(row["listed_h"] for row in weeks)
@@ -49,7 +47,7 @@ def coverage(query: Query) -> pd.DataFrame:
     return frame_of(rows, columns, bool="doubtful partial optional", time="last_good_sync", **numbers)
 
 
-def _weeks(query: Query, state: SourceState) -> list[Json]:
+def _weeks(query: Query, state: SourceState) -> Iterator[Json]:
     ledger, now = state.ledger, to_ms(query.now)
     starts = [state.extreme(min, "oldest"), ledger.since, *(start for start, _ in ledger.listed[:1])]
     first = to_ms(query.since) if query.since else min(filter(None, starts), default=None)
@@ -57,32 +55,28 @@ def _weeks(query: Query, state: SourceState) -> list[Json]:
     last = now - 1 if is_live else state.extreme(max, "newest")
     if first is None or last is None:
         if state.entries:
-            return []
+            return
         first = last = now - 1
-    week, rows = Week.containing(from_ms(first), query.config.timezone), []
+    week = Week.containing(from_ms(first), query.config.timezone)
     while week.span[0] <= last:
         span = (week.span[0], min(week.span[1], now))
         gap = length(holes(span, ledger.listed))
-        rows.append(
-            {
-                "week": str(week),
-                "gap_h": gap / HOUR,
-                "wanted_h": length(holes((max(span[0], ledger.since or 0), span[1]), ledger.listed)) / HOUR,
-                "listed_h": (length([span]) - gap) / HOUR,
-                "doubtful": holes(span, ledger.doubtful) != [span],
-                "partial": is_partial(query, [state], week.start, week.end),
-            }
-        )
+        yield {
+            "week": str(week),
+            "gap_h": gap / HOUR,
+            "wanted_h": length(holes((max(span[0], ledger.since or 0), span[1]), ledger.listed)) / HOUR,
+            "listed_h": (length([span]) - gap) / HOUR,
+            "doubtful": holes(span, ledger.doubtful) != [span],
+            "partial": is_partial(query, state.project, week.start, week.end, [state]),
+        }
         week = week.shifted(1)
-    return rows
 
 
-def retention_warnings(query: Query) -> list[str]:
+def retention_warnings(query: Query) -> Iterator[str]:
     """Unsynced history that the provider will soon delete."""
-    now, warnings = to_ms(query.now), []
-    states = [state for state in source_states(query) if state.ledger.listed]
-    for state in states:
-        days = query.config.project(state.project).retention_days[state.provider]
+    now = to_ms(query.now)
+    for state in (state for state in source_states(query) if state.ledger.listed):
+        days = getattr(query.config.project(state.project).retention_days, state.provider)
         limits = {"runs": days}
         if state.provider == "azure" and days > AZURE_PULL_REQUEST_DAYS:
             limits["pull request builds"] = AZURE_PULL_REQUEST_DAYS
@@ -95,8 +89,5 @@ def retention_warnings(query: Query) -> list[str]:
             unlisted = holes((max(expiring[0], state.ledger.since or now), expiring[1]), state.ledger.listed)
             if count or unlisted:
                 subject = "history that was never listed" if unlisted else f"the details of {plural(count, 'run')}"
-                warnings.append(
-                    f"{state.source}: {subject} may be deleted within {plural(notice, 'day')} "
-                    f"({what} are kept for about {kept_days} days). Sync soon."
-                )
-    return warnings
+                kept = f"{what} are kept for about {kept_days} days"
+                yield f"{state.source}: {subject} may be deleted within {plural(notice, 'day')} ({kept}). Sync soon."

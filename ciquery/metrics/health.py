@@ -15,21 +15,15 @@ _STATUS_ORDER = ("new", "ongoing", "fixed", "no longer runs")
 
 def _decided_tracks(query: Query) -> list[Track]:
     """The pipeline and lane filters come last, because whether a branch moved on depends on all its runs."""
-    everything = tracks(branch_runs(query.without("pipeline", "lane")))
-    return [
-        track
-        for track in everything
-        if track.verdicts and all(query.accepts(key, track.names[key]) for key in ("pipeline", "lane"))
-    ]
+    decided = [track for track in tracks(branch_runs(query.without("pipeline", "lane"))) if track.verdicts]
+    return [track for track in decided if all(query.accepts(key, track.names[key]) for key in ("pipeline", "lane"))]
 
 
 def branch_health(query: Query) -> pd.DataFrame:
     rows: list[Json] = []
     for track in _decided_tracks(query):
         last, outage = track.verdicts[-1], track.outages[-1] if track.is_red else None
-        lengths = [
-            ((item.end["created_at"] if item.end else query.now) - item.since).total_seconds() for item in track.outages
-        ]
+        lengths = [(item.until(query.now) - item.since).total_seconds() for item in track.outages]
         rows.append(
             track.names
             | {
@@ -69,9 +63,7 @@ def _change(track: Track, outages: list[Outage], week: Week) -> Json | None:
     failures = [run for outage in outages for run in outage.failures]
     now = sum(run["created_at"] >= week.start for run in failures)
     before = sum(run["created_at"] >= week.shifted(-1).start for run in failures) - now
-    was_open = any(
-        item.since < week.start and (not item.end or item.end["created_at"] >= week.start) for item in outages
-    )
+    was_open = any(item.since < week.start <= item.until(week.end) for item in outages)
     last = outages[-1]
     if now:
         status = "ongoing" if before or was_open else "new"

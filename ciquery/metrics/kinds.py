@@ -12,8 +12,6 @@ STEP_KINDS = {
     "build": r"\b(c?make|ms?build|build|compile|configure|ninja|link|pack(age)?)\b",
 }
 """The first pattern that matches decides. Downloads and installs count as set-up."""
-_SHOWN_AS = {"download": "set-up", "install": "set-up"}
-KINDS = ("checkout", "set-up", "build", "test", "upload", "other")
 
 
 def fine_kind(step: str) -> str:
@@ -22,5 +20,4 @@ def fine_kind(step: str) -> str:
 
 
 def step_kind(step: str) -> str:
-    kind = fine_kind(step)
-    return _SHOWN_AS.get(kind, kind)
+    return "set-up" if (kind := fine_kind(step)) in ("download", "install") else kind

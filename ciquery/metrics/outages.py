@@ -48,6 +48,9 @@ class Outage:
     def since(self) -> datetime:
         return self.failures[0]["created_at"]
 
+    def until(self, now: datetime) -> datetime:
+        return self.end["created_at"] if self.end else now
+
 
 @dataclass
 class Track:

@@ -23,6 +23,5 @@ _WAITS = """
 
 def queue_times(query: Query, by: str, freq: str | None) -> pd.DataFrame:
     choose("by", by, _GROUPS)
-    return by_period(
-        query, _WAITS.format(keys=_GROUPS[by], first="p90_s DESC," if by == "pool" and not freq else ""), freq
-    )
+    worst_first = "p90_s DESC," if by == "pool" and not freq else ""
+    return by_period(query, _WAITS.format(keys=_GROUPS[by], first=worst_first), freq)

@@ -7,12 +7,8 @@ from ciquery.metrics.periods import by_period
 from ciquery.metrics.stats.proportions import wilson_interval
 from ciquery.query import Query
 
-_GROUPS = {
-    "lane": "project, lane",
-    "branch": "project, branch, pipeline, lane",
-    "pipeline": "project, pipeline, lane",
-    "job": "project, pipeline, lane, job",
-}
+_GROUPS = {"lane": "lane", "branch": "branch, pipeline, lane", "pipeline": "pipeline, lane"}
+_GROUPS |= {"job": "pipeline, lane, job"}
 # Every run is known, so its rate is an estimate only where missing details could hide a timeout or a re-run.
 _RUN_RESULTS = """
     SELECT *, lacks_details AND rerun AS hides_first_try, lacks_details AND outcome = 'cancelled' AS hides_outcome,
@@ -25,7 +21,7 @@ _JOB_RESULTS = """
     FROM final_jobs jobs JOIN sampled_runs runs USING (run_key)"""
 # Of runs with an unknown outcome only the re-run ones would have a first try, and all of those a failed one.
 _COUNTS = """
-    SELECT {keys}, period_of(created_at, $freq) AS period,
+    SELECT project, {keys}, period_of(created_at, $freq) AS period,
            count(*) FILTER (outcome = 'success') AS passed,
            count(*) FILTER (outcome = 'failure') AS failed,
            count(*) FILTER (outcome = 'cancelled') AS cancelled,
@@ -36,7 +32,7 @@ _COUNTS = """
            count(*) FILTER (is_known AND (first_outcome = 'failure' OR hides_first_try)) AS first_try_failed,
            bool_or(estimate OR hides_first_try OR hides_outcome OR maybe_timed_out) AS estimate,
            arg_max(url, (created_at, url)) FILTER (outcome = 'failure') AS url
-    FROM (SELECT *, outcome <> 'unknown' AS is_known FROM ({results})) GROUP BY ALL ORDER BY {keys}, period"""
+    FROM (SELECT *, outcome <> 'unknown' AS is_known FROM ({results})) GROUP BY ALL ORDER BY project, {keys}, period"""
 
 
 def failure_rates(query: Query, by: str, freq: str | None = None) -> pd.DataFrame:

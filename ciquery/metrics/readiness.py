@@ -36,16 +36,9 @@ def readiness(query: Query, sha: str | None) -> pd.DataFrame:
         reasons = [": ".join(filter(None, (result.get("pipeline"), result["reason"]))) for result in deciding]
         if verdict == READY:
             reasons = [f"{plural(len(deciding), 'required pipeline')} passed"]
-        rows.append(
-            branch.names
-            | {
-                "verdict": verdict,
-                "reason": "; ".join(reasons),
-                "last_ready_sha": branch.last_ready_sha(),
-                "last_run_at": branch.runs[-1]["created_at"],
-                "url": deciding[0].get("url"),
-            }
-        )
+        url = deciding[0].get("url")
+        latest = {"last_ready_sha": branch.last_ready_sha(), "last_run_at": branch.runs[-1]["created_at"]}
+        rows.append(branch.names | latest | {"verdict": verdict, "reason": "; ".join(reasons), "url": url})
     return frame_of(rows, "project repo branch sha verdict reason last_ready_sha last_run_at url", time="last_run_at")
 
 
@@ -88,9 +81,8 @@ class Branch:
 
     @cached_property
     def names(self) -> Json:
-        return {key: self.runs[0][key] for key in ("project", "repo", "branch")} | {
-            "sha": self.asked_sha or self.commits[-1]
-        }
+        sha = self.asked_sha or self.commits[-1]
+        return {key: self.runs[0][key] for key in ("project", "repo", "branch")} | {"sha": sha}
 
     @cached_property
     def required(self) -> list[str]:
@@ -127,10 +119,8 @@ class Branch:
 
     def judge(self, sha: str) -> list[Json]:
         known = set(self.commits[: self.commits.index(sha) + 1])
-        results = [
-            {"pipeline": name, "verdict": UNKNOWN, "reason": "required, but has no run on this branch"}
-            for name in self.absent
-        ]
+        never = {"verdict": UNKNOWN, "reason": "required, but has no run on this branch"}
+        results = [{"pipeline": name} | never for name in self.absent]
         for name, runs in sorted(self.by_pipeline.items()):
             if earlier := [run for run in runs if run["sha"] in known]:
                 results.append({"pipeline": name} | self._judge_pipeline(self._track(earlier), sha))
@@ -147,12 +137,8 @@ class Branch:
             return evidence | {"verdict": UNKNOWN, "reason": last["outcome"] + where}
         track = self._track(track.runs[: track.runs.index(last) + 1]) if last is not track.runs[-1] else track
         if not track.is_red:
-            if track.unverified:
-                return evidence | {
-                    "verdict": UNKNOWN,
-                    "reason": f"passed{where}, but a job that failed before is not seen to pass",
-                }
-            return evidence | {"verdict": READY, "reason": f"passed{where}"}
+            doubt = ", but a job that failed before is not seen to pass" if track.unverified else ""
+            return evidence | {"verdict": UNKNOWN if doubt else READY, "reason": f"passed{where}{doubt}"}
         evidence["url"] = track.outages[-1].failures[-1]["url"]
         # A failure of unknown jobs can have no waiver, but a later run whose jobs are known supersedes it.
         failing = [job for job, outage in track.failing.items() if job or outage.failures[-1] is last]

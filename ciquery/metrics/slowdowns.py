@@ -45,10 +45,8 @@ def slowdowns(query: Query, speedups: bool) -> pd.DataFrame:
         if shifts := find_shifts(times / DAY, seconds, min_seconds=MIN_SECONDS):
             series_runs = [runs.get(key, {}) for key in keys.tolist()]
             changes += [names | change for change in _describe(shifts, times, series_runs, to_ms(query.now))]
-    found = _across_lanes([change for change in changes if speedups or change["after_s"] > change["before_s"]])
-    found.sort(
-        key=lambda change: (-abs(change["hours_per_week"] or 0), change["pipeline"], change["job"], change["step"])
-    )
+    found = _across_lanes([change for change in changes if speedups or change["is_slower"]])
+    found.sort(key=lambda row: (-abs(row["hours_per_week"] or 0), row["pipeline"], row["job"], row["step"]))
     _number_causes(found)
     return frame_of(found, _COLUMNS, time="changed_at ended_at last_seen", bool="estimate", **_NUMBERS)
 
@@ -76,6 +74,7 @@ def _describe(shifts: list[Shift], times: np.ndarray, runs: list[Json], now: int
         has_range = good.get("sha") and bad.get("sha") and good["sha"] != bad["sha"] and bad["repo_url"]
         yield {
             "changed_at": from_ms(int(times[shift.index])),
+            "is_slower": shift.after > shift.before,
             "before_s": shift.before,
             "after_s": shift.after,
             "last_good_sha": good.get("sha"),
@@ -103,12 +102,8 @@ def _runs_per_week(times: np.ndarray, runs: list[Json]) -> float | None:
 def _across_lanes(changes: list[Json]) -> list[Json]:
     """One change seen in several lanes is one row: dated by the most reliable lane, and costed over all of them."""
     kept: dict[tuple[object, ...], list[Json]] = defaultdict(list)
-    for change in sorted(
-        changes, key=lambda change: (LANES.index(change["lane"]), -change["n_after"], change["changed_at"])
-    ):
-        same = kept[
-            *(change[name] for name in ("project", "pipeline", "job", "step")), change["after_s"] > change["before_s"]
-        ]
+    for change in sorted(changes, key=lambda row: (LANES.index(row["lane"]), -row["n_after"], row["changed_at"])):
+        same = kept[*(change[name] for name in ("project", "pipeline", "job", "step", "is_slower"))]
         leader = next((other for other in same if abs(other["changed_at"] - change["changed_at"]) <= SAME_CAUSE), None)
         if leader is None:
             if change["lane"] not in KEY_LANES:  # Unrelated branches' commits make no range.
@@ -126,9 +121,7 @@ def _number_causes(changes: list[Json]) -> None:
     leaders: dict[tuple[object, ...], list[Json]] = defaultdict(list)
     count = 0
     for change in changes:
-        same = leaders[
-            change["project"], change["step"], change["after_s"] > change["before_s"], change["ended_at"] is None
-        ]
+        same = leaders[change["project"], change["step"], change["is_slower"], change["ended_at"] is None]
         leader = next((other for other in same if abs(other["changed_at"] - change["changed_at"]) <= SAME_CAUSE), None)
         if leader is None:
             count += 1

@@ -1,6 +1,6 @@
 """Each source's state: how far it is known, and why runs of it might be missing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -37,11 +37,9 @@ class SourceState:
 def source_states(query: Query) -> list[SourceState]:
     ledgers, states = query.ledgers, {}
     for project in query.config.projects.values():
-        for source, is_optional in project.sources.items():
-            state = SourceState(
-                project.name, source.provider, source.name, ledgers.get(source.key, Ledger()), is_optional
-            )
-            states[project.name, source.key] = state
+        for source, optional in project.sources.items():
+            ledger = ledgers.get(source.key, Ledger())
+            states[project.name, source.key] = SourceState(project.name, source.provider, source.name, ledger, optional)
     for entry in query.catalog:
         key = f"{entry['provider']}:{entry['source'].lower()}"
         state = SourceState(entry["project"], entry["provider"], entry["source"], ledgers.get(key, Ledger()))
@@ -49,9 +47,9 @@ def source_states(query: Query) -> list[SourceState]:
     return [state for state in states.values() if query.accepts("project", state.project)]
 
 
-def blind_spots(query: Query, project: str, repo: str, since: datetime) -> list[str]:
+def blind_spots(query: Query, project: str, repo: str, since: datetime) -> Iterator[str]:
     """Why runs of this repository might be missing from `since` on."""
-    problems, fresh_until = [], query.now - timedelta(hours=query.config.fresh_hours)
+    fresh_until = query.now - timedelta(hours=query.config.fresh_hours)
     for state in source_states(query):
         serves_repo = state.source == repo or any(entry["repo"] == repo for entry in state.entries)
         if state.project != project or not (serves_repo or (state.provider == "azure" and not state.entries)):
@@ -60,11 +58,10 @@ def blind_spots(query: Query, project: str, repo: str, since: datetime) -> list[
             continue
         known_until = state.known_until
         if state.ledger.lost:
-            problems.append(f"{state.source} lost runs from {from_ms(state.ledger.lost[0][0]):%Y-%m-%d} on; sync again")
+            yield f"{state.source} lost runs from {from_ms(state.ledger.lost[0][0]):%Y-%m-%d} on; sync again"
         elif known_until is None:
-            problems.append(f"{state.source} was never synced")
+            yield f"{state.source} was never synced"
         elif known_until < to_ms(fresh_until):
-            problems.append(f"{state.source} is only known up to {from_ms(known_until):%Y-%m-%d %H:%M} UTC")
+            yield f"{state.source} is only known up to {from_ms(known_until):%Y-%m-%d %H:%M} UTC"
         elif state.ledger.listed and holes((to_ms(since), min(known_until, to_ms(query.now))), state.ledger.listed):
-            problems.append(f"{state.source} was not listed without a gap since {since:%Y-%m-%d}")
-    return problems
+            yield f"{state.source} was not listed without a gap since {since:%Y-%m-%d}"

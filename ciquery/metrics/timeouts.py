@@ -105,10 +105,6 @@ def _limits(item: Json) -> Json:
 
 def masked_steps(query: Query) -> pd.DataFrame:
     jobs = {(job["project"], job["pipeline"], job["job"]): job for job in _declared_jobs(query)}
-    rows = [
-        job | step
-        for job in jobs.values()
-        for step in job["masked"]
-        if query.accepts("job", job["job"]) and query.accepts("step", step["step"])
-    ]
+    rows = [job | step for job in jobs.values() for step in job["masked"]]
+    rows = [row for row in rows if query.accepts("job", row["job"]) and query.accepts("step", row["step"])]
     return frame_of(rows, "project pipeline job step mask")

@@ -30,10 +30,9 @@ class Table:
 
 
 _RUN = ("run_key", "provider", "server", "run_id")
+_JOB_KEY = ("run_key", "job_id", "attempt")
 TABLES = {
     "runs": Table(Run, ("run_key",)),
-    "jobs": Table(Job, ("run_key", "job_id", "attempt"), "runs", _RUN),
-    "steps": Table(
-        Step, ("run_key", "job_id", "attempt", "number"), "jobs", (*_RUN, "job_id", "job", "attempt", "pool")
-    ),
+    "jobs": Table(Job, _JOB_KEY, "runs", _RUN),
+    "steps": Table(Step, (*_JOB_KEY, "number"), "jobs", (*_RUN, "job_id", "job", "attempt", "pool")),
 }

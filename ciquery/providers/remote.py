@@ -91,4 +91,4 @@ class Remote(ABC):
 
     def mark_listed(self, span: Span) -> None:
         inside = (max(span[0], self.window[0]), min(span[1], self.window[1]))
-        self.ledger.mark_listed(inside, self.now, self.project.retention_days[self.source.provider])
+        self.ledger.mark_listed(inside, self.now, getattr(self.project.retention_days, self.source.provider))

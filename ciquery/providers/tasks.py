@@ -57,13 +57,8 @@ class CachedRun(NamedTuple):
 
     def gone(self) -> Run:
         """Notes that the provider no longer has this attempt, so that it is not asked for again."""
-        run = self.sighting()
-        run.gone, run.reported_attempt, run.reported_finished_at = (
-            True,
-            self.reported_attempt,
-            self.reported_finished_at,
-        )
-        return run
+        attempt, finish = self.reported_attempt, self.reported_finished_at
+        return Run(*self[:3], gone=True, reported_attempt=attempt, reported_finished_at=finish)
 
 
 class Backlog(Protocol):

@@ -37,9 +37,7 @@ def resolve(entries: list[Json], config: Config, ledgers: dict[str, Ledger], pip
 
 
 def _resolve_sources(entries: list[Json], config: Config, ledgers: dict[str, Ledger]) -> None:
-    configured: dict[str, tuple[Any, str | None]] = {
-        source.key: (source.name, name) for name, item in config.projects.items() for source in item.sources
-    }
+    configured: Json = {own.key: (own.name, name) for name, item in config.projects.items() for own in item.sources}
     by_id: dict[tuple[str, str], tuple[Any, str | None]] = {}
     for entry in entries:  # Oldest first, so that the newest label wins; a bare GUID is no label.
         entry["source"] = entry["source"] or UNKNOWN_SOURCE
@@ -58,9 +56,8 @@ def _resolve_sources(entries: list[Json], config: Config, ledgers: dict[str, Led
 
     imported_as = {}
     for entry in entries:
-        source, project = configured.get(f"{entry['provider']}:{entry['source'].lower()}") or by_id.get(
-            (entry["server"], entry["source_id"]), (entry["source"], None)
-        )
+        by_name = configured.get(f"{entry['provider']}:{entry['source'].lower()}")
+        source, project = by_name or by_id.get((entry["server"], entry["source_id"]), (entry["source"], None))
         if entry["project"] and entry["server"] != PASTED:
             imported_as[entry["provider"], source] = entry["project"]
         entry["source"], entry["project"] = source, project or entry["project"]

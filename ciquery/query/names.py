@@ -25,9 +25,8 @@ def warn_of_unknown_names(query: Query, keys: Iterable[str]) -> None:
             known = everything.table(f"SELECT DISTINCT {key} FROM {table}")[key].drop_null().to_pylist()
         known += _declared_names(query, key)
         if not any(matches(candidate, [name]) for candidate in known):
-            warnings.warn(
-                f"No {key} in the cache matches {name!r}.{suggest(name, known)}", CiqueryWarning, stacklevel=5
-            )
+            message = f"No {key} in the cache matches {name!r}.{suggest(name, known)}"
+            warnings.warn(message, CiqueryWarning, stacklevel=5)
 
 
 def _declared_names(query: Query, key: str) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ciquery.cache.layout import Cache, raise_if_any
 from ciquery.cache.upgrade import migrate_if_needed
@@ -25,7 +26,7 @@ Result = TypeVar("Result")
 READ_TRIES = 10
 # The empty table supplies the columns that are newer than the files.
 _STORED = "CREATE OR REPLACE VIEW stored_{table} AS SELECT {columns} FROM ((FROM no_{table} LIMIT 0) {files})"
-_FILES = "UNION ALL BY NAME FROM read_parquet([{paths}], union_by_name = true, hive_partitioning = false)"
+_FILES = " UNION ALL BY NAME FROM read_parquet([{}], hive_partitioning = false)"
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Snapshot:
     files: dict[str, dict[str, Path]] = field(default_factory=dict)
     ledgers: dict[str, Ledger] = field(default_factory=dict)
     catalog: list[Json] = field(default_factory=list)
+    columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
     in_view: dict[str, list[str]] = field(default_factory=dict)
     remembered: dict[str, Any] = field(default_factory=dict)
 
@@ -59,9 +61,15 @@ class Reader:
     def show_weeks(self, table: str, since: datetime | None, until: datetime | None) -> None:
         """Points the view stored_<table> at the files of these weeks."""
         if self._snapshot.in_view.get(table) != (paths := self._snapshot.paths(table, since, until)):
-            # DuckDB takes these characters in a path for wildcards.
-            listing = ", ".join(views.literal(re.sub(r"[*?\[]", r"[\g<0>]", path)) for path in paths)
-            columns, files = ", ".join(TABLES[table].schema.names), listing and _FILES.format(paths=listing)
+            # Files with the same columns are read together: union_by_name would open every file for every query.
+            alike: dict[tuple[str, ...], list[str]] = {}
+            for path in paths:
+                if path not in self._snapshot.columns:
+                    self._snapshot.columns[path] = tuple(pq.read_schema(path).names)
+                escaped = re.sub(r"[*?\[]", r"[\g<0>]", path)  # DuckDB takes these for wildcards.
+                alike.setdefault(self._snapshot.columns[path], []).append(views.literal(escaped))
+            files = "".join(_FILES.format(", ".join(group)) for group in alike.values())
+            columns = ", ".join(TABLES[table].schema.names)
             self.connection.execute(_STORED.format(table=table, columns=columns, files=files))
             self._snapshot.in_view[table] = paths
 

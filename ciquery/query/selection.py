@@ -116,16 +116,16 @@ class Query:
         patterns = {key: pattern_regex(self.names[key]) if key in self.names else None for key in views.NAME_FILTERS}
         return patterns | {key: (moment := getattr(self, key)) and to_ms(moment) * 1000 for key in ("since", "until")}
 
-    def _execute(self, sql: str, parameters: Json) -> duckdb.DuckDBPyRelation:
+    def _connection(self) -> duckdb.DuckDBPyConnection:
         for table in TABLES:
             self._reader.show_weeks(table, self.since, self.until)
-        return self._reader.connection.execute("SET VARIABLE chosen = ?", [self._chosen]).sql(sql, params=parameters)
+        return self._reader.connection.execute("SET VARIABLE chosen = ?", [self._chosen])
 
     def frame(self, sql: str, **parameters: Any) -> "pd.DataFrame":
-        return self._reader.read(lambda _: self._execute(sql, parameters).df())
+        return self._reader.read(lambda _: self._connection().execute(sql, parameters).df())
 
     def table(self, sql: str, **parameters: Any) -> pa.Table:
-        return self._reader.read(lambda _: self._execute(sql, parameters).to_arrow_table())
+        return self._reader.read(lambda _: self._connection().sql(sql, params=parameters).to_arrow_table())
 
     def rows(self, sql: str, **parameters: Any) -> list[Json]:
         return self.table(sql, **parameters).to_pylist()
@@ -145,11 +145,10 @@ class Query:
         from pyarrow.dataset import dataset
 
         def run(snapshot: Snapshot) -> "pd.DataFrame":
-            with views.connect(self.config, only_public_columns=True) as connection:
+            with views.connect(self.config, for_users=True) as connection:
                 for name, table in TABLES.items():
-                    connection.register(
-                        f"no_{name}", dataset(snapshot.paths(name, self.since, self.until), table.schema)
-                    )
+                    paths = snapshot.paths(name, self.since, self.until)
+                    connection.register(f"no_{name}", dataset(paths, table.schema))
                 connection.register("catalog", pa.Table.from_pylist(snapshot.catalog, catalog.SCHEMA))
                 connection.execute("SET VARIABLE chosen = ?", [self._chosen])
                 connection.execute("SET enable_external_access = false; SET lock_configuration = true")

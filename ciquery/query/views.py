@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from datetime import UTC
 from importlib.resources import files
-from typing import Any
 
 import duckdb
 
@@ -23,9 +22,7 @@ PUBLIC_COLUMNS = {
     "jobs": f"{_FROM_RUN}, job_id, job, attempt, {_RESULT}, pool, queue_s, error, url, timeout_s, is_gate, run_key",
     "steps": f"{_FROM_RUN}, job_id, job, attempt, number, step, {_RESULT}, error, raw_step, is_group, run_key",
 }
-_SETTINGS: dict[str, Any] = {"temp_directory": ""} | dict.fromkeys(
-    ("autoinstall_known_extensions", "python_enable_replacements", "enable_external_file_cache"), False
-)
+_TURNED_OFF = ("autoinstall_known_extensions", "python_enable_replacements", "enable_external_file_cache")
 
 
 def literal(value: object) -> str:
@@ -40,11 +37,9 @@ def _macros(config: Config) -> dict[str, object]:
         cases = "".join(f"WHEN {literal(name)} THEN {test(project)} " for name, project in config.projects.items())
         return f"coalesce(CASE project WHEN NULL THEN false {cases}ELSE {test(Project())} END, false)"
 
-    zone = config.timezone
+    zoned = f"timezone({literal(config.timezone)}, moment)"
     return {
-        "local_time(moment)": "make_timestamp(epoch_us(moment))"
-        if zone is UTC
-        else f"timezone({literal(zone)}, moment)",
+        "local_time(moment)": "make_timestamp(epoch_us(moment))" if config.timezone is UTC else zoned,
         "is_trunk(project, name)": matching(lambda project: project.trunk),
         "is_release(project, name)": matching(lambda project: project.release_branches + project.release_tags),
         "is_gate(project, name)": matching(lambda project: project.gate_jobs),
@@ -52,9 +47,9 @@ def _macros(config: Config) -> dict[str, object]:
     }
 
 
-def connect(config: Config, only_public_columns: bool = False) -> duckdb.DuckDBPyConnection:
-    """With empty tables and no filter."""
-    connection = duckdb.connect(config=_SETTINGS)
+def connect(config: Config, for_users: bool = False) -> duckdb.DuckDBPyConnection:
+    """With empty tables and no filter. Users' SQL sees only the public columns."""
+    connection = duckdb.connect(config={"temp_directory": "", **dict.fromkeys(_TURNED_OFF, False)})
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     connection.execute("SET VARIABLE chosen = ?", [dict.fromkeys((*NAME_FILTERS, "since", "until"))])
     connection.register("catalog", catalog.SCHEMA.empty_table())
@@ -64,7 +59,5 @@ def connect(config: Config, only_public_columns: bool = False) -> duckdb.DuckDBP
     connection.execute("".join(f"CREATE MACRO {name} AS {body};" for name, body in _macros(config).items()))
     connection.execute(catalog.KEY_MACRO + files("ciquery.query").joinpath("views.sql").read_text(encoding="utf-8"))
     for name, columns in PUBLIC_COLUMNS.items():
-        connection.execute(
-            f"CREATE VIEW {name} AS SELECT {columns if only_public_columns else '*'} FROM selected_{name}"
-        )
+        connection.execute(f"CREATE VIEW {name} AS SELECT {columns if for_users else '*'} FROM selected_{name}")
     return connection

@@ -43,7 +43,10 @@ def execute(path: Path, parameters: dict[str, Any], last_cell: str = "") -> Any:
     manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     client = NotebookClient(notebook, manager, timeout=None, shutdown_kernel="immediate")
     try:
-        return client.execute(cleanup_kc=True, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+        with client.setup_kernel(cleanup_kc=True, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL):
+            for index, cell in enumerate(notebook.cells):  # `client.execute` would swallow Ctrl-C.
+                client.execute_cell(cell, index)
+        return notebook
     except CellExecutionError as error:
         if error.ename in ("CiqueryError", "UsageError"):
             raise (UsageError if error.ename == "UsageError" else CiqueryError)(error.evalue) from None
@@ -98,9 +101,8 @@ def _write_all(contents: dict[Path, str]) -> None:
 
 def _index(folder: Path) -> str:
     items = []
-    for week in sorted(
-        (path.parent for path in folder.glob("*/report.html") if _WEEK.fullmatch(path.parent.name)), reverse=True
-    ):
+    weeks = [path.parent for path in folder.glob("*/report.html") if _WEEK.fullmatch(path.parent.name)]
+    for week in sorted(weeks, reverse=True):
         try:
             results = json.loads((week / "report.json").read_bytes())
             lead = results["findings"][0]["text"] if results["findings"] else "No findings."
@@ -112,23 +114,12 @@ def _index(folder: Path) -> str:
 
 
 def publish(
-    config: Path | None,
-    data: Path | None,
-    home: Path,
-    week: str | None,
-    project: str | None,
-    out: Path | None,
-    notes: Path | None,
-    notebook: Path | None,
+    home: Path, week: str | None, project: str | None, out: Path | None, notebook: Path | None, **paths: Path | None
 ) -> tuple[list[Path], list[str]]:
-    """Returns the files written, and the report's notices."""
+    """`paths` are the config, the data and the notes. Returns the files written, and the report's notices."""
     if week:
         Week.parse(week)
-    paths = {"config": config, "data": data, "notes": notes}
-    parameters = {name: path and str(path.absolute()) for name, path in paths.items()} | {
-        "week": week,
-        "project": project,
-    }
+    parameters = {"week": week, "project": project} | {key: p and str(p.absolute()) for key, p in paths.items()}
     executed = execute(notebook or shipped_notebooks() / NOTEBOOK, parameters, _RESULTS_CELL)
     outcome = executed.cells.pop().outputs[-1]["data"]["application/json"]
     results, shown = outcome["results"], list(_shown(executed))

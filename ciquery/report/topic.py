@@ -1,6 +1,6 @@
 """What a topic of the report is, and the wording and tables that all topics share."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -63,27 +63,34 @@ class Finding:
     blocks_release: bool = False
 
 
+Tables = dict[str, pd.DataFrame]
+Findings = Iterable[Finding]
+Charts = Iterable[Chart]
+Blocks = Iterable[Block]
+
+
 @dataclass
 class Topic:
     """A topic overrides what it has to say. Its tables go into the JSON, and later topics may read them."""
 
-    definitions: ClassVar[tuple[str, ...]] = ()
+    definitions: ClassVar[str] = ""
+    """One to a line."""
     results: Results
 
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def tables(self) -> Tables:
         raise NotImplementedError
 
-    def findings(self) -> Iterable[Finding]:
+    def findings(self) -> Findings:
         return ()
 
     def figures(self, project: str, week: Week) -> dict[str, str | None]:
         """Key figures by their label; None where one is not known."""
         return {}
 
-    def trends(self, project: str) -> Iterable[Chart]:
+    def trends(self, project: str) -> Charts:
         return ()
 
-    def section(self, project: str) -> Iterable[Block]:
+    def section(self, project: str) -> Blocks:
         return ()
 
 
@@ -93,6 +100,10 @@ def about(estimate: bool) -> str:
 
 def name(value: Any, url: Any = None, width: int = 60) -> Text:
     return Text("(not known)" if is_missing(value) else shorten(value, width), url)
+
+
+def pipeline_name(row: Any) -> Text:
+    return name(row.pipeline)
 
 
 def lane_name(row: Any) -> str:
@@ -113,7 +124,7 @@ def trend(frame: pd.DataFrame, column: str, chart: Any, what: str, show: Callabl
     return [(partial(chart, known), f"{what}: {course(known[column], show)}.")] if len(known) else []
 
 
-def top(title: str, frame: pd.DataFrame, columns: Columns, if_empty: str = "", note: str = "") -> Iterator[Block]:
+def top(title: str, frame: pd.DataFrame, columns: Columns, if_empty: str = "", note: str = "") -> Blocks:
     if frame.empty:
         yield from [Paragraph([Text(f"{title}: ", tone="label"), if_empty], "note")] if if_empty else []
         return

@@ -59,10 +59,8 @@ class Report:
     def summary(self) -> Section:
         """The first screen: verdicts, then findings."""
         results, week = self.results, self.results.week
-        dates = (
-            f"{week.start:%d %B} to {week.end - timedelta(days=1):%d %B %Y}, {week.start.tzinfo}. Verdicts are as of "
-        )
-        dates += "now." if results.in_progress else "the end of that week."
+        days, as_of = f"{week.start:%d %B} to {week.end - timedelta(days=1):%d %B %Y}", "the end of that week"
+        dates = f"{days}, {week.start.tzinfo}. Verdicts are as of {'now' if results.in_progress else as_of}."
         blocks: list[Block] = [Heading(1, self.title), Paragraph(dates, "note")]
         blocks += [Paragraph(notice, "alert") for notice in self._notices]
         if rows := Verdicts(results).rows():
@@ -89,11 +87,8 @@ class Report:
         results, week = self.results, self.results.week
         yield Heading(2, shorten(project))
         if has_runs := results.of("coverage", project, week)["runs"].sum():
-            weeks = (
-                {"So far this week": week}
-                if results.in_progress
-                else {"This week": week, "Week before": week.shifted(-1)}
-            )
+            weeks = {"This week": week, "Week before": week.shifted(-1)}
+            weeks = {"So far this week": week} if results.in_progress else weeks
             yield self._key_figures(["Figure", *weeks], [(project, shown) for shown in weeks.values()])
         else:
             yield Paragraph(f"The cache has no runs of this project in {week}.")
@@ -122,7 +117,7 @@ class Report:
 
     def coverage(self) -> Section:
         """Coverage, freshness and definitions."""
-        definitions = [*(text for topic in self._topics for text in topic.definitions), MARKS]
+        definitions = [*(text for topic in self._topics for text in topic.definitions.splitlines()), MARKS]
         return Section([*Coverage(self.results).overview(), Heading(2, "Definitions"), Bullets(definitions)])
 
     def to_dict(self) -> dict[str, Any]:

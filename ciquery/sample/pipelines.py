@@ -37,19 +37,12 @@ def _tests(name: str, pool: str, seconds: int) -> Job:
     return Job(name, pool, {"Set up job": 2, "Download OpenVINO package": 14, f"Run {name}": seconds})
 
 
-LINUX = Pipeline(
-    "Linux",
-    OPENVINO,
-    (
-        Job("Build", "linux-16-cores", STEP_SECONDS),
-        _tests("C++ unit tests", "linux-4-cores", 610),
-        _tests("Python unit tests", "linux-4-cores", 820),
-    ),
-)
-WINDOWS = Pipeline(
-    "Windows", OPENVINO, (_build("windows-16-cores", 640), _tests("C++ unit tests", "windows-4-cores", 760))
-)
+_LINUX_TESTS = (_tests("C++ unit tests", "linux-4-cores", 610), _tests("Python unit tests", "linux-4-cores", 820))
+_WINDOWS_TESTS = _tests("C++ unit tests", "windows-4-cores", 760)
+LINUX = Pipeline("Linux", OPENVINO, (Job("Build", "linux-16-cores", STEP_SECONDS), *_LINUX_TESTS))
+WINDOWS = Pipeline("Windows", OPENVINO, (_build("windows-16-cores", 640), _WINDOWS_TESTS))
 ANDROID = Pipeline("Android ARM64", OPENVINO, (_build("linux-16-cores", 330),))
+ON_PUSH = (LINUX, WINDOWS, ANDROID)
 
 MASKED_STEP = "delete openvino_contrib temporary branch"
 _SANITIZER_STEPS = {
@@ -65,9 +58,8 @@ _SANITIZER_STEPS = {
     "functional tests": 14200,
 }
 SANITIZER = Pipeline("Sanitizer CUDA", CONTRIB, (Job("cuda-compute-sanitizer", "lohika-ci", _SANITIZER_STEPS, 300),))
-LINT = Pipeline(
-    "Lint", ORT, (Job("Python format", "ubuntu-latest", {"Set up job": 1, "Checkout": 19, "Run lint": 95}),)
-)
+_FORMAT = Job("Python format", "ubuntu-latest", {"Set up job": 1, "Checkout": 19, "Run lint": 95})
+LINT = Pipeline("Lint", ORT, (_FORMAT,))
 
 AZP_COMMENTS = (
     "ONNX Runtime Web CI Pipeline,Windows GPU CI Pipeline,Linux Android Emulator QNN CI Pipeline,"

@@ -19,6 +19,7 @@ SITE = "https://simulated.example"
 RED_BRANCH, IDLE_BRANCH = "releases/2026/4", "releases/2026/3"
 FLAKY_JOB = "Python unit tests"
 SLOWER_STEP, SLOWER_BY = "Clone OpenVINO", 310 / 236
+_MISHAPS = ("No space left on device", "Could not resolve host: mirror.example")
 _EXIT = "Process completed with exit code 1."
 
 
@@ -67,9 +68,7 @@ class Simulation:
         if not is_weekend:
             triggers += self._triggers(day, 1, "push", RED_BRANCH if day >= self.end - 49 * DAY else IDLE_BRANCH)
             yield from ((known.SANITIZER, push) for push in self._triggers(day, 1, "push", "master"))
-        yield from (
-            (pipeline, trigger) for trigger in triggers for pipeline in (known.LINUX, known.WINDOWS, known.ANDROID)
-        )
+        yield from ((pipeline, trigger) for trigger in triggers for pipeline in known.ON_PUSH)
         yield known.LINUX, Trigger(day + 21 * HOUR, "schedule", "master", pushes[-1].sha)
 
         pushes = list(self._triggers(day, 1 if is_weekend else 3, "push", "main"))
@@ -90,11 +89,7 @@ class Simulation:
             return last, "Run", "3 tests failed in ov_core_unit_tests."
         if trigger.event == "pull_request" and luck < 0.12:
             if luck < 0.015:
-                return (
-                    first,
-                    "",
-                    self.random.choice(["No space left on device", "Could not resolve host: mirror.example"]),
-                )
+                return first, "", self.random.choice(_MISHAPS)
             return (first, "uild", _EXIT) if luck < 0.06 and pipeline is not known.LINT else (last, "Run", _EXIT)
         is_history = trigger.at < self.end - 21 * DAY and trigger.branch in ("master", "main")
         return (first, "uild", _EXIT) if is_history and trigger.event == "push" and luck < 0.03 else None
@@ -106,10 +101,8 @@ class Simulation:
 
     def _job(self, plan: known.Job, pipeline: Pipeline, ready_at: int, fails: tuple[str, str] | None = None) -> Job:
         self._count += 1
-        job = Job(
-            job_id=str(self._count), job=plan.name, pool=plan.pool, outcome="success", url=f"{SITE}/jobs/{self._count}"
-        )
-        clock = ready_at
+        job = Job(job_id=str(self._count), job=plan.name, pool=plan.pool, url=f"{SITE}/jobs/{self._count}")
+        job.outcome, clock = "success", ready_at
         if pipeline.provider == "github":
             clock += self._wait(plan.pool, ready_at)
             job.created_at, job.queue_s = ready_at, (clock - ready_at) / SECOND

@@ -68,7 +68,7 @@ def _write(folder: Path, end: int) -> None:
     (folder / FILE_NAME).write_text(CONFIG, encoding="utf-8")
     _mark(folder, end)
     writer.add(simulation.runs())
-    files = {item.name: _workflow(item) for item in (known.LINUX, known.WINDOWS, known.ANDROID, known.SANITIZER)}
+    files = {item.name: _workflow(item) for item in (*known.ON_PUSH, known.SANITIZER)}
     writer.note({"requests": simulation.requests, "workflows": files})
     ledger = asdict(Ledger(since=simulation.start, listed=[(simulation.start, end)], last_good_sync=end))
     for project in load(folder / FILE_NAME).projects.values():

@@ -17,13 +17,8 @@ OUTCOMES = {
     "failed": "failure",
     "skipped": "skipped",
 }
-EVENTS = {
-    "individualCI": "push",
-    "batchedCI": "push",
-    "pullRequest": "pull_request",
-    "schedule": "schedule",
-    "manual": "manual",
-}
+EVENTS = {"pullRequest": "pull_request", "schedule": "schedule", "manual": "manual"}
+EVENTS |= dict.fromkeys(("individualCI", "batchedCI"), "push")
 FINALISING_TIME = 60 * SECOND
 """A build finishes a little after its timeline's last change. Any later, and it was re-run since."""
 _TIMEOUT = re.compile(r"ran longer than the maximum time of (\d+) minutes?")
@@ -77,9 +72,8 @@ def build_row(build: Json, default_url: str = "") -> Run:
         queued_at, started_at = parse_ms(build["queueTime"]), parse_ms(build.get("startTime"))
         outcome = _outcome(build.get("status"), build.get("result"))
         finished_at = None if outcome == "running" else parse_ms(build.get("finishTime"))
-        invalid = [
-            item.get("message") for item in build.get("validationResults") or () if item.get("result") == "error"
-        ]
+        changed_at = parse_ms(build.get("lastChangedDate"))
+        invalid = [one.get("message") for one in build.get("validationResults") or () if one.get("result") == "error"]
         return Run(
             "azure",
             server,
@@ -106,9 +100,7 @@ def build_row(build: Json, default_url: str = "") -> Run:
             reported_started_at=started_at,
             reported_finished_at=finished_at,
             reported_queue_s=(seconds_between(queued_at, started_at) or 0.0) if queued_at and started_at else None,
-            updated_at=max(
-                filter(None, (parse_ms(build.get("lastChangedDate")), finished_at, started_at)), default=None
-            ),
+            updated_at=max(filter(None, (changed_at, finished_at, started_at)), default=None),
         )
 
 
@@ -151,11 +143,8 @@ def _job_row(record: Json, name: str, tasks: list[Json], build_url: str | None) 
 
 
 def _job_records(timeline: Json) -> list[Json]:
-    return [
-        record
-        for record in timeline["records"] or ()
-        if record.get("type") == "Job" and (record.get("name") or "").lower() not in _PSEUDO_JOBS
-    ]
+    jobs = [record for record in timeline["records"] or () if record.get("type") == "Job"]
+    return [job for job in jobs if (job.get("name") or "").lower() not in _PSEUDO_JOBS]
 
 
 def _job_names(jobs: list[Json], records: dict[str, Json]) -> list[str]:

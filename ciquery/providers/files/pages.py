@@ -46,11 +46,8 @@ def _fingerprint(content: object) -> str:
 
 def _requests(commands: list[list[str]], lines: list[str]) -> dict[str, Json]:
     # Only a link is trusted for the number: a title may mention any other pull request.
-    links = {
-        match.groups()
-        for line in lines
-        if (match := re.fullmatch(r"https?://[^/]+/(\S+?/\S+?)/pull/(\d{1,9})/?", line))
-    }
+    found = (re.fullmatch(r"https?://[^/]+/(\S+?/\S+?)/pull/(\d{1,9})/?", line) for line in lines)
+    links = {match.groups() for match in found if match}
     source, number = links.pop() if len(links) == 1 else (PASTED, None)
     page_id = _fingerprint((commands, number))
     entry = {"source": source, "pr_number": number and int(number), "requested_at": None, "url": None}

@@ -7,6 +7,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,7 @@ MAX_WRAPPING = 8
 """How many lists and envelopes may lie around a run or job."""
 _LISTS = ("workflow_runs", "jobs", "workflows", "value")
 _JSON_START = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[\]{"]|\d+\s*[,\]]|$))')
-_PACKED = re.compile(
-    rb"(?s)(?P<zip>PK\x03\x04|PK\x05\x06)|(?P<tar>.{257}ustar)|(?P<bzip2>BZh\d)|(?P<xz>\xfd7zXZ)|(?P<zstd>\(\xb5/\xfd)"
-    rb"|(?P<parquet>PAR1)"
-)
+_PACKED = re.compile(rb"(?s)(?P<zip>PK[\3\5])|(?P<tar>.{257}ustar)|(?P<bzip2>BZh\d)|(?P<xz>\xfd7zXZ)|(?P<parquet>PAR1)")
 _BLANK = re.compile(r"[\s\ufeff]*")
 
 
@@ -63,11 +61,11 @@ def _documents(content: str) -> Iterator[Any]:
         yield document
 
 
+@dataclass
 class FileReader:
     """Reads many files, and remembers pages of job lists, since one list may be spread over several files."""
 
-    def __init__(self) -> None:
-        self._job_lists: dict[tuple[int, int], dict[str, Job]] = defaultdict(dict)
+    _job_lists: dict[tuple[int, int], dict[str, Job]] = field(default_factory=lambda: defaultdict(dict))
 
     def read(self, path: Path) -> Batch:
         content = _read_text(path)
@@ -112,9 +110,8 @@ class FileReader:
         elif "issue_url" in item and "body" in item:
             batch.meta.setdefault("requests", {}).update(request_entries([item]))
         elif "path" in item and "state" in item:
-            batch.meta.setdefault("pipelines", {}).update(
-                dict([github_rows.pipeline_entry(item, github_rows.locate(item)[0])])
-            )
+            name, entry = github_rows.pipeline_entry(item, github_rows.locate(item)[0])
+            batch.meta.setdefault("pipelines", {})[name] = entry
         elif key := next((key for key in _LISTS if key in item), None):
             before = len(batch.runs)
             self._collect(item[key], batch, job_pages, depth + 1)
@@ -123,9 +120,8 @@ class FileReader:
         elif "message" in item:
             raise ShapeError(f"an API error, not data: {item['message']!r:.120}.")
         else:
-            raise ShapeError(
-                f"JSON, but no run, job, build or timeline (its fields: {', '.join(item)[:120] or 'none'})."
-            )
+            fields = ", ".join(item)[:120] or "none"
+            raise ShapeError(f"JSON, but no run, job, build or timeline (its fields: {fields}).")
 
     def _note_page(self, total: int, sightings: list[Run], batch: Batch) -> None:
         if len({run.run_key for run in sightings}) != 1:

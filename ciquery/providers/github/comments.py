@@ -27,12 +27,8 @@ def request_entries(comments: list[Json], default_server: str = "github.com") ->
             number = re.search(r"/(?:pull|issues)/(\d{1,12})", link)
             if names is not None and number:
                 server, source = locate(comment, default_server)
-                entries[f"{server}:{identifier(comment['id'])}"] = {
-                    "source": source,
-                    "pr_number": int(number[1]),
-                    "requested_at": parse_ms(comment["created_at"]),
-                    "seen_at": parse_ms(comment.get("updated_at")),
-                    "pipelines": names,
-                    "url": link,
-                }
+                updated = comment.get("updated_at")
+                entry: Json = {"source": source, "pr_number": int(number[1]), "pipelines": names, "url": link}
+                entry |= {"requested_at": parse_ms(comment["created_at"]), "seen_at": parse_ms(updated)}
+                entries[f"{server}:{identifier(comment['id'])}"] = entry
     return entries

@@ -105,11 +105,7 @@ class Listing(Remote):
     def list_runs(self, window: Span, listed_since: int) -> Iterator[None]:
         self._absorb_small_tail(window)
         while True:
-            stale = [
-                item
-                for item in self._listed_before(listed_since)
-                if item["from"] < window[1] and item["to"] > window[0]
-            ]
+            stale = [s for s in self._listed_before(listed_since) if s["from"] < window[1] and s["to"] > window[0]]
             stale = [item for item in stale if holes((item["from"], item["to"]), [self._head_span])]
             gaps = self._holes(window)
             newest = max(stale, key=lambda segment: segment["to"], default=None)
@@ -128,16 +124,10 @@ class Listing(Remote):
     def _absorb_small_tail(self, window: Span) -> None:
         """Frequent syncs would otherwise leave many segments, each with a half-empty last page."""
         for start, _ in self._holes(window)[-1:]:
-            self._memo["segments"] = [
-                segment
-                for segment in self._memo["segments"]
-                if not (
-                    segment["to"] == start
-                    and segment["from"] >= window[0]
-                    and segment["listed_at"] < (self.ledger.round_started_at or 0)
-                    and sum(page["count"] for page in segment["pages"]) < SMALL_SEGMENT_RUNS
-                )
-            ]
+            for segment in self._listed_before(self.ledger.round_started_at or 0):
+                is_small = sum(page["count"] for page in segment["pages"]) < SMALL_SEGMENT_RUNS
+                if is_small and segment["to"] == start and segment["from"] >= window[0]:
+                    self._memo["segments"].remove(segment)
 
     def _list_hole(self, hole: Span) -> None:
         # Overlapping the unfiltered page shows whether the search index is behind.

@@ -15,16 +15,11 @@ OUTCOMES = {
     **dict.fromkeys(("failure", "timed_out", "startup_failure"), "failure"),
     **dict.fromkeys(("skipped", "neutral", "stale", "action_required"), "skipped"),
 }
-EVENTS = {
-    "push": "push",
-    "pull_request": "pull_request",
-    "pull_request_target": "pull_request",
-    "merge_group": "merge_queue",
-    "schedule": "schedule",
-    "workflow_dispatch": "manual",
-}
+EVENTS = {"push": "push", "merge_group": "merge_queue", "schedule": "schedule", "workflow_dispatch": "manual"}
+EVENTS |= dict.fromkeys(("pull_request", "pull_request_target"), "pull_request")
 SHORTEST_TIMEOUT_S = 50
 """A timeout is at least a minute, so a job that was cancelled sooner needs no look at its annotations."""
+_CLI_FIELDS = {"attempt": "run_attempt", "workflowDatabaseId": "workflow_id"}
 _MERGE_QUEUE = re.compile(r"gh-readonly-queue/(.+)/pr-(\d{1,12})-\w+")
 _TIMEOUT = re.compile(
     r"exceeded the maximum execution time(?: of (?:(\d+) minutes?|(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?))?"
@@ -49,11 +44,8 @@ def locate(item: Json, default_server: str = "github.com") -> tuple[str, str | N
 def _own_pull_request(run: Json) -> Json:
     """The list can also name pull requests that other repositories opened from this branch."""
     repository_id = (run.get("repository") or {}).get("id")
-    own = [
-        pull
-        for pull in run.get("pull_requests") or ()
-        if ((pull.get("base") or {}).get("repo") or {}).get("id", repository_id) == repository_id
-    ]
+    bases = [((pull.get("base") or {}).get("repo") or {}, pull) for pull in run.get("pull_requests") or ()]
+    own = [pull for base, pull in bases if base.get("id", repository_id) == repository_id]
     return own[0] if len(own) == 1 else {}
 
 
@@ -103,79 +95,50 @@ def run_row(run: Json, default_server: str = "github.com") -> Run:
 
 
 def _step_row(step: Json) -> Step:
-    outcome, name, conclusion = _outcome(step), text(step["name"]) or "(unnamed)", text(step.get("conclusion"))
-    started_at, finished_at = parse_ms(step.get("started_at")), parse_ms(step.get("completed_at"))
-    ran = outcome not in ("skipped", "running") and conclusion
-    return Step(
-        number=count(step["number"]),
-        step=name,
-        raw_step=name,
-        outcome=outcome,
-        conclusion=conclusion,
-        started_at=started_at,
-        finished_at=finished_at,
-        duration_s=seconds_between(started_at, finished_at) if ran else None,
-        is_group=name.startswith("Parallel group"),
-    )
+    name = text(step["name"]) or "(unnamed)"
+    row = Step(number=count(step["number"]), step=name, raw_step=name, is_group=name.startswith("Parallel group"))
+    row.outcome, row.conclusion = _outcome(step), text(step.get("conclusion"))
+    row.started_at, row.finished_at = parse_ms(step.get("started_at")), parse_ms(step.get("completed_at"))
+    if row.conclusion and row.outcome not in ("skipped", "running"):
+        row.duration_s = seconds_between(row.started_at, row.finished_at)
+    return row
 
 
-def pool_name(labels: list[Any]) -> str | None:
-    return ", ".join(sorted({name for name in map(text, labels) if name and not name.startswith("JobId=")})) or None
+def pool_name(labels: Any) -> str | None:
+    names = {name for name in map(text, labels or ()) if name and not name.startswith("JobId=")}
+    return ", ".join(sorted(names)) or None
 
 
 def job_row(job: Json) -> Job:
     with expecting("A GitHub job"):
-        outcome, attempt = _outcome(job), attempt_number(job.get("run_attempt"))
-        created_at, started_at = parse_ms(job.get("created_at")), parse_ms(job.get("started_at"))
-        finished_at = parse_ms(job.get("completed_at"))
-        steps = [_step_row(step) for step in job.get("steps") or ()]
-        had_runner = bool(steps or job.get("runner_name") or job.get("runner_id"))
-        only_waited = not had_runner and (outcome == "cancelled" or (outcome == "failure" and "runner_name" in job))
-        ran = outcome not in ("skipped", "running") and not only_waited
-        duration = seconds_between(started_at, finished_at) if ran else None
-        carried_over = bool(attempt > 1 and created_at and finished_at and finished_at < created_at)
-        queue_s = None
-        if created_at and started_at and had_runner and outcome != "skipped" and not carried_over:
-            queue_s = seconds_between(created_at, started_at) or 0.0
-        worth_asking = outcome == "failure" or (outcome == "cancelled" and (duration or 0) >= SHORTEST_TIMEOUT_S)
+        row = Job(job_id=identifier(job["id"]), job=text(job["name"]) or "(unnamed)", url=text(job.get("html_url")))
+        row.outcome, row.conclusion, row.pool = _outcome(job), text(job.get("conclusion")), pool_name(job.get("labels"))
+        row.attempt, row.timed_out = attempt_number(job.get("run_attempt")), row.conclusion == "timed_out" or None
+        created_at, started_at, finished_at = map(parse_ms, map(job.get, ("created_at", "started_at", "completed_at")))
+        row.created_at, row.started_at, row.finished_at = created_at, started_at, finished_at
+        row.carried_over = bool(row.attempt > 1 and created_at and finished_at and finished_at < created_at)
+        row.steps = [_step_row(step) for step in job.get("steps") or ()]
+        had_runner = bool(row.steps or job.get("runner_name") or job.get("runner_id"))
+        is_cut_off = row.outcome == "cancelled" or (row.outcome == "failure" and "runner_name" in job)
+        if row.outcome not in ("skipped", "running") and (had_runner or not is_cut_off):
+            row.duration_s = seconds_between(started_at, finished_at)
+        if created_at and started_at and had_runner and row.outcome != "skipped" and not row.carried_over:
+            row.queue_s = seconds_between(created_at, started_at) or 0.0
         check_run = re.search(r"/check-runs/(\d+)$", job.get("check_run_url") or "")
-        return Job(
-            job_id=identifier(job["id"]),
-            job=text(job["name"]) or "(unnamed)",
-            attempt=attempt,
-            pool=pool_name(job.get("labels") or []),
-            outcome=outcome,
-            conclusion=text(job.get("conclusion")),
-            created_at=created_at,
-            started_at=started_at,
-            finished_at=finished_at,
-            duration_s=duration,
-            queue_s=queue_s,
-            url=text(job.get("html_url")),
-            timed_out=job.get("conclusion") == "timed_out" or None,
-            carried_over=carried_over,
-            error_ref=check_run[1] if check_run and worth_asking else None,
-            steps=steps,
-        )
+        if row.outcome == "failure" or (row.outcome == "cancelled" and (row.duration_s or 0) >= SHORTEST_TIMEOUT_S):
+            row.error_ref = check_run[1] if check_run else None
+        return row
 
 
 def run_of_job(job: Json) -> Run:
     """The little that a job says of its run."""
     with expecting("A GitHub job"):
         server, source = locate(job)
-        return Run(
-            "github",
-            server,
-            identifier(job["run_id"]),
-            source=source,
-            repo=source,
-            repo_url=source and f"https://{server}/{source}",
-            pipeline=text(job.get("workflow_name")),
-            head_branch=text(job.get("head_branch")),
-            sha=text(job.get("head_sha")),
-            url=source and f"https://{server}/{source}/actions/runs/{text(job['run_id'])}",
-            jobs=[job_row(job)],
-        )
+        run = Run("github", server, identifier(job["run_id"]), source=source, repo=source, jobs=[job_row(job)])
+        run.pipeline, run.head_branch, run.sha = map(text, map(job.get, ("workflow_name", "head_branch", "head_sha")))
+        run.repo_url = source and f"https://{server}/{source}"
+        run.url = source and f"{run.repo_url}/actions/runs/{run.run_id}"
+        return run
 
 
 def finished_attempts(jobs: list[Job]) -> list[int]:
@@ -202,7 +165,7 @@ def from_gh_cli(view: Json) -> list[Run]:
         linked_id = re.search(r"/actions/runs/(\d+)", link)
         if not linked_id:
             raise KeyError("url")
-        run = {api: view[cli] for cli, api in _CLI_FIELDS.items() if cli in view}
+        run = _from_cli(view) | {"run_started_at": view.get("startedAt")}
         run |= {"id": linked_id[1], "html_url": link[: linked_id.end()], "name": view.get("workflowName")}
         # gh does not say in which attempt a job ran, so without the run's attempt the first is all that can be meant.
         attempt = attempt_number(view.get("attempt"))
@@ -219,23 +182,8 @@ def from_gh_cli(view: Json) -> list[Run]:
         return rows
 
 
-_CLI_FIELDS = {
-    "attempt": "run_attempt",
-    "conclusion": "conclusion",
-    "createdAt": "created_at",
-    "displayTitle": "display_title",
-    "event": "event",
-    "headBranch": "head_branch",
-    "headSha": "head_sha",
-    "startedAt": "run_started_at",
-    "status": "status",
-    "updatedAt": "updated_at",
-    "workflowDatabaseId": "workflow_id",
-}
-
-
 def _from_cli(item: Json) -> Json:
-    return item | {"started_at": item.get("startedAt"), "completed_at": item.get("completedAt")}
+    return {_CLI_FIELDS.get(name) or re.sub("[A-Z]", r"_\g<0>", name).lower(): value for name, value in item.items()}
 
 
 def pipeline_entry(workflow: Json, server: str) -> tuple[str, Json]:

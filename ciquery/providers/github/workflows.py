@@ -12,9 +12,7 @@ from ciquery.providers.values import ShapeError, expecting
 MAX_CHARS = 1_000_000
 MAX_DEPTH = 100
 MAX_STEPS = 20_000
-_MASK = re.compile(
-    r"\|\|\s*(?:true\b|:(?=\s|$)|exit 0\b|echo\b[^;&|\n]*$)|(?<!\|)\|\s*(?:echo\b[^;&|\n]*$|true\b)", re.M
-)
+_MASK = re.compile(r"(?m)\|\|\s*(?::(?=\s|$)|exit 0\b)|\|\|?\s*(?:true\b|echo\b[^;&|\n]*$)")
 _KEY = re.compile(r"(- +)?([\w-]+):(?: +(.*))?")
 _JOB_KEYS = {"name", "runs-on", "needs", "if", "uses", "timeout-minutes", "continue-on-error"}
 _JOB_BLOCKS = {"steps", "strategy", "permissions", "container", "services", "outputs", "defaults", "concurrency"}
@@ -89,10 +87,8 @@ def _entry(workflow: Any) -> Json:
         # Aliases let a small file stand for a huge one.
         if sum(len(job.get("steps") or ()) for job in workflow["jobs"].values()) > MAX_STEPS:
             raise ShapeError(f"a workflow of more than {MAX_STEPS:,} steps.")
-        return {
-            "name": _scalar(workflow.get("name")),
-            "jobs": [_job(key, job) for key, job in workflow["jobs"].items()],
-        }
+        jobs = [_job(key, job) for key, job in workflow["jobs"].items()]
+        return {"name": _scalar(workflow.get("name")), "jobs": jobs}
 
 
 def _job(key: str, job: Json) -> Json:

@@ -1,27 +1,6 @@
-"""One file per topic, with its results, its findings and its section. This is their order in the report."""
+"""One file per topic, with its results, its findings and its section, in a class named after the file."""
 
-from ciquery.report.topics import (
-    causes,
-    coverage,
-    failures,
-    flakes,
-    hours,
-    queues,
-    rates,
-    slowdowns,
-    timeouts,
-    verdicts,
-)
+from importlib import import_module
 
-TOPICS = (
-    coverage.Coverage,
-    verdicts.Verdicts,
-    failures.Failures,
-    rates.Rates,
-    slowdowns.Slowdowns,
-    flakes.Flakes,
-    causes.Causes,
-    hours.Hours,
-    queues.Queues,
-    timeouts.Timeouts,
-)
+ORDER = ("coverage", "verdicts", "failures", "rates", "slowdowns", "flakes", "causes", "hours", "queues", "timeouts")
+TOPICS = [getattr(import_module(f"{__name__}.{name}"), name.title()) for name in ORDER]

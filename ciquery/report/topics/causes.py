@@ -1,19 +1,14 @@
 """Why jobs failed."""
 
-from collections.abc import Iterable
-
-import pandas as pd
-
 from ciquery.core.text import amount
-from ciquery.report.document import Block
-from ciquery.report.topic import Columns, Topic, lane_name, name, top
+from ciquery.report.topic import Blocks, Columns, Tables, Topic, lane_name, name, top
 
 
 class Causes(Topic):
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def tables(self) -> Tables:
         return {"failure_causes": self.results.last_weeks().failure_causes()}
 
-    def section(self, project: str) -> Iterable[Block]:
+    def section(self, project: str) -> Blocks:
         columns: Columns = {
             "Step": lambda row: name(row.step, row.url),
             "Message": lambda row: name(row.message, width=100),

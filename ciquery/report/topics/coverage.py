@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
-
 from ciquery.core.text import MISSING, amount, duration, is_missing, plural, shorten
 from ciquery.core.times import HOUR, SECOND, Week, from_ms, holes, length, to_ms
 from ciquery.metrics.sources import SourceState, source_states
 from ciquery.model.rows import PASTED
-from ciquery.report.document import Block, Heading, Inline, Table
-from ciquery.report.topic import TREND_WEEKS, Results, Topic, name
+from ciquery.report.document import Heading, Inline, Table
+from ciquery.report.topic import TREND_WEEKS, Blocks, Results, Tables, Topic, name
 
 SIMULATED = "Simulated data: this is ciquery's sample history, not real CI results. Do not forward it as fact."
 PARTIAL = "Partial data"
@@ -24,7 +22,7 @@ def may_lack_runs(results: Results, project: str, week: Week) -> bool:
 
 
 class Coverage(Topic):
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def tables(self) -> Tables:
         return {"coverage": self.results.last_weeks(TREND_WEEKS).coverage()}
 
     def figures(self, project: str, week: Week) -> dict[str, str | None]:
@@ -38,10 +36,8 @@ class Coverage(Topic):
             yield SIMULATED
         if results.in_progress:
             yield "This week is still in progress, so it is not compared with earlier ones."
-        rows = {
-            (row.project, row.provider, row.source): row
-            for row in results.of("coverage", week=results.week).itertuples()
-        }
+        weeks = results.of("coverage", week=results.week)
+        rows = {(row.project, row.provider, row.source): row for row in weeks.itertuples()}
         for state in source_states(results.history.query):
             source = shorten(state.source) + (" (Azure)" if state.provider == "azure" else "")
             row = rows.get((state.project, state.provider, state.source))
@@ -66,7 +62,7 @@ class Coverage(Topic):
         if week.with_details < (finished := week.runs - week.running):
             yield f"has complete job lists for {amount(week.with_details)} of {plural(finished, 'run')}"
 
-    def overview(self) -> list[Block]:
+    def overview(self) -> Blocks:
         rows: list[list[Inline]] = [
             [
                 [name(row.source), f" ({row.provider}{', optional' if row.optional else ''})"],

@@ -1,15 +1,12 @@
 """What fails on trunk, on release branches and at night."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
-from ciquery.core.text import amount, is_missing, matches, plural, shorten
+from ciquery.core.text import is_missing, matches, plural, shorten
 from ciquery.model.rows import KEY_LANES
-from ciquery.report.document import Block, Inline, Text
-from ciquery.report.topic import Columns, Finding, Topic, name, top
+from ciquery.report.document import Inline, Text
+from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, name, pipeline_name, top
 
 MAX_FINDINGS = 3
 _KEYS = ["project", "branch", "lane", "pipeline"]
@@ -22,12 +19,12 @@ def _status(row: Any) -> Inline:
 
 
 class Failures(Topic):
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def tables(self) -> Tables:
         results = self.results
         changes = results.history.failure_changes(str(results.week)).merge(results.of("branch_health")[_KEYS])
         return {"failure_changes": changes, "branch_rates": results.last_weeks().failure_rates(by="branch")}
 
-    def findings(self) -> Iterable[Finding]:
+    def findings(self) -> Findings:
         found = list(self._by_branch())
         if len(found) > MAX_FINDINGS:
             rest: Inline = [[finding.sentence, " "] for finding in found[MAX_FINDINGS - 1 :]]
@@ -39,7 +36,7 @@ class Failures(Topic):
         is_watched = row.lane == "nightly" or not required or matches(row.pipeline, required)
         return is_watched and (row.is_red or row.failed >= 2)
 
-    def _by_branch(self) -> Iterator[Finding]:
+    def _by_branch(self) -> Findings:
         rates, health = self.results.of("branch_rates"), self.results.of("branch_health")
         rows = rates[rates["lane"].isin(KEY_LANES)].merge(health, on=_KEYS, how="outer", suffixes=("", "_red"))
         rows = rows.fillna({"failed": 0, "passed": 0, "url": rows["url_red"]}).assign(is_red=rows["state"] == "red")
@@ -49,19 +46,17 @@ class Failures(Topic):
             clauses: list[Inline] = []
             for row in group.itertuples():
                 pipeline = Text(shorten(row.pipeline) + (" (nightly)" if row.lane == "nightly" else ""), row.url)
-                facts = (
-                    [f"failed {amount(row.failed)} of {plural(row.failed + row.passed, 'run')}"] if row.failed else []
-                )
+                facts = [f"failed {row.failed:,.0f} of {plural(row.failed + row.passed, 'run')}"] if row.failed else []
                 unproven = "at least " if is_missing(row.last_green_sha) else ""  # No earlier pass is in the cache.
                 facts += [f"has been red since {unproven}{self.results.day(row.red_since)}"] if row.is_red else []
                 clauses += ["; " if clauses else "", pipeline, f" {' and '.join(facts)}"]
             where = f"On {shorten(project)}{'' if is_missing(branch) else f' {shorten(branch)}'}, "
             yield Finding("failures", project, [where, clauses, "."], url=group["url"].iloc[0], blocks_release=True)
 
-    def section(self, project: str) -> Iterable[Block]:
+    def section(self, project: str) -> Blocks:
         columns: Columns = {
             "Job": lambda row: name("(whole run)" if is_missing(row.job) else row.job, row.url),
-            "Pipeline": lambda row: name(row.pipeline),
+            "Pipeline": pipeline_name,
             "Branch": lambda row: [name(row.branch), " (nightly)" if row.lane == "nightly" else ""],
             "Status": _status,
             "Failures": lambda row: (

@@ -1,41 +1,47 @@
 """How often each lane fails, and which rates really changed."""
 
-from collections.abc import Iterable
 from functools import partial
-
-import pandas as pd
 
 from ciquery import charts
 from ciquery.core.text import amount, percent, plural, shorten
 from ciquery.core.times import Week
 from ciquery.model.rows import KEY_LANES, LANES
-from ciquery.report.document import Block, Chart, Figures
-from ciquery.report.topic import TREND_WEEKS, Columns, Finding, Topic, about, course, lane_name, name, rate, top
+from ciquery.report.document import Figures
+from ciquery.report.topic import (
+    TREND_WEEKS,
+    Blocks,
+    Charts,
+    Columns,
+    Finding,
+    Findings,
+    Tables,
+    Topic,
+    about,
+    course,
+    lane_name,
+    name,
+    rate,
+    top,
+)
 
 
 class Rates(Topic):
-    definitions = (
-        "Failure rate: failed / (passed + failed), on final outcomes. A timeout is a failure; cancelled runs are "
-        "counted apart. Lanes are never pooled, because a failing pull request is CI doing its job.",
-        "First try: the same on each run's first attempt. The difference is what re-runs hide.",
-    )
+    definitions = """Failure rate: failed / (passed + failed), on final outcomes. A timeout is a failure; cancelled \
+runs are counted apart. Lanes are never pooled, because a failing pull request is CI doing its job.
+First try: the same on each run's first attempt. The difference is what re-runs hide."""
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {
-            "weekly_rates": self.results.last_weeks(TREND_WEEKS).failure_rates(by="lane", freq="W"),
-            "rate_changes": self.results.history.rate_changes(str(self.results.week)).query("changed"),
-        }
+    def tables(self) -> Tables:
+        weekly = self.results.last_weeks(TREND_WEEKS).failure_rates(by="lane", freq="W")
+        changes = self.results.history.rate_changes(str(self.results.week))
+        return {"weekly_rates": weekly, "rate_changes": changes.query("changed")}
 
-    def findings(self) -> Iterable[Finding]:
+    def findings(self) -> Findings:
         for row in self.results.of("rate_changes").itertuples():
             if row.change > 0 and row.lane not in KEY_LANES:  # Those lanes' failures are already told as counts.
-                rise = f" ({shorten(row.project)}, {lane_name(row)}) failed {row.failed_after} of "
-                rise += (
-                    f"{plural(row.failed_after + row.passed_after, 'run')}, up from {percent(row.failure_rate_before)}"
-                )
-                yield Finding(
-                    "rate", row.project, [name(row.pipeline, row.url), f"{rise} in the four weeks before."], url=row.url
-                )
+                runs, before = plural(row.failed_after + row.passed_after, "run"), percent(row.failure_rate_before)
+                text = f" ({shorten(row.project)}, {lane_name(row)}) failed {row.failed_after} of {runs}, "
+                text += f"up from {before} in the four weeks before."
+                yield Finding("rate", row.project, [name(row.pipeline, row.url), text], url=row.url)
 
     def figures(self, project: str, week: Week) -> dict[str, str | None]:
         labels = {lane: lane.replace("_", " ").capitalize() for lane in LANES}
@@ -49,12 +55,12 @@ class Rates(Topic):
                 figures[f"{labels[row.lane]}, first try"] = about(row.estimate) + first_try
         return figures
 
-    def trends(self, project: str) -> Iterable[Chart]:
+    def trends(self, project: str) -> Charts:
         if len(rates := self.results.of("weekly_rates", project).dropna(subset="failure_rate")):
             lanes = (f"{lane} {course(own, percent)}" for lane, own in rates.groupby("lane")["failure_rate"])
             yield partial(charts.failure_trend, rates), f"failure rate: {'; '.join(lanes)}."
 
-    def section(self, project: str) -> Iterable[Block]:
+    def section(self, project: str) -> Blocks:
         columns: Columns = {
             "Pipeline": lambda row: name(row.pipeline, row.url),
             "Lane": lane_name,
@@ -63,7 +69,7 @@ class Rates(Topic):
         }
         return top("Failure rates that really changed", self.results.of("rate_changes", project), columns)
 
-    def across_projects(self) -> Iterable[Block]:
+    def across_projects(self) -> Blocks:
         trunk = self.results.of("weekly_rates").query("lane == 'trunk'").dropna(subset="failure_rate")
         if len(latest := trunk.groupby("project")["failure_rate"].last()) > 1:
             shares = ", ".join(f"{shorten(project)} {percent(share)}" for project, share in latest.items())

@@ -1,16 +1,13 @@
 """What got slower, and with which commits."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
-
-import pandas as pd
 
 from ciquery import charts
 from ciquery.core.text import MISSING, Exact, amount, duration, is_missing, plural, short_sha, shorten
 from ciquery.metrics.slowdowns import by_cause
-from ciquery.report.document import Block, Figures, Inline, Text
-from ciquery.report.topic import TREND_WEEKS, Columns, Finding, Topic, about, name, top
+from ciquery.report.document import Figures, Inline, Text
+from ciquery.report.topic import TREND_WEEKS, Blocks, Columns, Finding, Findings, Tables, Topic, about, name, top
 
 
 def _commits(row: Any) -> Inline:
@@ -20,14 +17,14 @@ def _commits(row: Any) -> Inline:
 
 class Slowdowns(Topic):
     definitions = (
-        "Slowdown: a lasting rise of a step's median, by at least 10% and 10 s. Durations are of successes only.",
+        "Slowdown: a lasting rise of a step's median, by at least 10% and 10 s. Durations are of successes only."
     )
 
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def tables(self) -> Tables:
         found, start = by_cause(self.results.last_weeks(TREND_WEEKS).slowdowns()), self.results.week.start
         return {"slowdowns": found[~(found["ended_at"] < start) & (found["last_seen"] >= start)]}
 
-    def findings(self) -> Iterable[Finding]:
+    def findings(self) -> Findings:
         # A change late in one week can only be told from a bad day in the next.
         for row in self.results.of("slowdowns").itertuples():
             if row.changed_at >= self.results.week.shifted(-1).start and is_missing(row.ended_at):
@@ -39,7 +36,7 @@ class Slowdowns(Topic):
                 where = f", in {plural(row.jobs, 'job')} of {shorten(row.project)}{price}."
                 yield Finding("slowdown", row.project, [name(row.step, row.url), change, commits, where], cost, row.url)
 
-    def section(self, project: str) -> Iterable[Block]:
+    def section(self, project: str) -> Blocks:
         results, day, found = self.results, self.results.day, self.results.of("slowdowns", project)
         columns: Columns = {
             "Step": lambda row: name(row.step, row.url),

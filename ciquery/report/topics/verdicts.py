@@ -9,17 +9,17 @@ import pandas as pd
 from ciquery.core.text import is_missing, matches, short_sha, shorten
 from ciquery.metrics.readiness import NOT_READY, READY
 from ciquery.report.document import Inline, Text
-from ciquery.report.topic import Topic
+from ciquery.report.topic import Tables, Topic
 
 IDLE_AFTER = timedelta(days=30)
 
 
 class Verdicts(Topic):
     definitions = (
-        "Ready: every required pipeline passed on the branch's newest commit, none is red, and the data are fresh.",
+        "Ready: every required pipeline passed on the branch's newest commit, none is red, and the data are fresh."
     )
 
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def tables(self) -> Tables:
         history = self.results.history  # A branch can have been red for longer than the trends go back.
         verdicts, health, keys = history.readiness(), history.branch_health(), ["project", "repo", "branch"]
         is_trunk = [matches(row.branch, history.config.project(row.project).trunk) for row in verdicts.itertuples()]
@@ -41,9 +41,7 @@ class Verdicts(Topic):
         why: list[Inline] = [f"{short_sha(row.sha)}: ", reason, "."]
         if row.verdict != READY and not is_missing(row.last_ready_sha) and row.last_ready_sha != row.sha:
             why.append(f" Last ready: {short_sha(row.last_ready_sha)}.")
-        nightly = health[
-            (health["repo"] == row.repo) & (health["branch"] == row.branch) & (health["lane"] == "nightly")
-        ]
+        nightly = health.query("repo == @row.repo and branch == @row.branch and lane == 'nightly'")
         if states := [state if len(nightly) == 1 else f"{n} {state}" for state, n in Counter(nightly["state"]).items()]:
             why.append(f" Nightly: {', '.join(states)}.")
         return [branch, Text(row.verdict, tone={READY: "good", NOT_READY: "bad"}.get(row.verdict, "warn")), why]
