@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta
 from html.parser import HTMLParser
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 from ciquery.cache import commit as committing
 from ciquery.cache import parquet
 from ciquery.ingest import sync
@@ -101,6 +103,12 @@ def rows(frame, columns):
     """Tuples, with None for every kind of null."""
     picked = frame[columns.split()].astype(object)
     return list(picked.where(picked.notna(), None).itertuples(index=False, name=None))
+
+
+def make_older(cache, table, *columns):
+    """As if the cache had been written before these columns were added."""
+    for path in cache.glob(f"{table}/*/*.parquet"):
+        pq.write_table(pq.ParquetFile(path).read().drop_columns(list(columns)), path)
 
 
 def heed_ctrl_c():

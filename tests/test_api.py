@@ -1,14 +1,17 @@
 """Filters, SQL, config and thin data."""
 
 import csv
+import inspect
 import io
 import json
+import re
 from datetime import UTC, date, datetime
 
 import pandas as pd
 import pytest
 
 import ciquery
+from ciquery.cache import Cache
 from ciquery.core import config
 from ciquery.core.sources import Source, github_source
 from ciquery.history import History
@@ -122,6 +125,16 @@ def test_thin_data_gives_the_right_columns_and_no_exception(home, sample, conten
     assert thin.timeline("404").empty
 
 
+@pytest.mark.parametrize("name", METHODS)
+def test_a_methods_help_names_its_arguments_and_only_columns_that_it_has(ci, name):
+    method = getattr(ci, name)
+    arguments = set(inspect.signature(method).parameters) - {"filters"}
+    assert arguments <= set(re.findall(r"`(\w+)`", method.__doc__))
+    listed = re.sub(r"\(.*?\)", "", re.split("[Cc]olumns:", method.__doc__)[1])
+    assert name == "rate_changes" or set(re.findall(r"\w+", listed)) <= set(method().columns)
+    assert name in ("rate_changes", "runs", "jobs", "steps") or set(method().columns) <= set(re.findall(r"\w+", listed))
+
+
 def test_sql_formats(home):
     home.load(run(1, display_title="=SUM(A1)\x1b[31m, é"))
     query = "SELECT title, pr_number, created_at, -1.5 AS n FROM runs"
@@ -154,6 +167,12 @@ def test_sql_can_only_read_the_three_tables(ci, home, query):
     before = (home.contents(), set(home.path.iterdir()))
     assert len(home.cli("sql", query, expect=1).stderr.splitlines()) == 1
     assert (home.contents(), set(home.path.iterdir())) == before
+
+
+def test_a_mistake_in_sql_does_not_start_a_search_for_damage(ci, monkeypatch):
+    monkeypatch.setattr(Cache, "damaged", lambda *_, **__: pytest.fail("the whole cache was read"))
+    with pytest.raises(ciquery.CiqueryError, match="Could not convert"):
+        ci.sql("SELECT pipeline::INT FROM runs")
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ def test_python_examples_run(home, sample_folder):
 
 
 def test_config_examples_load(home):
+    assert len(blocks("toml")) >= 2
     for example in blocks("toml"):
         home.configure(example)
         assert config.load().projects
@@ -50,17 +51,35 @@ def test_command_examples_run(home, server):
     assert server.log
 
 
-def test_links_lead_somewhere_and_nothing_public_is_undocumented():
+def test_links_lead_somewhere():
     for path, text in PAGES.items():
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
             assert (path.parent / target).exists(), (path, target)
-    commands, api = PAGES[ROOT / "docs/commands.md"], PAGES[ROOT / "docs/python.md"]
-    flags = [
-        option
-        for command in main.commands.values()
-        for item in command.params
-        for option in item.opts
-        if option[0] == "-"
-    ]
-    assert [name for name in (*main.commands, *flags) if name not in commands] == []
-    assert [name for name in (*vars(History), *charts.__all__) if name[0] != "_" and name not in api] == []
+
+
+def test_each_command_has_a_row_with_all_its_flags():
+    rows = dict(re.findall(r"(?m)^\| `(\w+)(.*?)` \|", PAGES[ROOT / "docs/commands.md"]))
+    for name, command in main.commands.items():
+        flags = {option for item in command.params for option in item.opts if option[0] == "-"}
+        assert set(re.findall(r"--[\w-]+", rows[name])) == flags - {"--config", "--data"}, name
+
+
+def test_each_method_chart_and_config_key_is_documented():
+    code = set(re.findall(r"`(\w+)[`(]", PAGES[ROOT / "docs/python.md"]))
+    assert {name for name in (*vars(History), *charts.__all__) if name[0] != "_"} - code == set()
+    example = max(blocks("toml"), key=len)
+    for table in (config.Config, config.Project, config.Waiver, config.FailureRule):
+        keys = [name for name, field in table.model_fields.items() if not field.exclude]
+        assert [key for key in keys if not re.search(rf"(?m)^{key} =|[\[.]{key}[\].]", example)] == []
+
+
+def test_the_tables_page_names_every_column(home):
+    code = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", PAGES[ROOT / "docs/tables.md"]))))
+    ci = home.open()
+    assert {*ci.runs(), *ci.jobs(), *ci.steps()} - code == set()
+
+
+def test_the_files_that_the_docs_name_exist():
+    for path, text in PAGES.items():
+        for name in re.findall(r"`([\w/]+\.(?:py|sql))`", text):
+            assert any(ROOT.glob(f"ciquery/**/{name}")) or (ROOT / name).exists(), (path, name)

@@ -2,7 +2,11 @@
 
 import gzip
 import json
+import os
 import random
+import shutil
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -235,3 +239,17 @@ def test_any_odd_value_gives_storable_rows_or_a_clear_error(parse, document, val
         except CiqueryError:
             continue
         assert len(to_tables([settle(row)])["runs"]) == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs /dev/stdin")
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_pipe_is_imported(home, pack):
+    command = [sys.executable, "-m", "ciquery", "import", "/dev/stdin"]
+    subprocess.run(command, input=pack(json.dumps(job(run(1))).encode()), check=True)
+    assert rows(home.open().jobs(), "job duration_s") == [("build", 60)]
+
+
+@pytest.mark.parametrize(("packing", "kind"), [("zip", "zip"), ("tar", "tar"), ("gztar", "tar"), ("xztar", "xz")])
+def test_an_archive_is_called_one(home, packing, kind):
+    archive = shutil.make_archive("saved", packing, base_dir=home.save(run(1)).name)
+    assert f"a {kind} file" in home.cli("import", archive, expect=1).stderr

@@ -26,8 +26,9 @@ from tests.builders import (
     days_later,
     heed_ctrl_c,
     rows,
+    sha,
 )
-from tests.payloads import DAY, HOUR, MONDAY, WEEK, run
+from tests.payloads import DAY, HOUR, MONDAY, WEEK, job, run
 
 
 def findings(ci, week="2026-W10"):
@@ -81,6 +82,21 @@ def test_the_samples_report(home, sample_folder):
     assert len(page.values("src")) == len([alt for alt in page.values("alt") if len(alt) > 30]) >= 6
     assert len(markup) < 2_000_000
     assert Page((home.path / "reports/index.html").read_text()).values("href")[1:] == ["2026-W51/report.html"]
+
+
+def test_the_golden_report(home):
+    """Three weeks: a daily push whose build slows down on the 10th, and whose tests break for good on the 20th."""
+    home.configure(GITHUB_CONFIG)
+    for_import = []
+    for day in range(21):
+        made = run(day + 1, MONDAY + day * DAY + 23 * HOUR, FAIL if day >= 18 else PASS, sha=sha(day + 1))
+        build = job(made, "build", steps=[("Checkout", 60), ("Compile", 1140 if day >= 8 else 540)], html_url=None)
+        test = job(made, "test", made["conclusion"], [("Run tests", 600)], wait=1200, labels=["gpu"], html_url=None)
+        for_import.append((made, build, test))
+    home.load_runs(*for_import)
+    home.cli("report", "--week", "2026-W12")
+    golden = ROOT / "tests/golden-report.md"
+    assert (home.path / "reports/2026-W12/report.md").read_text("utf-8") == golden.read_text("utf-8")
 
 
 def test_sync_then_report(home, server):

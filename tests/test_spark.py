@@ -1,20 +1,25 @@
 """Spark reads the same files and gets the same numbers. Needs the `spark` extra and Java."""
 
 import re
+import shutil
 
 import pytest
 
-from tests.builders import ROOT, rows
+from tests.builders import ROOT, make_older, rows
+from tests.payloads import MONDAY, WEEK, job, run
 
 
-def test_the_documented_spark_queries_agree_with_ciquery(sample, sample_folder):
+def test_the_documented_spark_queries_agree_with_ciquery(home, sample, sample_folder):
     pytest.importorskip("pyspark", reason="needs the `spark` extra")
     example = re.search(
         r"```python\n(from pyspark.*?)```", (ROOT / "docs/tables.md").read_text(encoding="utf-8"), re.S
     )[1]
     names = {}
     exec(example.replace('"data/', f'"{sample_folder.as_posix()}/'), names)
+    make_older(home.load(job(run(1))).path, "jobs", "pool")
+    mixed = shutil.copytree(home.load(job(run(2, MONDAY + WEEK))).path, home.path.parent / "mixed")
     try:
+        pools = {tuple(row) for row in names["spark"].read.parquet(f"{mixed}/jobs").select("run_id", "pool").collect()}
         medians, failures = ({tuple(row) for row in names[name].collect()} for name in ("medians", "failures"))
     finally:
         names["spark"].stop()
@@ -22,3 +27,4 @@ def test_the_documented_spark_queries_agree_with_ciquery(sample, sample_folder):
     assert len(medians) > 100
     assert medians == set(rows(durations, "pipeline job step median_s"))
     assert failures == set(rows(rates, "pipeline failed"))
+    assert pools == {("1", None), ("2", "linux")}

@@ -1,7 +1,7 @@
 -- What every query reads. stored_* are the files of the selected weeks, and the variable `chosen` holds the filters.
 -- The macros that the config decides (local_time, is_trunk, is_release, is_gate) come from views.py.
 
-CREATE MACRO accepts(pattern, name) AS pattern IS NULL OR regexp_full_match(name, pattern);
+CREATE MACRO accepts(pattern, name) AS pattern IS NULL OR regexp_full_match(name, pattern::TEXT);
 CREATE MACRO period_of(moment, freq) AS
     CASE freq WHEN 'D' THEN date_trunc('day', local_time(moment))
               WHEN 'W' THEN date_trunc('week', local_time(moment)) END::TIMESTAMP;
@@ -27,8 +27,8 @@ FROM (SELECT stored.* EXCLUDE (project, source, repo, pipeline), stored.pipeline
                       AS catalog_key FROM stored_runs) stored JOIN catalog USING (catalog_key))
 WHERE accepts(getvariable('chosen').project, project) AND accepts(getvariable('chosen').pipeline, pipeline)
   AND accepts(getvariable('chosen').lane, lane) AND accepts(getvariable('chosen').branch, branch)
-  AND (getvariable('chosen').since IS NULL OR created_at >= make_timestamptz(getvariable('chosen').since))
-  AND (getvariable('chosen').until IS NULL OR created_at < make_timestamptz(getvariable('chosen').until));
+  AND (getvariable('chosen').since IS NULL OR created_at >= make_timestamptz(getvariable('chosen').since::BIGINT))
+  AND (getvariable('chosen').until IS NULL OR created_at < make_timestamptz(getvariable('chosen').until::BIGINT));
 
 -- Details are sampled per pipeline, lane and week. A figure is an `estimate` if such a group lacks some, and `weight`
 -- is how many runs each known one stands for: null if too few are known.
