@@ -66,7 +66,8 @@ class Explorer(widgets.VBox):
         # Listing every step of every pipeline would be slow, and too long to choose from.
         if level in _TABLE_OF and not self.choices[_LEVELS[_LEVELS.index(level) - 1]].value:
             return []
-        rows = history.query.rows(f"SELECT DISTINCT {level} AS name FROM {_TABLE_OF.get(level, 'runs')} ORDER BY name")
+        column = "stable_job" if level == "job" else level
+        rows = history.query.rows(f"SELECT DISTINCT {column} AS name FROM {_TABLE_OF.get(level, 'runs')} ORDER BY name")
         return [(shorten(row["name"]), row["name"]) for row in rows]
 
     def _update(self, _: object = None) -> None:

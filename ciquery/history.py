@@ -13,11 +13,14 @@ from ciquery.core.config import FILE_NAME, Config, load
 from ciquery.core.errors import CiqueryError
 from ciquery.metrics import (
     azp,
+    breakages,
     causes,
+    chronic,
     comparison,
     cost,
     coverage,
     durations,
+    feedback,
     flakes,
     health,
     queues,
@@ -84,9 +87,11 @@ class History:
         query, zone = self.where(**filters).query, self.config.timezone
         frame = metric(query, **arguments)
         since, until = (moment and moment.astimezone(zone).isoformat() for moment in (query.since, query.until))
+        if "job" in frame and "stable_job" not in frame and metric is not Query.user_sql:
+            frame["stable_job"] = frame["job"]
         # What a chart's subtitle needs.
-        frame.attrs = {"simulated": self.simulated, "since": since, "until": until, "lane": query.names.get("lane")}
-        frame.attrs |= {"timezone": str(zone), "freq": arguments.get("freq")}
+        frame.attrs |= {"simulated": self.simulated, "since": since, "until": until, "lane": query.names.get("lane")}
+        frame.attrs |= {"timezone": str(zone), "freq": arguments.get("freq"), "currency": self.config.currency}
         return frame
 
     def runs(self, *, max_rows: int | None = MAX_ROWS, **filters: Unpack[Filters]) -> pd.DataFrame:
@@ -117,19 +122,19 @@ class History:
     def step_durations(self, freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
         """How long each step's successes take. `freq` "D" or "W" adds period and partial.
 
-        Columns: project, pipeline, lane, job, step, n, median_s, p90_s, total_h, estimate.
+        Columns: project, pipeline, lane, job, stable_job, step, n, median_s, p90_s, total_h, estimate.
         """
         return self._ask(durations.step_durations, filters, freq=freq)
 
     def job_durations(self, freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
         """How long each job's successes take. `freq` "D" or "W" adds period and partial.
 
-        Columns: project, pipeline, lane, job, n, median_s, p90_s, total_h, estimate.
+        Columns: project, pipeline, lane, job, stable_job, n, median_s, p90_s, total_h, estimate.
         """
         return self._ask(durations.job_durations, filters, freq=freq)
 
     def run_durations(self, freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """How long runs take that pass without a re-run. `freq` "D" or "W" adds period and partial.
+        """How long runs take that do their work and pass at once. `freq` "D" or "W" adds period and partial.
 
         Columns: project, pipeline, lane, n, median_s, p90_s.
         """
@@ -138,15 +143,18 @@ class History:
     def failure_rates(self, by: str = "pipeline", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
         """failed / (passed + failed), `by` "pipeline", "job", "branch" or "lane", and with `freq` by "D" or "W".
 
+        By lane, chores are left out unless a pipeline filter asks for them.
+
         Columns: project, pipeline, lane, passed, failed, cancelled, unknown, failure_rate, rate_low, rate_high (95%),
-        first_try_failure_rate, first_try_passed, first_try_failed, unresolved, maybe_failed, estimate, url.
+        first_try_failure_rate, first_try_passed, first_try_failed, unresolved, maybe_failed, skipped_work (passes that
+        are not counted), cancelled_failing (cancelled after a job failed), in_breakages, is_chore, estimate, url.
         """
         return self._ask(rates.failure_rates, filters, by=by, freq=freq)
 
     def rate_changes(self, week: str | None = None, by: str = "pipeline", **filters: Unpack[Filters]) -> pd.DataFrame:
         """`week` (default: the last complete one) against the four before, `by` "pipeline", "job" or "lane".
 
-        Columns: those of `compare`, and partial.
+        Columns: those of `compare`, and partial and partial_before.
         """
         return self._ask(comparison.rate_changes, filters, week=week, by=by)
 
@@ -164,9 +172,34 @@ class History:
     def failure_changes(self, week: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
         """New, ongoing and fixed failures of `week` (default: the last complete one) on trunk, release and nightly.
 
-        Columns: project, branch, lane, pipeline, job, status, red, failures, failures_before, since, url.
+        Columns: project, branch, lane, pipeline, job, stable_job, status, red, chronic, failures, failures_before,
+        since, url.
         """
         return self._ask(health.failure_changes, filters, week=week)
+
+    def chronic_failures(self, week: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Pipelines that were red or cancelled all through `week` (default: the last complete one) and the two before.
+
+        Columns: project, branch, lane, pipeline, state, since, never_passed, runs, job_pass_rate,
+        job_pass_rate_before, newly_failing, newly_passing (lists of jobs), url.
+        """
+        return self._ask(chronic.chronic_failures, filters, week=week)
+
+    def breakages(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Times in which a job suddenly failed on many unrelated branches, those that hit the most runs first.
+
+        Columns: project, pipeline, job, stable_job, started_at, ended_at, last_seen, failures, tries, branches, runs,
+        cause (shared by jobs that broke together), cause_runs, estimate, url.
+        """
+        return self._ask(breakages.breakages, filters)
+
+    def feedback_times(self, by: str = "project", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """From a pull request's push to its last result, `by` "project" or "pipeline"; `freq` is "D" or "W".
+
+        Columns: project, n, median_s, p90_s, waiting_s, running_s (medians), unanswered (pushes left out),
+        share (of all pushes), regular, estimate, url.
+        """
+        return self._ask(feedback.feedback_times, filters, by=by, freq=freq)
 
     def failure_causes(self, **filters: Unpack[Filters]) -> pd.DataFrame:
         """Failed jobs, grouped by their first failing step and its message.
@@ -178,20 +211,32 @@ class History:
     def flaky_jobs(self, **filters: Unpack[Filters]) -> pd.DataFrame:
         """Jobs that both failed and passed on one commit, most costly first.
 
-        Columns: project, pipeline, job, flakes, commits, flake_rate, wasted_h, waited_h, last_seen, url, estimate.
+        Columns: project, pipeline, job, stable_job, flakes, commits, flake_rate, wasted_h, waited_h, last_seen, url,
+        estimate.
         """
         return self._ask(flakes.flaky_jobs, filters)
 
-    def slowdowns(self, speedups: bool = False, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Lasting rises in step durations, most costly first; with `speedups` the falls too.
+    def slowdowns(self, speedups: bool = False, level: str = "step", **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Lasting rises in durations, most costly first; with `speedups` the falls too.
+
+        `level` is "step", "job", "pipeline", or "any" for each cause once, at the deepest level that explains it.
+        Shards are summed under their group's name. The frame's attrs count the series: "checked" and "too_thin".
 
         Columns: project, pipeline, job, step, lane, branch, changed_at, before_s, after_s, n_before, n_after, ended_at,
-        last_seen, last_good_sha, first_bad_sha, compare_url, hours_per_week, cause, estimate, url.
+        last_seen, last_good_sha, first_bad_sha, compare_url, hours_per_week, cause, estimate, url,
+        level, stable_job.
         """
-        return self._ask(slowdowns.slowdowns, filters, speedups=speedups)
+        return self._ask(slowdowns.slowdowns, filters, speedups=speedups, level=level)
+
+    def timings(self, level: str = "step", **filters: Unpack[Filters]) -> pd.DataFrame:
+        """The durations in which `slowdowns` looks for a change at this `level`: one per run, with shards summed.
+
+        Columns: project, pipeline, lane, job, stable_job, step, started_at (of the run), duration_s, outcome, url.
+        """
+        return self._ask(slowdowns.timings, filters, level=level)
 
     def branch_health(self, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Green, red, flaky or stale, for each pipeline on each trunk and release branch.
+        """Green, red, flaky, stale or (always) cancelled, for each pipeline on each trunk and release branch.
 
         Columns: project, repo, branch, lane, pipeline, state, red_since, failing_jobs, last_green_sha, last_sha,
         last_run_at, runs, outages, time_to_recover_s, estimate, url.
@@ -213,24 +258,25 @@ class History:
         return self._ask(readiness.required_results, filters, sha=sha)
 
     def queue_times(self, by: str = "pool", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Waits for a runner, `by` "pool", "hour" (and pool) or "project", and with `freq` by "D" or "W".
+        """Waits for a runner, `by` "pool", "hour" (and pool), "job" or "project", and with `freq` by "D" or "W".
 
-        Columns: project, pool, n, median_s, p90_s, waited_h, starved, estimate, url.
+        Columns: project, pool, n, median_s, p90_s, waited_h, never_served, starved, is_chore, estimate, url.
         """
         return self._ask(queues.queue_times, filters, by=by, freq=freq)
 
     def runner_hours(self, by: str = "pipeline", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Runner time `by` "pipeline", "project" or "kind" of step, and with `freq` by "D" or "W".
+        """Runner time `by` "pipeline", "project", "job", "outcome", "pool" or "kind" of step; `freq` is "D" or "W".
 
-        Columns: project, pipeline, lane, runner_h (scaled up to all runs), measured_h, runs, with_details, estimate.
+        Columns: project, pipeline, lane, runner_h (scaled up to all runs), low_h, high_h (95%), measured_h, runs,
+        with_details, estimate, cost (where the config has a price), unpriced_h.
         """
         return self._ask(cost.runner_hours, filters, by=by, freq=freq)
 
     def timeline(self, run_id: str | int | None, **filters: Unpack[Filters]) -> pd.DataFrame:
         """The jobs of the run with this `run_id`.
 
-        Columns: project, pipeline, run_id, job, attempt, outcome, queued_at, started_at, finished_at, queue_s,
-        duration_s, ended_last, url.
+        Columns: project, pipeline, run_id, job, stable_job, attempt, outcome, queued_at, started_at, finished_at,
+        queue_s, duration_s, ended_last, url.
         """
         return self._ask(timeline.timeline, filters, run_id=run_id)
 
@@ -238,12 +284,15 @@ class History:
         """Each job with a known timeout, and how much of it the job uses.
 
         Columns: project, pipeline, job, timeout_s, p90_s, max_s, n, used, at_risk, timeouts, lost_h, steps,
-        masked_steps, pool, url.
+        masked_steps, pool, url, stable_job.
         """
         return self._ask(timeouts.timeout_headroom, filters)
 
     def masked_steps(self, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Steps whose failure is hidden, so that success means nothing. Columns: project, pipeline, job, step, mask."""
+        """Steps whose failure is hidden, so that success means nothing.
+
+        Columns: project, pipeline, job, stable_job, step, mask.
+        """
         return self._ask(timeouts.masked_steps, filters)
 
     def azp_requests(self, **filters: Unpack[Filters]) -> pd.DataFrame:

@@ -6,15 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery.core.text import Exact, amount, duration, is_missing, percent, plural, short_sha, shorten
+from ciquery.core.text import amount, duration, is_missing, percent, plural, short_sha, shorten
 from ciquery.core.times import Week
 from ciquery.history import History
+from ciquery.metrics.slowdowns import series_filters
 from ciquery.metrics.timeline import LONGEST_JOBS_STEPS, NOTABLE_RUN
 from ciquery.query import Filters
 from ciquery.report.document import Inline, Paragraph, Section, Table, Text, safe_url
 from ciquery.report.topics.coverage import SIMULATED
 
-_SHARES = ("rate", "rate_low", "rate_high", "rate_before", "rate_after", "used")
+_SHARES = ("rate", "rate_low", "rate_high", "rate_before", "rate_after", "used", "share")
 
 
 def banner(history: History) -> Section:
@@ -36,7 +37,7 @@ def banner(history: History) -> Section:
 
 def _cell(column: str, value: Any) -> Inline:
     if not pd.api.types.is_scalar(value):
-        return shorten(value)
+        return shorten(", ".join(map(str, value)) if isinstance(value, list) else value)
     if is_missing(value):
         return ""
     if isinstance(value, bool):
@@ -51,7 +52,7 @@ def _cell(column: str, value: Any) -> Inline:
         return duration(value)
     if column.endswith(_SHARES):
         return percent(value)
-    if column.endswith(("_h", "hours_per_week")):
+    if column.endswith(("_h", "hours_per_week", "cost")):
         return amount(value)
     return f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else str(value)
 
@@ -69,9 +70,19 @@ def table(frame: pd.DataFrame, columns: str | Sequence[str] | None = None, top: 
 
 
 def first_step(frame: pd.DataFrame) -> Filters:
-    """Filters for the step in a frame's first row; for an empty frame, filters that select nothing."""
-    names: Any = {key: list(map(Exact, frame[key].head(1))) for key in ("project", "pipeline", "job", "step", "lane")}
-    return names
+    """Filters for the step, job or pipeline in a frame's first row."""
+    return series_filters(frame)
+
+
+def first_timings(history: History, changes: pd.DataFrame) -> pd.DataFrame:
+    """The runs behind the first row of `slowdowns()`."""
+    return history.timings(next(iter(changes["level"]), "step"), **series_filters(changes))
+
+
+def series_checked(changes: pd.DataFrame) -> Section:
+    """How much `slowdowns()` could look at."""
+    checked, too_thin = (amount(changes.attrs[key]) for key in ("checked", "too_thin"))
+    return Section([Paragraph(f"{checked} series of durations were checked, and {too_thin} had too little history.")])
 
 
 def notable_run(history: History) -> str | None:

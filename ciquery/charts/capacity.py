@@ -4,17 +4,31 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ciquery.charts import style
-from ciquery.core.text import amount, duration, percent, plural
+from ciquery.core.text import amount, duration, is_missing, percent, plural
 
 _MOMENTS = ("queued_at", "started_at", "finished_at")
 
 
 def queue_times(queues: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `queue_times()`."""
-    shown = queues.head(top)
-    ax = style.canvas(ax, shown, "Wait for a runner, by pool", "bar: median, whisker: p90, orange: starved", len(shown))
+    shown, main = queues.head(top), next(name for name in ("job", "pool", "project") if name in queues)
+    ax = style.canvas(
+        ax, shown, f"Wait for a runner, by {main}", "bar: median, whisker: p90, orange: starved", len(shown)
+    )
     colors = [style.ORANGE if starved else style.BLUE for starved in shown["starved"]]
-    return style.median_and_p90(ax, shown, style.row_labels(shown, "pool", ["project"]), colors)
+    return style.median_and_p90(ax, shown, style.row_labels(shown, main, ["project", "pipeline"]), colors)
+
+
+def feedback_times(feedback: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
+    """From `feedback_times()`."""
+    shown, main = feedback.head(top), "pipeline" if "pipeline" in feedback else "project"
+    note = "bar: median, whisker: p90"
+    ax = style.canvas(ax, shown, "From a pull request's push to its result", note, len(shown) + 1)
+    colors = [style.BLUE if regular else style.PALE for regular in shown["regular"]]
+    style.median_and_p90(ax, shown, style.row_labels(shown, main, ["project"]), colors)
+    ax.barh(range(len(shown)), shown["waiting_s"].fillna(0), 0.3, color=style.ORANGE)
+    style.legend(ax, {"runs regularly": style.BLUE, "runs seldom": style.PALE, "of which waiting": style.ORANGE})
+    return ax
 
 
 def queue_by_hour(queues: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
@@ -34,14 +48,22 @@ def queue_by_hour(queues: pd.DataFrame, ax: Axes | None = None, top: int = style
 
 def runner_hours(hours: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `runner_hours()`."""
-    main = next(name for name in ("kind", "pipeline", "project") if name in hours)
-    shown, lacking = hours.dropna(subset="runner_h").head(top), hours["runner_h"].isna().sum()
-    runs = (shown.drop_duplicates("project") if main == "kind" else shown)["with_details"].sum()
-    note = f"n={runs:,} runs" + (f" · {lacking} left out for lack of details" if lacking else "")
+    main = next(name for name in ("kind", "outcome", "pool", "job", "pipeline", "project") if name in hours)
+    shown, lacking = hours.query("runner_h > 0").head(top), hours["runner_h"].isna().sum()
+    groups = shown.drop_duplicates([name for name in ("project", "pipeline", "lane") if name in shown])
+    note = f"n={groups['with_details'].sum():,} runs" + " · whisker: 95% range" * bool(shown["estimate"].any())
+    note += f" · {lacking} left out for lack of details" if lacking else ""
     ax = style.canvas(ax, shown, f"Runner-hours by {'kind of step' if main == 'kind' else main}", note, len(shown))
-    labels = style.row_labels(shown, main, ["project", "lane"])
-    texts = [f"{'about ' if row.estimate else ''}{amount(row.runner_h)} h" for row in shown.itertuples()]
-    style.bars(ax, labels, shown["runner_h"], style.BLUE, texts, room=0.25)
+    positions = style.name_rows(ax, style.row_labels(shown, main, ["project", "pipeline", "lane"]))
+    colors = list(shown["outcome"].map(style.OUTCOMES)) if main == "outcome" else style.BLUE
+    ax.barh(positions, shown["runner_h"], 0.62, color=colors)
+    ax.hlines(positions, shown["low_h"], shown["high_h"], color=style.INK, linewidth=1)
+    texts = [
+        f"{'about ' if row.estimate else ''}{amount(row.runner_h)} h"
+        + ("" if is_missing(row.cost) else f", {amount(row.cost)} {hours.attrs.get('currency', '')}")
+        for row in shown.itertuples()
+    ]
+    style.write_at_ends(ax, shown[["runner_h", "high_h"]].max(axis=1), texts, room=0.4)
     return ax
 
 

@@ -7,6 +7,10 @@ from ciquery.charts import style
 from ciquery.core.text import amount, duration, is_missing, plural
 
 
+def _deepest(frame: pd.DataFrame) -> pd.Series:
+    return frame["step"].fillna(frame["job"]).fillna(frame["pipeline"])
+
+
 def job_steps(steps: pd.DataFrame, ax: Axes | None = None, title: str = "Steps of one job") -> Axes:
     """From `steps()` of one job, in the order in which they ran."""
     note = f"{plural(len(steps), 'step')}, {duration(steps['duration_s'].sum(min_count=1))} in all"
@@ -30,9 +34,12 @@ def slowest_steps(durations: pd.DataFrame, ax: Axes | None = None, top: int = st
 def slowdowns(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `slowdowns()`."""
     shown = changes.head(top)
-    ax = style.canvas(ax, shown, "Lasting changes in step duration", "median before (ring) and after (dot)", len(shown))
+    checked = changes.attrs.get("checked")
+    note = "median before (ring) and after (dot)" + (f" · {checked:,} series checked" if checked else "")
+    ax = style.canvas(ax, shown, "Lasting changes in duration", note, len(shown))
     colors = [style.RED if row.after_s > row.before_s else style.GREEN for row in shown.itertuples()]
-    labels = style.row_labels(shown, "step", ["project", "pipeline", "job"])
+    named = shown.assign(name=_deepest(shown), job=shown["job"].where(shown["step"].notna()))
+    labels = style.row_labels(named, "name", ["project", "pipeline", "job"])
     style.before_and_after(ax, shown["before_s"], shown["after_s"], labels, colors)
     texts = [
         f"{duration(row.before_s)} to {duration(row.after_s)} on {row.changed_at:%d %b %Y}, n={row.n_after}"
@@ -46,9 +53,9 @@ def slowdowns(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.TO
 
 
 def step_history(steps: pd.DataFrame, changes: pd.DataFrame | None = None, ax: Axes | None = None) -> Axes:
-    """From `steps()` of one step: a dot per success. Rows of `slowdowns()` add the levels before and after."""
+    """From `steps()` or `timings()` of one series: a dot per success. Rows of `slowdowns()` add its levels."""
     shown = steps[(steps["outcome"] == "success") & steps["duration_s"].notna() & steps["started_at"].notna()]
-    name = shown["step"].iloc[0] if shown["step"].nunique() == 1 else "Step durations"
+    name = names.iloc[0] if (names := _deepest(shown)).nunique() == 1 else "Durations"
     ax = style.canvas(ax, shown, f"{style.label(name, 34)}, run by run", f"n={len(shown):,} successes")
     if shown.empty:
         return ax

@@ -6,9 +6,9 @@ from matplotlib.axes import Axes
 
 from ciquery.charts import style
 from ciquery.charts.trends import calendar
-from ciquery.core.text import is_missing, percent, plural
+from ciquery.core.text import duration, is_missing, percent, plural
 
-STATES = {"red": style.RED, "flaky": style.ORANGE, "stale": style.GREY, "green": style.GREEN}
+STATES = {"red": style.RED, "flaky": style.ORANGE, "cancelled": style.INK, "stale": style.GREY, "green": style.GREEN}
 CAUSES = {"infrastructure": style.BLUE, "timeout": style.PURPLE, "build": style.ORANGE, "test": style.SKY}
 CAUSES |= {"other": style.GREY}
 _CONTEXT = ("project", "pipeline", "branch", "lane")
@@ -102,6 +102,45 @@ def branch_health(health: pd.DataFrame, ax: Axes | None = None, top: int = 25) -
         ax.set_xticks(range(len(columns)), names, **style.text_style(8))
         ax.set_xlim(-0.5, max(len(columns), 3) - 0.5)
         ax.spines[:].set_visible(False)
+    return ax
+
+
+def breakages(found: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
+    """From `breakages()`: for each cause, the job that failed most."""
+    shown = found.drop_duplicates("cause").head(top)
+    ax = style.canvas(ax, shown, "Runs that a breakage hit", plural(found["cause"].nunique(), "breakage"), len(shown))
+    texts = [
+        f"{row.cause_runs:,} from {row.started_at.tz_convert(found.attrs.get('timezone', 'UTC')):%d %b %Y %H:%M}, "
+        + (
+            "not ended"
+            if is_missing(row.ended_at)
+            else f"for {duration((row.ended_at - row.started_at).total_seconds())}"
+        )
+        for row in shown.itertuples()
+    ]
+    style.bars(ax, _names(shown), shown["cause_runs"], style.RED, texts, room=0.9)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    return ax
+
+
+def chronic_failures(chronic: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
+    """From `chronic_failures()`."""
+    shown, note = chronic.head(top), "bar: this week, ring: the week before"
+    ax = style.canvas(ax, shown, "Jobs that pass in pipelines that never do", note, len(shown))
+    texts = [
+        "always cancelled"
+        if row.state == "cancelled"
+        else f"{percent(row.job_pass_rate)}; {len(row.newly_failing)} began to fail"
+        for row in shown.itertuples()
+    ]
+    positions = style.name_rows(ax, _names(shown))
+    ax.barh(positions, shown["job_pass_rate"].fillna(0), 0.62, color=style.GREEN)
+    ax.scatter(
+        shown["job_pass_rate_before"], positions, facecolor="white", edgecolor=style.INK, zorder=3, clip_on=False
+    )
+    style.write_at_ends(ax, shown[["job_pass_rate", "job_pass_rate_before"]].max(axis=1), texts)
+    ax.set_xlim(0, 1.35)
+    style.percent_axis(ax.xaxis)
     return ax
 
 

@@ -26,7 +26,11 @@ def calendar(frame: pd.DataFrame) -> tuple[pd.Series, pd.DatetimeIndex]:
 def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: Any, title: str, note: str, top: int) -> Axes:
     top = min(top, MAX_LINES)
     periods, every_period = calendar(frame)
-    names = [name for name in ("step", "job", "pool", "kind", "pipeline", "branch", "project", "lane") if name in frame]
+    names = [
+        name
+        for name in ("step", "job", "pool", "kind", "outcome", "pipeline", "branch", "project", "lane")
+        if name in frame
+    ]
     keys = [name for name in names if frame[name].nunique(dropna=False) > 1] or names[:1]
     known = frame.assign(period=periods, weight=weight)[frame[value].notna()]
     lines = sorted(known.groupby(keys, dropna=False), key=lambda line: -line[1]["weight"].sum())[:top]
@@ -34,7 +38,7 @@ def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: Any, title:
     ax = style.canvas(ax, known, title, note + (f" · the top {top} of {count}" if count > top else ""))
     colors: dict[str, str] = {}
     for (key, rows), color in zip(lines, style.SERIES, strict=False):
-        color = style.LANES.get(str(key[0]), color) if keys == ["lane"] else color
+        color = (style.LANES | style.OUTCOMES).get(str(key[0]), color) if keys in (["lane"], ["outcome"]) else color
         name = style.joined(key, 96)
         colors[name if name not in colors else f"{name} ({len(colors) + 1})"] = color
         values = rows.set_index("period")[value].reindex(every_period)
@@ -83,7 +87,15 @@ def queue_trend(queues: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LIN
     return ax
 
 
+def feedback_trend(feedback: pd.DataFrame, ax: Axes | None = None, top: int = 4) -> Axes:
+    """From `feedback_times(freq=...)`."""
+    weight, note = feedback["n"] * feedback["median_s"], f"n={feedback['n'].sum():,} results"
+    ax = _trend(ax, feedback, "median_s", weight, "Push to result, median", note, top)
+    style.seconds_axis(ax.yaxis)
+    return ax
+
+
 def hours_trend(hours: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LINES) -> Axes:
     """From `runner_hours(freq=...)`."""
-    note = "" if "kind" in hours else f"n={hours['with_details'].sum():,} runs"
+    note = "" if {"kind", "outcome", "pool", "job"} & set(hours) else f"n={hours['with_details'].sum():,} runs"
     return _trend(ax, hours, "runner_h", hours["runner_h"], "Runner-hours", note, top)

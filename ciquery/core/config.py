@@ -38,6 +38,7 @@ Texts = Annotated[
     tuple[Text, ...], must_be("a text in quotes, or a list of them", lambda v: [v] if type(v) is str else v)
 ]
 Count = Annotated[int, Field(strict=True, gt=0), must_be("a whole number above 0")]
+Price = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False), must_be("a number, 0 or more")]
 Regex = Annotated[Text, must_be("a regular expression", lambda text: re.compile(text).pattern)]
 Day = Annotated[date, must_be("a date such as 2027-01-31", lambda day: datetime.fromisoformat(str(day)).date())]
 Zone = Annotated[tzinfo, must_be("a zone name such as Europe/Berlin", lambda z: UTC if z == "UTC" else ZoneInfo(z))]
@@ -87,6 +88,12 @@ class Project(Table, frozen=True):
     required: dict[str, Texts] = {}
     waivers: tuple[Waiver, ...] = ()
     pipeline_aliases: dict[str, Text] = {}
+    job_aliases: dict[str, Text] = {}
+    shard_groups: dict[str, Annotated[str, must_be("a text in quotes")]] = {}
+    chores: Texts = ()
+    not_chores: Texts = ()
+    work_jobs: dict[str, Texts] = {}
+    price_per_minute: dict[str, Price] = {}
     retention_days: Retention = Retention()
 
     @cached_property
@@ -113,6 +120,7 @@ class Config(Table, frozen=True):
     concurrency: Count = 8
     timeout_seconds: Count = 60
     fresh_hours: Count = 24
+    currency: Text = "USD"
     failure_rules: tuple[FailureRule, ...] = ()
     projects: dict[str, Project] = {}
 

@@ -124,7 +124,7 @@ class Sync:
 
     @cached_property
     def query(self) -> Query:
-        return Query.on(self.writer.cache.root, self.config)
+        return Query.on(self.writer.cache.root, self.config, infers=False)
 
     @property
     def active(self) -> list[Feed]:

@@ -6,8 +6,8 @@ import pandas as pd
 
 from ciquery.core.config import FailureRule
 from ciquery.core.text import one_line
-from ciquery.metrics.kinds import fine_kind
 from ciquery.query import Query
+from ciquery.query.kinds import fine_kind
 
 MESSAGE_RULES = (
     FailureRule(category="timeout", message=r"maximum (execution )?time|has timed out"),

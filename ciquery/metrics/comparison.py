@@ -34,7 +34,7 @@ def _holm(p_values: pd.Series) -> pd.Series:
 
 
 def _side(query: Query, by: str) -> pd.DataFrame:
-    rates = failure_rates(query, by)
+    rates = failure_rates(query, by, finds_breakages=False)
     if by == "pipeline":
         speed = run_durations(query, None)[["project", "pipeline", "lane", "median_s"]]
         rates = rates.merge(speed, how="left")
@@ -77,5 +77,9 @@ def rate_changes(query: Query, week: str | None, by: str) -> pd.DataFrame:
     frame = compare(baseline, this_week := query.where(since=chosen.start, until=chosen.end), by)
     days, sources = (chosen.start, chosen.end), source_states(query)
     frame["partial"] = frame["project"].map(lambda name: is_partial(this_week, name, *days, sources)).astype(bool)
+    earlier = (chosen.shifted(-BASELINE_WEEKS).start, chosen.start)
+    frame["partial_before"] = (
+        frame["project"].map(lambda name: is_partial(baseline, name, *earlier, sources)).astype(bool)
+    )
     frame["changed"] &= chosen.end <= query.clock
     return frame

@@ -3,37 +3,87 @@
 import pandas as pd
 
 from ciquery.metrics.common import choose
-from ciquery.metrics.kinds import step_kind
 from ciquery.metrics.periods import by_period
 from ciquery.query import Query
+from ciquery.query.kinds import step_kind
 
-_SCOPES = {"project": ["project"], "pipeline": ["project", "pipeline", "lane"], "kind": ["project"]}
+UNKNOWN_POOL = "(unknown pool)"
+WASTED = ("failure", "cancelled")
+_SCOPES = {"pipeline": "project, pipeline, lane", "job": "project, pipeline"}
+_PARTS = {"outcome": "outcome", "job": "stable_job", "pool": f"coalesce(pool, '{UNKNOWN_POOL}')", "kind": "kind"}
+# A run without details is taken to cost the mean of its nearest `circle` of runs that have them. In the widest, other
+# pipelines, that mean is scaled by how long the run took. The variance is that of a sample's total, plus a share of
+# the amount itself where the circle is small or wide.
 _HOURS = """
     WITH finished AS MATERIALIZED (
-        SELECT run_key, {scope}, period_of(created_at, $freq) AS period, has_details, whole_run_weight AS weight,
-               dense_rank() OVER (ORDER BY {scope}, period) AS group_id FROM sampled_runs WHERE outcome <> 'running'),
+        SELECT run_key, {scope}, period_of(created_at, $freq) AS period, has_details, elapsed_s,
+               dense_rank() OVER (ORDER BY {scope}, period) AS group_id,
+               uses_runners AND has_details AS is_known, uses_runners AND NOT has_details AS is_missing,
+               hash(pipeline_key, lane, outcome) AS alike, floor(log2(greatest(elapsed_s, 60))) AS length,
+               [hash(alike, length, week), hash(alike, length), alike, hash(pipeline_key), hash(project)][:$widest] AS circles
+        FROM all_runs WHERE outcome <> 'running'),
+    spent AS MATERIALIZED (
+        SELECT run_key, {part} AS part, sum(duration_s) / 3600 AS hours, sum(minutes * price) AS cost,
+               coalesce(sum(duration_s) FILTER (price IS NULL), 0) / 3600 AS unpriced
+        FROM (SELECT *, price_per_minute(project, pool) AS price FROM ({work}) WHERE duration_s IS NOT NULL) GROUP BY ALL),
+    members AS (SELECT run_key, elapsed_s, unnest(circles) AS circle FROM finished WHERE is_known),
+    sizes AS MATERIALIZED (SELECT circle, count(*) AS n, avg(elapsed_s) AS usual_s FROM members GROUP BY ALL),
+    nearest AS (
+        FROM (SELECT *, unnest(circles) AS circle, generate_subscripts(circles, 1) AS width FROM finished WHERE is_missing)
+        JOIN sizes USING (circle) WHERE n >= if(width = 1, min_sample(), 1)
+        QUALIFY width = min(width) OVER (PARTITION BY run_key)),
+    missing AS MATERIALIZED (
+        SELECT group_id, circle, n, count(*) AS runs, greatest([0, 0.25, 0.5, 0.75, 1][width], if(n < min_sample(), 1 / n, 0)) AS doubt,
+               sum(if(width = 5, coalesce(elapsed_s / nullif(usual_s, 0), 1), 1)) AS m
+        FROM nearest GROUP BY group_id, circle, n, width),
+    sums AS (
+        SELECT circle, part, sum(hours) AS hours, sum(hours * hours) AS squares, sum(cost) AS cost, sum(unpriced) AS unpriced
+        FROM members SEMI JOIN missing USING (circle) JOIN spent USING (run_key) GROUP BY ALL),
+    guessed AS (
+        SELECT group_id, part, sum(m * hours / n) AS hours, sum(m * cost / n) AS cost, sum(m * unpriced / n) AS unpriced,
+               sum(greatest(squares - hours * hours / n, 0) / greatest(n - 1, 1) * (m + m * m / n)
+                   + (doubt * m * hours / n) ** 2) AS variance
+        FROM missing JOIN sums USING (circle) GROUP BY ALL),
+    measured AS (
+        SELECT group_id, part, sum(hours) AS hours, sum(hours) FILTER (NOT has_details) AS in_part,
+               sum(cost) AS cost, sum(unpriced) AS unpriced
+        FROM spent JOIN finished USING (run_key) GROUP BY ALL),
+    parts AS (
+        -- Jobs known of a run that lacks details are a part of what is guessed for it.
+        SELECT group_id, part, measured.hours AS measured_h, 1.96 * sqrt(coalesce(variance, 0)) AS margin,
+               coalesce(greatest(1 - coalesce(in_part, 0) / nullif(guessed.hours, 0), 0), 0) AS unseen,
+               plus(measured.hours, unseen * guessed.hours) AS hours, plus(measured.cost, unseen * guessed.cost) AS cost,
+               plus(measured.unpriced, unseen * guessed.unpriced) AS unpriced_h
+        FROM measured FULL JOIN guessed USING (group_id, part)),
     groups AS (
         SELECT group_id, {scope}, period, count(*) AS runs, count(*) FILTER (has_details) AS with_details,
-               bool_or(weight IS NULL) AS too_few FROM finished GROUP BY ALL),
-    spent AS (
-        SELECT group_id, step, sum(duration_s) / 3600 AS measured_h,
-               sum(duration_s * weight) FILTER (has_details) / 3600 AS scaled_h
-        FROM ({work}) JOIN finished USING (run_key) GROUP BY ALL)
-    SELECT {scope}, step, period, CASE WHEN NOT too_few THEN coalesce(scaled_h, 0) END AS runner_h, measured_h, runs,
-           with_details, with_details < runs AS estimate
-    FROM groups LEFT JOIN spent USING (group_id)"""
-_JOBS = "SELECT run_key, '' AS step, duration_s FROM jobs"
-_STEPS = "SELECT run_key, step, duration_s FROM steps WHERE NOT is_group"
+               count(*) FILTER (is_missing) AS lacking FROM finished GROUP BY ALL),
+    covered AS (SELECT group_id, sum(runs) AS guessable FROM missing GROUP BY ALL)
+    SELECT {scope}, part, period, coalesce(hours, if(lacking = coalesce(guessable, 0), 0, NULL)) AS runner_h,
+           measured_h, runs, with_details, lacking > 0 AS estimate,
+           CASE WHEN runner_h IS NOT NULL THEN greatest(runner_h - margin, measured_h, 0) END AS low_h,
+           CASE WHEN lacking = coalesce(guessable, 0) THEN runner_h + coalesce(margin, 0) END AS high_h, cost, unpriced_h
+    FROM groups LEFT JOIN covered USING (group_id) LEFT JOIN parts USING (group_id) ORDER BY {scope}, part, period"""
+# GitHub bills each job in whole minutes.
+_JOBS = "SELECT *, if(provider = 'github', ceil(duration_s / 60), duration_s / 60) AS minutes FROM jobs"
+_STEPS = """
+    SELECT *, duration_s / 60 AS minutes FROM steps
+    LEFT JOIN (SELECT unnest($steps::TEXT[]) AS step, unnest($kinds::TEXT[]) AS kind) USING (step) WHERE NOT is_group"""
 
 
 def runner_hours(query: Query, by: str, freq: str | None) -> pd.DataFrame:
-    choose("by", by, _SCOPES)
-    work = _STEPS if by == "kind" or "step" in query.names else _JOBS
-    frame = by_period(query, _HOURS.format(scope=", ".join(_SCOPES[by]), work=work), freq)
-    if by == "kind":
-        frame = frame.dropna(subset="step")
-        frame.insert(1, "kind", frame["step"].map(step_kind).astype("str"))
-    hours, columns = ["runner_h", "measured_h"], [name for name in frame if name != "step"]
-    groups = frame.groupby([name for name in columns if name not in hours], as_index=False)
-    frame = groups[hours].sum(min_count=1)[columns]
-    return frame if freq else frame.sort_values(hours, ascending=False, kind="stable", ignore_index=True)
+    choose("by", by, ("pipeline", "project", *_PARTS))
+    parameters: dict[str, object] = {"widest": 4 if by == "job" or query.names.keys() & {"job", "step"} else 5}
+    if of_steps := by == "kind" or "step" in query.names:
+        steps = query.table("SELECT DISTINCT step FROM steps")["step"].to_pylist()
+        parameters |= {"steps": steps, "kinds": list(map(step_kind, steps))}
+    sql = _HOURS.format(scope=_SCOPES.get(by, "project"), part=_PARTS.get(by, "''"), work=_STEPS if of_steps else _JOBS)
+    frame = by_period(query, sql, freq, **parameters)
+    frame = frame.dropna(subset="part").rename(columns={"part": by}) if by in _PARTS else frame.drop(columns="part")
+    frame = frame if freq else frame.sort_values(["runner_h", "measured_h"], ascending=False, kind="stable")
+    return frame.reset_index(drop=True)
+
+
+def wasted_share(by_outcome: pd.DataFrame) -> float | None:
+    total = by_outcome["runner_h"].sum()
+    return by_outcome.loc[by_outcome["outcome"].isin(WASTED), "runner_h"].sum() / total if total else None

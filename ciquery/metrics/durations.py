@@ -10,31 +10,32 @@ _DURATIONS = """
     WITH numbered AS MATERIALIZED (
         SELECT run_key, project, pipeline, lane, period_of(created_at, $freq) AS period, weight, estimate,
                dense_rank() OVER (ORDER BY project, pipeline, lane, period)::INTEGER AS group_id
-        FROM sampled_runs),
+        FROM sampled_runs WHERE did_work IS NOT false),
     groups AS (
         SELECT group_id, project, pipeline, lane, period, bool_or(weight IS NULL) AS too_few,
                bool_or(estimate) AS estimate FROM numbered GROUP BY ALL),
     timed AS (
-        SELECT group_id, {names}, count(*) AS n, quantile_cont(duration_s, [0.5, 0.9]) AS quantiles,
+        SELECT group_id, stable_job AS job, {step} count(*) AS n, quantile_cont(duration_s, [0.5, 0.9]) AS quantiles,
                sum(duration_s * weight) / 3600 AS hours
         FROM {table} JOIN (SELECT run_key, group_id, weight FROM numbered) USING (run_key)
         WHERE is_timed_success(outcome, duration_s) AND NOT {left_out} GROUP BY ALL)
-    SELECT project, pipeline, lane, {names}, period, n, quantiles[1] AS median_s, quantiles[2] AS p90_s,
+    SELECT project, pipeline, lane, job, {step} period, n, quantiles[1] AS median_s, quantiles[2] AS p90_s,
            CASE WHEN NOT too_few THEN hours END AS total_h, estimate
-    FROM timed JOIN groups USING (group_id) ORDER BY project, pipeline, lane, {names}, period"""
+    FROM timed JOIN groups USING (group_id) ORDER BY project, pipeline, lane, job, {step} period"""
 # Re-running one failed job makes a short last attempt, which says nothing of the pipeline's speed.
 _RUN_DURATIONS = """
     SELECT project, pipeline, lane, period_of(created_at, $freq) AS period, count(*) AS n,
            median(duration_s) AS median_s, quantile_cont(duration_s, 0.9) AS p90_s
-    FROM runs WHERE is_timed_success(outcome, duration_s) AND NOT rerun GROUP BY ALL ORDER BY ALL"""
+    FROM runs WHERE is_timed_success(outcome, duration_s) AND NOT rerun AND did_work IS NOT false
+    GROUP BY ALL ORDER BY ALL"""
 
 
 def step_durations(query: Query, freq: str | None) -> pd.DataFrame:
-    return by_period(query, _DURATIONS.format(table="steps", names="job, step", left_out="is_group"), freq)
+    return by_period(query, _DURATIONS.format(table="steps", step="step,", left_out="is_group"), freq)
 
 
 def job_durations(query: Query, freq: str | None) -> pd.DataFrame:
-    return by_period(query, _DURATIONS.format(table="jobs", names="job", left_out="is_gate"), freq)
+    return by_period(query, _DURATIONS.format(table="jobs", step="", left_out="is_gate"), freq)
 
 
 def run_durations(query: Query, freq: str | None) -> pd.DataFrame:

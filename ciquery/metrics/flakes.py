@@ -2,27 +2,32 @@
 
 import pandas as pd
 
+from ciquery.metrics.breakages import BROKEN, broken_jobs
 from ciquery.query import Query
 
 # A scheduled run is only compared with its own re-runs: between two nights the world may have changed.
-_FLAKES = """
+# A check of a pull request's title or labels passes once a person has changed them.
+_FLAKES = f"""
     WITH tries AS (
-        SELECT runs.project, runs.pipeline, job, run_key, coalesce(sha, run_key::TEXT) AS commit_id,
-               CASE WHEN event IS NULL OR event = 'schedule' THEN run_key::TEXT ELSE event END AS occasion,
+        SELECT runs.project, runs.pipeline, stable_job, job, run_key, coalesce(sha, run_key::TEXT) AS commit_id,
+               CASE WHEN event IS NULL OR event = 'schedule' OR (event = 'pull_request' AND is_brief)
+                    THEN run_key::TEXT ELSE event END AS occasion,
                bool_or(jobs.outcome = 'failure') AS failed, max(jobs.finished_at) AS finished_at,
                sum(jobs.duration_s) FILTER (jobs.outcome = 'failure') AS failed_s,
                max(coalesce(jobs.url, runs.url)) FILTER (jobs.outcome = 'failure') AS url
-        FROM jobs JOIN all_runs runs USING (run_key)
-        WHERE jobs.outcome IN ('success', 'failure') AND NOT is_gate
-        GROUP BY runs.project, runs.pipeline, job, run_key, commit_id, occasion, jobs.attempt),
+        FROM jobs LEFT JOIN job_roles USING (pipeline_key, job) LEFT JOIN {BROKEN} USING (run_key, job_group)
+        JOIN all_runs runs USING (run_key)
+        WHERE (jobs.outcome = 'success' OR (jobs.outcome = 'failure' AND is_broken IS NULL)) AND NOT is_gate
+          AND NOT (runs.lane = 'pull_request' AND (is_chore OR judges_request IS true))
+        GROUP BY runs.project, runs.pipeline, stable_job, job, run_key, commit_id, occasion, jobs.attempt),
     occasions AS (
-        SELECT project, pipeline, job, commit_id, bool_or(failed) AND NOT bool_and(failed) AS flaky,
+        SELECT project, pipeline, stable_job, commit_id, bool_or(failed) AND NOT bool_and(failed) AS flaky,
                sum(failed_s) AS failed_s, max(finished_at) FILTER (failed) AS failed_at,
                arg_max(url, (finished_at, url)) FILTER (failed) AS url,
                epoch(min(finished_at) FILTER (NOT failed)) - epoch(min(finished_at) FILTER (failed)) AS waited_s
-        FROM tries GROUP BY project, pipeline, job, commit_id, occasion),
+        FROM tries GROUP BY project, pipeline, stable_job, job, commit_id, occasion),
     counted AS (
-        SELECT project, pipeline, job, count(DISTINCT commit_id) FILTER (flaky) AS flakes,
+        SELECT project, pipeline, stable_job AS job, count(DISTINCT commit_id) FILTER (flaky) AS flakes,
                count(DISTINCT commit_id) AS commits, flakes / commits AS flake_rate,
                sum(failed_s) FILTER (flaky) / 3600 AS wasted_h,
                sum(greatest(waited_s, 0)) FILTER (flaky AND waited_s IS NOT NULL) / 3600 AS waited_h,
@@ -35,4 +40,4 @@ _FLAKES = """
 
 
 def flaky_jobs(query: Query) -> pd.DataFrame:
-    return query.frame(_FLAKES)
+    return query.frame(_FLAKES, **broken_jobs(query))

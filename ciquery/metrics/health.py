@@ -5,24 +5,20 @@ from statistics import median
 import pandas as pd
 
 from ciquery.core.times import Week
+from ciquery.metrics.chronic import is_chronic
 from ciquery.metrics.common import frame_of, pick_week
-from ciquery.metrics.outages import Outage, Track, branch_runs, tracks
+from ciquery.metrics.outages import Outage, Track, decided_tracks
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
-_STATUS_ORDER = ("new", "ongoing", "fixed", "no longer runs")
-
-
-def _decided_tracks(query: Query) -> list[Track]:
-    """The pipeline and lane filters come last, because whether a branch moved on depends on all its runs."""
-    decided = [track for track in tracks(branch_runs(query.without("pipeline", "lane"))) if track.verdicts]
-    return [track for track in decided if all(query.accepts(key, track.names[key]) for key in ("pipeline", "lane"))]
+_STATUS_ORDER = ("new", "ongoing", "fixed", "no longer runs", "always cancelled")
+ABSENT_RUNS = 3
 
 
 def branch_health(query: Query) -> pd.DataFrame:
     rows: list[Json] = []
-    for track in _decided_tracks(query):
-        last, outage = track.verdicts[-1], track.outages[-1] if track.is_red else None
+    for track in decided_tracks(query):
+        last, outage = (track.verdicts or track.runs)[-1], track.outages[-1] if track.is_red else None
         lengths = [(item.until(query.now) - item.since).total_seconds() for item in track.outages]
         rows.append(
             track.names
@@ -49,14 +45,18 @@ def branch_health(query: Query) -> pd.DataFrame:
 def failure_changes(query: Query, week: str | None) -> pd.DataFrame:
     chosen = pick_week(query, week)
     rows: list[Json] = []
-    for track in _decided_tracks(query.where(until=chosen.end)):
+    for track in decided_tracks(query.where(until=chosen.end)):
         for job in dict.fromkeys(outage.job for outage in track.job_outages):
             outages = [outage for outage in track.job_outages if outage.job == job]
             if change := _change(track, outages, chosen):
                 rows.append(track.names | {"job": job} | change)
-    rows.sort(key=lambda row: (_STATUS_ORDER.index(row["status"]), not row["red"], -row["failures"]))
-    columns = "project branch lane pipeline job status red failures failures_before since url"
-    return frame_of(rows, columns, bool="red", int64="failures failures_before", time="since")
+        if track.cancelled_since and track.runs[-1]["created_at"] >= chosen.start:
+            streak = {"since": track.cancelled_since, "chronic": track.cancelled_since < chosen.start, "red": False}
+            counts = {"failures": 0, "failures_before": 0, "url": track.runs[-1]["url"]}
+            rows.append(track.names | streak | counts | {"status": "always cancelled"})
+    rows.sort(key=lambda row: (row["chronic"], _STATUS_ORDER.index(row["status"]), not row["red"], -row["failures"]))
+    columns = "project branch lane pipeline job status red failures failures_before since url chronic"
+    return frame_of(rows, columns, bool="red chronic", int64="failures failures_before", time="since")
 
 
 def _change(track: Track, outages: list[Outage], week: Week) -> Json | None:
@@ -67,13 +67,17 @@ def _change(track: Track, outages: list[Outage], week: Week) -> Json | None:
     last = outages[-1]
     if now:
         status = "ongoing" if before or was_open else "new"
-    elif not before and not was_open:
+    elif (not before and not was_open) or (last.job is None and last.absences):
         return None
-    elif last.left or (not last.end and track.is_stale):
+    elif last.left or (not last.end and (track.is_stale or last.absences >= ABSENT_RUNS)):
         status = "no longer runs"
         if not last.end and not before:
             return None
     else:
         status = "fixed" if last.end else "ongoing"
-    counts = {"failures": now, "failures_before": before}
+    counts = {
+        "failures": now,
+        "failures_before": before,
+        "chronic": status == "ongoing" and is_chronic(track, outages, week),
+    }
     return counts | {"status": status, "red": last.end is None, "since": last.since, "url": failures[-1]["url"]}

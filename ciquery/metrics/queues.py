@@ -3,25 +3,38 @@
 import pandas as pd
 
 from ciquery.metrics.common import choose
+from ciquery.metrics.cost import UNKNOWN_POOL
 from ciquery.metrics.periods import by_period
 from ciquery.query import Query
 
-_GROUPS = {"pool": "project, pool", "hour": "project, pool, hour", "project": "project"}
+_GROUPS = {
+    "pool": "project, pool",
+    "hour": "project, pool, hour",
+    "project": "project",
+    "job": "project, pipeline, job",
+}
+# Azure only tells how long a build waited. That was for the pool of its first job.
 _WAITS = """
-    WITH waits AS (
-        SELECT jobs.project, jobs.pool, jobs.queue_s, runs.created_at, coalesce(jobs.url, runs.url) AS url,
-               hour(local_time(jobs.created_at)) AS hour, estimate
-        FROM jobs JOIN sampled_runs runs USING (run_key)
+    WITH first_jobs AS (
+        SELECT run_key, arg_min_null(pool, started_at) AS job_pool, arg_min(stable_job, (started_at, job)) AS job FROM jobs
+        WHERE provider = 'azure' AND duration_s IS NOT NULL GROUP BY run_key),
+    waits AS (
+        SELECT project, pipeline, stable_job AS job, pool, queue_s, run_at AS created_at, coalesce(url, run_url) AS url,
+               hour(local_time(jobs.created_at)) AS hour, estimate, never_served, is_chore
+        FROM jobs JOIN (SELECT run_key, created_at AS run_at, url AS run_url, estimate, is_chore FROM sampled_runs) USING (run_key)
         UNION ALL
-        SELECT project, pool, queue_s, created_at, url, hour(local_time(created_at)), false FROM runs)
+        SELECT project, pipeline, job, coalesce(job_pool, pool), queue_s, created_at, url, hour(local_time(created_at)), false, false, is_chore
+        FROM runs LEFT JOIN first_jobs USING (run_key)
+        WHERE provider = 'azure' AND NOT (outcome = 'cancelled' AND job IS NULL AND (has_details OR gone IS true)))
     SELECT {keys}, period_of(created_at, $freq) AS period, count(*) AS n,
            median(queue_s) AS median_s, quantile_cont(queue_s, 0.9) AS p90_s, sum(queue_s) / 3600 AS waited_h,
-           n >= 5 AND p90_s >= 15 * 60 AS starved, bool_or(estimate) AS estimate, arg_max(url, (queue_s, url)) AS url
-    FROM (SELECT * REPLACE (coalesce(pool, '(unknown pool)') AS pool) FROM waits WHERE queue_s IS NOT NULL)
+           count(*) FILTER (never_served) AS never_served, n >= 5 AND p90_s >= 15 * 60 AS starved,
+           bool_or(estimate) AS estimate, arg_max(url, (queue_s, url)) AS url, bool_and(is_chore) AS is_chore
+    FROM (SELECT * REPLACE (coalesce(pool, $unknown) AS pool) FROM waits WHERE queue_s IS NOT NULL)
     GROUP BY {keys}, period ORDER BY {first} {keys}, period"""
 
 
 def queue_times(query: Query, by: str, freq: str | None) -> pd.DataFrame:
     choose("by", by, _GROUPS)
-    worst_first = "p90_s DESC," if by == "pool" and not freq else ""
-    return by_period(query, _WAITS.format(keys=_GROUPS[by], first=worst_first), freq)
+    worst_first = "p90_s DESC," if by in ("pool", "job") and not freq else ""
+    return by_period(query, _WAITS.format(keys=_GROUPS[by], first=worst_first), freq, unknown=UNKNOWN_POOL)

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from ciquery.metrics.breakages import BROKEN, broken_jobs
 from ciquery.metrics.common import choose
 from ciquery.metrics.periods import by_period
 from ciquery.metrics.stats.proportions import wilson_interval
@@ -10,19 +11,24 @@ from ciquery.query import Query
 _GROUPS = {"lane": "lane", "branch": "branch, pipeline, lane", "pipeline": "pipeline, lane"}
 _GROUPS |= {"job": "pipeline, lane, job"}
 # Every run is known, so its rate is an estimate only where missing details could hide a timeout or a re-run.
-_RUN_RESULTS = """
+_RUN_RESULTS = f"""
     SELECT *, lacks_details AND rerun AS hides_first_try, lacks_details AND outcome = 'cancelled' AS hides_outcome,
-           lacks_details AND reported_attempt IS NULL AND outcome <> 'unknown' AS estimate
-    FROM runs WHERE outcome <> 'running'"""
-_JOB_RESULTS = """
-    SELECT project, pipeline, runs.lane, job, created_at, jobs.outcome, jobs.first_outcome, estimate,
-           starts_late AND NOT has_details AS hides_first_try, false AS hides_outcome,
+           lacks_details AND reported_attempt IS NULL AND outcome <> 'unknown' AS estimate,
+           outcome = 'success' AND did_work IS false AS is_idle
+    FROM runs LEFT JOIN (SELECT run_key, bool_and(is_broken IS true) AS is_broken
+                         FROM jobs LEFT JOIN {BROKEN} USING (run_key, job_group)
+                         WHERE outcome = 'failure' AND NOT is_gate GROUP BY run_key) USING (run_key)
+    WHERE outcome <> 'running'"""
+_JOB_RESULTS = f"""
+    SELECT project, pipeline, runs.lane, stable_job AS job, created_at, jobs.outcome, jobs.first_outcome, estimate,
+           starts_late AND NOT has_details AS hides_first_try, false AS hides_outcome, is_chore, is_broken,
+           false AS is_idle, false AS has_failed_job,
            jobs.outcome = 'cancelled' AND unchecked AS maybe_timed_out, coalesce(jobs.url, runs.url) AS url
-    FROM final_jobs jobs JOIN sampled_runs runs USING (run_key)"""
+    FROM final_jobs jobs JOIN sampled_runs runs USING (run_key) LEFT JOIN {BROKEN} USING (run_key, job_group)"""
 # Of runs with an unknown outcome only the re-run ones would have a first try, and all of those a failed one.
 _COUNTS = """
     SELECT project, {keys}, period_of(created_at, $freq) AS period,
-           count(*) FILTER (outcome = 'success') AS passed,
+           count(*) FILTER (outcome = 'success' AND NOT is_idle) AS passed,
            count(*) FILTER (outcome = 'failure') AS failed,
            count(*) FILTER (outcome = 'cancelled') AS cancelled,
            count(*) FILTER (hides_first_try OR hides_outcome) AS unresolved,
@@ -30,15 +36,20 @@ _COUNTS = """
            count(*) FILTER (hides_outcome OR maybe_timed_out) AS maybe_failed,
            count(*) FILTER (is_known AND first_outcome = 'success' AND NOT hides_first_try) AS first_try_passed,
            count(*) FILTER (is_known AND (first_outcome = 'failure' OR hides_first_try)) AS first_try_failed,
+           count(*) FILTER (is_idle) AS skipped_work,
+           count(*) FILTER (outcome = 'cancelled' AND has_failed_job) AS cancelled_failing,
+           count(*) FILTER (outcome = 'failure' AND is_broken) AS in_breakages, bool_and(is_chore) AS is_chore,
            bool_or(estimate OR hides_first_try OR hides_outcome OR maybe_timed_out) AS estimate,
            arg_max(url, (created_at, url)) FILTER (outcome = 'failure') AS url
-    FROM (SELECT *, outcome <> 'unknown' AS is_known FROM ({results})) GROUP BY ALL ORDER BY project, {keys}, period"""
+    FROM (SELECT *, outcome <> 'unknown' AND NOT is_idle AS is_known FROM ({results}) WHERE $with_chores OR NOT is_chore)
+    GROUP BY ALL ORDER BY project, {keys}, period"""
 
 
-def failure_rates(query: Query, by: str, freq: str | None = None) -> pd.DataFrame:
+def failure_rates(query: Query, by: str, freq: str | None = None, finds_breakages: bool = True) -> pd.DataFrame:
     choose("by", by, _GROUPS)
     sql = _COUNTS.format(keys=_GROUPS[by], results=_JOB_RESULTS if by == "job" else _RUN_RESULTS)
-    frame = by_period(query, sql, freq)
+    broken = broken_jobs(query if finds_breakages else None)
+    frame = by_period(query, sql, freq, with_chores=by != "lane" or "pipeline" in query.names, **broken)
     decided, tried = frame["passed"] + frame["failed"], frame["first_try_passed"] + frame["first_try_failed"]
     intervals = map(wilson_interval, frame["failed"], decided)
     rates = {

@@ -11,7 +11,7 @@ from ciquery.core.config import Project
 from ciquery.core.errors import UsageError
 from ciquery.core.text import matches, plural, short_sha
 from ciquery.metrics.common import frame_of
-from ciquery.metrics.outages import Track, branch_runs
+from ciquery.metrics.outages import Outage, Track, branch_runs
 from ciquery.metrics.sources import blind_spots
 from ciquery.model.rows import Json
 from ciquery.query import Query
@@ -142,7 +142,7 @@ class Branch:
         evidence["url"] = track.outages[-1].failures[-1]["url"]
         # A failure of unknown jobs can have no waiver, but a later run whose jobs are known supersedes it.
         failing = [job for job, outage in track.failing.items() if job or outage.failures[-1] is last]
-        waivers = {job: self._waiver(track.names["pipeline"], job) for job in failing}
+        waivers = {job: self._waiver(track.names["pipeline"], track.failing[job]) for job in failing}
         if all(waivers.values()) and last["has_details"]:
             return evidence | {"verdict": WAIVED, "reason": "; ".join(filter(None, waivers.values()))}
         jobs = ", ".join(sorted(job for job, waiver in waivers.items() if job and not waiver))
@@ -150,11 +150,15 @@ class Branch:
         hint = ", and has gone stale (if it is retired, configure `required`)" if track.is_stale else ""
         return evidence | {"verdict": NOT_READY, "reason": (f"{what} ({jobs})" if jobs else what) + hint}
 
-    def _waiver(self, pipeline: str, job: str | None) -> str | None:
+    def _waiver(self, pipeline: str, outage: Outage) -> str | None:
+        """It may name a group of shards, or each failed job by either of its names."""
+        job = outage.job
+        members = next((item["names"] for item in outage.failures[-1]["members"] or () if item["job"] == job), [])
         today = (self.query.now - timedelta(seconds=1)).astimezone(self.query.config.timezone).date()
         for waiver in self.project.waivers:
             fits = matches(self.names["branch"], [waiver.branch]) and matches(pipeline, [waiver.pipeline])
-            if job and fits and matches(job, [waiver.job]) and today <= waiver.expires:
+            names_all = all(any(matches(name, [waiver.job]) for name in names) for names in members)
+            if job and fits and (names_all or matches(job, [waiver.job])) and today <= waiver.expires:
                 return f"{job} waived until {waiver.expires} ({waiver.reason})"
         return None
 

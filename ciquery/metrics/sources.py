@@ -1,15 +1,26 @@
 """Each source's state: how far it is known, and why runs of it might be missing."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from ciquery.core.times import DAY, from_ms, holes, to_ms
+import numpy as np
+
+from ciquery.core.times import DAY, HOUR, Span, from_ms, holes, to_ms, union
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
 OPTIONAL_SOURCE_IDLE = 7 * DAY
+WEEK_HOURS = 168
+FIRST_MONDAY = 4 * DAY
+SILENT_SHARE, SILENT_RUNS = 0.07, 5
+"""A pause is a hole if the source usually starts this share of a week's runs in those hours, and this many."""
+_HOURLY = f"""
+    SELECT project, provider, source, list(hour) AS hours, list(runs) AS runs
+    FROM (SELECT project, provider, source, (epoch_ms(created_at) - {FIRST_MONDAY}) // {HOUR} AS hour, count(*) AS runs
+          FROM named_runs WHERE created_at IS NOT NULL GROUP BY ALL) GROUP BY ALL"""
 
 
 @dataclass
@@ -20,6 +31,13 @@ class SourceState:
     ledger: Ledger
     is_optional: bool = False
     entries: list[Json] = field(default_factory=list)
+    silences: list[Span] = field(default_factory=list)
+    """Of a source that was only imported: times without a run in which it usually has many."""
+
+    def holes_in(self, window: Span) -> list[Span]:
+        if self.ledger.listed:
+            return holes(window, self.ledger.listed)
+        return union((max(start, window[0]), min(end, window[1])) for start, end in self.silences)
 
     def extreme(self, pick: Callable[..., int | None], key: str) -> int | None:
         return pick((entry[key] for entry in self.entries if entry[key] is not None), default=None)
@@ -34,6 +52,22 @@ class SourceState:
         return not self.is_optional or (self.extreme(max, "newest") or 0) >= to_ms(now) - OPTIONAL_SOURCE_IDLE
 
 
+def _silences(query: Query) -> dict[tuple[str, str], list[Span]]:
+    found = defaultdict(list)
+    for row in query.rows(_HOURLY):
+        first = min(row["hours"]) // WEEK_HOURS * WEEK_HOURS
+        hours = np.array(row["hours"]) - first
+        runs = np.bincount(hours, row["runs"], (hours.max() // WEEK_HOURS + 1) * WEEK_HOURS).reshape(-1, WEEK_HOURS)
+        usual = np.median(runs, axis=0)
+        expected = np.r_[0, np.tile(usual, len(runs)).cumsum()]
+        edges = np.r_[-1, np.flatnonzero(runs), runs.size]
+        starts, ends = edges[:-1] + 1, edges[1:]
+        is_hole = expected[ends] - expected[starts] >= max(SILENT_RUNS, SILENT_SHARE * usual.sum())
+        spans = (np.c_[starts, ends][is_hole] + first) * HOUR + FIRST_MONDAY
+        found[row["project"], f"{row['provider']}:{row['source'].lower()}"] += [(a, b) for a, b in spans.tolist()]
+    return found
+
+
 def source_states(query: Query) -> list[SourceState]:
     ledgers, states = query.ledgers, {}
     for project in query.config.projects.values():
@@ -44,6 +78,9 @@ def source_states(query: Query) -> list[SourceState]:
         key = f"{entry['provider']}:{entry['source'].lower()}"
         state = SourceState(entry["project"], entry["provider"], entry["source"], ledgers.get(key, Ledger()))
         states.setdefault((entry["project"], key), state).entries.append(entry)
+    if any(state.entries and not state.ledger.listed for state in states.values()):
+        for source_key, spans in query.unfiltered().shared(_silences).items():
+            states[source_key].silences = spans
     return [state for state in states.values() if query.accepts("project", state.project)]
 
 

@@ -7,8 +7,9 @@ from ciquery.query import Query
 
 _TIMELINE = """
     WITH run AS (FROM all_runs WHERE run_id = $run_id)
-    SELECT run.project, run.pipeline, run.run_id, run_key, job, jobs.attempt, jobs.outcome,
-           CASE WHEN jobs.queue_s IS NOT NULL THEN jobs.started_at - to_microseconds((jobs.queue_s * 1e6)::BIGINT)
+    SELECT run.project, run.pipeline, run.run_id, run_key, job, stable_job, jobs.attempt, jobs.outcome,
+           CASE WHEN never_served THEN jobs.created_at
+                WHEN jobs.queue_s IS NOT NULL THEN jobs.started_at - to_microseconds((jobs.queue_s * 1e6)::BIGINT)
                 WHEN jobs.duration_s IS NULL THEN jobs.created_at
                 WHEN jobs.started_at = min(jobs.started_at) OVER () AND run.queue_s IS NOT NULL THEN run.created_at
            END AS queued_at,

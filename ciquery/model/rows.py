@@ -22,6 +22,8 @@ PASTED = "pasted"
 LANES = ("trunk", "release", "nightly", "merge_queue", "pull_request", "other")
 KEY_LANES = LANES[:3]
 """The lanes in which a failure is a problem rather than CI doing its job."""
+HOSTED_POOL = r"(ubuntu|windows|macos)-(latest|slim|\d+(\.\d+)?)(-(arm|intel|x?large))?"
+"""GitHub's own runners."""
 MIN_SAMPLE = 5
 """How many runs of a pipeline, lane and week need details before a total is estimated from them."""
 
@@ -60,6 +62,8 @@ class Job(Result):
     job_ref: Text = None
     error_ref: Text = None
     error_checked: Flag = None
+    had_runner: Flag = None
+    pool_id: Text = None
     steps: list[Step] = field(default_factory=list)
 
 
@@ -85,6 +89,7 @@ class RunFacts:
     pipeline: Text = None
     pipeline_path: Text = None
     event: Text = None
+    trigger: Text = None
     branch: Text = None
     head_branch: Text = None
     sha: Text = None
@@ -116,6 +121,7 @@ class LatestAttempt(RunFacts):
     conclusion: Text = None
     pool: Text = None
     error: Text = None
+    pool_id: Text = None
     jobless: Flag = None
     gone: Flag = None
 

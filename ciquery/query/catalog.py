@@ -13,7 +13,10 @@ from ciquery.model.rows import PASTED, Json
 UNKNOWN_PIPELINE = "(unknown pipeline)"
 UNKNOWN_SOURCE = "(unknown source)"
 
-SCHEMA = pa.schema({"catalog_key": pa.int64()} | dict.fromkeys(("project", "source", "repo", "pipeline"), pa.string()))
+SCHEMA = pa.schema(
+    dict.fromkeys(("catalog_key", "pipeline_key"), pa.int64())
+    | dict.fromkeys(("project", "source", "repo", "pipeline"), pa.string())
+)
 KEY_MACRO = """
     CREATE MACRO catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline) AS
     (hash(provider, server, source, source_id, project, repo, pipeline_id,
@@ -33,7 +36,18 @@ def resolve(entries: list[Json], config: Config, ledgers: dict[str, Ledger], pip
     """`entries` are the rows of SUMMARY. They come back with the names that queries show."""
     _resolve_sources(entries, config, ledgers)
     _resolve_pipelines(entries, config, pipelines)
+    keys: dict[tuple[str, str], int] = {}
+    for entry in entries:
+        entry["pipeline_key"] = keys.setdefault((entry["project"], entry["pipeline"]), len(keys))
     return entries
+
+
+def project_of(source: str, config: Config, entries: list[Json]) -> str:
+    """The project of a GitHub repository that may have no runs in the cache."""
+    key = f"github:{source.lower()}"
+    configured = (name for name, item in config.projects.items() if key in {own.key for own in item.sources})
+    cached = (entry["project"] for entry in entries if entry["source"] == source != PASTED)
+    return next(configured, None) or next(cached, source)
 
 
 def _resolve_sources(entries: list[Json], config: Config, ledgers: dict[str, Ledger]) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +21,8 @@ from ciquery.model.ledger import Ledger, ledgers
 from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
 from ciquery.query import catalog, views
+from ciquery.query.declared import declared_jobs
+from ciquery.query.traits import Inference
 
 Result = TypeVar("Result")
 READ_TRIES = 10
@@ -37,9 +39,11 @@ class Snapshot:
     files: dict[str, dict[str, Path]] = field(default_factory=dict)
     ledgers: dict[str, Ledger] = field(default_factory=dict)
     catalog: list[Json] = field(default_factory=list)
+    declared: dict[tuple[str, str], list[Json]] = field(default_factory=dict)
+    lookups: dict[str, pa.Table] = field(default_factory=dict)
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
     in_view: dict[str, list[str]] = field(default_factory=dict)
-    remembered: dict[str, Any] = field(default_factory=dict)
+    remembered: dict[object, Any] = field(default_factory=dict)
 
     def paths(self, table: str, since: datetime | None, until: datetime | None) -> list[str]:
         """Newest first, and without the weeks that cannot matter."""
@@ -52,6 +56,8 @@ class Snapshot:
 class Reader:
     cache: Cache
     config: Config
+    infers: bool = True
+    """Without it, no rule of traits.py applies, and no job is read until a query asks for one."""
     _snapshot: Snapshot = field(default_factory=Snapshot)
 
     @cached_property
@@ -81,8 +87,23 @@ class Reader:
         self.show_weeks("runs", None, None)
         entries = self.connection.sql(catalog.SUMMARY).to_arrow_table().to_pylist()
         snapshot.catalog = catalog.resolve(entries, self.config, snapshot.ledgers, self.cache.meta("pipelines"))
-        self.connection.register("catalog", pa.Table.from_pylist(snapshot.catalog, catalog.SCHEMA))
+        self._register("catalog", pa.Table.from_pylist(snapshot.catalog, catalog.SCHEMA))
+        if self.infers:
+            self._infer(snapshot)
         snapshot.version = version
+
+    def _infer(self, snapshot: Snapshot) -> None:
+        project_of = partial(catalog.project_of, config=self.config, entries=snapshot.catalog)
+        snapshot.declared = declared_jobs(self.cache.meta("workflows").values(), snapshot.catalog, project_of)
+        pipelines = {entry["pipeline_key"]: (entry["project"], entry["pipeline"]) for entry in snapshot.catalog}
+        for table in TABLES:
+            self.show_weeks(table, None, None)
+        for name, rows in Inference(self.connection, self.config, pipelines, snapshot.declared).tables():
+            self._register(name, rows)
+
+    def _register(self, name: str, rows: pa.Table) -> None:
+        self._snapshot.lookups[name] = rows
+        views.fill(self.connection, name, rows)
 
     def read(self, action: Callable[[Snapshot], Result]) -> Result:
         """Readers take no lock. One that a commit overtakes starts again, so it never mixes old and new files."""

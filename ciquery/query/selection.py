@@ -1,7 +1,7 @@
 """A cache with filters applied: what every metric starts from."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,10 +16,10 @@ from ciquery.core.errors import CiqueryError, UsageError
 from ciquery.core.text import matches, pattern_regex, suggest
 from ciquery.core.times import Moment, from_ms, parse_moment, to_ms
 from ciquery.model.ledger import Ledger
-from ciquery.model.rows import PASTED, Json
+from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
 from ciquery.query import catalog, views
-from ciquery.query.reader import Reader, Snapshot
+from ciquery.query.reader import Reader, Result, Snapshot
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,8 +48,8 @@ class Query:
     until: datetime | None = None
 
     @staticmethod
-    def on(root: Path, config: Config) -> "Query":
-        return Query(Reader(Cache(root), config))
+    def on(root: Path, config: Config, infers: bool = True) -> "Query":
+        return Query(Reader(Cache(root), config, infers))
 
     @property
     def config(self) -> Config:
@@ -68,6 +68,16 @@ class Query:
         return self._reader.read(lambda snapshot: snapshot.ledgers)
 
     @property
+    def declared(self) -> dict[tuple[str, str], list[Json]]:
+        """The jobs of workflow files, by project and pipeline."""
+        found = self._reader.read(lambda snapshot: snapshot.declared)
+        return {
+            key: jobs
+            for key, jobs in found.items()
+            if self.accepts("project", key[0]) and self.accepts("pipeline", key[1])
+        }
+
+    @property
     def clock(self) -> datetime:
         """The sample's stops where its history ends."""
         return datetime.now(UTC) if (end := self.cache.simulated_until) is None else from_ms(end)
@@ -78,11 +88,7 @@ class Query:
         return min(self.clock, self.until) if self.until else self.clock
 
     def project_of(self, source: str) -> str:
-        """The project of a GitHub repository that may have no runs in the cache."""
-        key = f"github:{source.lower()}"
-        configured = (name for name, item in self.config.projects.items() if key in {own.key for own in item.sources})
-        cached = (entry["project"] for entry in self.catalog if entry["source"] == source != PASTED)
-        return next(configured, None) or next(cached, source)
+        return catalog.project_of(source, self.config, self.catalog)
 
     def where(self, **filters: Any) -> "Query":
         """The same query with these filters replaced. None leaves a filter as it is."""
@@ -130,13 +136,13 @@ class Query:
     def rows(self, sql: str, **parameters: Any) -> list[Json]:
         return self.table(sql, **parameters).to_pylist()
 
-    def shared_rows(self, sql: str) -> list[Json]:
-        """Like `rows`, for a costly result that several metrics ask for in a row. Do not change it."""
+    def shared(self, compute: Callable[["Query"], Result]) -> Result:
+        """A costly result that several metrics ask for in a row. Do not change it."""
 
-        def fetch(snapshot: Snapshot) -> list[Json]:
-            if (key := f"{sql}{self._chosen}") not in snapshot.remembered:
-                snapshot.remembered = {key: self.rows(sql)}
-            return snapshot.remembered[key]
+        def fetch(snapshot: Snapshot) -> Result:
+            if snapshot.remembered.get(compute, [None])[0] != self._chosen:
+                snapshot.remembered[compute] = (self._chosen, compute(self))
+            return snapshot.remembered[compute][1]
 
         return self._reader.read(fetch)
 
@@ -149,7 +155,8 @@ class Query:
                 for name, table in TABLES.items():
                     paths = snapshot.paths(name, self.since, self.until)
                     connection.register(f"no_{name}", dataset(paths, table.schema))
-                connection.register("catalog", pa.Table.from_pylist(snapshot.catalog, catalog.SCHEMA))
+                for name, rows in snapshot.lookups.items():
+                    views.fill(connection, name, rows)
                 connection.execute("SET VARIABLE chosen = ?", [self._chosen])
                 connection.execute("SET enable_external_access = false; SET lock_configuration = true")
                 try:

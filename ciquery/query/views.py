@@ -5,12 +5,13 @@ from datetime import UTC
 from importlib.resources import files
 
 import duckdb
+import pyarrow as pa
 
 from ciquery.core.config import Config, Project
 from ciquery.core.text import pattern_regex
 from ciquery.model.rows import MIN_SAMPLE
 from ciquery.model.schema import TABLES
-from ciquery.query import catalog
+from ciquery.query import catalog, traits
 
 NAME_FILTERS = ("project", "pipeline", "lane", "branch", "job", "step")
 _FROM_RUN = "project, provider, source, run_id, pipeline, lane, branch"
@@ -18,9 +19,12 @@ _RESULT = "outcome, conclusion, started_at, finished_at, duration_s"
 PUBLIC_COLUMNS = {
     "runs": """project, provider, source, run_id, pipeline_id, pipeline, event, lane, branch, head_branch, sha,
         pr_number, title, attempt, outcome, first_outcome, conclusion, created_at, started_at, finished_at, duration_s,
-        has_details, url, rerun, pool, queue_s, error, repo, run_name, server, run_key""",
-    "jobs": f"{_FROM_RUN}, job_id, job, attempt, {_RESULT}, pool, queue_s, error, url, timeout_s, is_gate, run_key",
-    "steps": f"{_FROM_RUN}, job_id, job, attempt, number, step, {_RESULT}, error, raw_step, is_group, run_key",
+        has_details, url, rerun, pool, queue_s, error, repo, run_name, server, run_key, trigger,
+        is_chore, did_work""",
+    "jobs": f"""{_FROM_RUN}, job_id, job, attempt, {_RESULT}, pool, queue_s, error, url, timeout_s, is_gate, run_key,
+        stable_job, shard_group""",
+    "steps": f"""{_FROM_RUN}, job_id, job, attempt, number, step, {_RESULT}, error, raw_step, is_group, run_key,
+        stable_job""",
 }
 _TURNED_OFF = ("autoinstall_known_extensions", "python_enable_replacements", "enable_external_file_cache")
 
@@ -37,12 +41,20 @@ def _macros(config: Config) -> dict[str, object]:
         cases = "".join(f"WHEN {literal(name)} THEN {test(project)} " for name, project in config.projects.items())
         return f"coalesce(CASE project WHEN NULL THEN false {cases}ELSE {test(Project())} END, false)"
 
+    # A pool is its labels, joined by commas; a price may name all of them or one.
+    prices = "".join(
+        f"WHEN project = {literal(name)} AND regexp_full_match(pool, {literal(f'(.*, )?({pattern_regex([pool])})(, .*)?')}) "
+        f"THEN {price} "
+        for name, project in config.projects.items()
+        for pool, price in project.price_per_minute.items()
+    )
     zoned = f"timezone({literal(config.timezone)}, moment)"
     return {
         "local_time(moment)": "make_timestamp(epoch_us(moment))" if config.timezone is UTC else zoned,
         "is_trunk(project, name)": matching(lambda project: project.trunk),
         "is_release(project, name)": matching(lambda project: project.release_branches + project.release_tags),
         "is_gate(project, name)": matching(lambda project: project.gate_jobs),
+        "price_per_minute(project, pool)": f"CASE WHEN false THEN 0 {prices}END::DOUBLE",
         "min_sample()": MIN_SAMPLE,
     }
 
@@ -52,7 +64,8 @@ def connect(config: Config, for_users: bool = False) -> duckdb.DuckDBPyConnectio
     connection = duckdb.connect(config={"temp_directory": "", **dict.fromkeys(_TURNED_OFF, False)})
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     connection.execute("SET VARIABLE chosen = ?", [dict.fromkeys((*NAME_FILTERS, "since", "until"))])
-    connection.register("catalog", catalog.SCHEMA.empty_table())
+    for name, schema in (traits.SCHEMAS | {"catalog": catalog.SCHEMA}).items():
+        connection.from_arrow(schema.empty_table()).create(name)
     for name, table in TABLES.items():
         connection.register(f"no_{name}", table.schema.empty_table())
         connection.execute(f"CREATE VIEW stored_{name} AS FROM no_{name}")
@@ -61,3 +74,7 @@ def connect(config: Config, for_users: bool = False) -> duckdb.DuckDBPyConnectio
     for name, columns in PUBLIC_COLUMNS.items():
         connection.execute(f"CREATE VIEW {name} AS SELECT {columns if for_users else '*'} FROM selected_{name}")
     return connection
+
+
+def fill(connection: duckdb.DuckDBPyConnection, table: str, rows: pa.Table) -> None:
+    connection.execute(f"DELETE FROM {table}").from_arrow(rows).insert_into(table)

@@ -61,6 +61,7 @@ class Finding:
     cost_h: float | None = None
     url: Any = None
     blocks_release: bool = False
+    stops_everybody: bool = False
 
 
 Tables = dict[str, pd.DataFrame]

@@ -25,7 +25,7 @@ from ciquery.report.topics.verdicts import Verdicts
 JSON_VERSION = 1
 MAX_FINDINGS = 5
 MAX_SIDE_BY_SIDE = 4
-QUIET = "no repeated failure, new slowdown, flaky job, starved pool or timeout at risk was found"
+QUIET = "no new repeated failure, breakage, slowdown, flaky job, starved pool or timeout at risk was found"
 MARKS = (
     "“About” marks an estimate from the runs whose details are known; n/a means not known. "
     "A ring in a trend is an incomplete week."
@@ -52,9 +52,11 @@ class Report:
 
     @cached_property
     def _findings(self) -> list[Finding]:
-        """What blocks a release comes first; the rest are ranked by the hours that they cost."""
+        """What blocks a release comes first, then what stopped everybody, then the rest by the hours that it cost."""
         found = [finding for topic in self._topics for finding in topic.findings()] if self.has_runs else []
-        return sorted(found, key=lambda finding: (not finding.blocks_release, -(finding.cost_h or 0)))[:MAX_FINDINGS]
+        return sorted(
+            found, key=lambda finding: (not finding.blocks_release, not finding.stops_everybody, -(finding.cost_h or 0))
+        )[:MAX_FINDINGS]
 
     def summary(self) -> Section:
         """The first screen: verdicts, then findings."""

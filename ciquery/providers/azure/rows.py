@@ -85,6 +85,7 @@ def build_row(build: Json, default_url: str = "") -> Run:
             pipeline_id=identifier(build["definition"]["id"]),
             pipeline=text(build["definition"].get("name")),
             event=event,
+            trigger=text(build.get("reason")),
             branch=branch,
             head_branch=head_branch,
             sha=sha,
@@ -92,6 +93,7 @@ def build_row(build: Json, default_url: str = "") -> Run:
             title=text(trigger.get("pr.title") or (trigger.get("ci.message") or "").partition("\n")[0]),
             url=link,
             pool=text((build.get("queue") or {}).get("name")),
+            pool_id=text((build.get("queue") or {}).get("id")),
             error=message(invalid),
             jobless=bool(invalid) and outcome == "failure",
             reported_outcome=outcome,
@@ -125,7 +127,7 @@ def _step_rows(tasks: list[Json]) -> list[Step]:
     return steps
 
 
-def _job_row(record: Json, name: str, tasks: list[Json], build_url: str | None) -> Job:
+def _job_row(record: Json, name: str, tasks: list[Json], build_url: str | None, names_agents: bool) -> Job:
     job = _with_result(Job(job_id=identifier(record["id"]), job=name, steps=_step_rows(tasks)), record)
     job.job_ref, job.attempt = text(record.get("identifier")), attempt_number(record.get("attempt"))
     job.url = build_url and f"{build_url}&view=logs&j={job.job_id}"
@@ -137,8 +139,15 @@ def _job_row(record: Json, name: str, tasks: list[Json], build_url: str | None) 
     if job.timed_out or job.outcome == "failure":
         task_error = next((step.error for step in job.steps if step.outcome == "failure"), None)
         job.outcome, job.error = "failure", job.error or task_error or own_error or None
-    elif job.outcome == "cancelled" and not tasks and not record.get("workerName"):
-        job.duration_s = None
+    job.pool_id = text(record.get("queueId") or None)
+    job.pool = job.pool_id and f"queue {job.pool_id}"
+    if job.outcome not in ("skipped", "running"):
+        # An agentless job, such as a manual validation, only waits.
+        job.had_runner = bool(record.get("workerName")) or (
+            not names_agents and (job.outcome != "cancelled" or bool(tasks))
+        )
+        for row in () if job.had_runner else (job, *job.steps):
+            row.duration_s = None
     return job
 
 
@@ -169,7 +178,11 @@ def job_rows(timeline: Json, build_url: str | None) -> list[Job]:
                 tasks[record.get("parentId")].append(record)
         jobs = _job_records(timeline)
         names = _job_names(jobs, records)
-        return [_job_row(job, name, tasks[job["id"]], build_url) for job, name in zip(jobs, names, strict=True)]
+        names_agents = any("workerName" in record for record in records.values())
+        return [
+            _job_row(job, name, tasks[job["id"]], build_url, names_agents)
+            for job, name in zip(jobs, names, strict=True)
+        ]
 
 
 def earlier_timelines(timeline: Json) -> set[str]:

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ciquery.core.times import parse_ms, seconds_between
-from ciquery.model.rows import Job, Json, Run, Step
+from ciquery.model.rows import HOSTED_POOL, Job, Json, Run, Step
 from ciquery.providers.values import attempt_number, count, expecting, identifier, message, text
 
 OUTCOMES = {
@@ -19,10 +19,12 @@ EVENTS = {"push": "push", "merge_group": "merge_queue", "schedule": "schedule", 
 EVENTS |= dict.fromkeys(("pull_request", "pull_request_target"), "pull_request")
 SHORTEST_TIMEOUT_S = 50
 """A timeout is at least a minute, so a job that was cancelled sooner needs no look at its annotations."""
+SHORTEST_GIVING_UP_S = 600
+"""GitHub gives up on finding one of its own runners after about 15 minutes, and only the annotation says so."""
 _CLI_FIELDS = {"attempt": "run_attempt", "workflowDatabaseId": "workflow_id"}
 _MERGE_QUEUE = re.compile(r"gh-readonly-queue/(.+)/pr-(\d{1,12})-\w+")
 _TIMEOUT = re.compile(
-    r"exceeded the maximum execution time(?: of (?:(\d+) minutes?|(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?))?"
+    r"exceeded the maximum execution time(?! while awaiting)(?: of (?:(\d+) minutes?|(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?))?"
 )
 
 
@@ -78,6 +80,7 @@ def run_row(run: Json, default_server: str = "github.com") -> Run:
             pipeline=text(run.get("name")),
             pipeline_path=text(run.get("path")),
             event=event,
+            trigger=text(run.get("event")),
             branch=branch,
             head_branch=head_branch,
             sha=text(run.get("head_sha")),
@@ -118,14 +121,24 @@ def job_row(job: Json) -> Job:
         row.created_at, row.started_at, row.finished_at = created_at, started_at, finished_at
         row.carried_over = bool(row.attempt > 1 and created_at and finished_at and finished_at < created_at)
         row.steps = [_step_row(step) for step in job.get("steps") or ()]
-        had_runner = bool(row.steps or job.get("runner_name") or job.get("runner_id"))
         is_cut_off = row.outcome == "cancelled" or (row.outcome == "failure" and "runner_name" in job)
-        if row.outcome not in ("skipped", "running") and (had_runner or not is_cut_off):
-            row.duration_s = seconds_between(started_at, finished_at)
-        if created_at and started_at and had_runner and row.outcome != "skipped" and not row.carried_over:
-            row.queue_s = seconds_between(created_at, started_at) or 0.0
+        # Some collectors drop the runner. A job that never got one starts when it is created, or when it ends.
+        has_started = (
+            "runner_name" not in job and bool(created_at and started_at) and started_at not in (created_at, finished_at)
+        )
+        is_on_runner = bool(row.steps or job.get("runner_name") or job.get("runner_id")) or has_started
+        if row.outcome not in ("skipped", "running"):
+            row.had_runner = is_on_runner or not is_cut_off
+            row.duration_s = seconds_between(started_at, finished_at) if row.had_runner else None
+        if created_at and started_at and is_on_runner and row.outcome != "skipped":
+            row.queue_s = (
+                None if (finished_at or created_at) < created_at else seconds_between(created_at, started_at) or 0.0
+            )
         check_run = re.search(r"/check-runs/(\d+)$", job.get("check_run_url") or "")
-        if row.outcome == "failure" or (row.outcome == "cancelled" and (row.duration_s or 0) >= SHORTEST_TIMEOUT_S):
+        waited_s = 0 if row.had_runner else seconds_between(created_at, finished_at) or 0
+        may_be_dropped = waited_s >= SHORTEST_GIVING_UP_S and re.fullmatch(HOSTED_POOL, row.pool or "")
+        may_have_timed_out = (row.duration_s or 0) >= SHORTEST_TIMEOUT_S
+        if row.outcome == "failure" or (row.outcome == "cancelled" and (may_have_timed_out or may_be_dropped)):
             row.error_ref = check_run[1] if check_run else None
         return row
 

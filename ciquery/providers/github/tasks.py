@@ -19,6 +19,8 @@ from ciquery.providers.values import ShapeError, expecting
 GONE = (404, 410)
 UNAVAILABLE = (403, *GONE)
 WORKFLOW_FILES_LAST = 3 * DAY
+FILES_MEMO = "files-2"
+"""Renamed whenever more is read from workflow files, so that unchanged ones are fetched again."""
 
 
 def _run_path(task: RunTask) -> str:
@@ -123,7 +125,7 @@ class WorkflowFile(Task):
     @classmethod
     def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
         memo = remote.ledger.memo
-        files = [memo.get("files", {}).get(path, {"at": 0}) | {"path": path} for path in memo.get("paths", ())]
+        files = [memo.get(FILES_MEMO, {}).get(path, {"at": 0}) | {"path": path} for path in memo.get("paths", ())]
         old = sorted((file for file in files if remote.now - file["at"] > WORKFLOW_FILES_LAST), key=lambda f: f["at"])
         return [cls(remote, file["path"], file.get("etag")) for file in old]
 
@@ -131,7 +133,7 @@ class WorkflowFile(Task):
         remote = self.remote
         reply = remote.client.get(f"{remote.root}/contents/{quote(self.path)}", etag=self.etag, allow=UNAVAILABLE)
         etag = self.etag if reply.body is None else reply.headers.get("etag")
-        batch = Batch(memo={"files": {self.path: {"at": remote.now, "etag": etag}}})
+        batch = Batch(memo={FILES_MEMO: {self.path: {"at": remote.now, "etag": etag}}})
         if reply.body is not None:
             try:
                 with expecting("A workflow file"):

@@ -59,10 +59,14 @@ def from_flat_lines(lines: list[str]) -> Json:
             target.setdefault(key, "" if in_script else _unquote(value or ""))
         elif in_script:
             target["run"] += f"{line}\n"
+        elif key == "environment" and "steps" not in job:
+            job[key] = value
         elif key in _JOB_KEYS and value and not dash:
             job.setdefault(key, _unquote(value))
         elif key in ("with", "env") and "steps" in job:
             target.setdefault("name", None)  # A later `name` is an input, not the step's.
+    for job in jobs.values():
+        job.setdefault("timeout-minutes", "")  # One below the steps cannot be told from a step's.
     return _entry({"name": name, "jobs": jobs})
 
 
@@ -101,6 +105,8 @@ def _job(key: str, job: Json) -> Json:
         "job": _scalar(job.get("name")) or _scalar(key),
         "pool": pool_name([_scalar(label) for label in (labels if isinstance(labels, list) else [labels])]),
         "timeout_s": float(minutes) * 60 or None if re.fullmatch(r"\d{1,6}(\.\d+)?", minutes, re.ASCII) else None,
+        "has_default_timeout": not job.keys() & {"timeout-minutes", "uses"},
+        "environment": "environment" in job,
         "calls": _scalar(job.get("uses")),
         "steps": len(steps),
         "masked": [{"step": name, "mask": mask} for name, mask in masked if mask],

@@ -36,7 +36,8 @@ class Coverage(Topic):
             yield SIMULATED
         if results.in_progress:
             yield "This week is still in progress, so it is not compared with earlier ones."
-        weeks = results.of("coverage", week=results.week)
+        before = results.of("coverage", week=results.week.shifted(-1)).query("partial and runs > 0")["source"]
+        weeks = results.of("coverage", week=results.week).assign(partial_before=lambda own: own["source"].isin(before))
         rows = {(row.project, row.provider, row.source): row for row in weeks.itertuples()}
         for state in source_states(results.history.query):
             source = shorten(state.source) + (" (Azure)" if state.provider == "azure" else "")
@@ -52,13 +53,21 @@ class Coverage(Topic):
     def _problems(self, state: SourceState, week: Any) -> Iterator[str]:
         history, listed_until, (start, end) = self.results.history, state.ledger.listed_until, self.results.week.span
         if listed_until is None:
-            yield "was imported from files, so runs may be missing"
+            weeks = {"this week": (start, end), "the week before": self.results.week.shifted(-1).span}
+            silent = {label: length(state.holes_in(span)) / SECOND for label, span in weeks.items()}
+            pauses = " and ".join(f"{duration(seconds)} of {label}" for label, seconds in silent.items() if seconds)
+            yield (
+                "was imported from files, so runs may be missing"
+                + f" (it has none for {pauses}, when it is usually busy)" * bool(pauses)
+            )
         elif listed_until < to_ms(history.now) - history.config.fresh_hours * HOUR:
             yield f"is stale: it was last listed up to {from_ms(listed_until):%d %b %Y, %H:%M} UTC"
         elif gap := length(holes((start, listed_until if self.results.in_progress else end), state.ledger.listed)):
             yield f"was not listed for {duration(gap / SECOND)} of this week"
         elif week.doubtful:
             yield "was listed so late that runs may have been deleted"
+        if state.ledger.listed and not self.results.in_progress and week.partial_before:
+            yield "was not listed in full in the week before, with which this one is compared"
         if week.with_details < (finished := week.runs - week.running):
             yield f"has complete job lists for {amount(week.with_details)} of {plural(finished, 'run')}"
 

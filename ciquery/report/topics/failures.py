@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from ciquery.core.text import is_missing, matches, plural, shorten
 from ciquery.model.rows import KEY_LANES
 from ciquery.report.document import Inline, Text
@@ -15,6 +17,8 @@ _KEYS = ["project", "branch", "lane", "pipeline"]
 def _status(row: Any) -> Inline:
     if row.status in ("fixed", "no longer runs"):
         return Text(row.status, tone="good" if row.status == "fixed" else "quiet")
+    if row.chronic or row.status == "always cancelled":
+        return Text("chronic" if row.status == "ongoing" else row.status, tone="quiet" if row.chronic else "warn")
     return [Text(row.status, tone="bad" if row.red else "warn"), ", still red" if row.red else ", passing again"]
 
 
@@ -33,13 +37,16 @@ class Failures(Topic):
 
     def _matters(self, row: Any) -> bool:
         required = self.results.history.config.project(row.project).required_on(str(row.branch))
-        is_watched = row.lane == "nightly" or not required or matches(row.pipeline, required)
+        is_news = row.lane == "nightly" and not row.is_chronic
+        is_watched = is_news or (matches(row.pipeline, required) if required else row.lane != "nightly")
         return is_watched and (row.is_red or row.failed >= 2)
 
     def _by_branch(self) -> Findings:
         rates, health = self.results.of("branch_rates"), self.results.of("branch_health")
         rows = rates[rates["lane"].isin(KEY_LANES)].merge(health, on=_KEYS, how="outer", suffixes=("", "_red"))
         rows = rows.fillna({"failed": 0, "passed": 0, "url": rows["url_red"]}).assign(is_red=rows["state"] == "red")
+        chronic = self.results.of("chronic_failures")
+        rows["is_chronic"] = pd.MultiIndex.from_frame(rows[_KEYS]).isin(pd.MultiIndex.from_frame(chronic[_KEYS]))
         rows = rows.loc[list(map(self._matters, rows.itertuples()))]
         rows = rows.sort_values(["is_red", "failed"], ascending=False, kind="stable")
         for (project, branch), group in rows.groupby(["project", "branch"], sort=False, dropna=False):

@@ -27,7 +27,8 @@ from ciquery.report.topic import (
 
 class Rates(Topic):
     definitions = """Failure rate: failed / (passed + failed), on final outcomes. A timeout is a failure; cancelled \
-runs are counted apart. Lanes are never pooled, because a failing pull request is CI doing its job.
+runs are counted apart. Lanes are never pooled, because a failing pull request is CI doing its job. Chores, such as \
+labelling bots, and passes that skipped the pipeline's real work are left out.
 First try: the same on each run's first attempt. The difference is what re-runs hide."""
 
     def tables(self) -> Tables:
@@ -37,10 +38,12 @@ First try: the same on each run's first attempt. The difference is what re-runs 
 
     def findings(self) -> Findings:
         for row in self.results.of("rate_changes").itertuples():
-            if row.change > 0 and row.lane not in KEY_LANES:  # Those lanes' failures are already told as counts.
+            # The key lanes' failures are already told as counts.
+            if row.change > 0 and row.lane not in KEY_LANES:
                 runs, before = plural(row.failed_after + row.passed_after, "run"), percent(row.failure_rate_before)
                 text = f" ({shorten(row.project)}, {lane_name(row)}) failed {row.failed_after} of {runs}, "
                 text += f"up from {before} in the four weeks before."
+                text += " Some of those weeks' runs are missing." * bool(row.partial or row.partial_before)
                 yield Finding("rate", row.project, [name(row.pipeline, row.url), text], url=row.url)
 
     def figures(self, project: str, week: Week) -> dict[str, str | None]:
@@ -67,7 +70,18 @@ First try: the same on each run's first attempt. The difference is what re-runs 
             "Four weeks before": lambda row: rate(row.failed_before, row.passed_before),
             "This week": lambda row: rate(row.failed_after, row.passed_after),
         }
-        return top("Failure rates that really changed", self.results.of("rate_changes", project), columns)
+        changes = self.results.of("rate_changes", project)
+        note = "Some of these weeks' runs are missing." * bool((changes["partial"] | changes["partial_before"]).any())
+        yield from top("Failure rates that really changed", changes, columns, note=note)
+        lanes = self.results.of("weekly_rates", project, self.results.week)
+        columns = {
+            "Lane": lane_name,
+            "Failures from breakages": lambda row: f"{amount(row.in_breakages)} of {amount(row.failed)}",
+            "Cancelled after a job failed": lambda row: f"{amount(row.cancelled_failing)} of {amount(row.cancelled)}",
+            "Passed without doing the work": lambda row: amount(row.skipped_work),
+        }
+        hidden = lanes.query("in_breakages + cancelled_failing + skipped_work > 0")
+        yield from top("Behind the failure rates", hidden, columns, note="The last two are not in the rates.")
 
     def across_projects(self) -> Blocks:
         trunk = self.results.of("weekly_rates").query("lane == 'trunk'").dropna(subset="failure_rate")

@@ -1,11 +1,15 @@
 """What got slower, and with which commits."""
 
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
+import pandas as pd
+
 from ciquery import charts
 from ciquery.core.text import MISSING, Exact, amount, duration, is_missing, plural, short_sha, shorten
-from ciquery.metrics.slowdowns import by_cause
+from ciquery.metrics.slowdowns import by_cause, series_filters
+from ciquery.model.rows import KEY_LANES
 from ciquery.report.document import Figures, Inline, Text
 from ciquery.report.topic import TREND_WEEKS, Blocks, Columns, Finding, Findings, Tables, Topic, about, name, top
 
@@ -15,14 +19,21 @@ def _commits(row: Any) -> Inline:
     return None if is_missing(row.compare_url) else Text(shas, row.compare_url)
 
 
+def _subject(row: Any) -> str:
+    return str(getattr(row, row.level))
+
+
 class Slowdowns(Topic):
-    definitions = (
-        "Slowdown: a lasting rise of a step's median, by at least 10% and 10 s. Durations are of successes only."
-    )
+    definitions = """Slowdown: a lasting rise in the median of a step, job or pipeline, by at least 10% and 10 s. \
+Durations are of successes only, and shards are summed."""
 
     def tables(self) -> Tables:
-        found, start = by_cause(self.results.last_weeks(TREND_WEEKS).slowdowns()), self.results.week.start
-        return {"slowdowns": found[~(found["ended_at"] < start) & (found["last_seen"] >= start)]}
+        history, start = self.results.last_weeks(TREND_WEEKS), self.results.week.start
+        changes = history.slowdowns(speedups=True, level="any")
+        series = pd.DataFrame(changes.attrs["by_project"], columns=["project", "checked", "too_thin"])
+        found = by_cause(changes).loc[lambda own: ~(own["ended_at"] < start) & (own["last_seen"] >= start)]
+        is_slower, is_recent = found["after_s"] > found["before_s"], found["changed_at"] >= start - timedelta(weeks=1)
+        return {"slowdowns": found[is_slower], "speedups": found[~is_slower & is_recent], "slowdown_series": series}
 
     def findings(self) -> Findings:
         # A change late in one week can only be told from a bad day in the next.
@@ -32,27 +43,39 @@ class Slowdowns(Topic):
                 change += self.results.day(row.changed_at)
                 commits = [", between ", _commits(row)] if _commits(row) else ""
                 cost = None if is_missing(row.hours_per_week) else row.hours_per_week
-                price = "" if cost is None else f": {about(row.estimate)}{amount(cost)} runner-hours a week"
-                where = f", in {plural(row.jobs, 'job')} of {shorten(row.project)}{price}."
-                yield Finding("slowdown", row.project, [name(row.step, row.url), change, commits, where], cost, row.url)
+                unit = "hours of waiting" if row.level == "pipeline" else "runner-hours"
+                price = "" if cost is None else f": {about(row.estimate)}{amount(cost)} {unit} a week"
+                others = f", with {plural(row.jobs - 1, 'other job')}" * (row.jobs > 1)
+                places = {
+                    "step": f", in {plural(row.jobs, 'job')} of",
+                    "job": f"{others} in {shorten(row.pipeline)} of",
+                }
+                where = f"{places.get(row.level, ' in')} {shorten(row.project)}{price}."
+                yield Finding(
+                    "slowdown", row.project, [name(_subject(row), row.url), change, commits, where], cost, row.url
+                )
 
     def section(self, project: str) -> Blocks:
         results, day, found = self.results, self.results.day, self.results.of("slowdowns", project)
         columns: Columns = {
-            "Step": lambda row: name(row.step, row.url),
+            "What": lambda row: [name(_subject(row), row.url), f" ({row.level})"],
             "Median": lambda row: f"{duration(row.before_s)} to {duration(row.after_s)}",
             "Since": lambda row: (
                 day(row.changed_at) + ("" if is_missing(row.ended_at) else f", until {day(row.ended_at)}")
             ),
             "Between": lambda row: _commits(row) or MISSING,
             "Jobs": lambda row: amount(row.jobs),
-            "Hours a week": lambda row: about(row.estimate and row.hours_per_week >= 0) + amount(row.hours_per_week),
+            "Hours a week": lambda row: (
+                about(row.estimate and abs(row.hours_per_week) >= 0) + amount(abs(row.hours_per_week))
+            ),
         }
-        has_history = results.of("weekly_hours", project)["measured_h"].count() > 1
-        yield from top("Slowdowns", found, columns, "none found." if has_history else "too little history to tell.")
+        checked, too_thin = results.of("slowdown_series", project)[["checked", "too_thin"]].sum()
+        note = f"{amount(checked)} series of durations checked; {amount(too_thin)} had too little history."
+        nothing = f"none found. {note}" if checked else "not checked: no step, job or pipeline has enough history."
+        yield from top("Slowdowns", found, columns, nothing, note)
         for row in found.head(1).itertuples():
-            names: Any = {key: Exact(getattr(row, key)) for key in ("project", "pipeline", "job", "step", "lane")}
-            branch = None if is_missing(row.branch) or row.lane not in ("trunk", "release") else Exact(row.branch)
-            steps = results.last_weeks(TREND_WEEKS).steps(**names, branch=branch)
-            alt = f"Chart of each run of {shorten(row.step)}: from {duration(row.before_s)} to {duration(row.after_s)}."
-            yield Figures([(partial(charts.step_history, steps, found.head(1)), alt)], size=(5.2, 2.7))
+            branch = None if is_missing(row.branch) or row.lane not in KEY_LANES else Exact(row.branch)
+            timings = results.last_weeks(TREND_WEEKS).timings(row.level, **series_filters(found), branch=branch)
+            alt = f"Chart of each run of {shorten(_subject(row))}: from {duration(row.before_s)} to {duration(row.after_s)}."
+            yield Figures([(partial(charts.step_history, timings, found.head(1)), alt)], size=(5.2, 2.7))
+        yield from top("Recent speed-ups", results.of("speedups", project), columns)

@@ -1,0 +1,164 @@
+"""What rules and the config say of each job name, pipeline and run. They see all history, whatever a query selects."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import duckdb
+import pyarrow as pa
+
+from ciquery.core.config import Config, Project
+from ciquery.core.text import matches
+from ciquery.model.rows import Json
+from ciquery.query.declared import declaration
+from ciquery.query.job_names import shard_groups, stable_names
+from ciquery.query.kinds import builds_or_tests, fine_kind, sounds_like_chore
+from ciquery.query.work import SHORTEST_WORK_S, looks_like_chore, work_jobs
+
+_KEY, _TEXT, _FLAG, _SECONDS = pa.int64(), pa.string(), pa.bool_(), pa.float64()
+_JOB = {"pipeline_key": _KEY, "job": _TEXT}
+_RUN_FLAGS = ("skipped_work", "has_copies", "has_failed_job", "only_gate_failed", "has_unread_cancel")
+SCHEMAS = {
+    "job_names": pa.schema(_JOB | {"stable_job": _TEXT, "shard_group": _TEXT, "needs_approval": _FLAG}),
+    "job_roles": pa.schema(_JOB | {"shortest_work_s": _SECONDS, "is_brief": _FLAG, "judges_request": _FLAG}),
+    "run_traits": pa.schema({"run_key": _KEY} | dict.fromkeys(_RUN_FLAGS, _FLAG)),
+    "pipeline_traits": pa.schema({"pipeline_key": _KEY, "is_chore": _FLAG, "too_quick_s": _SECONDS}),
+    "azure_pools": pa.schema({"source": _TEXT, "pool_id": _TEXT, "pool_name": _TEXT}),
+}
+"""The tables that views.sql joins. A name or run of which there is nothing to say has no row."""
+
+# Runs of one day with the same jobs are one line-up.
+_LINEUPS = """
+    WITH signed AS (SELECT run_key, attempt, sum(hash(job)) AS signature FROM stored_jobs GROUP BY ALL),
+    examples AS (
+        SELECT pipeline_key, min((run_key, attempt)) AS example, min(created_at) AS created_at
+        FROM signed JOIN (SELECT run_key, pipeline_key, created_at FROM named_runs) USING (run_key)
+        GROUP BY pipeline_key, signature, epoch_ms(created_at) // 86_400_000),
+    numbered AS (
+        SELECT pipeline_key, example[1] AS run_key, example[2] AS attempt,
+               row_number() OVER (PARTITION BY pipeline_key ORDER BY created_at, example) AS lineup FROM examples)
+    SELECT pipeline_key, job, list(lineup) AS lineups FROM stored_jobs JOIN numbered USING (run_key, attempt)
+    GROUP BY ALL ORDER BY pipeline_key, job"""
+_JOBS = """
+    SELECT pipeline_key, coalesce(stable_job, job) AS job, list(DISTINCT job) AS raw_names,
+           count(*) FILTER (outcome IN ('success', 'failure')) AS runs,
+           quantile_disc(duration_s, 0.75) FILTER (outcome = 'success') AS usual_s
+    FROM stored_jobs JOIN (SELECT run_key, pipeline_key FROM named_runs) USING (run_key)
+    LEFT JOIN job_names USING (pipeline_key, job) GROUP BY 1, 2"""
+_RUNS = """
+    WITH flagged AS (
+        SELECT run_key, job, attempt, outcome, is_gate(project, job) AS is_gate, is_copy(outcome, created_at, finished_at) AS is_copy,
+               error_ref IS NOT NULL AND error_checked IS NOT true AS is_unread, attempt = last_attempt AS is_last,
+               shortest_work_s IS NOT NULL AND outcome <> 'skipped' AS is_work,
+               is_work AND coalesce(duration_s < shortest_work_s, false) AS is_hollow, skips_groups
+        FROM stored_jobs
+        JOIN (SELECT run_key, pipeline_key, project, attempt AS last_attempt, skipped_groups IS NOT NULL AS skips_groups
+              FROM named_runs) USING (run_key)
+        LEFT JOIN job_roles USING (pipeline_key, job)),
+    summed AS (
+        SELECT run_key,
+               NOT bool_or(is_work AND NOT is_hollow) AND bool_or(outcome = 'skipped' OR is_hollow OR skips_groups) AS skipped_work,
+               bool_or(is_copy AND attempt = 1) AS has_copies,
+               bool_or(outcome = 'failure' AND is_last AND NOT is_gate) AS has_failed_job,
+               NOT bool_or(outcome = 'failure' AND NOT is_gate AND is_last) AND bool_or(outcome = 'failure' AND is_last)
+                   AND bool_or(outcome = 'cancelled' AND is_last) AS only_gate_failed,
+               bool_or(outcome = 'cancelled' AND is_unread) AS has_unread_cancel
+        FROM flagged GROUP BY run_key)
+    FROM summed WHERE skipped_work OR has_copies OR has_failed_job OR only_gate_failed"""
+_PIPELINES = """
+    SELECT pipeline_key, project, pipeline, list(DISTINCT trigger) FILTER (trigger IS NOT NULL AND event <> 'manual') AS triggers,
+           median(elapsed_s) FILTER (outcome = 'success') AS usual_s,
+           arg_max(run_key, created_at) FILTER (outcome = 'success' AND job_count > 0) AS example,
+           count(*) FILTER (outcome = 'success' AND has_details AND skipped_work) AS skipped_runs,
+           quantile_disc(elapsed_s, 0.02) FILTER (outcome = 'success' AND has_details AND skipped_work IS NOT true) AS quickest_s,
+           quantile_disc(elapsed_s, 0.9) FILTER (outcome = 'success' AND has_details AND skipped_work) AS skipping_s
+    FROM named_runs LEFT JOIN run_traits USING (run_key) GROUP BY ALL"""
+_STEPS = "SELECT DISTINCT run_key, step FROM stored_steps WHERE run_key IN (SELECT unnest($keys))"
+_POOLS = """
+    SELECT source, pool_id, arg_max(pool, created_at) AS pool_name FROM named_runs WHERE pool_id IS NOT NULL GROUP BY ALL"""
+
+
+@dataclass
+class Inference:
+    """Each table is registered as it is yielded, since the next builds on it."""
+
+    connection: duckdb.DuckDBPyConnection
+    config: Config
+    pipelines: dict[int, tuple[str, str]]
+    declared: dict[tuple[str, str], list[Json]]
+
+    def tables(self) -> Iterator[tuple[str, pa.Table]]:
+        yield "azure_pools", self._table(_POOLS)
+        yield "job_names", self._each("job_names", self._by_pipeline(_LINEUPS), self._names)
+        jobs = self._by_pipeline(_JOBS)
+        yield "job_roles", self._each("job_roles", jobs, self._roles)
+        yield "run_traits", self._table(_RUNS)
+        yield "pipeline_traits", pa.Table.from_pylist(self._pipelines(jobs), SCHEMAS["pipeline_traits"])
+
+    def _table(self, sql: str, **parameters: object) -> pa.Table:
+        return self.connection.sql(sql, params=parameters).to_arrow_table()
+
+    def _by_pipeline(self, sql: str) -> dict[int, list[Json]]:
+        grouped = defaultdict(list)
+        for row in self._table(sql).to_pylist():
+            grouped[row["pipeline_key"]].append(row)
+        return grouped
+
+    def _each(self, table: str, jobs: dict[int, list[Json]], describe: Callable[..., Iterator[Json]]) -> pa.Table:
+        rows = []
+        for key, own in jobs.items():
+            project, pipeline = self.pipelines[key]
+            rows += [row | {"pipeline_key": key} for row in describe(self.config.project(project), pipeline, own)]
+        return pa.Table.from_pylist(rows, SCHEMAS[table])
+
+    def _names(self, project: Project, pipeline: str, jobs: list[Json]) -> Iterator[Json]:
+        lineups = {job["job"]: set(job["lineups"]) for job in jobs}
+        guessed, stable, joined = stable_names(lineups), {}, defaultdict[str, set[int]](set)
+        for job, guess in guessed.items():
+            alias = _configured(project.job_aliases, job, guess)
+            stable[job] = guess if alias is None else job if alias == job else guessed.get(alias, alias)
+            joined[stable[job]] |= lineups[job]
+        groups, declared = shard_groups(joined), self.declared.get((project.name, pipeline), [])
+        has_environments = any(item.get("environment") for item in declared)
+        for job, name in stable.items():
+            group = groups.get(name) if (own := _configured(project.shard_groups, job, name)) is None else own or None
+            needs_approval = has_environments and bool(declaration(declared, job, "environment").get("environment"))
+            if name != job or group or needs_approval:
+                yield {"job": job, "stable_job": name, "shard_group": group, "needs_approval": needs_approval}
+
+    def _roles(self, project: Project, pipeline: str, jobs: list[Json]) -> Iterator[Json]:
+        for job in jobs:
+            job["is_gate"] = any(matches(name, project.gate_jobs) for name in job["raw_names"])
+        # A job that takes a fraction of its usual time has skipped its steps.
+        work = {
+            job["job"]: min(SHORTEST_WORK_S, (job["usual_s"] or 0) / 10) for job in work_jobs(pipeline, jobs, project)
+        }
+        for job in jobs:
+            is_brief = (job["usual_s"] or SHORTEST_WORK_S) < SHORTEST_WORK_S and not builds_or_tests(job["job"])
+            role = {"shortest_work_s": work.get(job["job"]), "is_brief": is_brief}
+            role["judges_request"] = sounds_like_chore(job["job"])
+            yield from (role | {"job": name} for name in job["raw_names"])
+
+    def _pipelines(self, jobs: dict[int, list[Json]]) -> list[Json]:
+        pipelines = self._table(_PIPELINES).to_pylist()
+        suspects = [item for item in pipelines if looks_like_chore(item, jobs[item["pipeline_key"]])]
+        examples = [item["example"] for item in suspects if item["example"]]
+        steps = self._table(_STEPS, keys=examples).to_pylist() if examples else []
+        # "Build owner/action@v1" only prepares an action's container.
+        cleared = {
+            row["run_key"] for row in steps if "@" not in row["step"] and fine_kind(row["step"]) in ("build", "test")
+        }
+        chores = {item["pipeline_key"] for item in suspects if item["example"] not in cleared}
+        for item in pipelines:
+            name, project = item["pipeline"], self.config.project(item["project"])
+            is_chore = item["pipeline_key"] in chores or matches(name, project.chores)
+            item["is_chore"] = is_chore and not matches(name, project.not_chores)
+            if item["skipped_runs"]:  # Then a run without details can be judged by its length.
+                item["too_quick_s"] = min(2 * (item["skipping_s"] or 0), item["quickest_s"] or float("inf"))
+        return pipelines
+
+
+def _configured(by_pattern: dict[str, str], *names: str) -> str | None:
+    return next(
+        (value for pattern, value in by_pattern.items() if any(matches(name, [pattern]) for name in names)), None
+    )

@@ -1,0 +1,51 @@
+"""How long contributors waited for results."""
+
+import pandas as pd
+
+from ciquery import charts
+from ciquery.core.text import amount, duration, percent, shorten
+from ciquery.core.times import Week
+from ciquery.report.topic import TREND_WEEKS, Blocks, Charts, Columns, Tables, Topic, about, name, top, trend
+
+
+class Feedback(Topic):
+    definitions = """A contributor's wait: from a pull request's push to the first full result, for the slowest \
+pipeline that runs regularly. Pushes that a newer one cancelled are left out."""
+
+    def tables(self) -> Tables:
+        history = self.results.last_weeks(TREND_WEEKS)
+        return {
+            "weekly_feedback": history.feedback_times(freq="W"),
+            "pipeline_feedback": history.feedback_times("pipeline", "W"),
+        }
+
+    def _regular(self, project: str) -> pd.DataFrame:
+        pipelines = self.results.of("pipeline_feedback", project, self.results.week).query("regular")
+        return pipelines.sort_values("median_s", ascending=False, kind="stable")
+
+    def _of_slowest(self, project: str, week: Week | None = None) -> pd.DataFrame:
+        weeks = self.results.of("pipeline_feedback", project, week)
+        return weeks[weeks["pipeline"].isin(self._regular(project)["pipeline"].head(1))]
+
+    def figures(self, project: str, week: Week) -> dict[str, str | None]:
+        slowest = next(self._of_slowest(project, week).itertuples(), None)
+        overall = next(self.results.of("weekly_feedback", project, week).itertuples(), None)
+        return {
+            "A contributor's wait, median": slowest
+            and f"{about(slowest.estimate)}{duration(slowest.median_s)} for {shorten(slowest.pipeline, 30)}",
+            "The same over all pushes": overall and about(overall.estimate) + duration(overall.median_s),
+        }
+
+    def trends(self, project: str) -> Charts:
+        return trend(self._of_slowest(project), "median_s", charts.feedback_trend, "wait for results", duration)
+
+    def section(self, project: str) -> Blocks:
+        columns: Columns = {
+            "Pipeline": lambda row: name(row.pipeline, row.url),
+            "Median": lambda row: f"{about(row.estimate)}{duration(row.median_s)} (n={amount(row.n)})",
+            "p90": lambda row: duration(row.p90_s),
+            "Waiting": lambda row: duration(row.waiting_s),
+            "Running": lambda row: duration(row.running_s),
+            "Share of pushes": lambda row: percent(row.share),
+        }
+        return top("From a push to its result", self._regular(project), columns)
