@@ -46,9 +46,8 @@ def events(ci: ciquery.History) -> None:
         row, hours = nearest(changes, "changed_at", job, f"{day} 12:00")
         levels = f"{row.before_s / 60 / before - 1:+.0%} and {row.after_s / 60 / after - 1:+.0%}"
         print(f"  {job}, {day}: {hours / 24:+.1f} days, levels {levels}")
-    print(
-        f"  shard rebalance of 03-16: nearest change {nearest(changes, 'changed_at', 'singlecard-full', '03-16')[1] / 24:+.0f} days"
-    )
+    _, hours = nearest(changes, "changed_at", "singlecard-full", "03-16")
+    print(f"  shard rebalance of 03-16: nearest change {hours / 24:+.0f} days")
     print(f"{len(breakages)} breakages of {breakages['cause'].nunique()} causes")
     for job, moment in BREAKAGES:
         print(f"  {job}, {moment}: {nearest(breakages, 'started_at', job, moment)[1]:+.1f} h")
@@ -82,7 +81,8 @@ def estimates(cache: Path, scratch: Path) -> None:
         covered = weeks["truth"].between(weeks["low_h"], weeks["high_h"]).mean()
         print(
             f"weekly hours from {keep:.0%} of the details: median error {errors.abs().median():.1%}, "
-            f"bias {weeks['runner_h'].sum() / weeks['truth'].sum() - 1:+.1%}, {covered:.0%} of {len(weeks)} within low_h to high_h"
+            f"bias {weeks['runner_h'].sum() / weeks['truth'].sum() - 1:+.1%}, "
+            f"{covered:.0%} of {len(weeks)} within low_h to high_h"
         )
 
 
@@ -93,9 +93,8 @@ def speed(cache: Path, out: Path) -> None:
     baseline = typical(
         [measure("-c", f"import pandas; pandas.read_parquet({str(cache / 'jobs')!r})") for _ in range(3)]
     )
-    print(
-        f"report: {report.seconds:.1f} s = {report.seconds / baseline.seconds:.1f} x loading the jobs in pandas; {report.peak_mb:.0f} MB"
-    )
+    ratio = report.seconds / baseline.seconds
+    print(f"report: {report.seconds:.1f} s = {ratio:.1f} x loading the jobs in pandas; {report.peak_mb:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -16,14 +16,17 @@ SAME_CAUSE = timedelta(hours=3)
 # One trial per run, attempt and job, with its shards taken together. Forks can share a branch's name, but not a number.
 _TRIALS = """
     WITH trials AS (
-        SELECT pipeline_key, job_group, run_key, bool_or(outcome = 'failure') AS failed, min(epoch_ms(started_at)) AS start,
+        SELECT pipeline_key, job_group, run_key, bool_or(outcome = 'failure') AS failed,
+               min(epoch_ms(started_at)) AS start,
                min(epoch_ms(finished_at)) FILTER (outcome = 'failure') AS failed_at,
                max(url) FILTER (outcome = 'failure') AS job_url
-        FROM jobs WHERE outcome IN ('success', 'failure') AND NOT is_gate AND started_at IS NOT NULL AND finished_at IS NOT NULL
+        FROM jobs WHERE outcome IN ('success', 'failure') AND NOT is_gate
+          AND started_at IS NOT NULL AND finished_at IS NOT NULL
         GROUP BY pipeline_key, job_group, run_key, attempt),
     branches AS (
         SELECT run_key, project, pipeline, url, estimate,
-               hash(source, coalesce(max(pr_number) OVER (PARTITION BY source, head_branch, sha)::TEXT, head_branch)) AS branch
+               hash(source, coalesce(max(pr_number) OVER (PARTITION BY source, head_branch, sha)::TEXT,
+                                     head_branch)) AS branch
         FROM sampled_runs WHERE NOT is_chore)
     SELECT project, pipeline, job_group AS job, bool_or(estimate) AS estimate,
            list(start) AS starts, list(run_key) AS run_keys, list(failed_at) AS failed_at, list(branch) AS branches,

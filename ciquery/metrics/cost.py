@@ -20,27 +20,33 @@ _HOURS = """
                dense_rank() OVER (ORDER BY {scope}, period) AS group_id,
                uses_runners AND has_details AS is_known, uses_runners AND NOT has_details AS is_missing,
                hash(pipeline_key, lane, outcome) AS alike, floor(log2(greatest(elapsed_s, 60))) AS length,
-               [hash(alike, length, week), hash(alike, length), alike, hash(pipeline_key), hash(project)][:$widest] AS circles
+               [hash(alike, length, week), hash(alike, length), alike,
+                hash(pipeline_key), hash(project)][:$widest] AS circles
         FROM all_runs WHERE outcome <> 'running'),
     spent AS MATERIALIZED (
         SELECT run_key, {part} AS part, sum(duration_s) / 3600 AS hours, sum(minutes * price) AS cost,
                coalesce(sum(duration_s) FILTER (price IS NULL), 0) / 3600 AS unpriced
-        FROM (SELECT *, price_per_minute(project, pool) AS price FROM ({work}) WHERE duration_s IS NOT NULL) GROUP BY ALL),
+        FROM (SELECT *, price_per_minute(project, pool) AS price
+              FROM ({work}) WHERE duration_s IS NOT NULL) GROUP BY ALL),
     members AS (SELECT run_key, elapsed_s, unnest(circles) AS circle FROM finished WHERE is_known),
     sizes AS MATERIALIZED (SELECT circle, count(*) AS n, avg(elapsed_s) AS usual_s FROM members GROUP BY ALL),
     nearest AS (
-        FROM (SELECT *, unnest(circles) AS circle, generate_subscripts(circles, 1) AS width FROM finished WHERE is_missing)
+        FROM (SELECT *, unnest(circles) AS circle, generate_subscripts(circles, 1) AS width
+              FROM finished WHERE is_missing)
         JOIN sizes USING (circle) WHERE n >= if(width = 1, min_sample(), 1)
         QUALIFY width = min(width) OVER (PARTITION BY run_key)),
     missing AS MATERIALIZED (
-        SELECT group_id, circle, n, count(*) AS runs, greatest([0, 0.25, 0.5, 0.75, 1][width], if(n < min_sample(), 1 / n, 0)) AS doubt,
+        SELECT group_id, circle, n, count(*) AS runs,
+               greatest([0, 0.25, 0.5, 0.75, 1][width], if(n < min_sample(), 1 / n, 0)) AS doubt,
                sum(if(width = 5, coalesce(elapsed_s / nullif(usual_s, 0), 1), 1)) AS m
         FROM nearest GROUP BY group_id, circle, n, width),
     sums AS (
-        SELECT circle, part, sum(hours) AS hours, sum(hours * hours) AS squares, sum(cost) AS cost, sum(unpriced) AS unpriced
+        SELECT circle, part, sum(hours) AS hours, sum(hours * hours) AS squares,
+               sum(cost) AS cost, sum(unpriced) AS unpriced
         FROM members SEMI JOIN missing USING (circle) JOIN spent USING (run_key) GROUP BY ALL),
     guessed AS (
-        SELECT group_id, part, sum(m * hours / n) AS hours, sum(m * cost / n) AS cost, sum(m * unpriced / n) AS unpriced,
+        SELECT group_id, part, sum(m * hours / n) AS hours, sum(m * cost / n) AS cost,
+               sum(m * unpriced / n) AS unpriced,
                sum(greatest(squares - hours * hours / n, 0) / greatest(n - 1, 1) * (m + m * m / n)
                    + (doubt * m * hours / n) ** 2) AS variance
         FROM missing JOIN sums USING (circle) GROUP BY ALL),
@@ -52,7 +58,8 @@ _HOURS = """
         -- Jobs known of a run that lacks details are a part of what is guessed for it.
         SELECT group_id, part, measured.hours AS measured_h, 1.96 * sqrt(coalesce(variance, 0)) AS margin,
                coalesce(greatest(1 - coalesce(in_part, 0) / nullif(guessed.hours, 0), 0), 0) AS unseen,
-               plus(measured.hours, unseen * guessed.hours) AS hours, plus(measured.cost, unseen * guessed.cost) AS cost,
+               plus(measured.hours, unseen * guessed.hours) AS hours,
+               plus(measured.cost, unseen * guessed.cost) AS cost,
                plus(measured.unpriced, unseen * guessed.unpriced) AS unpriced_h
         FROM measured FULL JOIN guessed USING (group_id, part)),
     groups AS (
@@ -62,7 +69,8 @@ _HOURS = """
     SELECT {scope}, part, period, coalesce(hours, if(lacking = coalesce(guessable, 0), 0, NULL)) AS runner_h,
            measured_h, runs, with_details, lacking > 0 AS estimate,
            CASE WHEN runner_h IS NOT NULL THEN greatest(runner_h - margin, measured_h, 0) END AS low_h,
-           CASE WHEN lacking = coalesce(guessable, 0) THEN runner_h + coalesce(margin, 0) END AS high_h, cost, unpriced_h
+           CASE WHEN lacking = coalesce(guessable, 0) THEN runner_h + coalesce(margin, 0) END AS high_h,
+           cost, unpriced_h
     FROM groups LEFT JOIN covered USING (group_id) LEFT JOIN parts USING (group_id) ORDER BY {scope}, part, period"""
 # GitHub bills each job in whole minutes.
 _JOBS = "SELECT *, if(provider = 'github', ceil(duration_s / 60), duration_s / 60) AS minutes FROM jobs"

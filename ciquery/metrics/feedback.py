@@ -33,13 +33,15 @@ _FEEDBACK = """
                      {{ready: epoch_ms(least(created_at, started_at)), finish: epoch_ms(finished_at),
                       running: coalesce(duration_s, 0),
                       for_person: CASE WHEN needs_approval THEN greatest(seconds(created_at, started_at), 0)
-                                       WHEN duration_s IS NULL THEN seconds(started_at, finished_at) ELSE 0 END}} AS link
+                                       WHEN duration_s IS NULL THEN seconds(started_at, finished_at) ELSE 0 END
+                     }} AS link
               FROM first_tries)
         GROUP BY run_key),
     answers AS (
         SELECT *, outcome IN ('success', 'failure') AS is_result,
                CASE WHEN is_result AND has_copies IS NOT true
-                    THEN coalesce(last_end - (1000 * coalesce(path.for_person, 0))::BIGINT, if(rerun, NULL, reported_end)) END AS finish,
+                    THEN coalesce(last_end - (1000 * coalesce(path.for_person, 0))::BIGINT,
+                                  if(rerun, NULL, reported_end)) END AS finish,
                greatest((finish - start) / 1000 - path.running, 0) + 0 * path.running AS waiting_s
         FROM asked LEFT JOIN paths USING (run_key)
         -- A run that was called off at once kept nobody waiting.
@@ -56,7 +58,8 @@ _FEEDBACK = """
                                           ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS busy_until FROM answers)
         GROUP BY {keys}, push),
     totals AS (SELECT project, period, count(DISTINCT push) AS all_pushes FROM pushes GROUP BY ALL)
-    SELECT {keys}, pushes.period, count(total_s) AS n, median(total_s) AS median_s, quantile_cont(total_s, 0.9) AS p90_s,
+    SELECT {keys}, pushes.period, count(total_s) AS n,
+           median(total_s) AS median_s, quantile_cont(total_s, 0.9) AS p90_s,
            median(waiting_s) AS waiting_s, median(total_s - waiting_s) AS running_s, count(*) - n AS unanswered,
            count(*) / any_value(all_pushes) AS share, share >= $regular_share AND n >= $min_pushes AS regular,
            bool_or(estimate) AS estimate, arg_max(url, (total_s, url)) FILTER (total_s IS NOT NULL) AS url

@@ -18,7 +18,8 @@ STALE_WITHOUT_HISTORY = timedelta(days=30)
 _BRANCH_RUNS = """
     WITH watched AS (FROM runs WHERE is_key_lane AND branch IS NOT NULL AND created_at IS NOT NULL),
     results AS (
-        SELECT run_key, job_group AS job, bool_or(outcome = 'failure') AS failed, bool_and(outcome = 'success') AS passed,
+        SELECT run_key, job_group AS job, bool_or(outcome = 'failure') AS failed,
+               bool_and(outcome = 'success') AS passed,
                bool_or(failed) OVER (PARTITION BY pipeline_key, job_group) AS ever_failed,
                list([final_jobs.job, stable_job]) FILTER (outcome = 'failure') AS members
         FROM final_jobs JOIN (SELECT run_key, pipeline_key FROM watched) USING (run_key)

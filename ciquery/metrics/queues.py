@@ -16,14 +16,16 @@ _GROUPS = {
 # Azure only tells how long a build waited. That was for the pool of its first job.
 _WAITS = """
     WITH first_jobs AS (
-        SELECT run_key, arg_min_null(pool, started_at) AS job_pool, arg_min(stable_job, (started_at, job)) AS job FROM jobs
-        WHERE provider = 'azure' AND duration_s IS NOT NULL GROUP BY run_key),
+        SELECT run_key, arg_min_null(pool, started_at) AS job_pool, arg_min(stable_job, (started_at, job)) AS job
+        FROM jobs WHERE provider = 'azure' AND duration_s IS NOT NULL GROUP BY run_key),
     waits AS (
         SELECT project, pipeline, stable_job AS job, pool, queue_s, run_at AS created_at, coalesce(url, run_url) AS url,
                hour(local_time(jobs.created_at)) AS hour, estimate, never_served, is_chore
-        FROM jobs JOIN (SELECT run_key, created_at AS run_at, url AS run_url, estimate, is_chore FROM sampled_runs) USING (run_key)
+        FROM jobs JOIN (SELECT run_key, created_at AS run_at, url AS run_url, estimate, is_chore FROM sampled_runs)
+        USING (run_key)
         UNION ALL
-        SELECT project, pipeline, job, coalesce(job_pool, pool), queue_s, created_at, url, hour(local_time(created_at)), false, false, is_chore
+        SELECT project, pipeline, job, coalesce(job_pool, pool), queue_s, created_at, url,
+               hour(local_time(created_at)), false, false, is_chore
         FROM runs LEFT JOIN first_jobs USING (run_key)
         WHERE provider = 'azure' AND NOT (outcome = 'cancelled' AND job IS NULL AND (has_details OR gone IS true)))
     SELECT {keys}, period_of(created_at, $freq) AS period, count(*) AS n,

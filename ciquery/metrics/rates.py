@@ -41,7 +41,8 @@ _COUNTS = """
            count(*) FILTER (outcome = 'failure' AND is_broken) AS in_breakages, bool_and(is_chore) AS is_chore,
            bool_or(estimate OR hides_first_try OR hides_outcome OR maybe_timed_out) AS estimate,
            arg_max(url, (created_at, url)) FILTER (outcome = 'failure') AS url
-    FROM (SELECT *, outcome <> 'unknown' AND NOT is_idle AS is_known FROM ({results}) WHERE $with_chores OR NOT is_chore)
+    FROM (SELECT *, outcome <> 'unknown' AND NOT is_idle AS is_known FROM ({results})
+          WHERE $with_chores OR NOT is_chore)
     GROUP BY ALL ORDER BY project, {keys}, period"""
 
 

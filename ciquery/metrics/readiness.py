@@ -153,7 +153,7 @@ class Branch:
     def _waiver(self, pipeline: str, outage: Outage) -> str | None:
         """It may name a group of shards, or each failed job by either of its names."""
         job = outage.job
-        members = next((item["names"] for item in outage.failures[-1]["members"] or () if item["job"] == job), [])
+        members = {item["job"]: item["names"] for item in outage.failures[-1]["members"] or ()}.get(job, [])
         today = (self.query.now - timedelta(seconds=1)).astimezone(self.query.config.timezone).date()
         for waiver in self.project.waivers:
             fits = matches(self.names["branch"], [waiver.branch]) and matches(pipeline, [waiver.pipeline])

@@ -47,8 +47,10 @@ _SHARDS = """
     QUALIFY bool_and(is_timed_success(outcome, duration_s)) OVER (PARTITION BY run_key, shard_group)"""
 _TIMINGS = """
     WITH timed AS NOT MATERIALIZED (
-        SELECT run_key, job_id, attempt, project, pipeline, lane, job_group AS job, shard_group, pool, duration_s, {columns}
-        FROM {table} WHERE is_timed_success(outcome, duration_s) AND NOT is_gate AND hash(job_group) % $passes = $part {only})
+        SELECT run_key, job_id, attempt, project, pipeline, lane, job_group AS job, shard_group, pool,
+               duration_s, {columns}
+        FROM {table} WHERE is_timed_success(outcome, duration_s) AND NOT is_gate
+          AND hash(job_group) % $passes = $part {only})
     SELECT * EXCLUDE (job_id, attempt, shard_group) FROM timed WHERE shard_group IS NULL
     UNION ALL BY NAME
     SELECT run_key, project, pipeline, lane, job, step, occurrence, max(pool) AS pool, sum(duration_s) AS duration_s
@@ -57,7 +59,8 @@ _TIMINGS_OF = {
     "step": _TIMINGS.format(table="steps", columns="step, occurrence", only="AND NOT is_group", shards=_SHARDS),
     "job": _TIMINGS.format(table="jobs", columns="NULL AS step, 1 AS occurrence", only="", shards=_SHARDS),
     "pipeline": """
-        SELECT run_key, project, pipeline, lane, NULL AS job, NULL AS step, 1 AS occurrence, '' AS pool, run_s AS duration_s
+        SELECT run_key, project, pipeline, lane, NULL AS job, NULL AS step, 1 AS occurrence, '' AS pool,
+               run_s AS duration_s
         FROM sample JOIN runs USING (run_key) WHERE run_s IS NOT NULL AND pipeline_key % $passes = $part""",
 }
 # Each lane, pool and release branch is a series of its own, so that a change in their mix is no shift.
@@ -65,7 +68,8 @@ _SERIES = """
     WITH sample AS MATERIALIZED ({runs})
     SELECT project, pipeline, job, step, lane, count(DISTINCT epoch_ms(created_at) // 86_400_000) AS days,
            list(epoch_ms(created_at)) AS times, list(duration_s) AS seconds, list(run_key) AS run_keys
-    FROM ({timings}) JOIN (SELECT run_key, created_at, if(is_key_lane, branch, NULL) AS branch FROM sample) USING (run_key)
+    FROM ({timings}) JOIN (SELECT run_key, created_at, if(is_key_lane, branch, NULL) AS branch FROM sample)
+    USING (run_key)
     GROUP BY project, pipeline, job, step, lane, pool, occurrence, branch"""
 _POINTS = """
     WITH sample AS MATERIALIZED ({runs})

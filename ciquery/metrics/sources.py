@@ -53,7 +53,7 @@ class SourceState:
 
 
 def _silences(query: Query) -> dict[tuple[str, str], list[Span]]:
-    found = defaultdict(list)
+    found: dict[tuple[str, str], list[Span]] = defaultdict(list)
     for row in query.rows(_HOURLY):
         first = min(row["hours"]) // WEEK_HOURS * WEEK_HOURS
         hours = np.array(row["hours"]) - first

@@ -20,10 +20,12 @@ _OBSERVED = """
     SELECT project, pipeline, stable_job AS job, arg_max(job, started_at) AS newest_name,
            count(*) FILTER (is_timed_success(outcome, duration_s)) AS n,
            quantile_cont(duration_s, 0.9) FILTER (is_timed_success(outcome, duration_s)) AS p90_s,
-           max(duration_s) FILTER (is_timed_success(outcome, duration_s)) AS max_s, count(*) FILTER (hit_limit) AS timeouts,
+           max(duration_s) FILTER (is_timed_success(outcome, duration_s)) AS max_s,
+           count(*) FILTER (hit_limit) AS timeouts,
            sum(duration_s) FILTER (hit_limit) / 3600 AS lost_h,
            coalesce(arg_max(pool, started_at), max(pool)) AS pool, arg_max(url, (duration_s, url)) AS url
-    FROM (SELECT *, NOT never_served AND (timeout_s IS NOT NULL OR (timed_out AND provider = 'github')) AS hit_limit FROM jobs)
+    FROM (SELECT *, NOT never_served AND (timeout_s IS NOT NULL OR (timed_out AND provider = 'github')) AS hit_limit
+          FROM jobs)
     WHERE NOT is_gate GROUP BY ALL"""
 _LIMITS_IN_MESSAGES = """
     SELECT project, pipeline, stable_job AS job, arg_max(timeout_s, finished_at) AS timeout_s FROM jobs

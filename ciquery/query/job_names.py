@@ -3,7 +3,8 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 
 # From what changes fastest to what changes least. Each pass lets one more of them differ.
 _VALUE = re.compile(
@@ -54,7 +55,7 @@ def _side_by_side(one: Lineage, other: Lineage, stage: int) -> bool:
 
 def _likeness(one: str, other: str) -> tuple[int, int]:
     pairs = [(a[0], b[0]) for a, b in zip(_VALUE.finditer(one), _VALUE.finditer(other), strict=True)]
-    return sum(a == b for a, b in pairs), sum(len(commonprefix(pair)) for pair in pairs)
+    return sum(a == b for a, b in pairs), sum(sum(takewhile(bool, map(eq, a, b))) for a, b in pairs)
 
 
 def _words_meet(one: str, other: str, words: dict[str, set[int]]) -> bool:
@@ -87,8 +88,9 @@ def stable_names(lineups: dict[str, set[int]]) -> dict[str, str]:
     """A line-up is the jobs of one run, numbered in time order. `lineups` has those in which each name appears."""
     lineages = [Lineage([name], set(own)) for name, own in lineups.items()]
     words: dict[str, set[int]] = defaultdict(set)
-    for name, word in ((name, word) for name in lineups for word in _WORD.findall(name)):
-        words[word] |= lineups[name]
+    for name, own in lineups.items():
+        for word in _WORD.findall(name):
+            words[word] |= own
     for stage in sorted(set(_PASS.values())):
         lineages = _joined(lineages, stage, words)
     labels = [_label(lineage.names) for lineage in lineages]

@@ -47,7 +47,8 @@ _JOBS = """
     LEFT JOIN job_names USING (pipeline_key, job) GROUP BY 1, 2"""
 _RUNS = """
     WITH flagged AS (
-        SELECT run_key, job, attempt, outcome, is_gate(project, job) AS is_gate, is_copy(outcome, created_at, finished_at) AS is_copy,
+        SELECT run_key, job, attempt, outcome, is_gate(project, job) AS is_gate,
+               is_copy(outcome, created_at, finished_at) AS is_copy,
                error_ref IS NOT NULL AND error_checked IS NOT true AS is_unread, attempt = last_attempt AS is_last,
                shortest_work_s IS NOT NULL AND outcome <> 'skipped' AS is_work,
                is_work AND coalesce(duration_s < shortest_work_s, false) AS is_hollow, skips_groups
@@ -57,7 +58,8 @@ _RUNS = """
         LEFT JOIN job_roles USING (pipeline_key, job)),
     summed AS (
         SELECT run_key,
-               NOT bool_or(is_work AND NOT is_hollow) AND bool_or(outcome = 'skipped' OR is_hollow OR skips_groups) AS skipped_work,
+               NOT bool_or(is_work AND NOT is_hollow) AND bool_or(outcome = 'skipped' OR is_hollow OR skips_groups)
+                   AS skipped_work,
                bool_or(is_copy AND attempt = 1) AS has_copies,
                bool_or(outcome = 'failure' AND is_last AND NOT is_gate) AS has_failed_job,
                NOT bool_or(outcome = 'failure' AND NOT is_gate AND is_last) AND bool_or(outcome = 'failure' AND is_last)
@@ -66,16 +68,19 @@ _RUNS = """
         FROM flagged GROUP BY run_key)
     FROM summed WHERE skipped_work OR has_copies OR has_failed_job OR only_gate_failed"""
 _PIPELINES = """
-    SELECT pipeline_key, project, pipeline, list(DISTINCT trigger) FILTER (trigger IS NOT NULL AND event <> 'manual') AS triggers,
+    SELECT pipeline_key, project, pipeline,
+           list(DISTINCT trigger) FILTER (trigger IS NOT NULL AND event <> 'manual') AS triggers,
            median(elapsed_s) FILTER (outcome = 'success') AS usual_s,
            arg_max(run_key, created_at) FILTER (outcome = 'success' AND job_count > 0) AS example,
            count(*) FILTER (outcome = 'success' AND has_details AND skipped_work) AS skipped_runs,
-           quantile_disc(elapsed_s, 0.02) FILTER (outcome = 'success' AND has_details AND skipped_work IS NOT true) AS quickest_s,
+           quantile_disc(elapsed_s, 0.02) FILTER (outcome = 'success' AND has_details AND skipped_work IS NOT true)
+               AS quickest_s,
            quantile_disc(elapsed_s, 0.9) FILTER (outcome = 'success' AND has_details AND skipped_work) AS skipping_s
     FROM named_runs LEFT JOIN run_traits USING (run_key) GROUP BY ALL"""
 _STEPS = "SELECT DISTINCT run_key, step FROM stored_steps WHERE run_key IN (SELECT unnest($keys))"
 _POOLS = """
-    SELECT source, pool_id, arg_max(pool, created_at) AS pool_name FROM named_runs WHERE pool_id IS NOT NULL GROUP BY ALL"""
+    SELECT source, pool_id, arg_max(pool, created_at) AS pool_name
+    FROM named_runs WHERE pool_id IS NOT NULL GROUP BY ALL"""
 
 
 @dataclass

@@ -41,10 +41,12 @@ def _macros(config: Config) -> dict[str, object]:
         cases = "".join(f"WHEN {literal(name)} THEN {test(project)} " for name, project in config.projects.items())
         return f"coalesce(CASE project WHEN NULL THEN false {cases}ELSE {test(Project())} END, false)"
 
-    # A pool is its labels, joined by commas; a price may name all of them or one.
+    def has_label(pattern: str) -> str:
+        """A pool is its labels, joined by commas; a price may name all of them or one."""
+        return f"regexp_full_match(pool, {literal(f'(.*, )?({pattern_regex([pattern])})(, .*)?')})"
+
     prices = "".join(
-        f"WHEN project = {literal(name)} AND regexp_full_match(pool, {literal(f'(.*, )?({pattern_regex([pool])})(, .*)?')}) "
-        f"THEN {price} "
+        f"WHEN project = {literal(name)} AND {has_label(pool)} THEN {price} "
         for name, project in config.projects.items()
         for pool, price in project.price_per_minute.items()
     )

@@ -38,14 +38,7 @@ def work_jobs(pipeline: str, jobs: list[Json], project: Project) -> list[Json]:
         longest = ALWAYS_WORK_S / SHARE_OF_LONGEST  # The real work was skipped every time so far.
 
     def bar(job: Json) -> float:
-        is_optional = job["runs"] < most_runs / 2
-        own = (
-            SHORTEST_WORK_S
-            if builds_or_tests(job["job"])
-            else SHORTEST_UNNAMED_WORK_S
-            if is_optional
-            else ALWAYS_WORK_S
-        )
-        return min(own, SHARE_OF_LONGEST * longest)
+        unnamed = SHORTEST_UNNAMED_WORK_S if job["runs"] < most_runs / 2 else ALWAYS_WORK_S
+        return min(SHORTEST_WORK_S if builds_or_tests(job["job"]) else unnamed, SHARE_OF_LONGEST * longest)
 
     return [job for job in jobs if job["usual_s"] is None or job["usual_s"] >= bar(job)]

@@ -24,7 +24,8 @@ SHORTEST_GIVING_UP_S = 600
 _CLI_FIELDS = {"attempt": "run_attempt", "workflowDatabaseId": "workflow_id"}
 _MERGE_QUEUE = re.compile(r"gh-readonly-queue/(.+)/pr-(\d{1,12})-\w+")
 _TIMEOUT = re.compile(
-    r"exceeded the maximum execution time(?! while awaiting)(?: of (?:(\d+) minutes?|(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?))?"
+    r"exceeded the maximum execution time(?! while awaiting)"
+    r"(?: of (?:(\d+) minutes?|(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?))?"
 )
 
 

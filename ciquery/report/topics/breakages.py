@@ -16,13 +16,9 @@ class Breakages(Topic):
         """Each under the job that failed most, from the first failure of any."""
         found = self.results.of("breakages", project)
         causes = found.groupby("cause")
-        ends = (
-            causes["ended_at"].transform("max").mask(found["ended_at"].isna().groupby(found["cause"]).transform("any"))
-        )
-        found = found.assign(
-            jobs=causes["job"].transform("size"), started_at=causes["started_at"].transform("min"), ended_at=ends
-        )
-        return found.drop_duplicates("cause")
+        goes_on = causes["ended_at"].transform("count") < (jobs := causes["job"].transform("size"))
+        start, end = causes["started_at"].transform("min"), causes["ended_at"].transform("max").mask(goes_on)
+        return found.assign(jobs=jobs, started_at=start, ended_at=end).drop_duplicates("cause")
 
     def _when(self, row: Any) -> str:
         start = f"{self.results.day(row.started_at)} {row.started_at.tz_convert(self.results.week.start.tzinfo):%H:%M}"
@@ -33,14 +29,11 @@ class Breakages(Topic):
     def findings(self) -> Findings:
         for project in self.results.projects:
             causes = self._causes(project)
-            for row in (
-                causes[(causes["started_at"] >= self.results.week.start) | causes["ended_at"].isna()]
-                .head(1)
-                .itertuples()
-            ):
-                others = f" and {plural(row.jobs - 1, 'other job')}" * (row.jobs > 1)
-                text = f"{others} of {shorten(project)} broke for everybody {self._when(row)}: {plural(row.cause_runs, 'run')} "
-                text += f"on at least {amount(row.branches)} branches failed through no fault of their authors."
+            news = causes[(causes["started_at"] >= self.results.week.start) | causes["ended_at"].isna()]
+            for row in news.head(1).itertuples():
+                text = f" and {plural(row.jobs - 1, 'other job')}" * (row.jobs > 1)
+                text += f" of {shorten(project)} broke for everybody {self._when(row)}: "
+                text += f"{plural(row.cause_runs, 'run')} on at least {amount(row.branches)} branches failed."
                 yield Finding("breakage", project, [name(row.job, row.url), text], url=row.url, stops_everybody=True)
 
     def section(self, project: str) -> Blocks:

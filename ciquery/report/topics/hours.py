@@ -32,8 +32,8 @@ def _hours(row: Any) -> str:
 
 
 class Hours(Topic):
-    definitions = """Runner-hours: the time for which jobs held a runner, whatever their outcome or attempt, with a 95% \
-range where some are not known. Wasted: that of jobs that failed or were cancelled."""
+    definitions = """Runner-hours: the time for which jobs held a runner, whatever their outcome or attempt, with a \
+95% range where some are not known. Wasted: that of jobs that failed or were cancelled."""
 
     def tables(self) -> Tables:
         history, start = self.results.last_weeks(TREND_WEEKS), self.results.week.start
@@ -48,11 +48,8 @@ range where some are not known. Wasted: that of jobs that failed or were cancell
 
     def _money(self, row: Any) -> str | None:
         unpriced = f", and {amount(row.unpriced_h)} hours without a price" if row.unpriced_h > 0 else ""
-        return (
-            None
-            if is_missing(row.cost)
-            else f"{about(row.estimate)}{amount(row.cost)} {self.results.history.config.currency}{unpriced}"
-        )
+        currency = self.results.history.config.currency
+        return None if is_missing(row.cost) else f"{about(row.estimate)}{amount(row.cost)} {currency}{unpriced}"
 
     def figures(self, project: str, week: Week) -> dict[str, str | None]:
         row = next(self.results.of("weekly_hours", project, week).dropna(subset="runner_h").itertuples(), None)
@@ -68,11 +65,8 @@ range where some are not known. Wasted: that of jobs that failed or were cancell
         return trend(self.results.of("weekly_hours", project), "runner_h", charts.hours_trend, "runner-hours", amount)
 
     def _costliest(self, table: str, project: str) -> pd.DataFrame:
-        return (
-            self.results.of(table, project)
-            .query("runner_h > 0")
-            .sort_values("runner_h", ascending=False, kind="stable")
-        )
+        used = self.results.of(table, project).query("runner_h > 0")
+        return used.sort_values("runner_h", ascending=False, kind="stable")
 
     def section(self, project: str) -> Blocks:
         jobs, pools = (self._costliest(table, project) for table in ("job_hours", "pool_hours"))

@@ -23,6 +23,10 @@ def _subject(row: Any) -> str:
     return str(getattr(row, row.level))
 
 
+def _levels(row: Any) -> str:
+    return f"{duration(row.before_s)} to {duration(row.after_s)}"
+
+
 class Slowdowns(Topic):
     definitions = """Slowdown: a lasting rise in the median of a step, job or pipeline, by at least 10% and 10 s. \
 Durations are of successes only, and shards are summed."""
@@ -39,8 +43,7 @@ Durations are of successes only, and shards are summed."""
         # A change late in one week can only be told from a bad day in the next.
         for row in self.results.of("slowdowns").itertuples():
             if row.changed_at >= self.results.week.shifted(-1).start and is_missing(row.ended_at):
-                change = f" went from {duration(row.before_s)} to {duration(row.after_s)} on "
-                change += self.results.day(row.changed_at)
+                change = f" went from {_levels(row)} on {self.results.day(row.changed_at)}"
                 commits = [", between ", _commits(row)] if _commits(row) else ""
                 cost = None if is_missing(row.hours_per_week) else row.hours_per_week
                 unit = "hours of waiting" if row.level == "pipeline" else "runner-hours"
@@ -59,7 +62,7 @@ Durations are of successes only, and shards are summed."""
         results, day, found = self.results, self.results.day, self.results.of("slowdowns", project)
         columns: Columns = {
             "What": lambda row: [name(_subject(row), row.url), f" ({row.level})"],
-            "Median": lambda row: f"{duration(row.before_s)} to {duration(row.after_s)}",
+            "Median": _levels,
             "Since": lambda row: (
                 day(row.changed_at) + ("" if is_missing(row.ended_at) else f", until {day(row.ended_at)}")
             ),
@@ -75,7 +78,7 @@ Durations are of successes only, and shards are summed."""
         yield from top("Slowdowns", found, columns, nothing, note)
         for row in found.head(1).itertuples():
             branch = None if is_missing(row.branch) or row.lane not in KEY_LANES else Exact(row.branch)
-            timings = results.last_weeks(TREND_WEEKS).timings(row.level, **series_filters(found), branch=branch)
-            alt = f"Chart of each run of {shorten(_subject(row))}: from {duration(row.before_s)} to {duration(row.after_s)}."
+            timings = results.last_weeks(TREND_WEEKS).where(branch=branch).timings(row.level, **series_filters(found))
+            alt = f"Chart of each run of {shorten(_subject(row))}: from {_levels(row)}."
             yield Figures([(partial(charts.step_history, timings, found.head(1)), alt)], size=(5.2, 2.7))
         yield from top("Recent speed-ups", results.of("speedups", project), columns)

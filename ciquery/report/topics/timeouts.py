@@ -16,7 +16,8 @@ class Timeouts(Topic):
     def findings(self) -> Findings:
         for row in self.results.of("timeouts").itertuples():
             limit, used = duration(row.timeout_s), percent(row.used)
-            hit = f"hit its timeout{'' if is_missing(row.timeout_s) else f' of {limit}'} {plural(row.timeouts, 'time')} in {WEEKS} weeks"
+            hit = "hit its timeout" + ("" if is_missing(row.timeout_s) else f" of {limit}")
+            hit += f" {plural(row.timeouts, 'time')} in {WEEKS} weeks"
             close = f"is close to timing out: its p90 is {duration(row.p90_s)}, {used} of the {limit} allowed"
             text = f" ({shorten(row.project)}, {shorten(row.pipeline)}) {hit if row.timeouts else close}."
             cost = None if is_missing(row.lost_h) else row.lost_h / WEEKS
