@@ -80,7 +80,7 @@ def test_a_notebook_runs_in_jupyterlab_and_a_widget_changes_a_chart(page, lab):
     page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
     chart = page.locator(".widget-html img")
     before = chart.get_attribute("src")
-    assert page.locator(".jp-RenderedImage img").count() == 4
+    assert page.locator(".jp-RenderedImage img").count() == 7
     assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
     page.get_by_label("pipeline").select_option("Windows")
     page.locator(".widget-html img[alt^='The jobs']").wait_for()

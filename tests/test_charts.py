@@ -19,6 +19,8 @@ from tests.payloads import MONDAY, WEEK, job, run
 FRAMES = {
     "azp_requests": lambda ci: ci.azp_requests(),
     "branch_health": lambda ci: ci.branch_health(),
+    "breakages": lambda ci: ci.breakages(),
+    "chronic_failures": lambda ci: ci.chronic_failures(),
     "comparison": lambda ci: ci.compare({"lane": "pull_request"}, {"lane": "release"}),
     "coverage": lambda ci: ci.coverage(),
     "duration_trend": lambda ci: ci.step_durations(freq="D"),
@@ -26,6 +28,8 @@ FRAMES = {
     "failure_heatmap": lambda ci: ci.failure_rates(by="job", freq="W"),
     "failure_rates": lambda ci: ci.failure_rates(),
     "failure_trend": lambda ci: ci.failure_rates(freq="W"),
+    "feedback_times": lambda ci: ci.feedback_times(by="pipeline"),
+    "feedback_trend": lambda ci: ci.feedback_times(freq="W"),
     "flaky_jobs": lambda ci: ci.flaky_jobs(),
     "hours_trend": lambda ci: ci.runner_hours(freq="W"),
     "job_steps": lambda ci: ci.steps().head(20),
@@ -122,6 +126,17 @@ DRAWN = {
         states,
         [("b", "red, 09 Mar"), ("a", "green")],
     ),
+    "breakages": (
+        {"job": list("abc"), "cause": [1, 1, 2], "cause_runs": [30, 30, 8], "started_at": DAY_1, "ended_at": DAY_8},
+        marks,
+        [("a", 30), ("c", 8)],
+    ),
+    "chronic_failures": (
+        {"pipeline": AB, "state": "red", "job_pass_rate": [0.5, 0.9], "job_pass_rate_before": [0.75, 0.8]}
+        | {"newly_failing": [["x"], []]},
+        marks,
+        [("a", 0.5, 0.75), ("b", 0.9, 0.8)],
+    ),
     "comparison": (
         {
             "pipeline": AB,
@@ -170,6 +185,12 @@ DRAWN = {
         [("b", 0.5, 0.7, 0.9, 0.6), ("a", 0.1, 0.3, 0.4, 0.2)],
     ),
     "failure_trend": trend("failure_rate", **COUNTS),
+    "feedback_times": (
+        {"pipeline": AB, "regular": True, "waiting_s": [2, 7]} | SPREAD,
+        marks,
+        [("a", 10, 2, 10, 20), ("b", 30, 7, 30, 45)],
+    ),
+    "feedback_trend": trend("median_s"),
     "flaky_jobs": (
         {"job": AB, "wasted_h": [3, 1], "waited_h": [4, None], "flakes": 2, "commits": 9},
         marks,
@@ -180,7 +201,11 @@ DRAWN = {
     "queue_by_hour": ({"pool": AB, "hour": [0, 23]} | SPREAD, cells, {("a", "0", 10), ("b", "23", 30)}),
     "queue_times": ({"pool": AB, "starved": False} | SPREAD, marks, [("a", 10, 10, 20), ("b", 30, 30, 45)]),
     "queue_trend": trend("p90_s", waited_h=1),
-    "runner_hours": ({"pipeline": AB, "runner_h": [40, 5], "with_details": 4}, marks, [("a", 40), ("b", 5)]),
+    "runner_hours": (
+        {"pipeline": AB, "runner_h": [40, 5], "low_h": [35, 5], "high_h": [44, 5], "with_details": 4},
+        marks,
+        [("a", 40, 35, 44), ("b", 5, 5, 5)],
+    ),
     "slowdowns": (
         {
             "job": "j",
@@ -235,12 +260,16 @@ def test_a_chart_draws_its_frames_values_beside_their_names(chart):
     assert read(draw(chart, **columns)) == expected
 
 
+def test_a_frame_saved_before_hours_had_a_range_still_draws():
+    assert marks(draw("runner_hours", pipeline=AB, runner_h=[40, 5], with_details=4))[0][:2] == ("a", 40)
+
+
 @pytest.mark.parametrize("content", ["sample", "hostile", "undated", "empty"])
 def test_every_chart_draws_on_the_users_axes_without_a_warning(home, sample, content):
     if content == "undated":
         home.cli("import", home.save(PAGE, ".txt"))
     ci = (
-        sample.where(since="4w") if content == "sample" else hostile.load(home) if content == "hostile" else home.open()
+        sample.where(since="5w") if content == "sample" else hostile.load(home) if content == "hostile" else home.open()
     )
     assert sorted(FRAMES) == charts.__all__
     for name, frame_of in FRAMES.items():

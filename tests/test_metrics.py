@@ -69,11 +69,11 @@ def test_a_week_cut_short_is_marked(home):
 
 
 @pytest.mark.parametrize(("known", "hours"), [(5, 20), (4, None)])
-def test_totals_are_scaled_up_or_missing(home, known, hours):
+def test_totals_are_scaled_up(home, known, hours):
     runs = many({"success": 20, "action_required": 7})
     ci = home.load(*runs, *(job_list([job(made, steps=[("Compile", 3600)])]) for made in runs[:known]))
-    assert rows(ci.runner_hours(), "runner_h measured_h estimate") == [(hours, known, True)]
-    assert rows(ci.runner_hours(by="kind"), "kind runner_h") == [("build", hours)]
+    assert rows(ci.runner_hours(), "runner_h measured_h estimate") == [(20, known, True)]
+    assert rows(ci.runner_hours(by="kind"), "kind runner_h") == [("build", 20)]
     assert rows(ci.step_durations(), "n total_h estimate") == [(known, hours, True)]
 
 

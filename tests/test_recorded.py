@@ -18,7 +18,9 @@ def test_ionic(home, recorded):
     built = ci.steps(step="Run *build-core-stencil-prerelease").query("outcome == 'success'")
     assert (len(built), built["duration_s"].median()) == (230, 104)
     assert steps.query("job_id == '21863178446'")["started_at"].iloc[0] == pd.Timestamp("2024-02-22 13:00:17Z")
-    assert ci.runner_hours()["runner_h"].isna().all()
+    (hours,) = ci.runner_hours(by="project").itertuples()
+    assert hours.runner_h == hours.low_h == pytest.approx(jobs["duration_s"].sum() / 3600)
+    assert pd.isna(hours.high_h)
 
     assert ci.slowdowns().empty
     (change,) = ci.slowdowns(speedups=True).itertuples()

@@ -36,16 +36,35 @@ def findings(ci, week="2026-W10"):
 
 
 def test_the_planted_incidents_are_found_and_nothing_else(sample):
-    assert set(rows(sample.slowdowns(speedups=True), "step cause")) == {("Clone OpenVINO", 1)}
-    assert rows(sample.flaky_jobs(), "job") == [("Python unit tests",)]
+    assert set(rows(sample.slowdowns(speedups=True, level="any"), "step cause")) == {("Clone OpenVINO", 1)}
+    assert rows(sample.flaky_jobs(), "job") == [("Python / Python unit tests",)]
+    assert rows(sample.breakages(), "job") == [("Samples / Download and run",)]
+    assert rows(sample.chronic_failures(), "pipeline newly_failing") == [("Nightly models", ["Models (diffusion)"])]
     assert rows(sample.branch_health().query("state in ('red', 'stale')"), "branch pipeline") == [
-        ("releases/2026/4", "Windows")
+        ("master", "Nightly models"),
+        ("releases/2026/4", "Windows"),
     ]
     assert rows(sample.queue_times(freq="W").query("starved"), "pool") == [("windows-gpu",)]
     assert rows(sample.timeout_headroom().query("at_risk"), "job") == [("cuda-compute-sanitizer",)]
     assert not sample.rate_changes().query("lane != 'release'")["changed"].any()
     assert set(sample.azp_requests()["state"]) == {"ran"}
     assert sample.runs().query("provider == 'azure'")["pipeline"].nunique() == 21
+
+
+def test_the_samples_untidiness_is_seen_through(sample):
+    linux = sample.where(pipeline="Linux")
+    names = linux.sql("SELECT count(DISTINCT job), count(DISTINCT stable_job), count(DISTINCT shard_group) FROM jobs")
+    assert names.to_numpy().tolist() == [[35 + 12 + 2, 35, 1]]  # With a sha for each week, and three versions.
+    assert set(sample.runs().query("is_chore")["pipeline"]) == {"Pull Request Labeler"}
+    jobs_run = linux.sql("""
+        SELECT did_work, runs.outcome, count(*) FILTER (jobs.outcome <> 'skipped' AND NOT is_gate) AS jobs,
+               bool_or(jobs.outcome = 'cancelled') AS cancelled, bool_or(is_gate AND jobs.outcome = 'failure') AS gate
+        FROM runs JOIN jobs USING (run_key) GROUP BY run_key, did_work, runs.outcome""")
+    assert list(jobs_run["did_work"]) == list(jobs_run["jobs"] > 0)
+    assert {0, 10, 34} <= set(jobs_run["jobs"])
+    assert set(rows(jobs_run.query("cancelled"), "outcome gate")) == {("cancelled", True), ("cancelled", False)}
+    assert set(jobs_run.query("outcome == 'failure'")["gate"]) == {True, False}
+    assert set(linux.runs(lane="merge_queue")["sha"]) == set(linux.runs(lane="trunk")["sha"])
 
 
 def test_the_samples_report(home, sample_folder):

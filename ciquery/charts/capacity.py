@@ -50,6 +50,7 @@ def runner_hours(hours: pd.DataFrame, ax: Axes | None = None, top: int = style.T
     """From `runner_hours()`."""
     main = next(name for name in ("kind", "outcome", "pool", "job", "pipeline", "project") if name in hours)
     shown, lacking = hours.query("runner_h > 0").head(top), hours["runner_h"].isna().sum()
+    shown = shown.reindex(columns=shown.columns.union(["low_h", "high_h", "cost"]))  # A saved frame may lack them.
     groups = shown.drop_duplicates([name for name in ("project", "pipeline", "lane") if name in shown])
     note = f"n={groups['with_details'].sum():,} runs" + " · whisker: 95% range" * bool(shown["estimate"].any())
     note += f" · {lacking} left out for lack of details" if lacking else ""

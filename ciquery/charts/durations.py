@@ -8,7 +8,7 @@ from ciquery.core.text import amount, duration, is_missing, plural
 
 
 def _deepest(frame: pd.DataFrame) -> pd.Series:
-    return frame["step"].fillna(frame["job"]).fillna(frame["pipeline"])
+    return frame.reindex(columns=["step", "job", "pipeline"]).astype(object).bfill(axis="columns")["step"]
 
 
 def job_steps(steps: pd.DataFrame, ax: Axes | None = None, title: str = "Steps of one job") -> Axes:

@@ -109,14 +109,11 @@ def breakages(found: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP)
     """From `breakages()`: for each cause, the job that failed most."""
     shown = found.drop_duplicates("cause").head(top)
     ax = style.canvas(ax, shown, "Runs that a breakage hit", plural(found["cause"].nunique(), "breakage"), len(shown))
+    starts = shown["started_at"].dt.tz_convert(found.attrs.get("timezone", "UTC"))
+    lengths = (shown["ended_at"] - shown["started_at"]).dt.total_seconds()
     texts = [
-        f"{row.cause_runs:,} from {row.started_at.tz_convert(found.attrs.get('timezone', 'UTC')):%d %b %Y %H:%M}, "
-        + (
-            "not ended"
-            if is_missing(row.ended_at)
-            else f"for {duration((row.ended_at - row.started_at).total_seconds())}"
-        )
-        for row in shown.itertuples()
+        f"{runs:,} from {start:%d %b %Y %H:%M}, {'not ended' if is_missing(length) else f'for {duration(length)}'}"
+        for runs, start, length in zip(shown["cause_runs"], starts, lengths, strict=True)
     ]
     style.bars(ax, _names(shown), shown["cause_runs"], style.RED, texts, room=0.9)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))

@@ -182,6 +182,8 @@ def check_command(
 @click.option("--notebook", type=PATH, metavar="FILE", help="Your own copy of the report notebook.")
 def report_command(config: Path | None, data: Path | None, **options: Any) -> None:
     """Write the weekly report as HTML, Markdown and JSON."""
+    # jsonschema would spend over a second on this optional checker of IRIs, which notebooks do not have.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     from ciquery.report.publish import publish
 
     paths, notices = publish(load_config(config).home, config=config, data=data, **options)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Names = str | Iterable[str] | None
+MAX_REMEMBERED = 4
 
 
 class Filters(TypedDict, total=False):
@@ -140,9 +141,11 @@ class Query:
         """A costly result that several metrics ask for in a row. Do not change it."""
 
         def fetch(snapshot: Snapshot) -> Result:
-            if snapshot.remembered.get(compute, [None])[0] != self._chosen:
-                snapshot.remembered[compute] = (self._chosen, compute(self))
-            return snapshot.remembered[compute][1]
+            key, remembered = (compute, *self._chosen.values()), snapshot.remembered
+            remembered[key] = result = remembered.pop(key) if key in remembered else compute(self)
+            if len(remembered) > MAX_REMEMBERED:
+                del remembered[next(iter(remembered))]
+            return result
 
         return self._reader.read(fetch)
 

@@ -8,9 +8,12 @@ from ciquery.sample.real_job import STEP_SECONDS
 @dataclass(frozen=True)
 class Job:
     name: str
+    """May have {version} or {sha}, which change over time."""
     pool: str
     steps: dict[str, int]
     timeout_minutes: int = 150
+    component: str | None = None
+    """A pull request that does not touch it skips the job."""
 
 
 @dataclass(frozen=True)
@@ -18,13 +21,16 @@ class Pipeline:
     name: str
     source: str
     jobs: tuple[Job, ...]
-    """The first job runs first, and the others after it."""
     provider: str = "github"
+    serial: int = 1
+    """So many jobs run one after the other, and then all the rest at once."""
+    gated: int = 0
+    """If there is a gate job, it waits for so many of the first jobs."""
 
 
 OPENVINO, CONTRIB = "openvinotoolkit/openvino", "openvinotoolkit/openvino_contrib"
 ORT, ORT_AZURE = "microsoft/onnxruntime", "onnxruntime/onnxruntime"
-GATE_JOB = "ci/gha_overall_status"
+GATE = Job("ci/gha_overall_status", "ubuntu-latest", {"Check the status of all jobs": 2})
 GPU_POOL = "windows-gpu"
 
 
@@ -33,16 +39,40 @@ def _build(pool: str, build_s: int) -> Job:
     return Job("Build", pool, {"Set up job": 2, **steps, "Upload OpenVINO package": 9})
 
 
-def _tests(name: str, pool: str, seconds: int) -> Job:
-    return Job(name, pool, {"Set up job": 2, "Download OpenVINO package": 14, f"Run {name}": seconds})
+def _tests(name: str, pool: str, seconds: int, component: str | None = None) -> Job:
+    steps = {"Set up job": 2, "Download OpenVINO package": 14, "Run tests": seconds}
+    return Job(name, pool, steps, component=component)
 
 
-_LINUX_TESTS = (_tests("C++ unit tests", "linux-4-cores", 610), _tests("Python unit tests", "linux-4-cores", 820))
+FLAKY_JOB, BROKEN_JOB = "Python / Python unit tests", "Samples / Download and run"
+SHARDS = tuple(f"Conformance / Operations (shard {index}/3)" for index in (1, 2, 3))
+NEVER_PASSES, BEGINS_TO_FAIL = "Models (speech)", "Models (diffusion)"
+_LINUX_JOBS = {
+    "Core": ["C++ / C++ unit tests", FLAKY_JOB, "Python / API tests (3.11)", "Python / API tests (3.12)"],
+    "CPU": ["CPU / Functional tests", "CPU / Unit tests", "CPU / Snippets", *SHARDS],
+    "PyTorch": ["PyTorch / Layer tests (torch {version})", "PyTorch / Models", "PyTorch / Export"],
+    "ONNX": ["ONNX / Layer tests", "ONNX / Models", "ONNX / Runtime integration"],
+    "TensorFlow": ["TensorFlow / Layer tests", "TensorFlow / Models", "TensorFlow / Lite", "JAX / Layer tests"],
+    "GPU": ["GPU / Unit tests", "GPU / Functional tests", "GPU / Kernel cache", "NPU / Unit tests"],
+    "Packages": ["Packages / Debian", "Packages / Wheels", "Packages / JavaScript", "Packages / Conan"],
+    "Extras": ["Tokenizers / Build and test", "Contrib / Tests ({sha})", "Tools / Converter tests", BROKEN_JOB],
+}
+COMPONENTS = tuple(_LINUX_JOBS)
+_LINUX_TESTS = (
+    _tests(name, "linux-4-cores", 820 if name == FLAKY_JOB else 200 + 37 * len(name) % 500, component)
+    for component, names in _LINUX_JOBS.items()
+    for name in names
+)
+_SMART_CI = Job("Smart_CI", "ubuntu-latest", {"Set up job": 1, "Get affected components": 9})
+_LINUX_BUILD = Job("Build / Build", "linux-16-cores", STEP_SECONDS)
 _WINDOWS_TESTS = _tests("C++ unit tests", "windows-4-cores", 760)
-LINUX = Pipeline("Linux", OPENVINO, (Job("Build", "linux-16-cores", STEP_SECONDS), *_LINUX_TESTS))
+LINUX = Pipeline("Linux", OPENVINO, (_SMART_CI, _LINUX_BUILD, *_LINUX_TESTS), serial=2, gated=19)
 WINDOWS = Pipeline("Windows", OPENVINO, (_build("windows-16-cores", 640), _WINDOWS_TESTS))
 ANDROID = Pipeline("Android ARM64", OPENVINO, (_build("linux-16-cores", 330),))
 ON_PUSH = (LINUX, WINDOWS, ANDROID)
+_MODELS = ("Models (vision)", "Models (language)", "Models (audio)", "Models (ranking)", BEGINS_TO_FAIL, NEVER_PASSES)
+MODELS = Pipeline("Nightly models", OPENVINO, tuple(_tests(name, "linux-4-cores", 1500) for name in _MODELS))
+LABELER = Pipeline("Pull Request Labeler", OPENVINO, (Job("triage", "ubuntu-latest", {"Run actions/labeler@v5": 5}),))
 
 MASKED_STEP = "delete openvino_contrib temporary branch"
 _SANITIZER_STEPS = {

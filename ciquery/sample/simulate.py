@@ -1,11 +1,12 @@
-"""Seeded runs over thirteen weeks, with five planted incidents.
+"""Seeded runs over thirteen weeks, with planted incidents and the untidiness of real projects.
 
-In the last week the OpenVINO clone slows down, a release branch turns red and a GPU pool starves.
-Throughout, one test job is flaky and the CUDA sanitizer runs close to its timeout.
+In the last week the OpenVINO clone slows down, a release branch turns red and a GPU pool starves. Three weeks before,
+a download breaks for everybody. Throughout, one test job is flaky, one nightly never passes, and the CUDA sanitizer
+runs close to its timeout. Names change and time moves between shards, which should be reported as nothing.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from ciquery.core.times import DAY, HOUR, MINUTE, SECOND
@@ -17,7 +18,6 @@ WEEKS = 13
 SEED = 2026
 SITE = "https://simulated.example"
 RED_BRANCH, IDLE_BRANCH = "releases/2026/4", "releases/2026/3"
-FLAKY_JOB = "Python unit tests"
 SLOWER_STEP, SLOWER_BY = "Clone OpenVINO", 310 / 236
 _MISHAPS = ("No space left on device", "Could not resolve host: mirror.example")
 _EXIT = "Process completed with exit code 1."
@@ -30,6 +30,14 @@ class Trigger:
     branch: str
     sha: str
     pr_number: int | None = None
+    components: tuple[str, ...] = known.COMPONENTS
+    is_draft: bool = False
+
+    @property
+    def head_branch(self) -> str:
+        if self.event == "merge_queue":
+            return f"gh-readonly-queue/{self.branch}/{self.sha}"
+        return f"change-{self.pr_number}" if self.pr_number else self.branch
 
 
 @dataclass
@@ -59,17 +67,25 @@ class Simulation:
 
     def _triggers(self, day: int, count: int, event: str, branch: str) -> Iterator[Trigger]:
         for at in sorted(day + self.random.randrange(5 * 3600, 18 * 3600) * SECOND for _ in range(count)):
-            number = 20_000 + (at - self.start) // (10 * MINUTE) if event == "pull_request" else None
-            yield Trigger(at, event, branch, f"{self.random.getrandbits(160):040x}", number)
+            trigger = Trigger(at, event, branch, f"{self.random.getrandbits(160):040x}")
+            if event == "pull_request":
+                touched = tuple(self.random.sample(known.COMPONENTS, self.random.choice((2, 4, 8))))
+                number, is_draft = 20_000 + (at - self.start) // (10 * MINUTE), self.random.random() < 0.15
+                trigger = replace(trigger, pr_number=number, components=touched, is_draft=is_draft)
+            yield trigger
 
     def _day(self, day: int, is_weekend: bool) -> Iterator[tuple[Pipeline, Trigger]]:
         pushes = list(self._triggers(day, 3 if is_weekend else 6, "push", "master"))
-        triggers = [*pushes, *self._triggers(day, 1 if is_weekend else 8, "pull_request", "master")]
+        pulls = list(self._triggers(day, 1 if is_weekend else 8, "pull_request", "master"))
+        triggers = [*pushes, *pulls]
         if not is_weekend:
             triggers += self._triggers(day, 1, "push", RED_BRANCH if day >= self.end - 49 * DAY else IDLE_BRANCH)
             yield from ((known.SANITIZER, push) for push in self._triggers(day, 1, "push", "master"))
         yield from ((pipeline, trigger) for trigger in triggers for pipeline in known.ON_PUSH)
-        yield known.LINUX, Trigger(day + 21 * HOUR, "schedule", "master", pushes[-1].sha)
+        yield from ((known.LINUX, replace(push, at=push.at - HOUR, event="merge_queue")) for push in pushes)
+        yield from ((known.LABELER, pull) for pull in pulls)
+        night = Trigger(day + 21 * HOUR, "schedule", "master", pushes[-1].sha)
+        yield from ((known.LINUX, night), (known.MODELS, night))
 
         pushes = list(self._triggers(day, 1 if is_weekend else 3, "push", "main"))
         if (day - self.start) // DAY % 7 in (1, 3):
@@ -82,17 +98,30 @@ class Simulation:
                 entry |= {"pipelines": names.split(","), "url": f"{SITE}/pull/{pull.pr_number}"}
                 self.requests[f"{pull.pr_number}:{index}"] = entry
 
-    def _mishap(self, pipeline: Pipeline, trigger: Trigger) -> tuple[str, str, str] | None:
-        """The job, a word in the step's name and the message of this run's lasting failure, if it has one."""
-        first, last, luck = pipeline.jobs[0].name, pipeline.jobs[-1].name, self.random.random()
+    def _mishaps(self, pipeline: Pipeline, trigger: Trigger) -> dict[str, tuple[str, str]]:
+        """This run's lasting failures: by job, a word in the step's name and the message."""
+        build, luck = pipeline.jobs[pipeline.serial - 1].name, self.random.random()
+        test = self.random.choice(pipeline.jobs[pipeline.serial :] or pipeline.jobs).name
+        if pipeline is known.MODELS:
+            failing = [known.NEVER_PASSES, *[known.BEGINS_TO_FAIL] * (trigger.at >= self.last_week + 3 * DAY)]
+            return dict.fromkeys(failing, ("Run", "Accuracy is below the reference."))
+        if pipeline is known.LINUX and 0 <= trigger.at - (self.last_week - 19 * DAY + 6 * HOUR) < 10 * HOUR:
+            return {known.BROKEN_JOB: ("Download", _MISHAPS[1])}
         if trigger.branch == RED_BRANCH and pipeline is known.WINDOWS and trigger.at >= self.last_week + 2 * DAY:
-            return last, "Run", "3 tests failed in ov_core_unit_tests."
-        if trigger.event == "pull_request" and luck < 0.12:
+            return {test: ("Run", "3 tests failed in ov_core_unit_tests.")}
+        if trigger.event == "pull_request" and luck < 0.12 and pipeline is not known.LABELER:
             if luck < 0.015:
-                return first, "", self.random.choice(_MISHAPS)
-            return (first, "uild", _EXIT) if luck < 0.06 and pipeline is not known.LINT else (last, "Run", _EXIT)
+                return {build: ("", self.random.choice(_MISHAPS))}
+            return {build: ("uild", _EXIT)} if luck < 0.06 and pipeline is not known.LINT else {test: ("Run", _EXIT)}
         is_history = trigger.at < self.end - 21 * DAY and trigger.branch in ("master", "main")
-        return (first, "uild", _EXIT) if is_history and trigger.event == "push" and luck < 0.03 else None
+        return {build: ("uild", _EXIT)} if is_history and trigger.event == "push" and luck < 0.03 else {}
+
+    def _as_of(self, plan: known.Job, at: int) -> known.Job:
+        week = (at - self.start) // (7 * DAY)
+        name = plan.name.format(version=f"2.{7 + week // 5}.0", sha=f"{week % 10}{Random(week).getrandbits(24):06x}")
+        moved = dict(zip(known.SHARDS, (150, -150, 0), strict=True)).get(name, 0) * (week >= 8)
+        steps = {step: seconds + moved * step.startswith("Run") for step, seconds in plan.steps.items()}
+        return replace(plan, name=name, steps=steps)
 
     def _wait(self, pool: str, at: int) -> int:
         is_busy = 9 <= at % DAY // HOUR < 17
@@ -121,32 +150,46 @@ class Simulation:
         job.finished_at, job.duration_s = clock, (clock - started_at) / SECOND
         return job
 
+    def _first_attempt(self, pipeline: Pipeline, trigger: Trigger, ready_at: int) -> list[Job]:
+        mishaps, jobs = self._mishaps(pipeline, trigger), list[Job]()
+        is_stopped = trigger.is_draft and pipeline is known.LINUX
+        for index, plan in enumerate(pipeline.jobs):
+            fails, today = mishaps.get(plan.name), self._as_of(plan, trigger.at)
+            if is_stopped or plan.component not in (None, *trigger.components):
+                jobs.append(Job(job_id=f"skipped-{index}", job=today.name, outcome="skipped"))
+                continue
+            if plan.name == known.FLAKY_JOB and not mishaps and self.random.random() < 0.13:
+                fails = "Run", f"test_async_infer: no result after {self.random.randrange(60, 90)} s"
+            jobs.append(job := self._job(today, pipeline, ready_at, fails))
+            if index < pipeline.serial:
+                ready_at, is_stopped = job.finished_at or ready_at, job.outcome == "failure"
+        return jobs
+
+    def _gate(self, pipeline: Pipeline, jobs: list[Job], ready_at: int) -> Job:
+        """It runs even after a cancel, which makes GitHub call the run a failure."""
+        results = list({job.job: job.outcome for job in jobs}.values())[: pipeline.gated]
+        gate = self._job(known.GATE, pipeline, ready_at)
+        gate.attempt = jobs[-1].attempt
+        gate.outcome = gate.steps[0].outcome = "failure" if {"failure", "cancelled"} & set(results) else "success"
+        return gate
+
     def _run(self, pipeline: Pipeline, trigger: Trigger) -> Run:
         self._has_slow_clone = trigger.branch == "master" and trigger.at >= self.last_week + DAY + 9 * HOUR
-        mishap = self._mishap(pipeline, trigger)
         is_azure = pipeline.provider == "azure"
-        started_at = ready_at = trigger.at + (self._wait(pipeline.jobs[0].pool, trigger.at) if is_azure else 0)
-        jobs: list[Job] = []
-        flaky = None
-        for plan in pipeline.jobs:
-            if jobs and jobs[0].outcome == "failure":
-                jobs.append(Job(job_id=f"skipped-{len(jobs)}", job=plan.name, outcome="skipped"))
-                continue
-            fails = mishap[1:] if mishap and mishap[0] == plan.name else None
-            if plan.name == FLAKY_JOB and not mishap and self.random.random() < 0.13:
-                flaky, fails = plan, ("Run", f"test_async_infer: no result after {self.random.randrange(60, 90)} s")
-            jobs.append(self._job(plan, pipeline, ready_at, fails))
-            ready_at = jobs[0].finished_at or ready_at
-        outcome = "failure" if any(job.outcome == "failure" for job in jobs) and not flaky else "success"
-        if flaky:
-            started_at = (jobs[-1].finished_at or ready_at) + self.random.randrange(10, 80) * MINUTE
-            jobs.append(self._job(flaky, pipeline, started_at))
-            jobs[-1].attempt = 2
-        elif trigger.event == "pull_request" and outcome == "success" and self.random.random() < 0.07:
-            outcome = jobs[-1].outcome = jobs[-1].steps[-1].outcome = "cancelled"
-        if pipeline is known.LINUX:
-            result = "success" if outcome == "success" else "failure"
-            jobs.append(Job(job_id="gate", job=known.GATE_JOB, attempt=jobs[-1].attempt, outcome=result))
+        started_at = trigger.at + (self._wait(pipeline.jobs[0].pool, trigger.at) if is_azure else 0)
+        jobs = self._first_attempt(pipeline, trigger, started_at)
+        ran = sorted((job for job in jobs if job.finished_at), key=lambda job: job.finished_at or 0)
+        ended_at = max((job.finished_at or 0 for job in ran), default=trigger.at)
+        if flaky := any("test_async_infer" in (job.error or "") for job in ran):
+            started_at = ended_at + self.random.randrange(10, 80) * MINUTE
+            plan = next(plan for plan in pipeline.jobs if plan.name == known.FLAKY_JOB)
+            jobs.append(replace(self._job(plan, pipeline, started_at), attempt=2))
+        elif trigger.pr_number and ran and all(job.outcome == "success" for job in ran) and self.random.random() < 0.07:
+            ran[-1].outcome = ran[-1].steps[-1].outcome = "cancelled"
+        if pipeline.gated:
+            jobs.append(self._gate(pipeline, jobs, max(ended_at, jobs[-1].finished_at or 0)))
+        results = {job.job: job.outcome for job in jobs}.values()
+        outcome = next((outcome for outcome in ("failure", "cancelled") if outcome in results), "success")
         self._count += 1
         repo = known.ORT if is_azure else pipeline.source
         return Run(
@@ -159,8 +202,9 @@ class Simulation:
             pipeline_id=pipeline.name,
             pipeline=pipeline.name,
             event=trigger.event,
+            trigger="pull_request_target" if pipeline is known.LABELER else None,
             branch=trigger.branch,
-            head_branch=f"change-{trigger.pr_number}" if trigger.pr_number else trigger.branch,
+            head_branch=trigger.head_branch,
             sha=trigger.sha,
             pr_number=trigger.pr_number,
             title=f"Simulated change {trigger.sha[:7]}",
@@ -170,6 +214,7 @@ class Simulation:
             reported_outcome=outcome,
             reported_created_at=trigger.at,
             reported_started_at=started_at,
+            updated_at=max(job.finished_at or trigger.at for job in jobs),
             reported_queue_s=(started_at - trigger.at) / SECOND if is_azure else None,
             listed_attempts=[1, 2] if flaky else [1],
             jobs=jobs,

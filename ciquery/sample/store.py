@@ -26,7 +26,8 @@ data = "."
 github = ["{known.OPENVINO}", "{known.CONTRIB}"]
 trunk = "master"
 release_branches = ["releases/*"]
-gate_jobs = ["{known.GATE_JOB}*"]
+gate_jobs = ["{known.GATE.name}*"]
+price_per_minute = {{ "*-16-cores" = 0.04, "*-4-cores" = 0.012, "ubuntu-latest" = 0.006 }}
 
 [projects.onnxruntime]
 github = ["{known.ORT}"]
@@ -81,5 +82,6 @@ def _workflow(pipeline: known.Pipeline) -> Json:
     for job in pipeline.jobs:
         masked = [{"step": step, "mask": "| echo 1"} for step in job.steps if step == known.MASKED_STEP]
         limits = {"timeout_s": job.timeout_minutes * 60.0, "steps": len(job.steps), "masked": masked}
-        jobs.append({"job": job.name, "pool": job.pool, "calls": None, **limits})
+        name = job.name.format(version="${{ matrix.version }}", sha="${{ matrix.sha }}")
+        jobs.append({"job": name, "pool": job.pool, "calls": None, **limits})
     return {"name": pipeline.name, "source": pipeline.source, "jobs": jobs}

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import filterfalse, islice
 
 from scipy.special import bdtrc
 
 MIN_PARTIES = 4
 MIN_BEFORE, BEFORE = 5, 150
-"""Trials that tell how things usually go."""
+"""Trials that tell how things usually go. Early in a history, later ones make up their number."""
 MAX_USUAL_RATE = 0.5
 CHANCE = 1e-5
 _PASS_COSTS, _REPEAT_GAINS, _ENDS_AFTER = 2.0, 0.5, 6.0
@@ -38,17 +39,26 @@ def _failing_parties(failed: Sequence[bool], parties: Sequence[Hashable]) -> tup
 
 def find_bursts(failed: Sequence[bool], parties: Sequence[Hashable]) -> list[tuple[int, int]]:
     """The first index of each, and the one after its last failure. The trials are in time order."""
+
+    def count(indexes: Sequence[int]) -> tuple[float, int]:
+        return _failing_parties([failed[index] for index in indexes], [parties[index] for index in indexes])
+
+    def rate(indexes: Sequence[int]) -> float:
+        failing, total = count(indexes)
+        return (failing + 0.5) / (max(total, len(indexes) / 3) + 1)
+
+    stretches = [range(*bounds) for bounds in _stretches(failed, parties)]
+    suspects = [stretch for stretch in stretches if round(count(stretch)[0]) >= MIN_PARTIES]
+    suspected = set[int]().union(*suspects)
     bursts: list[tuple[int, int]] = []
     ordinary: list[int] = []
     covered = 0
-    for start, end in _stretches(failed, parties):
-        ordinary += range(covered, start)
-        covered = start
-        failing, count = _failing_parties(failed[start:end], parties[start:end])
-        if round(failing) >= MIN_PARTIES and len(before := ordinary[-BEFORE:]) >= MIN_BEFORE:
-            failing_before, count_before = _failing_parties([failed[i] for i in before], [parties[i] for i in before])
-            usual = (failing_before + 0.5) / (max(count_before, len(before) / 3) + 1)
-            if usual <= MAX_USUAL_RATE and bdtrc(round(failing) - 1, count, usual) <= CHANCE:
-                bursts.append((start, end))
-                covered = end
+    for stretch in suspects:
+        ordinary += range(covered, stretch.start)
+        covered, before = stretch.start, ordinary[-BEFORE:]
+        later = filterfalse(suspected.__contains__, range(stretch.stop, len(failed)))
+        usual = max(rate(before), rate([*before, *islice(later, BEFORE - len(before))]))
+        failing, total = count(stretch)
+        if len(before) >= MIN_BEFORE and usual <= MAX_USUAL_RATE and bdtrc(round(failing) - 1, total, usual) <= CHANCE:
+            bursts.append((stretch.start, covered := stretch.stop))
     return bursts
