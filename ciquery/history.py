@@ -146,8 +146,8 @@ class History:
         By lane, chores are left out unless a pipeline filter asks for them.
 
         Columns: project, pipeline, lane, passed, failed, cancelled, unknown, failure_rate, rate_low, rate_high (95%),
-        first_try_failure_rate, first_try_passed, first_try_failed, unresolved, maybe_failed, skipped_work (not counted),
-        cancelled_failing (cancelled after a job failed), in_breakages, is_chore, estimate, url.
+        first_try_failure_rate, first_try_passed, first_try_failed, unresolved, maybe_failed, in_breakages, is_chore,
+        skipped_work (not counted), cancelled_failing (cancelled after a job failed), estimate, url.
         """
         return self._ask(rates.failure_rates, filters, by=by, freq=freq)
 

@@ -25,9 +25,8 @@ _TRIALS = """
         GROUP BY pipeline_key, job_group, run_key, attempt),
     branches AS (
         SELECT run_key, project, pipeline, url, estimate,
-               hash(source, coalesce(max(pr_number) OVER (PARTITION BY source, head_branch, sha)::TEXT,
-                                     head_branch)) AS branch
-        FROM sampled_runs WHERE NOT is_chore)
+               hash(source, coalesce(pr_number::TEXT, max(pr_number) OVER same_push::TEXT, head_branch)) AS branch
+        FROM sampled_runs WHERE NOT is_chore WINDOW same_push AS (PARTITION BY source, head_branch, sha))
     SELECT project, pipeline, job_group AS job, bool_or(estimate) AS estimate,
            list(start) AS starts, list(run_key) AS run_keys, list(failed_at) AS failed_at, list(branch) AS branches,
            list(if(failed, coalesce(job_url, url), NULL)) AS urls
