@@ -65,6 +65,7 @@ def test_azure(home, recorded):
     assert dict(jobs["run_id"].value_counts()) == {"618592": 142, "799195": 114, "795146": 113, "16": 1}
     assert len(jobs.query("run_id == '618592' and outcome == 'failure'")) == 2
     assert len(steps) == 2464
+    assert sorted(jobs.query("run_id == '618592'")["pool"].value_counts()) == [60, 82]
     assert dict(steps[steps["duration_s"].isna()]["conclusion"].value_counts()) == {"skipped": 302, "abandoned": 11}
     (pull,) = ci.runs().query("run_id == '818474'").itertuples()
     assert (pull.pr_number, pull.branch, pull.sha[:12], pull.outcome) == (47768, "master", "5144713811db", "failure")

@@ -77,7 +77,7 @@ def test_the_samples_report(home, sample_folder):
     markup, markdown = ((folder / name).read_text(encoding="utf-8") for name in ("report.html", "report.md"))
     page, results = Page(markup), json.loads((folder / "report.json").read_text())
 
-    assert [finding["kind"] for finding in results["findings"]] == ["failures", "queue", "flaky", "slowdown", "timeout"]
+    assert [finding["kind"] for finding in results["findings"]] == ["failures", "queue", "flaky", "slowdown", "chronic"]
     assert re.search(
         r"Clone OpenVINO went from 3m5\ds to 5m\d\ds on Tuesday, between \w{7} and \w{7}, in 3 jobs", page.text
     )

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pandas as pd
 
-from ciquery.core.times import HOUR, from_ms
+from ciquery.core.times import DAY, HOUR, from_ms
 from ciquery.metrics.common import frame_of
 from ciquery.model.rows import Json
 from ciquery.query import Query
@@ -12,6 +12,8 @@ from ciquery.query import Query
 LOOKBACK = timedelta(weeks=2)
 LONGEST_LULL = 2 * HOUR
 PASSES_THAT_END_IT = 2
+SUDDEN, MANY_FAILURES = 2 * DAY, 8
+"""A few failures in a row that are spread over longer than this are too often chance."""
 SAME_CAUSE = timedelta(hours=3)
 # One trial per run, attempt and job, with its shards taken together. Forks can share a branch's name, but not a number.
 _TRIALS = """
@@ -48,6 +50,8 @@ def _detect(query: Query) -> list[Json]:
             spells[-1][1] = end
         for start, end in spells:
             hit = sorted((index for index in range(start, end) if failed_at[index]), key=failed_at.__getitem__)
+            if len(hit) < MANY_FAILURES and failed_at[hit[MIN_PARTIES - 1]] - failed_at[hit[0]] > SUDDEN:
+                continue
             first, last = from_ms(failed_at[hit[0]]), from_ms(failed_at[hit[-1]])
             has_ended = failed_at[end:].count(None) >= PASSES_THAT_END_IT
             found.append(

@@ -19,7 +19,7 @@ from ciquery.query import Filters, Query
 LEVELS = ("step", "job", "pipeline")
 """The deepest first."""
 MIN_RATIO, MIN_SECONDS = 0.1, 10
-LEVEL_DAYS, LEVEL_RUNS = 10, 20
+LEVEL_DAYS, LEVEL_RUNS = 10, 60
 MIN_DAYS = 8
 """With runs. The detector needs four on each side of a change."""
 SAME_CAUSE = timedelta(days=3)
