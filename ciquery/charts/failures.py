@@ -112,7 +112,8 @@ def breakages(found: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP)
     starts = shown["started_at"].dt.tz_convert(found.attrs.get("timezone", "UTC"))
     lengths = (shown["ended_at"] - shown["started_at"]).dt.total_seconds()
     texts = [
-        f"{runs:,} from {start:%d %b %Y %H:%M}, {'not ended' if is_missing(length) else f'for {duration(length)}'}"
+        f"{plural(runs, 'run')}, from {start:%d %b %Y %H:%M}, "
+        + ("not ended" if is_missing(length) else f"for {duration(length)}")
         for runs, start, length in zip(shown["cause_runs"], starts, lengths, strict=True)
     ]
     style.bars(ax, _names(shown), shown["cause_runs"], style.RED, texts, room=0.9)

@@ -88,7 +88,9 @@ def queue_trend(queues: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LIN
 
 
 def feedback_trend(feedback: pd.DataFrame, ax: Axes | None = None, top: int = 4) -> Axes:
-    """From `feedback_times(freq=...)`."""
+    """From `feedback_times(freq=...)`. A pipeline that few pushes start would set the scale, so it is left out."""
+    if "regular" in feedback and feedback["regular"].any():
+        feedback = feedback[feedback["regular"]]
     weight, note = feedback["n"] * feedback["median_s"], f"n={feedback['n'].sum():,} results"
     ax = _trend(ax, feedback, "median_s", weight, "Push to result, median", note, top)
     style.seconds_axis(ax.yaxis)
