@@ -16,6 +16,7 @@ from ciquery.metrics import (
     breakages,
     causes,
     chronic,
+    commits,
     comparison,
     cost,
     coverage,
@@ -26,6 +27,7 @@ from ciquery.metrics import (
     queues,
     rates,
     readiness,
+    releases,
     slowdowns,
     tables,
     timeline,
@@ -44,8 +46,8 @@ class History:
     """A cache of CI runs. Every method returns a plain DataFrame, and none touches the network.
 
     All take the filters project, pipeline, job, step, lane and branch (a name, a list, or a pattern with `*`), and
-    since and until (a date, a timestamp, an ISO week, or an age such as "8w"). Columns in _s are seconds and those in
-    _h hours. `estimate` marks a row that rests on part of the runs, and `url` links to evidence.
+    since and until (a date, a timestamp, an ISO week, an age such as "8w", or a tag). Columns in _s are seconds and
+    those in _h hours. `estimate` marks a row that rests on part of the runs, and `url` links to evidence.
     """
 
     query: Query
@@ -164,7 +166,7 @@ class History:
         """Two selections, `before` and `after`, each a dict of filters, `by` "pipeline", "job" or "lane".
 
         Columns: project, pipeline, lane; passed, failed, maybe_failed, failure_rate and median_s, each with _before and
-        _after; change, p_value, changed (beyond doubt), estimate, url.
+        _after; change, p_value, changed (beyond doubt), newly_failing (it only passed before), estimate, url.
         """
         sides = [self.where(**filters).where(**side).query for side in (before, after)]
         return self._ask(lambda _: comparison.compare(sides[0], sides[1], by), filters)
@@ -173,7 +175,7 @@ class History:
         """New, ongoing and fixed failures of `week` (default: the last complete one) on trunk, release and nightly.
 
         Columns: project, branch, lane, pipeline, job, stable_job, status, red, chronic, failures, failures_before,
-        since, url.
+        since, url, repo, last_good_sha, first_bad_sha.
         """
         return self._ask(health.failure_changes, filters, week=week)
 
@@ -224,7 +226,7 @@ class History:
 
         Columns: project, pipeline, job, step, lane, branch, changed_at, before_s, after_s, n_before, n_after, ended_at,
         last_seen, last_good_sha, first_bad_sha, compare_url, hours_per_week, cause, estimate, url,
-        level, stable_job.
+        level, repo, stable_job.
         """
         return self._ask(slowdowns.slowdowns, filters, speedups=speedups, level=level)
 
@@ -244,18 +246,54 @@ class History:
         return self._ask(health.branch_health, filters)
 
     def readiness(self, sha: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """The release verdict for each branch's newest commit, or for `sha` (seven characters or more).
+        """The release verdict for each branch's newest commit, or for `sha`: a tag, or seven characters or more.
 
-        Columns: project, repo, branch, sha, verdict, reason, last_ready_sha, last_run_at, url.
+        Columns: project, repo, branch, sha, verdict, reason, last_ready_sha, last_run_at, url, evidence (commit, merge
+        queue, pull request or earlier commit), evidence_at, also_red (pipelines that are not required), notes.
         """
         return self._ask(readiness.readiness, filters, sha=sha)
 
-    def required_results(self, sha: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """What `readiness` of the same `sha` rests on: one row per required pipeline, or gap in the data.
+    def blockers(self, sha: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """The jobs that make `readiness` of the same `sha` say "not ready", the newest first.
 
-        Columns: project, repo, branch, sha, pipeline, verdict, reason, result_sha, url.
+        Columns: project, repo, branch, sha, lane, pipeline, job, stable_job, since, runs, url, last_good_sha,
+        first_bad_sha, last_bad_sha; for a release branch on_trunk (fails, fixed or passes), trunk_bad_sha,
+        trunk_fix_sha, trunk_url and trunk_text.
+        """
+        return self._ask(readiness.blockers, filters, sha=sha)
+
+    def required_results(self, sha: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """What `readiness` of the same `sha` rests on: one row per required pipeline or job, or gap in the data.
+
+        Columns: project, repo, branch, sha, pipeline, verdict, reason, result_sha, url, job, stable_job.
         """
         return self._ask(readiness.required_results, filters, sha=sha)
+
+    def commits(self, base: str, head: str, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """The commits after `base` up to `head`, oldest first. Each is a tag, or seven characters or more of a sha.
+
+        Columns: sha, title, pr_number, url, project, pr_url, estimate (sync has not fetched this range in full, so
+        commits that started no run are missing).
+        """
+        return self._ask(commits.commits, filters, base=base, head=head)
+
+    def suspects(self, changes: pd.DataFrame, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """The commits in the range of each of the `changes`: rows of `slowdowns`, `blockers` or `failure_changes`.
+
+        Columns: pipeline, job, stable_job, step, last_good_sha, first_bad_sha, and those of `commits`.
+        """
+        return self._ask(commits.suspects, filters, changes=changes)
+
+    def compare_releases(
+        self, before: str | None = None, after: str | None = None, by: str = "pipeline", **filters: Unpack[Filters]
+    ) -> pd.DataFrame:
+        """Two release branches, or the periods that led up to two tags, `by` "pipeline", "job" or "lane".
+
+        `after` defaults to the newest release, and `before` to the one before it.
+
+        Columns: those of `compare`, and before and after (the releases' names).
+        """
+        return self._ask(releases.compare_releases, filters, before=before, after=after, by=by)
 
     def queue_times(self, by: str = "pool", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
         """Waits for a runner, `by` "pool", "hour" (and pool), "job" or "project", and with `freq` by "D" or "W".

@@ -65,6 +65,18 @@ def commit(number, *, at=None, conclusion="auto", **fields):
     return [made, job_list([job(made, name, result) for name, result in results.items()])] if results else [made]
 
 
+def labelled(number, **fields):
+    """A push on which only a bot runs."""
+    made = run(900 + number, TODAY + number * 600, name="Labeler", sha=sha(number), **fields)
+    return [made, job_list([job(made, "label", steps=[("Label", 3)])])]
+
+
+def reviewed(number, pull_request, base="main", **fields):
+    """A push to an open pull request."""
+    pulls = [{"number": pull_request, "base": {"ref": base}}]
+    return commit(number, event="pull_request", branch=f"topic-{pull_request}", pull_requests=pulls, **fields)
+
+
 def sha(number):
     return f"{number:07}" + "c" * 33
 

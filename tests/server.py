@@ -41,6 +41,9 @@ class Providers:
         self.runs, self.jobs, self.annotations = {}, {}, {}
         self.workflow_names, self.files, self.comments = {}, {}, []
         self.builds, self.timelines = {}, {}
+        self.heads, self.protection, self.rules = {}, {}, {}
+        self.tags, self.pulls, self.messages = {}, {}, {}
+        """`messages` is the git history: each sha's message, oldest first."""
         self.repos = {REPO}
         self.unindexed = set()
         self.quota = self.remaining = None
@@ -116,6 +119,10 @@ class Providers:
         repo, path = match.groups()
         if path == "actions/runs":
             return self._list_runs(request, repo)
+        if match := re.fullmatch(r"actions/workflows/(\d+)/runs", path):
+            return self._list_runs(request, repo, int(match[1]))
+        if found := self._git(path):
+            return found
         if match := re.fullmatch(r"actions/runs/(\d+)(/jobs)?", path):
             run = self.runs.get(int(match[1]))
             if not run or (match[2] and self.jobs[run["id"]] is None):
@@ -145,18 +152,48 @@ class Providers:
             return self._page(request, None, sorted(comments, key=lambda item: item["updated_at"]))
         return NOT_FOUND
 
+    def _git(self, path):
+        kind, _, name = path.removeprefix("rules/").partition("/")
+        if kind == "branches" and path.startswith("rules/"):
+            checks = [{"context": context, "integration_id": app} for context, app in self.rules.get(name, {}).items()]
+            required = {"type": "required_status_checks", "parameters": {"required_status_checks": checks}}
+            return answer(200, [{"type": "deletion"}, *[required] * bool(checks)])
+        if kind == "branches" and name in self.heads:
+            checks = [{"context": context, "app_id": app} for context, app in self.protection.get(name, {}).items()]
+            required = {"contexts": [check["context"] for check in checks], "checks": checks}
+            commit = {"sha": self.heads[name], "author": {"login": "secret-person"}}
+            return answer(200, {"name": name, "commit": commit, "protection": {"required_status_checks": required}})
+        if kind == "commits" and name.endswith("/pulls"):
+            return answer(200, self.pulls.get(name.removesuffix("/pulls"), []))
+        if kind == "compare":
+            shas, ends = list(self.messages), [self.tags.get(end, end) for end in name.split("...")]
+            base, head = (next((n for n, sha in enumerate(shas) if sha.startswith(end)), None) for end in ends)
+            if base is not None and head is not None:
+                author = {"name": "Secret Person", "email": "secret-person@example.com"}
+                commits = [{"sha": sha, "commit": {"message": self.messages[sha], "author": author}} for sha in shas]
+                between = commits[base + 1 : head + 1]
+                body = {"merge_base_commit": commits[base], "total_commits": len(between), "commits": between[-250:]}
+                return answer(200, body)
+        return None
+
     def _list_jobs(self, request, run):
         wanted = (job for job in self.jobs[run["id"]] if job["run_attempt"] == run["run_attempt"])
         return self._page(
             request, "jobs", self.jobs[run["id"]] if request.query.get("filter") == "all" else list(wanted)
         )
 
-    def _list_runs(self, request, repo):
+    def _list_runs(self, request, repo, workflow=None):
+        query = request.query
         runs = [run for run in self.runs.values() if run["repository"]["full_name"] == repo]
+        runs = [run for run in runs if workflow in (None, run["workflow_id"])]
         runs.sort(key=lambda run: (run["created_at"], run["id"]), reverse=True)
-        if "created" not in request.query:
+        if query.keys() <= {"page", "per_page"}:
             return self._page(request, "workflow_runs", runs)
-        first, last = request.query["created"].split("..")
+        for name, key in {"branch": "head_branch", "event": "event", "head_sha": "head_sha"}.items():
+            runs = [run for run in runs if run[key] == query[name]] if name in query else runs
+        if "status" in query:
+            runs = [run for run in runs if query["status"] in (run["status"], run["conclusion"])]
+        first, last = query.get("created", "0..9").split("..")
         runs = [run for run in runs if first <= run["created_at"] <= last and run["id"] not in self.unindexed]
         if int(request.query.get("page", 1)) * int(request.query.get("per_page", 30)) > 1000:
             return answer(200, {"total_count": 0, "workflow_runs": []})
@@ -176,6 +213,7 @@ class Providers:
         builds = [
             item for item in self.builds.values() if item[key] and first <= datetime.fromisoformat(item[key]) <= last
         ]
+        builds = [item for item in builds if request.query.get("branchName") in (None, item["sourceBranch"])]
         builds.sort(key=lambda item: (item[key], item["id"]), reverse=True)
         start = int(request.query.get("continuationToken", 0))
         end = start + min(self.azure_page, int(request.query.get("$top", 1000)))

@@ -21,7 +21,9 @@ from tests.payloads import DAY, MONDAY, REPO, build, job, run
 METHODS = [
     name
     for name, member in vars(History).items()
-    if callable(member) and not name.startswith("_") and name not in ("where", "sql", "timeline", "compare")
+    if callable(member)
+    and not name.startswith("_")
+    and name not in ("where", "sql", "timeline", "compare", "commits", "suspects")
 ]
 
 

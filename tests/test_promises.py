@@ -4,6 +4,7 @@ import inspect
 import json
 import shutil
 
+import pandas as pd
 import pytest
 
 import ciquery
@@ -16,6 +17,7 @@ from tests.payloads import job, run
 
 RELEASED = ROOT / "tests/released"
 ARGUMENTS = {"sql": ("FROM runs",), "timeline": ("1",), "compare": ({}, {})}
+ARGUMENTS |= {"commits": ("a" * 7, "b" * 7), "suspects": (pd.DataFrame({"last_good_sha": [], "first_bad_sha": []}),)}
 
 
 def public_names(ci):

@@ -141,7 +141,7 @@ def test_config_names_the_required_pipelines(home, required, status):
 def test_a_waiver_covers_its_job_until_it_expires_and_changes_no_rate(home, days_left, jobs, status):
     expires = (datetime.now(UTC) + timedelta(days=days_left)).date()
     home.configure(GITHUB_CONFIG + f'waivers = [{{ job = "gp*", reason = "driver bug", expires = {expires} }}]')
-    ci = home.load(commit(1, jobs=jobs))
+    ci = home.load(commit(1, jobs={"build": PASS, **jobs}))
     assert ("ready with waivers" in home.cli("check", expect=status).stdout) == (status == 0)
     assert rows(ci.failure_rates(), "failure_rate") == [(1,)]
 
@@ -149,7 +149,7 @@ def test_a_waiver_covers_its_job_until_it_expires_and_changes_no_rate(home, days
 @pytest.mark.parametrize(("unknown_at", "status"), [(1, 0), (3, 1)])
 def test_a_waiver_covers_only_failures_whose_jobs_are_known(home, unknown_at, status):
     home.configure(GITHUB_CONFIG + 'waivers = [{ job = "gpu", reason = "driver bug", expires = 2999-01-01 }]')
-    home.load(commit(unknown_at, conclusion=FAIL), commit(2, gpu=FAIL))
+    home.load(commit(unknown_at, conclusion=FAIL), commit(2, build=PASS, gpu=FAIL))
     home.cli("check", expect=status)
 
 

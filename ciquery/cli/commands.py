@@ -161,17 +161,23 @@ def status_command(config: Path | None, data: Path | None) -> None:
 @command("check")
 @click.option("--project", metavar="NAME", help="Default: every project.")
 @click.option("--branch", metavar="B", help="Default: the trunk, or with --sha any branch that has the commit.")
-@click.option("--sha", metavar="S", help="Default: the newest commit seen on the branch.")
-def check_command(
-    config: Path | None, data: Path | None, project: str | None, branch: str | None, sha: str | None
-) -> int:
+@click.option("--sha", metavar="S", help="A commit or a tag. Default: the branch's newest commit.")
+@click.option("--fetch", is_flag=True, help="First ask for the branch's real head and the runs that decide it.")
+@click.option("--format", "style", type=click.Choice(["text", "json"]), default="text", show_default=True)
+def check_command(config: Path | None, data: Path | None, fetch: bool, style: str, **asked: Any) -> int:
     """Say whether a commit can ship: exit 0 ready, 1 not ready, 3 not enough data."""
-    from ciquery.cli import terminal
-    from ciquery.metrics.readiness import NOT_READY, UNKNOWN
+    from ciquery.cli import check
+    from ciquery.metrics.verdict import NOT_READY, UNKNOWN
 
-    text, verdict = terminal.check(open_cache(config, data), project, branch, sha)
-    click.echo(text)
-    return {NOT_READY: FAILED, UNKNOWN: INCOMPLETE}.get(verdict, 0)
+    problems = {}
+    if fetch:
+        from ciquery.ingest.refresh import refresh
+
+        settings = load_config(config)
+        problems = refresh(settings, data or settings.data, **asked)
+    answer = check.ask(open_cache(config, data), problems, **asked)
+    click.echo(answer.as_json() if style == "json" else answer.as_text())
+    return {NOT_READY: FAILED, UNKNOWN: INCOMPLETE}.get(answer.verdict, 0)
 
 
 @command("report")

@@ -8,12 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery.core.config import check_project
 from ciquery.core.records import records
-from ciquery.core.text import amount, duration, is_missing, one_line, plural, short_sha, shorten
+from ciquery.core.text import amount, duration, one_line, plural, shorten
 from ciquery.core.times import Week
 from ciquery.history import History
-from ciquery.metrics.readiness import UNKNOWN, worst
 from ciquery.metrics.sources import source_states
 
 STATUS_WEEKS = 13
@@ -85,31 +83,3 @@ def _week_notes(week: Any, this_week: Week) -> str:
         f"{week.gone} deleted before their details were fetched": week.gone,
     }
     return "; ".join(note for note, applies in notes.items() if applies)
-
-
-def check(history: History, project: str | None, branch: str | None, sha: str | None) -> tuple[str, str]:
-    """The text and the worst verdict."""
-    known = list(dict.fromkeys([*history.config.projects, *history.projects]))
-    if project:
-        check_project(project, known)
-    lines, verdicts = [], []
-    for name in [project] if project else known:
-        branches = branch or (None if sha else history.config.project(name).trunk)
-        selection = History(history.query.where(project=name, branch=branches))
-        summary, results = selection.readiness(sha), selection.required_results(sha)
-        if summary.empty and not sha:
-            lines.append(f"{name}: {UNKNOWN}: the cache has no push to {branch or 'the trunk'}.")
-            verdicts.append(UNKNOWN)
-        for row in summary.itertuples():
-            verdicts.append(row.verdict)
-            lines.append(f"{name} ({row.repo}) {row.branch} at {short_sha(row.sha)}: {row.verdict}")
-            for result in records(results[(results["repo"] == row.repo) & (results["branch"] == row.branch)]):
-                link = result["url"] if result["verdict"] != "ready" else None
-                lines.append(f"- {': '.join(filter(None, (result['pipeline'], result['reason'])))} {link or ''}")
-            if row.last_ready_sha != row.sha and not is_missing(row.last_ready_sha):
-                lines.append(f"Newest commit on which everything required passed: {short_sha(row.last_ready_sha)}")
-    if not verdicts:
-        lines.append(f"{UNKNOWN}: the cache has no trunk or release run{f' of commit {sha}' if sha else ''}.")
-    verdict = worst(verdicts)
-    heading = ["Simulated data."] if history.simulated else []
-    return "\n".join(map(one_line, [*heading, *lines, f"Verdict: {verdict}"])), verdict

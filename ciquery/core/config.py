@@ -86,6 +86,8 @@ class Project(Table, frozen=True):
     release_tags: Texts = ()
     gate_jobs: Texts = ()
     required: dict[str, Texts] = {}
+    required_jobs: dict[str, Texts] = {}
+    tests_branch: dict[str, Text] = {}
     waivers: tuple[Waiver, ...] = ()
     pipeline_aliases: dict[str, Text] = {}
     job_aliases: dict[str, Text] = {}
@@ -110,7 +112,14 @@ class Project(Table, frozen=True):
 
     def required_on(self, branch: str) -> list[str]:
         """The configured pipeline patterns; none means those that pushes start."""
-        return [name for pattern, names in self.required.items() if matches(branch, [pattern]) for name in names]
+        return _for_branch(self.required, branch)
+
+    def required_jobs_on(self, branch: str) -> list[str]:
+        return _for_branch(self.required_jobs, branch)
+
+
+def _for_branch(by_pattern: dict[str, tuple[str, ...]], branch: str) -> list[str]:
+    return [name for pattern, names in by_pattern.items() if matches(branch, [pattern]) for name in names]
 
 
 class Config(Table, frozen=True):

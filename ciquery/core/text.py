@@ -41,6 +41,11 @@ def shorten(value: object, width: int = 60) -> str:
     return f"{text[: width - 1 - tail]}…{text[-tail:]}"
 
 
+def first_few(names: list[Any], separator: str = ", ", width: int = 60, most: int = 3) -> str:
+    more = f"{separator}and {len(names) - most:,} more" if len(names) > most else ""
+    return separator.join(shorten(name, width) for name in names[:most]) + more
+
+
 def is_missing(value: Any) -> bool:
     """True for None, NaN, NaT and NA, without importing pandas."""
     return value is None or type(value).__name__ == "NAType" or bool(value != value)

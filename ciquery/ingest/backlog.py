@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from ciquery.core.times import Span, from_ms
+from ciquery.core.text import matches
+from ciquery.core.times import DAY, Span, from_ms
 from ciquery.model.rows import Job, Json
+from ciquery.model.wants import RunDetails, Want
 from ciquery.providers.remote import Remote
 from ciquery.providers.tasks import CachedRun
 from ciquery.query import Query
@@ -23,7 +26,14 @@ _JOBS = (
     SELECT run_key, struct_pack(job_id, job, attempt, outcome, error_ref) AS job
     FROM jobs SEMI JOIN (FROM backlog WHERE {}) USING (run_key) WHERE {} ORDER BY ALL"""
 )
-_HELD = _BACKLOG + "SELECT count(*) AS runs, count(*) FILTER (has_details) AS detailed FROM backlog"
+_HELD = (
+    _BACKLOG
+    + """
+    SELECT count(*) AS runs, count(*) FILTER (has_details) AS detailed,
+           sum(hash(run_key, updated_at, has_details)) FILTER (is_key_lane)::TEXT AS fingerprint FROM backlog"""
+)
+_BRANCHES = _BACKLOG + "SELECT DISTINCT branch FROM backlog WHERE is_key_lane AND branch IS NOT NULL ORDER BY 1"
+IN_USE_DAYS = 30
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,8 @@ class CacheBacklog:
     """Commits what has arrived, so it is called only when rows are asked for."""
     remote: Remote
     window: Span
+    wanted: Callable[[], list[Want]] = list
+    only_wanted: bool = False
 
     def _rows(self, sql: str, since: int = 0) -> list[Json]:
         remote = self.remote
@@ -42,13 +54,38 @@ class CacheBacklog:
         return query.rows(sql, provider=source.provider, source=source.name, server=server)
 
     def runs(self, condition: str) -> list[CachedRun]:
+        if self.only_wanted:
+            if not (keys := [str(want.run_key) for want in self.wanted() if isinstance(want, RunDetails)]):
+                return []
+            condition = f"({condition}) AND run_key IN ({', '.join(keys)})"
         return [CachedRun(**row) for row in self._rows(_RUNS.format(condition))]
 
     def jobs(self, run_condition: str, condition: str) -> list[tuple[CachedRun, Job]]:
         runs = {run.run_key: run for run in self.runs(run_condition)}
         oldest = min((run.created_at for run in runs.values()), default=None)  # Older weeks' jobs need not be read.
         rows = self._rows(_JOBS.format(run_condition, condition), oldest) if oldest else []
-        return [(runs[row["run_key"]], Job(**row["job"])) for row in rows]
+        return [(runs[row["run_key"]], Job(**row["job"])) for row in rows if row["run_key"] in runs]
+
+    def branches(self) -> list[str]:
+        """The trunk and the release branches that are in use."""
+        project = self.remote.project
+        rows = [] if self.only_wanted else self._rows(_BRANCHES, self.remote.now - IN_USE_DAYS * DAY)
+        return [row["branch"] for row in rows if matches(row["branch"], project.trunk + project.release_branches)]
+
+    def pipeline_ids(self, pattern: str) -> list[str]:
+        """By the names that queries show, or the provider's own for those of which no run is cached."""
+        query, source = self.saved(), self.remote.source
+        own = [
+            entry for entry in query.catalog if (entry["provider"], entry["source"]) == (source.provider, source.name)
+        ]
+        listed = {key.rpartition(":")[2]: item for key, item in query.cache.meta("pipelines").items()}
+        names = {key: item["name"] for key, item in listed.items() if item.get("source") == source.name}
+        names |= {entry["pipeline_id"]: entry["pipeline"] for entry in own if entry["pipeline_id"]}
+        return [key for key, name in names.items() if matches(name or "", [pattern])]
+
+    def wants(self, kind: type[Want]) -> list[Any]:
+        own = (want for want in self.wanted() if isinstance(want, kind) and want.repo == self.remote.source.name)
+        return list(dict.fromkeys(own))
 
     def held(self) -> Json:
         return self._rows(_HELD)[0]

@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 from ciquery.ingest.feeds import Feed, progress, say
 from ciquery.ingest.planner import Round
 from ciquery.providers.http import AuthError, OutOfRequests, RequestError
-from ciquery.providers.tasks import Batch, Need, RunTask, Task
+from ciquery.providers.tasks import Batch, RunTask, Task
 from ciquery.providers.values import ShapeError
 
 MAX_FAILURES_IN_A_ROW = 12
@@ -18,7 +18,9 @@ QUEUED_PER_WORKER = 16
 def execute(tasks: list[Task], round: Round, feeds: list[Feed], concurrency: int) -> None:
     feed_of = {feed.remote.source: feed for feed in feeds}
     under_way: deque[tuple[Feed, Task, Future[list[Batch]]]] = deque()
-    with progress(round.need.value, len(tasks), delay=0.5 if round.need is Need.EXTRAS else 0) as bar:
+    with progress(
+        round.need.value, len(tasks), delay=0 if isinstance(tasks[-1], RunTask) and not feeds[0].needs_all else 0.5
+    ) as bar:
         for task in tasks:
             feed = feed_of[task.remote.source]
             # Near the end of a budget, many half-fetched runs would use it up and finish none.
@@ -60,16 +62,15 @@ def _save(feed: Feed, task: Task, future: Future[list[Batch]]) -> int:
     if feed.error and future.cancel():
         return 0
     # The runs are whole without the extras, so running out of requests for those leaves nothing incomplete.
-    with suppress(OutOfRequests) if task.need is Need.EXTRAS else feed.guard():
+    with feed.guard() if isinstance(task, RunTask) or feed.needs_all else suppress(OutOfRequests):
         try:
             batches = future.result()
         except (RequestError, ShapeError) as error:
             _note_failure(feed, task, error)
             return 0
-        feed.failures_in_a_row, memo = 0, feed.remote.ledger.memo
+        feed.failures_in_a_row = 0
         for batch in batches:
             feed.remote.emit(batch)
-            memo |= {key: memo.get(key, {}) | new if isinstance(new, dict) else new for key, new in batch.memo.items()}
         return 1
     return 0
 
@@ -77,7 +78,7 @@ def _save(feed: Feed, task: Task, future: Future[list[Batch]]) -> int:
 def _note_failure(feed: Feed, task: Task, error: Exception) -> None:
     if not isinstance(task, RunTask):
         if feed.permitted.get(type(task), True):
-            say(f"{feed.name}: {task.need.value.lower()} were not fetched: {error}")
+            say(f"{feed.name}: {task.subject or task.need.value.lower()} were not fetched: {error}")
         feed.permitted[type(task)] = False
         return
     ledger, feed.has_failures = feed.remote.ledger, True

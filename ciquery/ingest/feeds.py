@@ -16,7 +16,7 @@ from ciquery.providers.azure.remote import Azure
 from ciquery.providers.github.remote import GitHub
 from ciquery.providers.http import AuthError, Budget, Client, Gate, OutOfRequests, RequestError
 from ciquery.providers.remote import Remote
-from ciquery.providers.tasks import Task
+from ciquery.providers.tasks import Need, Task
 from ciquery.providers.values import ShapeError
 
 PROVIDERS: dict[str, type[Remote]] = {"github": GitHub, "azure": Azure}
@@ -62,6 +62,8 @@ class Feed:
     """A source and how its sync is going."""
 
     remote: Remote
+    needs_all: bool = False
+    """It fetches only what a verdict wants, so nothing is an extra."""
     error: str | None = None
     stopped: str | None = None
     """Why it ran out of requests."""
@@ -79,6 +81,10 @@ class Feed:
     @property
     def is_active(self) -> bool:
         return not self.error and not self.stopped
+
+    @property
+    def has_all_answers(self) -> bool:
+        return all(allowed for kind, allowed in self.permitted.items() if kind.need is Need.ANSWERS)
 
     @property
     def gate(self) -> Gate:

@@ -3,16 +3,18 @@
 import importlib
 import math
 import threading
+import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from ciquery.cache import Cache, Writer, repair, writing
 from ciquery.core.config import Config, Project, check_project
-from ciquery.core.errors import CiqueryError, UsageError
+from ciquery.core.errors import CiqueryError, CiqueryWarning, UsageError
 from ciquery.core.sources import Source
 from ciquery.core.text import amount, plural
 from ciquery.core.times import DAY, HOUR, SECOND, Span, Week, from_ms, holes, length, now_ms, parse_moment, to_ms
@@ -20,12 +22,13 @@ from ciquery.ingest.backlog import CacheBacklog
 from ciquery.ingest.executor import execute
 from ciquery.ingest.feeds import PROVIDERS, Connections, Feed, progress, say
 from ciquery.ingest.planner import Round, plan, rounds
-from ciquery.model.ledger import Ledger, ledgers
+from ciquery.model.ledger import FIRST_SYNC_DAYS, Ledger, ledgers
+from ciquery.model.rows import Json
+from ciquery.model.wants import Want
 from ciquery.providers.http import Budget
 from ciquery.providers.tasks import Batch, Need, Task
 from ciquery.query import Query
 
-FIRST_SYNC_DAYS = 35
 ROUND_LASTS = 12 * HOUR
 """While a sync is unfinished, later calls trust its listings for this long."""
 ANONYMOUS_QUOTA = 60
@@ -48,13 +51,7 @@ def sync(
     max_requests: int | None = None,
     wait: bool = False,
 ) -> SyncResult:
-    for name in projects:
-        check_project(name, list(config.projects))
-    sources = [(config.projects[name], source) for name in config.projects for source in config.projects[name].sources]
-    if not (sources := [pair for pair in sources if pair[0].name in projects or not projects]):
-        where = f"{config.path} names no source" if config.path else "No ciquery.toml was found"
-        raise CiqueryError(f"{where}, so there is nothing to sync. `ciquery init OWNER/REPO` writes one.")
-    now = now_ms()
+    sources, now = chosen_sources(config, projects), now_ms()
     start, end = (
         None if value is None else max(0, to_ms(parse_moment(value, from_ms(now), config.timezone))) // SECOND * SECOND
         for value in (since, until)
@@ -62,27 +59,35 @@ def sync(
     end = min(now // SECOND * SECOND, now if end is None else end)
     if start is not None and start >= end:
         raise UsageError(f"--since ({since}) must be before {f'--until ({until})' if until else 'now'}.")
+    with session(config, data, now, end, Budget(max_requests, config.concurrency), wait) as running:
+        with running.connected():
+            for project, source in sources:
+                running.connect(project, source, running.wanted_start(source, start))
+            running.run()
+        return running.finish()
+
+
+@contextmanager
+def session(config: Config, data: Path, now: int, end: int, budget: Budget, wait: bool) -> Iterator["Sync"]:
+    """Holds the cache's lock."""
     for path in repair(data) if Cache(data).lost_weeks() else ():
         say(f"{path} is damaged or missing. What the provider still has is fetched again.")
-    budget = Budget(max_requests, config.concurrency)
-    connections = Connections(config, budget, wait)
     pool = ThreadPoolExecutor(config.concurrency * 2)  # While some workers parse, others keep every slot busy.
     # pyarrow loads pandas at the first save. Starting now hides that behind the wait for the first answers.
     (loading := threading.Thread(target=importlib.import_module, args=["pandas"])).start()
     with writing(data) as writer:
-        session = Sync(config, writer, ledgers(writer.meta("sync")), pool, budget, now, end, loading)
-        try:
-            for project, source in sources:
-                session.connect(project, source, connections, start)
-            session.run()
-        except KeyboardInterrupt:
-            for feed in session.feeds:
-                feed.stopped = "Interrupted."
-        finally:
-            budget.stopped.set()
-            pool.shutdown(wait=False, cancel_futures=True)
-            connections.close()
-        return session.finish()
+        connections = Connections(config, budget, wait)
+        yield Sync(config, writer, ledgers(writer.meta("sync")), pool, budget, connections, now, end, loading)
+
+
+def chosen_sources(config: Config, projects: list[str]) -> list[tuple[Project, Source]]:
+    for name in projects:
+        check_project(name, list(config.projects))
+    chosen = [project for name, project in config.projects.items() if name in projects or not projects]
+    if not (sources := [(project, source) for project in chosen for source in project.sources]):
+        where = f"{config.path} names no source" if config.path else "No ciquery.toml was found"
+        raise CiqueryError(f"{where}, so there is nothing to sync. `ciquery init OWNER/REPO` writes one.")
+    return sources
 
 
 @dataclass
@@ -92,39 +97,79 @@ class Sync:
     ledgers: dict[str, Ledger]
     pool: ThreadPoolExecutor
     budget: Budget
+    connections: Connections
     now: int
     end: int
     loading_pandas: threading.Thread
     feeds: list[Feed] = field(default_factory=list)
     result: SyncResult = field(default_factory=SyncResult)
+    unconnected: list[tuple[Project, Source]] = field(default_factory=list)
+    ask: Callable[[], list[Want]] = list
+    """What the metrics want to know, given what is cached."""
+    _asked: tuple[int, list[Want]] = (-1, [])
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            for feed in self.feeds:
+                feed.stopped = "Interrupted."
+        finally:
+            self.budget.stopped.set()
+            self.pool.shutdown(wait=False, cancel_futures=True)
+            self.connections.close()
 
     @property
     def last_week(self) -> Week:
         return Week.containing(from_ms(self.end), self.config.timezone).shifted(-1)
 
-    def connect(self, project: Project, source: Source, connections: Connections, start: int | None) -> None:
+    def wanted_start(self, source: Source, start: int | None) -> int:
+        """Later syncs keep the earliest start that was asked for."""
+        ledger = self.ledgers.setdefault(source.key, Ledger())
+        if start is None:
+            start = ledger.since if ledger.since is not None and ledger.since < self.end else self.default_start
+            start = min([start, *(lost_from for lost_from, _ in ledger.lost)])
+        if self.end > self.now - SECOND:
+            ledger.since = min(start, ledger.since or start)
+        return start
+
+    @property
+    def default_start(self) -> int:
+        return (self.end - FIRST_SYNC_DAYS * DAY) // DAY * DAY
+
+    def connect(self, project: Project, source: Source, start: int, needs_all: bool = False) -> None:
         try:
-            client = connections.client(source)
+            client = self.connections.client(source)
         except CiqueryError as error:
             say(f"{source.name}: {error}")
-            self.result.failed |= not project.sources[source]
+            self.unconnected += [] if project.sources[source] else [(project, source)]
             return
         ledger = self.ledgers.setdefault(source.key, Ledger())
         if ledger.memo.get("host") != (host := client.base_url.split("/")[2].partition(":")[0]):
             ledger.memo = {"host": host}
-        default_start = (self.end - FIRST_SYNC_DAYS * DAY) // DAY * DAY
-        if start is None:
-            start = ledger.since if ledger.since is not None and ledger.since < self.end else default_start
-            start = min([start, *(lost_from for lost_from, _ in ledger.lost)])
-        if self.end > self.now - SECOND:
-            ledger.since = min(start, ledger.since or start)
         ledger.project = project.name
         provider, window = PROVIDERS[source.provider], (start, self.end)
-        self.feeds.append(Feed(provider(project, source, client, ledger, self.pool, self.keep, self.now, window)))
+        remote = provider(project, source, client, ledger, self.pool, self.keep, self.now, window)
+        self.feeds.append(Feed(remote, needs_all))
 
     @cached_property
     def query(self) -> Query:
         return Query.on(self.writer.cache.root, self.config, infers=False)
+
+    @cached_property
+    def _inferring(self) -> Query:
+        return Query.on(self.writer.cache.root, self.config)
+
+    def analysed(self) -> Query:
+        """With stable names and chores, which cost a pass over all history."""
+        self.save()
+        return self._inferring
+
+    def _wanted(self) -> list[Want]:
+        if self._asked[0] != self.budget.used:
+            self._asked = (self.budget.used, self.ask())
+        return self._asked[1]
 
     @property
     def active(self) -> list[Feed]:
@@ -143,11 +188,11 @@ class Sync:
             self.writer.commit()
         return self.query
 
-    def _held(self, feed: Feed) -> dict[str, int]:
+    def _held(self, feed: Feed) -> Json:
         return CacheBacklog(self.save, feed.remote, (0, self.end)).held()
 
     def _due(self, need: Need, window: Span, feed: Feed) -> list[Task]:
-        backlog = CacheBacklog(self.save, feed.remote, window)
+        backlog = CacheBacklog(self.save, feed.remote, window, self._wanted, feed.needs_all)
         kinds = [kind for kind in feed.remote.tasks if kind.need is need and feed.permitted.get(kind, True)]
         return [task for kind in kinds for task in kind.due(feed.remote, backlog)]
 
@@ -170,7 +215,24 @@ class Sync:
         if spare:
             self._list(everything)
             self._fetch_missing(everything)
-        self._spend(Round(Need.EXTRAS), everything)
+        self.spend(Round(Need.EXTRAS), everything)
+        self._answer_questions()
+
+    def _answer_questions(self) -> None:
+        """Finding them takes seconds, so it waits until there are requests to spare and runs that it has not seen."""
+        feeds = [feed for feed in self.active if any(kind.need is Need.ANSWERS for kind in feed.remote.tasks)]
+        seen = [self._held(feed)["fingerprint"] for feed in self.active]
+        if any(seen) and any(
+            feed.gate.left > 0 and feed.remote.ledger.memo.get("questioned") != seen for feed in feeds
+        ):
+            from ciquery.metrics.questions import open_questions
+
+            with warnings.catch_warnings(action="ignore", category=CiqueryWarning):
+                questions = open_questions(self.analysed())
+            self.ask = lambda: questions
+            self.spend(Round(Need.ANSWERS), (0, self.end))
+            for feed in (feed for feed in feeds if feed.gate.left > 0 and feed.has_all_answers):
+                feed.remote.ledger.memo["questioned"] = seen
 
     def _begin(self, feed: Feed) -> None:
         remote, ledger = feed.remote, feed.remote.ledger
@@ -221,11 +283,11 @@ class Sync:
         return self._held(feed)["runs"] * gaps / listed
 
     def _fetch_missing(self, window: Span) -> None:
-        self._spend(Round(Need.STATE), window)
+        self.spend(Round(Need.STATE), window)
         for round in rounds(self._lacking_details(window), self._requests_left()):
-            self._spend(round, window)
+            self.spend(round, window)
 
-    def _spend(self, round: Round, window: Span) -> None:
+    def spend(self, round: Round, window: Span) -> None:
         """Until nothing new is due: one answer can make further tasks so."""
         limit = self.budget.used + self._requests_left() * round.share if round.share < 1 else math.inf
         failing = {key for feed in self.feeds for key in feed.remote.ledger.stubborn}
@@ -239,6 +301,7 @@ class Sync:
         return min((feed.gate.left for feed in self.active), default=math.inf)
 
     def finish(self) -> SyncResult:
+        self.result.failed = bool(self.unconnected)
         for feed in self.feeds:
             held, ledger = self._held(feed), feed.remote.ledger
             missing = sum(len(self._due(need, (0, self.end), feed)) for need in (Need.DETAILS, Need.MESSAGES))

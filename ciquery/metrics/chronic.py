@@ -32,8 +32,8 @@ def _pass_rate(runs: list[Json]) -> float | None:
 def _changed_jobs(track: Track, week: Week) -> Json:
     """Jobs that turned in the week and have stayed so; one that goes back and forth is neither."""
     week_before, failing, passing = week.shifted(-1).start, [], []
-    for job in sorted({outage.job for outage in track.job_outages if outage.job}):
-        *earlier, last = (outage for outage in track.job_outages if outage.job == job)
+    for job in sorted(filter(None, track.job_outages)):
+        *earlier, last = track.job_outages[job]
         if not last.end and last.since >= week.start and not last.absences:
             failing += [job] * all(outage.until(week.end) < week_before for outage in earlier)
         elif last.end and not last.left and last.since < week_before and last.until(week.end) >= week.start:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ciquery.metrics.common import choose, pick_week
-from ciquery.metrics.durations import run_durations
+from ciquery.metrics.durations import job_durations, run_durations
 from ciquery.metrics.periods import is_partial
 from ciquery.metrics.rates import failure_rates
 from ciquery.metrics.sources import source_states
@@ -35,9 +35,9 @@ def _holm(p_values: pd.Series) -> pd.Series:
 
 def _side(query: Query, by: str) -> pd.DataFrame:
     rates = failure_rates(query, by, finds_breakages=False)
-    if by == "pipeline":
-        speed = run_durations(query, None)[["project", "pipeline", "lane", "median_s"]]
-        rates = rates.merge(speed, how="left")
+    if by != "lane":
+        speed = (run_durations if by == "pipeline" else job_durations)(query, None)
+        rates = rates.merge(speed.filter(["project", "pipeline", "lane", "job", "median_s"]), how="left")
     wanted = ["project", "pipeline", "lane", "job", *_COUNTS, "failure_rate", "median_s", "estimate", "url"]
     return rates[[name for name in wanted if name in rates]]
 
@@ -67,6 +67,7 @@ def compare(before: Query, after: Query, by: str) -> pd.DataFrame:
     tests = pd.DataFrame([_test(row) for _, row in frame.iterrows()], columns=["p_value", "gap"], dtype="float64")
     frame["p_value"] = _holm(tests["p_value"])
     frame["changed"] = (frame["p_value"] < SIGNIFICANCE) & (tests["gap"] >= MIN_CHANGE - 1e-9)
+    frame["newly_failing"] = (frame["failed_after"] > 0) & (frame["failed_before"] == 0) & (frame["passed_before"] > 0)
     order = {"changed": False, "p_value": True} | dict.fromkeys(keys, True)
     return frame.sort_values(list(order), ascending=list(order.values()), ignore_index=True)
 

@@ -12,7 +12,6 @@ from ciquery.model.rows import Json
 from ciquery.query import Query
 
 _STATUS_ORDER = ("new", "ongoing", "fixed", "no longer runs", "always cancelled")
-ABSENT_RUNS = 3
 
 
 def branch_health(query: Query) -> pd.DataFrame:
@@ -46,8 +45,7 @@ def failure_changes(query: Query, week: str | None) -> pd.DataFrame:
     chosen = pick_week(query, week)
     rows: list[Json] = []
     for track in decided_tracks(query.where(until=chosen.end)):
-        for job in dict.fromkeys(outage.job for outage in track.job_outages):
-            outages = [outage for outage in track.job_outages if outage.job == job]
+        for job, outages in track.job_outages.items():
             if change := _change(track, outages, chosen):
                 rows.append(track.names | {"job": job} | change)
         if track.cancelled_since and track.runs[-1]["created_at"] >= chosen.start:
@@ -56,6 +54,7 @@ def failure_changes(query: Query, week: str | None) -> pd.DataFrame:
             rows.append(track.names | streak | counts | {"status": "always cancelled"})
     rows.sort(key=lambda row: (row["chronic"], _STATUS_ORDER.index(row["status"]), not row["red"], -row["failures"]))
     columns = "project branch lane pipeline job status red failures failures_before since url chronic"
+    columns += " repo last_good_sha first_bad_sha"
     return frame_of(rows, columns, bool="red chronic", int64="failures failures_before", time="since")
 
 
@@ -65,19 +64,21 @@ def _change(track: Track, outages: list[Outage], week: Week) -> Json | None:
     before = sum(run["created_at"] >= week.shifted(-1).start for run in failures) - now
     was_open = any(item.since < week.start <= item.until(week.end) for item in outages)
     last = outages[-1]
-    if now:
+    if now and not (last.left and last.job):
         status = "ongoing" if before or was_open else "new"
-    elif (not before and not was_open) or (last.job is None and last.absences):
+    elif not (now or before or was_open) or (last.job is None and last.absences):
         return None
-    elif last.left or (not last.end and (track.is_stale or last.absences >= ABSENT_RUNS)):
+    elif last.left or (not last.end and track.is_stale):
         status = "no longer runs"
-        if not last.end and not before:
+        if not (now or before) and not (last.end and last.end["outcome"] == "success"):
             return None
     else:
         status = "fixed" if last.end else "ongoing"
-    counts = {
+    counts: Json = {
         "failures": now,
         "failures_before": before,
         "chronic": status == "ongoing" and is_chronic(track, outages, week),
     }
-    return counts | {"status": status, "red": last.end is None, "since": last.since, "url": failures[-1]["url"]}
+    counts |= {"last_good_sha": last.last_good and last.last_good["sha"], "first_bad_sha": last.failures[0]["sha"]}
+    is_red = track.is_red if last.left and not last.job else last.end is None
+    return counts | {"status": status, "red": is_red, "since": last.since, "url": failures[-1]["url"]}

@@ -1,12 +1,14 @@
 """Replays each pipeline's runs on a branch, to tell which jobs were failing when."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import groupby, takewhile
+from itertools import islice, pairwise, takewhile
 
 import numpy as np
 
+from ciquery.metrics.lineage import Lineage, lineages
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
@@ -15,26 +17,8 @@ MIN_CANCELS, CANCELS_SPAN = 5, timedelta(days=6)
 STALE_FACTOR = 3
 STALE_AT_LEAST = timedelta(days=3)
 STALE_WITHOUT_HISTORY = timedelta(days=30)
-_BRANCH_RUNS = """
-    WITH watched AS (FROM runs WHERE is_key_lane AND branch IS NOT NULL AND created_at IS NOT NULL),
-    results AS (
-        SELECT run_key, job_group AS job, bool_or(outcome = 'failure') AS failed,
-               bool_and(outcome = 'success') AS passed,
-               bool_or(failed) OVER (PARTITION BY pipeline_key, job_group) AS ever_failed,
-               list([final_jobs.job, stable_job]) FILTER (outcome = 'failure') AS members
-        FROM final_jobs JOIN (SELECT run_key, pipeline_key FROM watched) USING (run_key)
-        WHERE lane IN ('trunk', 'release', 'nightly') GROUP BY run_key, pipeline_key, job_group),
-    lists AS (
-        SELECT run_key, list(job) FILTER (failed) AS failed, list(job) FILTER (passed AND ever_failed) AS passed,
-               list(job) FILTER (NOT passed AND NOT failed) AS undecided, count(*) FILTER (passed) AS passes,
-               list({job: job, names: members}) FILTER (failed) AS members
-        FROM results GROUP BY run_key)
-    SELECT project, repo, source, branch, lane, pipeline, event, sha, outcome, first_outcome, rerun, has_details,
-           created_at, finished_at, url, on_trunk OR on_release AS is_shipped,
-           list_sort(coalesce(failed, [])) AS failed,
-           coalesce(passed, []) AS passed, coalesce(undecided, []) AS undecided,
-           coalesce(skipped_groups, []) AS skipped_groups, coalesce(passes, 0) AS passes, members
-    FROM watched LEFT JOIN lists USING (run_key) ORDER BY created_at, length(run_id), run_id"""
+ABSENT_RUNS = 3
+"""A failed run may have ended before it created a job, so it takes this many to show that the job has left."""
 
 
 @dataclass
@@ -43,15 +27,20 @@ class Outage:
 
     job: str | None
     failures: list[Json]
+    last_good: Json | None = None
     end: Json | None = None
-    left: bool = False
-    """It ended because the job left the pipeline."""
+    how: str | None = None
+    """It ended: passed, assumed (in a pass whose jobs are not known), tolerated, left, or mended (its file)."""
     absences: int = 0
-    """Failed runs since its last failure that did not have the job at all."""
+    """Runs since its last failure that did not have the job at all."""
 
     @property
     def since(self) -> datetime:
         return self.failures[0]["created_at"]
+
+    @property
+    def left(self) -> bool:
+        return self.how == "left"
 
     def until(self, now: datetime) -> datetime:
         return self.end["created_at"] if self.end else now
@@ -62,85 +51,166 @@ class Track:
     """One pipeline in one lane of one branch."""
 
     runs: list[Json]
-    """Of all outcomes, in the order of their creation."""
-    branch_active_at: datetime
+    """Of all outcomes, in the order of the lineage."""
+    lineage: Lineage
     outages: list[Outage] = field(default_factory=list)
-    job_outages: list[Outage] = field(default_factory=list)
-    last_green: Json | None = None
-    red_after: dict[str | None, bool] = field(default_factory=dict)
-    """By commit."""
-    unverified: bool = False
-    """A failing job is taken to have passed, in a successful run whose jobs are not known."""
+    job_outages: dict[str | None, list[Outage]] = field(default_factory=dict)
     failing: dict[str | None, Outage] = field(default_factory=dict)
+    last_green: Json | None = None
+    red_after: dict[int, bool] = field(default_factory=dict)
+    """By the place of a commit."""
+    tolerated: set[str] = field(default_factory=set)
+    """Jobs that have failed in a run that passed, so they are allowed to."""
+    assumed: dict[str, Json] = field(default_factory=dict)
+    """Failing jobs that are taken to have passed, each with the successful run whose jobs are not known."""
+    _dormant: dict[str, Outage] = field(default_factory=dict)
+    _last_pass: dict[str | None, Json] = field(default_factory=dict)
+    _job_lists: int = 0
+    _last_listed: dict[str, int] = field(default_factory=dict)
+    _longest_pause: dict[str, int] = field(default_factory=dict)
 
     @cached_property
     def verdicts(self) -> list[Json]:
-        return [run for run in self.runs if run["outcome"] in ("success", "failure")]
+        """A run that was cancelled, or is still going, counts once one of its jobs has failed."""
+        return [run for run in self.runs if run["outcome"] in ("success", "failure") or run["failed"]]
 
     @property
     def names(self) -> Json:
-        return {name: self.runs[-1][name] for name in ("project", "repo", "branch", "lane", "pipeline")}
+        return {name: self.runs[0][name] for name in ("project", "repo", "branch", "lane", "pipeline")}
 
     def replayed(self) -> "Track":
-        unseen: set[str | None] = set()
-        for run in self.verdicts:
-            unseen |= self._close_outages(run)
-            unseen = {job for job in unseen if not run["has_details"] or _fate(job, run) in ("skipped", "absent")}
-            if run["outcome"] == "failure":
-                for job in run["failed"] or [None]:
-                    if job not in self.failing:
-                        self.job_outages.append(Outage(job, []))
-                        self.failing[job] = self.job_outages[-1]
-                    self.failing[job].failures.append(run)
-                    self.failing[job].absences = 0
-                if not self.is_red:
-                    self.outages.append(Outage(None, []))
-                self.outages[-1].failures.append(run)
-            elif not self.failing:
+        for run, following in pairwise([*self.verdicts, {}]):
+            self._close_outages(run)
+            if run["outcome"] != "success":
+                self._note_failure(run)
+            if run["is_invalid"]:
+                self._mend(run, following)
+            if run["outcome"] == "success" and not self.failing:
                 self.last_green = run
                 if self.is_red:
                     self.outages[-1].end = run
-            self.red_after[run["sha"]] = self.is_red
-        self.unverified = bool(unseen)
+            self.red_after[run["place"]] = self.is_red
         return self
 
-    def _close_outages(self, run: Json) -> set[str | None]:
-        """Returns the jobs that were closed without being seen to pass."""
-        assumed = set()
+    def _close(self, job: str | None, run: Json, how: str) -> None:
+        outage = self.failing.pop(job)
+        outage.end, outage.how = run, how
+
+    def _close_outages(self, run: Json) -> None:
+        passed, is_listed = run["outcome"] == "success", run["has_details"] and run["job_count"]
+        if passed and is_listed:
+            self.tolerated.update(run["failed"])
+        self._wake_dormant(run)
+        self.assumed = {job: by for job, by in self.assumed.items() if not is_listed or _fate(job, run) == "skipped"}
         for job, outage in list(self.failing.items()):
             fate = _fate(job, run)
-            if fate in ("passed", "assumed", "left"):
-                outage.end, outage.left = run, fate == "left"
-                del self.failing[job]
-            outage.absences += fate == "absent"
-            if fate == "assumed":
-                assumed.add(job)
-        return assumed
+            if fate == "absent":
+                outage.absences += 1
+                # A job that is only created at times has left when it stays away much longer than it ever did.
+                if job and outage.absences < 2 * self._longest_pause.get(job, 0) + (1 if passed else ABSENT_RUNS):
+                    continue
+                self._dormant |= {job: outage} if job and not passed else {}
+            if fate != "skipped":
+                self._close(job, run, "left" if fate == "absent" else fate)
+            if fate == "assumed" and job:
+                self.assumed[job] = run
+        self._last_pass |= dict.fromkeys(run["passed"], run)
+        if is_listed and run["did_work"] and run["is_key_lane"] and run["outcome"] != "cancelled":
+            self._note_listed(run)
+
+    def _wake_dormant(self, run: Json) -> None:
+        """A job that only failed runs were without has not left if a run now skips it."""
+        is_telling = run["outcome"] == "success" and run["has_details"] and run["did_work"]
+        for job in list(self._dormant) if is_telling else (*run["undecided"], *run["failed"], *run["passed"]):
+            if (outage := self._dormant.pop(job, None)) and _fate(job, run) != "absent":
+                outage.end = outage.how = None
+                self.failing[job] = outage
+
+    def _note_listed(self, run: Json) -> None:
+        self._job_lists += 1
+        for job in (*run["passed"], *run["failed"], *run["undecided"]):
+            pause = self._job_lists - self._last_listed.get(job, self._job_lists - 1) - 1
+            self._last_listed[job], self._longest_pause[job] = (
+                self._job_lists,
+                max(pause, self._longest_pause.get(job, 0)),
+            )
+
+    def _note_failure(self, run: Json) -> None:
+        jobs = [job for job in run["failed"] if job not in self.tolerated]
+        if not jobs and run["outcome"] != "failure":
+            return
+        if not jobs and run["has_details"]:  # Nothing else failed, so they are no longer allowed to.
+            self.tolerated -= set(jobs := run["failed"])
+        for job in jobs or [None]:
+            if job not in self.failing:
+                self.failing[job] = Outage(job, [], self._last_pass.get(job, self.last_green))
+                self.job_outages.setdefault(job, []).append(self.failing[job])
+            self.failing[job].failures.append(run)
+            self.failing[job].absences = 0
+            self.assumed.pop(job, None)
+        if not self.is_red:
+            self.outages.append(Outage(None, [], self.last_green))
+        self.outages[-1].failures.append(run)
+
+    def _mend(self, run: Json, following: Json) -> None:
+        """GitHub fails an invalid file on every push, whatever its triggers, so a push without that has mended it."""
+        push = next((commit for commit in islice(self.lineage.commits, run["place"] + 1, None) if commit.is_push), None)
+        is_only_fault = all(failure["is_invalid"] for failure in self.failing[None].failures)
+        if push and is_only_fault and following.get("place", push.place + 1) > push.place:
+            self._close(None, end := {"created_at": push.at, "sha": push.sha}, "mended")
+            self.outages[-1].end = None if self.failing else end
 
     @property
     def is_red(self) -> bool:
         return bool(self.outages) and self.outages[-1].end is None
 
     @property
+    def unverified(self) -> bool:
+        return bool(self.assumed)
+
+    @cached_property
+    def unread(self) -> list[Json]:
+        """Runs whose details would show whether a job that failed, or may have, has passed since. Newest first."""
+        hiding, skipped, dodged = [], set[str](), set[str]()
+        newest_listed = None
+        for run in reversed(self.runs):
+            if run["has_details"] and run["job_count"] and run["outcome"] in ("success", "failure"):
+                own = {*run["undecided"], *run["skipped_groups"]} if run["did_work"] else None
+                if own is not None:
+                    skipped = skipped & own if newest_listed else own
+                    dodged = dodged & set(run["dodged"]) if newest_listed else set(run["dodged"])
+                    newest_listed = newest_listed or run
+                if newest_listed and not skipped:
+                    break
+            elif not run["has_details"] and not run["is_invalid"] and run is not self.runs[-1]:
+                may_have_failed = run["outcome"] == "failure" or (run["outcome"] == "cancelled" and run["is_fetchable"])
+                is_suspect = run["is_fetchable"] and (run["outcome"] == "failure" or not newest_listed)
+                hiding += [run] if may_have_failed and (dodged or is_suspect) else []
+        passes = [run for run in self.verdicts if run["outcome"] == "success" and run["did_work"] is not False]
+        if (hiding or self.assumed) and passes and passes[-1]["is_fetchable"]:
+            return passes[-1:]
+        return [*self.assumed.values(), *hiding]
+
+    @property
     def cancelled_since(self) -> datetime | None:
         """Set if its runs have long all been cancelled, so that it tests nothing."""
-        tried = [run for run in self.runs if run["outcome"] in ("success", "failure", "cancelled")]
-        streak = list(takewhile(lambda run: run["outcome"] == "cancelled", reversed(tried)))
+        tried = (run for run in reversed(self.runs) if run["outcome"] in ("success", "failure", "cancelled"))
+        streak = list(takewhile(lambda run: run["outcome"] == "cancelled", tried))
         is_long = len(streak) >= MIN_CANCELS and streak[0]["created_at"] - streak[-1]["created_at"] >= CANCELS_SPAN
         return streak[-1]["created_at"] if is_long else None
 
-    @property
+    @cached_property
     def is_stale(self) -> bool:
-        times = [run["created_at"] for run in (self.runs if self.cancelled_since else self.verdicts)]
+        times = sorted(run["created_at"] for run in (self.runs if self.cancelled_since else self.verdicts))
         gaps = np.diff([time.timestamp() for time in times])
         usual = timedelta(seconds=np.quantile(gaps, 0.9)) if len(gaps) >= 2 else STALE_WITHOUT_HISTORY / STALE_FACTOR
-        return self.branch_active_at - times[-1] > max(STALE_AT_LEAST, STALE_FACTOR * usual)
+        return self.lineage.runs[-1]["created_at"] - times[-1] > max(STALE_AT_LEAST, STALE_FACTOR * usual)
 
     @property
     def state(self) -> str:
         if self.is_stale:
             return "stale"
-        if self.is_red:
+        if self.is_red and (not self.cancelled_since or self.outages[-1].since < self.cancelled_since):
             return "red"
         if self.cancelled_since:
             return "cancelled"
@@ -152,20 +222,22 @@ class Track:
 def _fate(job: str | None, run: Json) -> str:
     """What a run says of a job that was failing. `None` stands for a failure whose job is not known."""
     passed = run["outcome"] == "success"
-    if job is None:
-        return "passed" if passed else "absent" if run["failed"] else "skipped"
-    if job in run["failed"] or job in run["undecided"]:
-        return "skipped"
     if job in run["passed"]:
         return "passed"
+    if job in run["failed"] and run["has_details"]:
+        return "tolerated" if passed else "skipped"
+    # A manual run on the trunk may have been told to run a part only.
+    if run["did_work"] is False or run["outcome"] not in ("success", "failure") or not run["is_key_lane"]:
+        return "skipped"
+    if job is None:
+        return "passed" if passed else "absent" if run["failed"] and run["has_details"] else "skipped"
+    if any(name == job or _stands_for(name, job) for name in run["undecided"]):
+        return "skipped"
     if not run["has_details"]:
         return "assumed" if passed else "skipped"
-    if any(_stands_for(name, job) for name in run["undecided"]):
+    if not run["job_count"] or any(f" {name} " in f" {job} " for name in run["skipped_groups"]):
         return "skipped"
-    if any(f" {name} " in f" {job} " for name in run["skipped_groups"]):
-        return "skipped"
-    # A failed run may have ended before it created the job.
-    return "left" if passed else "absent"
+    return "absent"
 
 
 def _stands_for(skipped: str, job: str) -> bool:
@@ -174,27 +246,23 @@ def _stands_for(skipped: str, job: str) -> bool:
     return job.startswith(stem) if has_expression else job.startswith((f"{stem} (", f"{stem} / "))
 
 
-def _branch_runs(query: Query) -> list[Json]:
-    return query.rows(_BRANCH_RUNS)
-
-
-def branch_runs(query: Query) -> list[Json]:
-    """Runs of the trunk, release and nightly lanes, each with what it says of the jobs that ever failed there."""
-    return query.shared(_branch_runs)
-
-
-def tracks(runs: list[Json]) -> list[Track]:
-    active_at = {(run["project"], run["repo"], run["branch"]): run["created_at"] for run in runs}
-
-    def key(run: Json) -> tuple[str, ...]:
-        return run["project"], run["branch"], run["lane"], run["pipeline"]
-
-    groups = (list(group) for _, group in groupby(sorted(runs, key=key), key))
-    return [Track(own, active_at[own[-1]["project"], own[-1]["repo"], own[-1]["branch"]]).replayed() for own in groups]
+def tracks(lineage: Lineage) -> list[Track]:
+    """A manual run on the trunk speaks of its own commit alone, so only those of the newest count."""
+    grouped: dict[tuple[str, bool], list[Json]] = defaultdict(list)
+    automatic = {(run["pipeline"], run["lane"] == "nightly") for run in lineage.runs if run["is_key_lane"]}
+    for run in lineage.runs:
+        keys = [(run["pipeline"], run["lane"] == "nightly")]
+        if not run["is_key_lane"]:
+            is_newest = run["place"] == len(lineage.commits) - 1
+            keys = [key for key in (*keys, (run["pipeline"], True)) if key in automatic and is_newest][:1]
+        for key in keys:
+            grouped[key].append(run)
+    found = (Track(runs, lineage).replayed() for runs in grouped.values())
+    return sorted(found, key=lambda track: (track.names["lane"], track.names["pipeline"]))
 
 
 def decided_tracks(query: Query) -> list[Track]:
     """The pipeline and lane filters come last, because whether a branch moved on depends on all its runs."""
-    found = tracks(branch_runs(query.without("pipeline", "lane")))
-    found = [track for track in found if track.verdicts or track.cancelled_since]
-    return [track for track in found if all(query.accepts(key, track.names[key]) for key in ("pipeline", "lane"))]
+    found = (track for lineage in lineages(query.without("pipeline", "lane")) for track in tracks(lineage.up_to()))
+    decided = [track for track in found if track.verdicts or track.cancelled_since]
+    return [track for track in decided if all(query.accepts(key, track.names[key]) for key in ("pipeline", "lane"))]

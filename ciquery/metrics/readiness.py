@@ -1,173 +1,237 @@
 """Can we ship this commit?"""
 
-from collections import defaultdict
+import re
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import islice
 
 import pandas as pd
 
-from ciquery.core.config import Project
-from ciquery.core.errors import UsageError
-from ciquery.core.text import matches, plural, short_sha
+from ciquery.core.errors import CiqueryWarning, UsageError
+from ciquery.core.text import Exact, first_few, matches, plural
+from ciquery.core.times import from_ms
+from ciquery.metrics.commits import fetched_range
 from ciquery.metrics.common import frame_of
-from ciquery.metrics.outages import Outage, Track, branch_runs
-from ciquery.metrics.sources import blind_spots
+from ciquery.metrics.evidence import COMMITS_SEARCHED, Witnesses
+from ciquery.metrics.lineage import Landing, Lineage, lineages
+from ciquery.metrics.outages import Outage, Track, tracks
+from ciquery.metrics.required import Requirements
+from ciquery.metrics.sources import blind_spots, misdated_runs
+from ciquery.metrics.trunk import on_trunk
+from ciquery.metrics.verdict import (
+    NOT_READY,
+    NOT_SEEN,
+    READY,
+    UNKNOWN,
+    Judgement,
+    Result,
+    details_of,
+    failed_job,
+    worst,
+)
 from ciquery.model.rows import Json
+from ciquery.model.wants import CommitRange, PipelineRuns, Want
 from ciquery.query import Query
 
-READY, WAIVED, UNKNOWN, NOT_READY = VERDICTS = ("ready", "ready with waivers", "not enough data", "not ready")
-"""From best to worst."""
-MAX_COMMITS_SEARCHED = 200
-
-
-def required_results(query: Query, sha: str | None) -> pd.DataFrame:
-    """One row per branch and requirement."""
-    rows = [branch.names | result for branch in _branches(query, sha) for result in branch.results]
-    return frame_of(rows, "project repo branch sha pipeline verdict reason result_sha url")
+MAX_COMMITS_JUDGED = 20
+CLOCK_BEHIND = timedelta(minutes=10)
+_BLOCKER_COLUMNS = """project repo branch sha lane pipeline job since runs url last_good_sha first_bad_sha last_bad_sha
+    on_trunk trunk_bad_sha trunk_fix_sha trunk_url trunk_text"""
 
 
 def readiness(query: Query, sha: str | None) -> pd.DataFrame:
     """One row per branch."""
-    rows = []
-    for branch in _branches(query, sha):
-        verdict = worst([result["verdict"] for result in branch.results])
-        deciding = [result for result in branch.results if result["verdict"] == verdict]
-        reasons = [": ".join(filter(None, (result.get("pipeline"), result["reason"]))) for result in deciding]
-        if verdict == READY:
-            reasons = [f"{plural(len(deciding), 'required pipeline')} passed"]
-        url = deciding[0].get("url")
-        latest = {"last_ready_sha": branch.last_ready_sha(), "last_run_at": branch.runs[-1]["created_at"]}
-        rows.append(branch.names | latest | {"verdict": verdict, "reason": "; ".join(reasons), "url": url})
-    return frame_of(rows, "project repo branch sha verdict reason last_ready_sha last_run_at url", time="last_run_at")
+    return summary_frame([branch.summary for branch in branches(query, sha)])
 
 
-def worst(verdicts: list[str]) -> str:
-    return max(verdicts, key=VERDICTS.index, default=UNKNOWN)
+def summary_frame(rows: list[Json]) -> pd.DataFrame:
+    columns = (
+        "project repo branch sha verdict reason last_ready_sha last_run_at url evidence evidence_at also_red notes"
+    )
+    return frame_of(rows, columns, time="last_run_at evidence_at", object="also_red notes")
 
 
-def _branches(query: Query, sha: str | None) -> list["Branch"]:
-    # Filters that hide a required pipeline or a failed job would turn a red branch green.
-    grouped = defaultdict(list)
-    for run in branch_runs(query.without("pipeline", "lane", "job", "step")):
-        if run["is_shipped"]:
-            grouped[run["project"], run["branch"], run["repo"]].append(run)
-    if sha is not None and len(sha) < 7:
-        raise UsageError(f"Give at least seven characters of the commit, not {sha!r}.")
-    branches = []
-    for _, runs in sorted(grouped.items()):
-        commits = {run["sha"] for run in runs if sha and (run["sha"] or "").startswith(sha.lower())}
+def required_results(query: Query, sha: str | None) -> pd.DataFrame:
+    """One row per branch and requirement."""
+    rows = [
+        branch.names | vars(result) | {"result_sha": result.run.get("sha"), "url": result.run.get("url")}
+        for branch in branches(query, sha)
+        for result in branch.results
+    ]
+    return frame_of(rows, "project repo branch sha pipeline verdict reason result_sha url job")
+
+
+def blockers(query: Query, sha: str | None) -> pd.DataFrame:
+    return blockers_frame([row for branch in branches(query, sha) for row in branch.blockers])
+
+
+def blockers_frame(rows: list[Json]) -> pd.DataFrame:
+    return frame_of(rows, _BLOCKER_COLUMNS, time="since", int64="runs")
+
+
+def asked_branches(query: Query, project: str, branch: str | None, sha: str | None) -> list["Branch"]:
+    """What `check` judges: by default the trunk, or every branch that has the commit."""
+    chosen = branch or (None if sha else query.config.project(project).trunk)
+    return branches(query.where(project=Exact(project), branch=chosen), sha)
+
+
+def branches(query: Query, sha: str | None) -> list["Branch"]:
+    """Those that have the commit or tag `sha`; without one, all."""
+    # Filters that hide a required pipeline, a failed job or an old failure would turn a red branch green.
+    query = query.without("pipeline", "lane", "job", "step", "since")
+    for line in misdated_runs(query):
+        warnings.warn(line, CiqueryWarning, stacklevel=2)
+    if not sha:
+        return _newest_commits(query)
+    if tag := query.tag(sha):
+        query, sha = query.with_release_tag(sha) if tag["at"] else query, tag["sha"]
+    elif re.fullmatch(r"(?i)[\da-f]{1,6}", sha):
+        raise UsageError(f"Give a tag, or at least seven characters of the commit, not {sha!r}.")
+    found = []
+    for required in _requirements(query):
+        commits = [own for own in required.lineage.places if own and own.startswith(str(sha).lower())]
         if len(commits) > 1:
             raise UsageError(f"Several commits start with {sha}.")
-        if commits or not sha:
-            branches.append(Branch(query, runs, commits.pop() if sha else None))
-    return branches
+        found += [Branch(required, required.lineage.commits[required.lineage.places[own]]) for own in commits]
+    return found
+
+
+def _requirements(query: Query) -> Iterator[Requirements]:
+    """A verdict also reads other branches: the trunk, the merge queue and pull requests."""
+    wide = query.without("branch")
+    for lineage in lineages(wide):
+        if lineage.runs[0]["is_shipped"] and query.accepts("branch", lineage.names["branch"]):
+            head = _real_head(required := Requirements(wide, lineage))
+            yield Requirements(wide, lineage.with_head(*head)) if head and head[0] not in lineage.places else required
+
+
+def _real_head(required: Requirements) -> tuple[str, datetime] | None:
+    """The provider's word holds unless a commit has landed since, or the question is about an earlier time."""
+    stated, newest = required.protection, required.lineage.commits[-1]
+    if not stated or (seen_at := from_ms(stated["seen_at"])) > required.query.now:
+        return None
+    # Our clock may be behind, which must not hide a head that has no runs yet.
+    slack = timedelta() if stated["sha"] in required.lineage.places else CLOCK_BEHIND
+    return (stated["sha"], seen_at) if newest.at <= seen_at + slack else None
+
+
+def _newest_commits(query: Query) -> list["Branch"]:
+    found = []
+    for required in _requirements(query):
+        lineage, head = required.lineage, _real_head(required)
+        found.append(Branch(required, lineage.commits[lineage.places[head[0]] if head else -1]))
+    return found
 
 
 @dataclass
 class Branch:
-    query: Query
-    runs: list[Json]
-    asked_sha: str | None
+    required: Requirements
+    commit: Landing
 
-    @cached_property
-    def project(self) -> Project:
-        return self.query.config.project(self.runs[0]["project"])
+    @property
+    def lineage(self) -> Lineage:
+        return self.required.lineage
 
-    @cached_property
-    def commits(self) -> list[str]:
-        """A commit's place is where it was pushed. A later manual run on an old commit does not move it."""
-        return list(dict.fromkeys(run["sha"] for run in self.runs))
-
-    @cached_property
+    @property
     def names(self) -> Json:
-        sha = self.asked_sha or self.commits[-1]
-        return {key: self.runs[0][key] for key in ("project", "repo", "branch")} | {"sha": sha}
+        return self.lineage.names | {"sha": self.commit.sha}
 
     @cached_property
-    def required(self) -> list[str]:
-        return self.project.required_on(self.names["branch"])
+    def judgement(self) -> Judgement:
+        return Judgement(self.required, Witnesses(self.required.query, self.lineage, self.commit.place), self.commit)
 
     @cached_property
-    def by_pipeline(self) -> dict[str, list[Json]]:
-        pushed = {run["pipeline"] for run in self.runs if run["event"] == "push" and run["outcome"] != "skipped"}
-        found = defaultdict(list)
-        for run in self.runs:
-            is_required = matches(run["pipeline"], self.required) if self.required else run["pipeline"] in pushed
-            if is_required and (run["lane"] != "nightly" or run["pipeline"] not in pushed):
-                found[run["pipeline"]].append(run)
-        return found
+    def results(self) -> list[Result]:
+        results = self.judgement.results
+        since = min([self.commit.at, *(result.run["created_at"] for result in results if result.run)])
+        return results + [Result(UNKNOWN, problem) for problem in blind_spots(self.required.query, self.names, since)]
+
+    @property
+    def verdict(self) -> str:
+        return worst([READY, *(result.verdict for result in self.results)])
 
     @cached_property
-    def absent(self) -> list[str]:
-        """Required patterns that match no pipeline here, nor one of the project's other repositories."""
-        here = {entry["pipeline"] for entry in self.query.catalog if entry["repo"] == self.names["repo"]}
-        elsewhere = {entry["pipeline"] for entry in self.query.catalog if entry["project"] == self.project.name} - here
-        known = (*self.by_pipeline, *elsewhere)
-        return [pattern for pattern in self.required if not any(matches(name, [pattern]) for name in known)]
+    def deciding(self) -> list[Result]:
+        return [result for result in self.results if result.verdict == self.verdict]
+
+    @property
+    def reason(self) -> str:
+        if self.verdict != READY:
+            return first_few([result.text for result in self.deciding], "; ", 300, most=4)
+        jobs = sum(bool(result.job) and result.reason != NOT_SEEN for result in self.deciding)
+        pipelines = plural(sum(not result.job for result in self.deciding), "required pipeline")
+        return pipelines + f" and {plural(jobs, 'required job')}" * bool(jobs) + " passed"
 
     @cached_property
-    def results(self) -> list[Json]:
-        results = self.judge(sha := self.names["sha"])
-        committed_at = next(run["created_at"] for run in self.runs if run["sha"] == sha)
-        since = min(committed_at, *(result.get("at") or committed_at for result in results))
-        problems = blind_spots(self.query, self.project.name, self.names["repo"], since)
-        return results + [{"verdict": UNKNOWN, "reason": problem} for problem in problems]
+    def summary(self) -> Json:
+        judgement, evidence = self.judgement, self.judgement.evidence
+        shown = [f"evidence: {evidence.text}"] if evidence.kind and self.verdict not in (UNKNOWN, NOT_READY) else []
+        return self.names | {
+            "verdict": self.verdict,
+            "reason": "; ".join([self.reason, *shown, *judgement.notes]),
+            "last_ready_sha": self.last_ready_sha,
+            "last_run_at": max(run["created_at"] for run in self.lineage.runs),
+            "url": next((result.run["url"] for result in self.deciding if result.run), evidence.run.get("url")),
+            "evidence": evidence.kind,
+            "evidence_at": evidence.run.get("created_at"),
+            "also_red": sorted({track.names["pipeline"] for track in judgement.also_red}),
+            "notes": judgement.notes,
+        }
 
-    def _track(self, runs: list[Json]) -> Track:
-        return Track(runs, self.runs[-1]["created_at"]).replayed()
+    @cached_property
+    def _trunks(self) -> list[Track]:
+        """Of a release branch."""
+        query, names = self.required.query, self.names
+        others = () if self.lineage.runs[0]["on_trunk"] else lineages(query)
+        trunks = (one for one in others if one.runs[0]["on_trunk"] and one.names["repo"] == names["repo"])
+        return [track for trunk in trunks for track in tracks(trunk.up_to())]
 
-    def judge(self, sha: str) -> list[Json]:
-        known = set(self.commits[: self.commits.index(sha) + 1])
-        never = {"verdict": UNKNOWN, "reason": "required, but has no run on this branch"}
-        results = [{"pipeline": name} | never for name in self.absent]
-        for name, runs in sorted(self.by_pipeline.items()):
-            if earlier := [run for run in runs if run["sha"] in known]:
-                results.append({"pipeline": name} | self._judge_pipeline(self._track(earlier), sha))
-            elif self.required:
-                results.append({"pipeline": name, "verdict": UNKNOWN, "reason": "required, but had not run by then"})
-        return results or [{"verdict": UNKNOWN, "reason": "no push to this branch has started a pipeline"}]
+    def _blocker(self, outage: Outage) -> Json:
+        first, last = outage.failures[0], outage.failures[-1]
+        row = {"lane": last["lane"], "pipeline": last["pipeline"], "job": outage.job, "since": outage.since}
+        row |= {"runs": len(outage.failures), "url": failed_job(outage).get("url") or last["url"]}
+        row |= {"last_good_sha": outage.last_good and outage.last_good["sha"], "first_bad_sha": first["sha"]}
+        return self.names | row | {"last_bad_sha": last["sha"]} | on_trunk(self.required.query, outage, self._trunks)
 
-    def _judge_pipeline(self, track: Track, sha: str | None) -> Json:
-        tried = [run for run in track.runs if run["outcome"] != "skipped"] or track.runs
-        last = next((run for run in reversed(tried) if run["sha"] == sha), tried[-1])
-        where = "" if last["sha"] == sha else f" on {short_sha(last['sha'])}"
-        evidence = {"result_sha": last["sha"], "url": last["url"], "at": last["created_at"]}
-        if last["outcome"] not in ("success", "failure"):
-            return evidence | {"verdict": UNKNOWN, "reason": last["outcome"] + where}
-        track = self._track(track.runs[: track.runs.index(last) + 1]) if last is not track.runs[-1] else track
-        if not track.is_red:
-            doubt = ", but a job that failed before is not seen to pass" if track.unverified else ""
-            return evidence | {"verdict": UNKNOWN if doubt else READY, "reason": f"passed{where}{doubt}"}
-        evidence["url"] = track.outages[-1].failures[-1]["url"]
-        # A failure of unknown jobs can have no waiver, but a later run whose jobs are known supersedes it.
-        failing = [job for job, outage in track.failing.items() if job or outage.failures[-1] is last]
-        waivers = {job: self._waiver(track.names["pipeline"], track.failing[job]) for job in failing}
-        if all(waivers.values()) and last["has_details"]:
-            return evidence | {"verdict": WAIVED, "reason": "; ".join(filter(None, waivers.values()))}
-        jobs = ", ".join(sorted(job for job, waiver in waivers.items() if job and not waiver))
-        what = f"failed{where}" if last["outcome"] == "failure" else "skipped what failed before"
-        hint = ", and has gone stale (if it is retired, configure `required`)" if track.is_stale else ""
-        return evidence | {"verdict": NOT_READY, "reason": (f"{what} ({jobs})" if jobs else what) + hint}
+    @cached_property
+    def blockers(self) -> list[Json]:
+        """The newest first."""
+        outages = [outage for result in self.results for outage in result.blockers]
+        rows = {(row["pipeline"], row["lane"], row["job"]): row for row in map(self._blocker, outages)}
+        return sorted(rows.values(), key=lambda row: (-row["since"].timestamp(), row["pipeline"], row["job"] or ""))
 
-    def _waiver(self, pipeline: str, outage: Outage) -> str | None:
-        """It may name a group of shards, or each failed job by either of its names."""
-        job = outage.job
-        members = {item["job"]: item["names"] for item in outage.failures[-1]["members"] or ()}.get(job, [])
-        today = (self.query.now - timedelta(seconds=1)).astimezone(self.query.config.timezone).date()
-        for waiver in self.project.waivers:
-            fits = matches(self.names["branch"], [waiver.branch]) and matches(pipeline, [waiver.pipeline])
-            names_all = all(any(matches(name, [waiver.job]) for name in names) for names in members)
-            if job and fits and (names_all or matches(job, [waiver.job])) and today <= waiver.expires:
-                return f"{job} waived until {waiver.expires} ({waiver.reason})"
-        return None
-
+    @cached_property
     def last_ready_sha(self) -> str | None:
-        """The newest commit on which everything required passed."""
-        if self.absent or not self.by_pipeline:
-            return None
-        spoiled = {sha for runs in self.by_pipeline.values() for sha, red in self._track(runs).red_after.items() if red}
-        for sha in [sha for sha in reversed(self.commits) if sha not in spoiled][:MAX_COMMITS_SEARCHED]:
-            if all(result["verdict"] == READY for result in self.judge(sha)):
-                return sha
+        """The newest commit on which everything required passed, with evidence."""
+        commits = [commit for commit in self.lineage.commits if commit.dropped_at >= len(self.lineage.commits)]
+        witnesses = self.judgement.witnesses
+        if self.commit is not commits[-1]:
+            witnesses = Witnesses(self.required.query, self.lineage, commits[-1].place)
+        spoiled = {place for track in self.judgement.required_tracks for place, red in track.red_after.items() if red}
+        hopeful = (commit for commit in commits[::-1][:COMMITS_SEARCHED] if commit.place not in spoiled)
+        for commit in islice((commit for commit in hopeful if witnesses.evidence(commit).kind), MAX_COMMITS_JUDGED):
+            judgement = self.judgement if commit is self.commit else Judgement(self.required, witnesses, commit)
+            if all(result.verdict == READY for result in judgement.results):
+                return commit.sha
         return None
+
+    @property
+    def wants(self) -> list[Want]:
+        """What would make the verdict surer, or its blockers clearer."""
+        repo, branch = self.names["repo"], self.names["branch"]
+        wants = [*self.judgement.evidence.wants, *(want for result in self.results for want in result.wants)]
+        behind = (track for track in self.judgement.also_red if track.runs[-1]["place"] < self.commit.place)
+        wants += [
+            PipelineRuns(repo, branch, Exact(track.names["pipeline"])) for track in behind if track.runs[-1]["sha"]
+        ]
+        trunks = [name for name in self.required.project.trunk if "*" not in name]
+        for row in () if matches(branch, self.required.project.trunk) else self.blockers:
+            wants += [PipelineRuns(repo, trunk, Exact(row["pipeline"])) for trunk in trunks]
+            wants += details_of(row.get("trunk_unread", []))
+            ends = row.get("trunk_bad_sha"), row.get("trunk_fix_sha")
+            if ends[0] and ends[1] and fetched_range(self.required.query, ends[0], ends[1]) is None:
+                wants.append(CommitRange(repo, ends[0], ends[1]))
+        return wants

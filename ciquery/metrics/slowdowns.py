@@ -29,11 +29,11 @@ EXPLAINS = {"job": 0.5, "pipeline": 0.25}
 RATE_DAYS = 28
 JOBS_PER_PASS = 200_000
 _COLUMNS = """project pipeline job step changed_at before_s after_s last_good_sha first_bad_sha hours_per_week ended_at
-    last_seen n_before n_after estimate lane branch compare_url url cause level"""
+    last_seen n_before n_after estimate lane branch compare_url url cause level repo"""
 _NUMBERS = {"float64": "before_s after_s hours_per_week", "int64": "n_before n_after cause"}
 # Pull requests can number thousands a day; a fair sample of 50 dates a change just as well.
 _RUNS = """
-    SELECT run_key, created_at, sha, url, repo_url, branch, job_count, estimate, is_key_lane, has_details,
+    SELECT run_key, created_at, sha, url, repo, repo_url, branch, job_count, estimate, is_key_lane, has_details,
            if(outcome = 'success' AND NOT rerun, duration_s, NULL) AS run_s,
            weight * if(is_key_lane, 1, greatest(count(*) OVER day / 50, 1)) AS weight
     FROM sampled_runs WHERE created_at IS NOT NULL AND job_count > 0 AND did_work IS NOT false AND NOT is_chore
@@ -151,6 +151,7 @@ def _describe(
             "n_before": shift.index - bounds[position],
             "n_after": bounds[position + 2] - shift.index,
             "estimate": any(run.get("estimate") for run in runs[shift.index : end]),
+            "repo": bad.get("repo"),
             "branch": bad.get("branch"),
             "compare_url": f"{bad['repo_url']}/compare/{good['sha']}...{bad['sha']}" if has_range else None,
             "url": runs[shift.index].get("url"),

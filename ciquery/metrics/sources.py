@@ -8,11 +8,12 @@ from datetime import datetime, timedelta
 import numpy as np
 
 from ciquery.core.times import DAY, HOUR, Span, from_ms, holes, to_ms, union
-from ciquery.model.ledger import Ledger
+from ciquery.model.ledger import FIRST_SYNC_DAYS, Ledger
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
 OPTIONAL_SOURCE_IDLE = 7 * DAY
+FETCH = "sync, or use `check --fetch`"
 WEEK_HOURS = 168
 FIRST_MONDAY = 4 * DAY
 SILENT_SHARE, SILENT_RUNS = 0.07, 5
@@ -84,21 +85,30 @@ def source_states(query: Query) -> list[SourceState]:
     return [state for state in states.values() if query.accepts("project", state.project)]
 
 
-def blind_spots(query: Query, project: str, repo: str, since: datetime) -> Iterator[str]:
-    """Why runs of this repository might be missing from `since` on."""
-    fresh_until = query.now - timedelta(hours=query.config.fresh_hours)
+def misdated_runs(query: Query) -> Iterator[str]:
+    for entry in query.catalog:
+        if entry["misdated"] and query.accepts("project", entry["project"]):
+            yield f"{entry['source']}: run {entry['misdated']} is dated in the future, so only a failure of it counts."
+
+
+def blind_spots(query: Query, commit: Json, since: datetime) -> Iterator[str]:
+    """Why runs that decide this commit might be missing. The oldest of those that are known is from `since`."""
+    fresh_until, repo = query.now - timedelta(hours=query.config.fresh_hours), commit["repo"]
     for state in source_states(query):
         serves_repo = state.source == repo or any(entry["repo"] == repo for entry in state.entries)
-        if state.project != project or not (serves_repo or (state.provider == "azure" and not state.entries)):
+        if state.project != commit["project"] or not (serves_repo or (state.provider == "azure" and not state.entries)):
             continue
-        if not state.is_in_use(fresh_until):
+        ledger, known_until = state.ledger, state.known_until
+        was_fetched = ledger.fetched.get(f"{commit['branch']} {commit['sha']}", 0) >= to_ms(fresh_until)
+        if not state.is_in_use(fresh_until) or (was_fetched and not ledger.lost):
             continue
-        known_until = state.known_until
-        if state.ledger.lost:
-            yield f"{state.source} lost runs from {from_ms(state.ledger.lost[0][0]):%Y-%m-%d} on; sync again"
+        # A pipeline that seldom runs may have failed in any gap.
+        start = min(to_ms(since), max(ledger.since or 0, to_ms(query.now) - FIRST_SYNC_DAYS * DAY))
+        if ledger.lost:
+            yield f"{state.source} lost runs from {from_ms(ledger.lost[0][0]):%Y-%m-%d} on; sync again"
         elif known_until is None:
             yield f"{state.source} was never synced"
         elif known_until < to_ms(fresh_until):
-            yield f"{state.source} is only known up to {from_ms(known_until):%Y-%m-%d %H:%M} UTC"
-        elif state.ledger.listed and holes((to_ms(since), min(known_until, to_ms(query.now))), state.ledger.listed):
-            yield f"{state.source} was not listed without a gap since {since:%Y-%m-%d}"
+            yield f"{state.source} is only known up to {from_ms(known_until):%Y-%m-%d %H:%M} UTC; {FETCH}"
+        elif ledger.listed and holes((start, min(known_until, to_ms(query.now))), ledger.listed):
+            yield f"{state.source} was not listed without a gap since {from_ms(start):%Y-%m-%d}; {FETCH}"

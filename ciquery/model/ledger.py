@@ -5,6 +5,8 @@ from typing import Any
 
 from ciquery.core.times import DAY, Span, holes, subtract, union
 
+FIRST_SYNC_DAYS = 35
+
 
 @dataclass
 class Ledger:
@@ -24,6 +26,8 @@ class Ledger:
     """The provider's own server, label and id for the source, which differ from the config after a rename."""
     stubborn: list[int] = field(default_factory=list)
     """Runs whose details failed last time; they go last."""
+    fetched: dict[str, int] = field(default_factory=dict)
+    """When `check --fetch` last read the runs that decide a commit, by branch and sha."""
     memo: dict[str, Any] = field(default_factory=dict)
     """The provider client's cursors and ETags."""
 
@@ -36,6 +40,7 @@ class Ledger:
     def forget(self, spans: list[Span]) -> None:
         kept = subtract(self.listed, spans)
         self.lost, self.listed, self.memo = union([*self.lost, *subtract(self.listed, kept)]), kept, {}
+        self.fetched = {}
 
     def was_listed(self, moment: int) -> bool:
         return any(start <= moment < end for start, end in self.listed)

@@ -95,6 +95,7 @@ class RunFacts:
     sha: Text = None
     pr_number: Annotated[int | None, pa.int64()] = None
     title: Text = None
+    commit_title: Text = None
     url: Text = None
     skipped_groups: Annotated[list[str] | None, pa.list_(pa.string())] = None
 

@@ -29,7 +29,7 @@ def token_from(*variables: str) -> tuple[str, str] | tuple[None, None]:
 
 @dataclass
 class Remote(ABC):
-    """One source during one sync. It hands rows to `emit` before it writes in the ledger that it has them."""
+    """One source during one sync. It hands rows to `keep` before it writes in the ledger that it has them."""
 
     tasks: ClassVar[tuple[type[Task], ...]]
     token_hint: ClassVar[str]
@@ -40,7 +40,7 @@ class Remote(ABC):
     client: Client
     ledger: Ledger
     pool: Executor
-    emit: Callable[[Batch], None]
+    keep: Callable[[Batch], None]
     now: int
     window: Span
     seen_running: set[int] = field(default_factory=set)
@@ -72,6 +72,18 @@ class Remote(ABC):
     @abstractmethod
     def relisting_cost(self, listed_since: int) -> int:
         """Requests that listing again would take."""
+
+    @abstractmethod
+    def fetch_branches(self, names: list[str], needs_head: bool) -> list[str]:
+        """Fetch the runs that decide these branches' verdicts. Returns those for which that could be done."""
+
+    def fetch_commit(self, name: str) -> None:  # noqa: B027 - not every provider can
+        """Fetch the runs of the commit that a tag or sha names."""
+
+    def emit(self, batch: Batch) -> None:
+        self.keep(batch)
+        memo = self.ledger.memo
+        memo |= {key: memo.get(key, {}) | new if isinstance(new, dict) else new for key, new in batch.memo.items()}
 
     def deliver(self, runs: list[Run]) -> None:
         """Pass on the listed runs that are wanted."""

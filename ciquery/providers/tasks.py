@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from ciquery.core.times import DAY
 from ciquery.model.rows import Job, Json, Run
+from ciquery.model.wants import Want
 
 
 class Need(Enum):
@@ -18,6 +19,7 @@ class Need(Enum):
     DETAILS = "Jobs"
     MESSAGES = "Error messages"
     EXTRAS = "Workflow files and comments"
+    ANSWERS = "Commits and pull requests"
 
 
 @dataclass
@@ -26,7 +28,7 @@ class Batch:
 
     runs: list[Run] = field(default_factory=list)
     meta: dict[str, dict[str, Json]] = field(default_factory=dict)
-    """Entries for the cache's `pipelines`, `workflows` and `requests`, by key."""
+    """Entries for the cache's JSON files, such as `workflows`, by file and key."""
     memo: Json = field(default_factory=dict)
     """For the ledger, once the rest is safe. A dict adds to the one that is there."""
     follow_ups: list["Task"] = field(default_factory=list)
@@ -62,11 +64,17 @@ class CachedRun(NamedTuple):
 
 
 class Backlog(Protocol):
-    """One source's cached rows that meet a SQL condition."""
+    """One source's cached rows that meet a SQL condition, and what the metrics want to know of it."""
 
     def runs(self, condition: str) -> list[CachedRun]: ...
 
     def jobs(self, run_condition: str, condition: str) -> list[tuple[CachedRun, Job]]: ...
+
+    def branches(self) -> list[str]: ...
+
+    def pipeline_ids(self, pattern: str) -> list[str]: ...
+
+    def wants(self, kind: type[Want]) -> list[Any]: ...
 
 
 @dataclass
@@ -74,6 +82,8 @@ class Task(ABC):
     """`fetch` runs on a worker thread, so it changes nothing but its result."""
 
     need: ClassVar[Need]
+    subject: ClassVar[str | None] = None
+    """What to call it if it fails, where the name of its need would mislead."""
     if_forbidden: ClassVar[str | None] = None
     """What to say, once, if the token may not make this kind of request. The sync goes on without it."""
     remote: Any
@@ -89,6 +99,19 @@ class Task(ABC):
     def key(self) -> Hashable:
         """A sync tries each key once."""
         return type(self), *(getattr(value, "job_id", value) for name, value in vars(self).items() if name != "remote")
+
+
+@dataclass
+class WantTask(Task):
+    """Fetches one kind of thing that a metric wants."""
+
+    need = Need.ANSWERS
+    answers: ClassVar[type[Want]]
+    want: Any
+
+    @classmethod
+    def due(cls, remote: Any, backlog: Backlog) -> Iterable[Self]:
+        return [cls(remote, want) for want in backlog.wants(cls.answers)]
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Gives each stored source its project, and each pipeline one stable name."""
 
 from collections import Counter, defaultdict
+from datetime import timedelta
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,6 +13,8 @@ from ciquery.model.rows import PASTED, Json
 
 UNKNOWN_PIPELINE = "(unknown pipeline)"
 UNKNOWN_SOURCE = "(unknown source)"
+CLOCK_SLACK = timedelta(hours=1)
+"""A run that is further ahead of our clock has a wrong date."""
 
 SCHEMA = pa.schema(
     dict.fromkeys(("catalog_key", "pipeline_key"), pa.int64())
@@ -25,11 +28,14 @@ SUMMARY = """
     SELECT catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline) AS catalog_key,
            provider, server, source, source_id, project, repo, pipeline_id,
            max(epoch_ms(created_at)) AS newest, min(epoch_ms(created_at)) AS oldest,
-           max(epoch_ms(coalesce(updated_at, created_at))) AS updated,
-           arg_max(pipeline, (created_at, run_key)) FILTER (pipeline IS DISTINCT FROM title) AS own_name,
+           max(epoch_ms(coalesce(updated_at, created_at))) FILTER (NOT is_misdated) AS updated,
+           max(run_id) FILTER (is_misdated) AS misdated,
+           arg_max(pipeline, (created_at, run_key))
+               FILTER (pipeline IS DISTINCT FROM title AND pipeline IS DISTINCT FROM pipeline_path) AS own_name,
            min(pipeline) AS first_name, max(pipeline) AS last_name,
            arg_max(pipeline_path, (created_at, run_key)) AS path
-    FROM stored_runs GROUP BY ALL ORDER BY newest NULLS FIRST, catalog_key"""
+    FROM (SELECT *, coalesce(greatest(created_at, updated_at) > $horizon, false) AS is_misdated FROM stored_runs)
+    GROUP BY ALL ORDER BY newest NULLS FIRST, catalog_key"""
 
 
 def resolve(entries: list[Json], config: Config, ledgers: dict[str, Ledger], pipelines: dict[str, Json]) -> list[Json]:
@@ -86,7 +92,7 @@ def _resolve_sources(entries: list[Json], config: Config, ledgers: dict[str, Led
 
 
 def _best_name(sightings: list[Json], listed: Json) -> str:
-    """A run whose name equals its title may have been named by `run-name`, so such names count last."""
+    """A name that equals the title may come from `run-name`, and a path from an invalid file, so those count last."""
     own_names = [entry["own_name"] for entry in sightings if entry["own_name"]]
     names = {entry[key] for entry in sightings for key in ("first_name", "last_name")} - {None}
     if listed.get("name") or own_names or len(names) == 1:

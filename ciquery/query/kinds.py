@@ -21,6 +21,10 @@ _CHORE = (
     r"|clean.?up|(pr|pull request).(title|description|comment|size))\b"
 )
 _CHECK = r"\b(ci|check|verif|valid|lint|format|style|analy[sz]|scan|codeql|cover|bench|docs?\b|mypy|release|deploy)"
+_ASIDE = (
+    r"\b(docs?|documentation|pages|website|(\w*)lint\w*|format\w*|style|spell\w*|typos?|pre.?commit|ruff|mypy|flake8"
+    r"|codeql|scan\w*|scorecards?|licen[sc]e\w*|copyright|changelog|links?|dependency (review|graph|submission))\b"
+)
 
 
 @functools.lru_cache(4096)
@@ -43,6 +47,20 @@ def step_kind(step: str) -> str:
 
 def builds_or_tests(name: str) -> bool:
     return bool(re.search(rf"{_TEST}|\b(c?make|ms?build|builds?|compile)\b", _words(name)))
+
+
+def is_aside(name: str) -> bool:
+    """Every part of the name is about documents, style or scans, which say nothing of whether the product works."""
+    parts = re.split(r"\band\b|[&+,]", _words(name))
+    return all(re.search(_ASIDE, part) and not re.search(_TEST, part) for part in parts)
+
+
+def is_delivery(name: str) -> bool:
+    return bool(re.search(r"\b(mirror|sync|deploy|publish|upload|bump|update)", _words(name)))
+
+
+def is_main_ci(name: str) -> bool:
+    return bool(re.search(r"\bci\b", _words(name)))
 
 
 def may_check_code(name: str) -> bool:

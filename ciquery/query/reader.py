@@ -16,7 +16,7 @@ from ciquery.cache.layout import Cache, raise_if_any
 from ciquery.cache.upgrade import migrate_if_needed
 from ciquery.core.config import Config
 from ciquery.core.errors import CiqueryError
-from ciquery.core.times import UNDATED, partition_of, to_ms
+from ciquery.core.times import UNDATED, from_ms, now_ms, partition_of, to_ms
 from ciquery.model.ledger import Ledger, ledgers
 from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
@@ -85,7 +85,8 @@ class Reader:
         files = {table: self.cache.files(table) for table in TABLES}
         snapshot = self._snapshot = Snapshot((), files, ledgers(self.cache.meta("sync")))
         self.show_weeks("runs", None, None)
-        entries = self.connection.sql(catalog.SUMMARY).to_arrow_table().to_pylist()
+        horizon = from_ms(self.cache.simulated_until or now_ms()) + catalog.CLOCK_SLACK
+        entries = self.connection.sql(catalog.SUMMARY, params={"horizon": horizon}).to_arrow_table().to_pylist()
         snapshot.catalog = catalog.resolve(entries, self.config, snapshot.ledgers, self.cache.meta("pipelines"))
         self._register("catalog", pa.Table.from_pylist(snapshot.catalog, catalog.SCHEMA))
         if self.infers:

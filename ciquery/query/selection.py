@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
 Names = str | Iterable[str] | None
 MAX_REMEMBERED = 4
+_PUSHES = """
+    SELECT sha, min(created_at) AS at FROM chosen_runs WHERE head_branch = $name AND sha IS NOT NULL
+    AND (event = 'push' OR trigger IN ('release', 'create')) GROUP BY sha ORDER BY 2 DESC"""
 
 
 class Filters(TypedDict, total=False):
@@ -101,10 +104,38 @@ class Query:
                 values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
                 names[key] = tuple(item if isinstance(item, str) else str(item) for item in values)
             elif value is not None:
-                moments[key] = parse_moment(value, self.clock, self.config.timezone)
+                moments[key] = replace(self, names=names)._moment(value)
         if len(moments) == 2 and moments["since"] > moments["until"]:
             raise UsageError(f"since ({filters['since']}) is after until ({filters['until']}).")
         return replace(self, names=names, **moments)
+
+    def _moment(self, value: Moment) -> datetime:
+        try:
+            return parse_moment(value, self.clock, self.config.timezone)
+        except UsageError:
+            if (tag := self.tag(str(value))) and tag["at"]:
+                return tag["at"]
+            raise
+
+    def tag(self, name: str) -> Json | None:
+        """Its `sha`, and when it was pushed (`at`) if that started a run. A run does not say that its ref is a tag."""
+        scope = Query(self._reader, {key: own for key, own in self.names.items() if key == "project"})
+        stated = [item for item in self.cache.meta("tags").values() if item["name"] == name]
+        stated = [item for item in stated if self.accepts("project", self.project_of(item["source"]))]
+        pushed = [row for row in scope.rows(_PUSHES, name=name) if not stated or row["sha"] == stated[0]["sha"]]
+        return next(iter(pushed or [item | {"at": None} for item in stated]), None)
+
+    def with_release_tag(self, name: str) -> "Query":
+        """As if the config named this tag, so that the runs which it started are judged too."""
+        projects = {
+            own: self.config.project(own) for own in {*self.config.projects, *(e["project"] for e in self.catalog)}
+        }
+        if all(matches(name, item.release_tags) for own, item in projects.items() if self.accepts("project", own)):
+            return self
+        tagged = {
+            own: item.model_copy(update={"release_tags": (*item.release_tags, name)}) for own, item in projects.items()
+        }
+        return replace(self, _reader=Reader(self.cache, self.config.model_copy(update={"projects": tagged})))
 
     def without(self, *keys: str) -> "Query":
         names = {key: value for key, value in self.names.items() if key not in keys}

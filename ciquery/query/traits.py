@@ -13,7 +13,7 @@ from ciquery.model.rows import Json
 from ciquery.query.declared import declaration
 from ciquery.query.job_names import shard_groups, stable_names
 from ciquery.query.kinds import builds_or_tests, fine_kind, sounds_like_chore
-from ciquery.query.work import SHORTEST_WORK_S, looks_like_chore, work_jobs
+from ciquery.query.work import SHORTEST_WORK_S, looks_like_chore, tests_code, work_jobs
 
 _KEY, _TEXT, _FLAG, _SECONDS = pa.int64(), pa.string(), pa.bool_(), pa.float64()
 _JOB = {"pipeline_key": _KEY, "job": _TEXT}
@@ -22,7 +22,9 @@ SCHEMAS = {
     "job_names": pa.schema(_JOB | {"stable_job": _TEXT, "shard_group": _TEXT, "needs_approval": _FLAG}),
     "job_roles": pa.schema(_JOB | {"shortest_work_s": _SECONDS, "is_brief": _FLAG, "judges_request": _FLAG}),
     "run_traits": pa.schema({"run_key": _KEY} | dict.fromkeys(_RUN_FLAGS, _FLAG)),
-    "pipeline_traits": pa.schema({"pipeline_key": _KEY, "is_chore": _FLAG, "too_quick_s": _SECONDS}),
+    "pipeline_traits": pa.schema(
+        {"pipeline_key": _KEY, "is_chore": _FLAG, "tests_code": _FLAG, "too_quick_s": _SECONDS}
+    ),
     "azure_pools": pa.schema({"source": _TEXT, "pool_id": _TEXT, "pool_name": _TEXT}),
 }
 """The tables that views.sql joins. A name or run of which there is nothing to say has no row."""
@@ -158,6 +160,8 @@ class Inference:
             name, project = item["pipeline"], self.config.project(item["project"])
             is_chore = item["pipeline_key"] in chores or matches(name, project.chores)
             item["is_chore"] = is_chore and not matches(name, project.not_chores)
+            is_named = matches(name, project.not_chores)
+            item["tests_code"] = is_named or (not is_chore and tests_code(item, jobs[item["pipeline_key"]]))
             if item["skipped_runs"]:  # Then a run without details can be judged by its length.
                 item["too_quick_s"] = min(2 * (item["skipping_s"] or 0), item["quickest_s"] or float("inf"))
         return pipelines

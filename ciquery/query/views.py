@@ -50,6 +50,12 @@ def _macros(config: Config) -> dict[str, object]:
         for name, project in config.projects.items()
         for pool, price in project.price_per_minute.items()
     )
+    tested = "".join(
+        f"WHEN project = {literal(name)} AND regexp_full_match(pipeline, {literal(pattern_regex([pipeline]))}) "
+        f"THEN {literal(branch)} "
+        for name, project in config.projects.items()
+        for pipeline, branch in project.tests_branch.items()
+    )
     zoned = f"timezone({literal(config.timezone)}, moment)"
     return {
         "local_time(moment)": "make_timestamp(epoch_us(moment))" if config.timezone is UTC else zoned,
@@ -57,6 +63,7 @@ def _macros(config: Config) -> dict[str, object]:
         "is_release(project, name)": matching(lambda project: project.release_branches + project.release_tags),
         "is_gate(project, name)": matching(lambda project: project.gate_jobs),
         "price_per_minute(project, pool)": f"CASE WHEN false THEN 0 {prices}END::DOUBLE",
+        "tested_branch(event, project, pipeline)": f"if(event = 'schedule', CASE WHEN false THEN '' {tested}END, NULL)",
         "min_sample()": MIN_SAMPLE,
     }
 

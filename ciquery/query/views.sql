@@ -1,5 +1,5 @@
 -- What every query reads. stored_* are the files of the selected weeks, and the variable `chosen` holds the filters.
--- The macros that the config decides (local_time, is_trunk, is_release, is_gate, price_per_minute) come from views.py,
+-- The macros that the config decides (local_time, is_trunk, is_gate and others) come from views.py,
 -- and the tables of what rules decide (job_names, job_roles, run_traits, pipeline_traits, azure_pools) from traits.py.
 
 CREATE MACRO accepts(pattern, name) AS pattern IS NULL OR regexp_full_match(name, pattern::TEXT);
@@ -15,7 +15,11 @@ CREATE MACRO plus(a, b) AS coalesce(a + b, a, b);
 CREATE MACRO seconds(start, finish) AS (epoch_ms(finish) - epoch_ms(start)) / 1000;
 
 CREATE VIEW named_runs AS
-SELECT stored.* EXCLUDE (project, source, repo, pipeline), stored.pipeline AS run_name,
+SELECT stored.* EXCLUDE (project, source, repo, pipeline) REPLACE (
+           -- A schedule always starts on the default branch, so its sha says nothing of another that it tests.
+           coalesce(tested_branch(event, catalog.project, catalog.pipeline), branch) AS branch,
+           if(tested_branch(event, catalog.project, catalog.pipeline) <> branch, NULL, sha) AS sha),
+       stored.pipeline AS run_name,
        catalog.project, catalog.source, catalog.repo, catalog.pipeline, pipeline_key,
        -- Known without details too, since a finished run is seldom updated again.
        seconds(coalesce(reported_started_at, created_at), coalesce(reported_finished_at, updated_at)) AS elapsed_s
@@ -42,7 +46,7 @@ SELECT * EXCLUDE (is_called_off) REPLACE (
            if(is_called_off, 'cancelled', outcome) AS outcome,
            if(is_called_off AND NOT rerun, 'cancelled', first_outcome) AS first_outcome,
            maybe_timed_out OR (is_called_off AND has_unread_cancel) AS maybe_timed_out,
-           rerun OR has_copies IS true AS rerun, is_chore IS true AS is_chore),
+           rerun OR has_copies IS true AS rerun, is_chore IS true AS is_chore, tests_code IS true AS tests_code),
        CASE WHEN outcome = 'skipped' THEN false
             WHEN outcome IN ('failure', 'cancelled') THEN true
             WHEN outcome = 'success' AND has_details THEN skipped_work IS NOT true
@@ -104,7 +108,7 @@ FROM query_table(if(getvariable('chosen').job IS NULL AND getvariable('chosen').
 -- Each job of each run once, with its first and last result. Of namesakes, the failed one was re-run.
 CREATE VIEW final_jobs AS
 SELECT run_key, lane, job, stable_job, job_group, arg_max(outcome, attempt) AS outcome, arg_min(outcome, attempt) AS first_outcome,
-       arg_max(url, attempt) AS url,
+       arg_max(url, attempt) AS url, arg_max(duration_s, attempt) AS duration_s,
        min(attempt) > 1 AND NOT arg_min(coalesce(carried_over, false), attempt) AS starts_late,
        arg_max(error_ref IS NOT NULL AND error_checked IS NOT true, attempt) AS unchecked
 FROM (SELECT *, row_number() OVER (PARTITION BY lane, run_key, job, attempt

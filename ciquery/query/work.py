@@ -3,7 +3,15 @@
 from ciquery.core.config import Project
 from ciquery.core.text import matches
 from ciquery.model.rows import Json
-from ciquery.query.kinds import builds_or_tests, may_check_code, sounds_like_chore
+from ciquery.query.kinds import (
+    builds_or_tests,
+    fine_kind,
+    is_aside,
+    is_delivery,
+    is_main_ci,
+    may_check_code,
+    sounds_like_chore,
+)
 
 HOUSEKEEPING_TRIGGERS = """issues issue_comment pull_request_target pull_request_review pull_request_review_comment
     discussion discussion_comment label milestone project project_card watch fork delete gollum"""
@@ -26,6 +34,18 @@ def looks_like_chore(pipeline: Json, jobs: list[Json]) -> bool:
         return (longest or 0) < (SHORTEST_UNNAMED_WORK_S if checks_code else LONGEST_NAMED_CHORE_S)
     is_housekeeping = pipeline["triggers"] and set(pipeline["triggers"]) <= set(HOUSEKEEPING_TRIGGERS.split())
     return bool(is_housekeeping) and not checks_code and longest is not None and longest < LONGEST_UNNAMED_CHORE_S
+
+
+def tests_code(pipeline: Json, jobs: list[Json]) -> bool:
+    """Whether a pass is evidence for a release. Unlike with chores, the doubt counts against it."""
+    name, own = pipeline["pipeline"], [job for job in jobs if not is_aside(job["job"])]
+    if is_aside(name):
+        return any(fine_kind(job["job"]) == "test" for job in own)
+    if is_main_ci(name) or any(map(builds_or_tests, (name, *(job["job"] for job in own)))):
+        return True
+    seconds = [job["usual_s"] for job in own] if jobs else [pipeline["usual_s"]]
+    is_long = any(usual_s is None or usual_s >= SHORTEST_UNNAMED_WORK_S for usual_s in seconds)
+    return is_long and not sounds_like_chore(name) and not is_delivery(name)
 
 
 def work_jobs(pipeline: str, jobs: list[Json], project: Project) -> list[Json]:

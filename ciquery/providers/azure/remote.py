@@ -4,7 +4,9 @@ import base64
 from collections.abc import Iterator
 
 from ciquery.core.sources import Source
+from ciquery.core.text import matches
 from ciquery.core.times import DAY, HOUR, MINUTE, SECOND, Span, holes, iso
+from ciquery.model.ledger import FIRST_SYNC_DAYS
 from ciquery.model.rows import Run
 from ciquery.providers.azure import rows
 from ciquery.providers.azure.tasks import VERSION, State, Timeline
@@ -61,7 +63,15 @@ class Azure(Remote):
     def relisting_cost(self, listed_since: int) -> int:
         return int(self.ledger.memo["changes_from"] < listed_since)
 
-    def _pages(self, window: Span, order: str, column: str) -> Iterator[tuple[list[Run], int]]:
+    def fetch_branches(self, names: list[str], needs_head: bool) -> list[str]:
+        for name in names:
+            ref = f"refs/{'tags' if matches(name, self.project.release_tags) else 'heads'}/{name}"
+            for _, reached in self._pages((DAY, self.now), "queueTime", "reported_created_at", branchName=ref):
+                if reached < self.now - FIRST_SYNC_DAYS * DAY:
+                    break
+        return names
+
+    def _pages(self, window: Span, order: str, column: str, **filters: str) -> Iterator[tuple[list[Run], int]]:
         """Delivers pages, newest first, and yields each with the time back to which the window is now listed."""
         start, end = window
         reached, token = end, None
@@ -70,7 +80,7 @@ class Azure(Remote):
         while True:
             params = {"minTime": iso(start - SECOND), "maxTime": iso(end + SECOND), "$top": PAGE_SIZE}
             params |= {"queryOrder": f"{order}Descending", "continuationToken": token}
-            reply = self.client.get("/_apis/build/builds", VERSION | params)
+            reply = self.client.get("/_apis/build/builds", VERSION | params | filters)
             with expecting("Azure's list of builds"):
                 runs = [rows.build_row(build, self.client.base_url) for build in reply.body["value"]]
             self.deliver(runs)

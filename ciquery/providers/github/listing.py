@@ -46,6 +46,12 @@ class Listing(Remote):
         return f"/repos/{self._new_name or self.source.name}"
 
     @property
+    def server(self) -> str:
+        return self.ledger.identity.get("server") or (urlsplit(self.client.base_url).hostname or "").removeprefix(
+            "api."
+        )
+
+    @property
     def _memo(self) -> Json:
         return self.ledger.memo
 
@@ -58,8 +64,7 @@ class Listing(Remote):
         if known and reply.status == 304:
             return Page(known, None)
         with expecting("GitHub's list of runs"):
-            server = (urlsplit(self.client.base_url).hostname or "").removeprefix("api.")
-            runs = [run_row(run, server) for run in reply.body["workflow_runs"]]
+            runs = [run_row(run, self.server) for run in reply.body["workflow_runs"]]
             created = [run.reported_created_at or 0 for run in runs]
             memo = {
                 "etag": reply.headers.get("etag"),

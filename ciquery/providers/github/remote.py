@@ -7,9 +7,11 @@ from urllib.parse import urlsplit
 
 from ciquery.core.errors import CiqueryError
 from ciquery.core.sources import Source
-from ciquery.providers.github import tasks
+from ciquery.core.text import matches
+from ciquery.providers.github import branches, tasks
 from ciquery.providers.github.listing import Listing
 from ciquery.providers.remote import token_from
+from ciquery.providers.tasks import Batch
 
 PUBLIC_API = "https://api.github.com"
 
@@ -17,7 +19,27 @@ PUBLIC_API = "https://api.github.com"
 class GitHub(Listing):
     token_hint = "Check GITHUB_TOKEN."
     paced_url = PUBLIC_API
-    tasks = (tasks.State, tasks.Jobs, tasks.Annotations, tasks.Workflows, tasks.Comments, tasks.WorkflowFile)
+    tasks = (
+        *(tasks.State, tasks.Jobs, tasks.Annotations, tasks.Workflows, tasks.Comments, tasks.WorkflowFile),
+        *(branches.BranchState, branches.CommitRuns, branches.PipelineRuns, branches.PullRequestOf),
+        *(branches.Trigger, branches.CommitRange),
+    )
+
+    def fetch_branches(self, names: list[str], needs_head: bool) -> list[str]:
+        listed = []
+        for name in names:
+            is_tag = matches(name, self.project.release_tags)
+            state = Batch() if is_tag else branches.BranchState(self, name).fetch()
+            self.emit(state)
+            if state.meta or is_tag or not needs_head:
+                self.emit(Batch(list(branches.deciding_runs(self, name))))
+                listed.append(name)
+        self.emit(Batch(branches.scheduled_runs(self)))
+        self.emit(Batch(meta=tasks.Workflows(self).fetch().meta))
+        return listed
+
+    def fetch_commit(self, name: str) -> None:
+        self.emit(branches.commit_named(self, name))
 
     @staticmethod
     def api_url(source: Source) -> str:

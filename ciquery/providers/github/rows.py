@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ciquery.core.times import parse_ms, seconds_between
+from ciquery.core.titles import commit_title
 from ciquery.model.rows import HOSTED_POOL, Job, Json, Run, Step
 from ciquery.providers.values import attempt_number, count, expecting, identifier, message, text
 
@@ -52,6 +53,10 @@ def _own_pull_request(run: Json) -> Json:
     return own[0] if len(own) == 1 else {}
 
 
+def title_of(commit_message: Any) -> str | None:
+    return message([commit_title(text(commit_message))])
+
+
 def run_row(run: Json, default_server: str = "github.com") -> Run:
     with expecting("A GitHub run"):
         server, linked_name = locate(run, default_server)
@@ -87,6 +92,7 @@ def run_row(run: Json, default_server: str = "github.com") -> Run:
             sha=text(run.get("head_sha")),
             pr_number=None if number is None else count(number),
             title=text(run.get("display_title")),
+            commit_title=title_of((run.get("head_commit") or {}).get("message")) if event != "pull_request" else None,
             url=text(run.get("html_url")),
             reported_attempt=attempt or 1,
             reported_outcome=_outcome(run),

@@ -108,12 +108,20 @@ class Workflows(Task):
             with expecting("GitHub's list of workflows"):
                 for workflow in reply.body["workflows"] if reply.body else ():
                     key, entry = rows.pipeline_entry(workflow, server)
-                    entries[key] = entry | {"seen_at": remote.now}
+                    entries[key] = entry | {"seen_at": remote.now, "source": remote.source.name}
             url = reply.next_url if len(entries) > before else ""
         known = sorted({*remote.ledger.memo.get("pipeline_ids", ()), *remote.pipeline_ids})
         paths = sorted(path for entry in entries.values() if (path := entry["path"] or "").startswith(".github/"))
         memo = {"workflows_at": remote.now, "pipeline_ids": known, "paths": paths}
         return Batch(meta={"pipelines": entries}, memo=memo)
+
+
+def workflow_entry(file: Json) -> Json:
+    try:
+        with expecting("A workflow file"):
+            return workflows.from_yaml(base64.b64decode(file["content"]).decode("utf-8-sig"))
+    except ShapeError:
+        return {"name": None, "jobs": []}  # GitHub keeps broken files too; they declare nothing.
 
 
 @dataclass
@@ -135,12 +143,11 @@ class WorkflowFile(Task):
         etag = self.etag if reply.body is None else reply.headers.get("etag")
         batch = Batch(memo={FILES_MEMO: {self.path: {"at": remote.now, "etag": etag}}})
         if reply.body is not None:
-            try:
-                with expecting("A workflow file"):
-                    entry = workflows.from_yaml(base64.b64decode(reply.body["content"]).decode("utf-8-sig"))
-            except ShapeError:
-                entry = {"name": None, "jobs": []}  # GitHub keeps broken files too; they declare nothing.
-            entry |= {"source": remote.source.name, "path": self.path, "seen_at": remote.now}
+            entry = workflow_entry(reply.body) | {
+                "source": remote.source.name,
+                "path": self.path,
+                "seen_at": remote.now,
+            }
             batch.meta["workflows"] = {f"{remote.source.key}:{self.path}": entry}
         return batch
 

@@ -92,7 +92,25 @@ def _entry(workflow: Any) -> Json:
         if sum(len(job.get("steps") or ()) for job in workflow["jobs"].values()) > MAX_STEPS:
             raise ShapeError(f"a workflow of more than {MAX_STEPS:,} steps.")
         jobs = [_job(key, job) for key, job in workflow["jobs"].items()]
-        return {"name": _scalar(workflow.get("name")), "jobs": jobs}
+        return {"name": _scalar(workflow.get("name")), "jobs": jobs, "pushes": _pushes(workflow.get("on"))}
+
+
+def _pushes(triggers: Any) -> Json | None:
+    """The branches on whose pushes it may run, and those on which it never does. A pattern in doubt allows all."""
+    if not triggers:
+        return None
+    triggers = triggers if isinstance(triggers, dict) else dict.fromkeys(_names(triggers))
+    filters = triggers.get("push") or {}
+    only_tags = filters.keys() & {"tags", "tags-ignore"} and not filters.keys() & {"branches", "branches-ignore"}
+    if "push" not in triggers or only_tags:
+        return {"branches": [], "but": []}
+    branches = [name for name in _names(filters.get("branches") or "*") if not name.startswith("!")]
+    is_plain = not any(re.search(r"[?+\[\\]|\*\*/", name) for name in branches)
+    return {"branches": branches if is_plain else ["*"], "but": _names(filters.get("branches-ignore"))}
+
+
+def _names(value: Any) -> list[str]:
+    return [name for name in map(_scalar, value if isinstance(value, list) else [value]) if name]
 
 
 def _job(key: str, job: Json) -> Json:

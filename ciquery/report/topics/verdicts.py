@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ciquery.core.text import is_missing, matches, short_sha, shorten
-from ciquery.metrics.readiness import NOT_READY, READY
+from ciquery.metrics.verdict import NOT_READY, READY
 from ciquery.report.document import Inline, Text
 from ciquery.report.topic import Tables, Topic
 

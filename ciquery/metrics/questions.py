@@ -1,0 +1,39 @@
+"""What the synced runs leave open: the commits behind each change, and what the verdicts ask for."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from ciquery.metrics.commits import fetched_range, has_range
+from ciquery.metrics.common import pick_week
+from ciquery.metrics.outages import decided_tracks
+from ciquery.metrics.readiness import branches
+from ciquery.metrics.slowdowns import slowdowns
+from ciquery.model.rows import KEY_LANES
+from ciquery.model.wants import CommitRange, PullRequestOf, Trigger, Want
+from ciquery.query import Query
+
+SLOWDOWNS_SINCE, FAILURES_SINCE, ACTIVE_SINCE = timedelta(weeks=13), timedelta(weeks=2), timedelta(days=30)
+MAX_RANGES = 100
+
+
+def _ranges(query: Query) -> Iterator[CommitRange]:
+    for row in slowdowns(query.where(lane=KEY_LANES, since=query.now - SLOWDOWNS_SINCE), False, "any").itertuples():
+        if has_range(row):
+            yield CommitRange(row.repo, row.last_good_sha, row.first_bad_sha)
+    outages = [own[-1] for track in decided_tracks(query) for own in track.job_outages.values()]
+    for outage in sorted(outages, key=lambda one: (bool(one.end), -one.since.timestamp())):
+        bad, good = outage.failures[0], outage.last_good
+        is_current = not outage.end or outage.since > query.now - FAILURES_SINCE
+        if is_current and good and good["sha"] and bad["sha"] and good["sha"] != bad["sha"]:
+            yield CommitRange(bad["repo"], good["sha"], bad["sha"])
+
+
+def open_questions(query: Query) -> list[Want]:
+    """The weekly report judges the commit that was newest when its week ended, so that one is asked about too."""
+    judged = [*branches(query, None), *branches(query.where(until=pick_week(query, None).end), None)]
+    asked = (want for one in judged if one.commit.at > query.now - ACTIVE_SINCE for want in one.wants)
+    ranges = (want for want in dict.fromkeys(_ranges(query)) if fetched_range(query, want.base, want.head) is None)
+    return [
+        *(want for want in asked if isinstance(want, PullRequestOf | Trigger | CommitRange)),
+        *[*ranges][:MAX_RANGES],
+    ]

@@ -1,0 +1,56 @@
+"""Is this release better than the last?"""
+
+import re
+from collections import defaultdict
+
+import pandas as pd
+
+from ciquery.core.errors import UsageError
+from ciquery.core.text import Exact, matches, suggest
+from ciquery.metrics.comparison import compare
+from ciquery.model.rows import Json
+from ciquery.query import Query
+
+_REFS = """
+    SELECT project, branch AS name, min(created_at) AS at, on_trunk, on_release
+    FROM chosen_runs WHERE event IN ('push', 'manual') AND branch IS NOT NULL AND created_at IS NOT NULL
+    GROUP BY ALL ORDER BY 3, 2"""
+
+
+def _refs(query: Query) -> list[Json]:
+    """Every branch and tag that started a run, oldest first. Those that the config does not name count as tags."""
+    refs = query.without("pipeline", "lane", "branch", "job", "step", "since").rows(_REFS)
+    for ref in refs:
+        is_branch = ref["on_trunk"] or matches(ref["name"], query.config.project(ref["project"]).release_branches)
+        unnamed = re.sub(r"\d.*", "", ref["name"])
+        ref["kind"] = "branch" if is_branch else "tag" if ref["on_release"] else f"tag {unnamed}"
+    return refs
+
+
+def _previous(ref: Json, refs: list[Json]) -> Json | None:
+    alike = (one for one in reversed(refs) if (one["project"], one["kind"]) == (ref["project"], ref["kind"]))
+    return next((one for one in alike if one["at"] < ref["at"] and not one["on_trunk"]), None)
+
+
+def _selection(query: Query, ref: Json, refs: list[Json]) -> Query:
+    query = query.where(project=Exact(ref["project"]))
+    if ref["kind"] == "branch":
+        return query.where(branch=Exact(ref["name"]))
+    previous = _previous(ref, refs)
+    return query.without("since").where(since=previous and previous["at"], until=ref["at"])
+
+
+def compare_releases(query: Query, before: str | None, after: str | None, by: str) -> pd.DataFrame:
+    refs, by_project = _refs(query), defaultdict[str, dict[str | None, Json]](dict)
+    for ref in refs:
+        by_project[ref["project"]] |= {ref["name"]: ref} | ({None: ref} if ref["on_release"] else {})
+    for name in filter(None, (before, after)):
+        if not any(name in named for named in by_project.values()):
+            raise UsageError(f"No run is of a branch or tag {name!r}.{suggest(name, (ref['name'] for ref in refs))}")
+    frames = []
+    for named in by_project.values():
+        if (new := named.get(after)) and (old := named.get(before) if before else _previous(new, refs)):
+            frame = compare(_selection(query, old, refs), _selection(query, new, refs), by)
+            frames.append(frame.assign(before=old["name"], after=new["name"]))
+    nothing = query.where(project=[])
+    return pd.concat(frames or [compare(nothing, nothing, by).assign(before="", after="")], ignore_index=True)

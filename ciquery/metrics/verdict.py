@@ -1,0 +1,237 @@
+"""Judges one commit of one branch."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
+
+from ciquery.core.text import Exact, first_few, matches, short_sha, shorten
+from ciquery.metrics.evidence import Evidence, Witnesses
+from ciquery.metrics.lineage import Landing, Lineage
+from ciquery.metrics.outages import Outage, Track, tracks
+from ciquery.metrics.required import Requirements
+from ciquery.model.rows import Json
+from ciquery.model.wants import PipelineRuns, RunDetails, Want
+
+READY, WAIVED, UNKNOWN, NOT_READY = VERDICTS = ("ready", "ready with waivers", "not enough data", "not ready")
+"""From best to worst."""
+NEWS_LASTS = timedelta(days=14)
+RUNS_WANTED_AT_ONCE = 8
+NOT_SEEN = "required, but not seen: another service reports it"
+_NOTES = {
+    "mended": "No longer blocking, as the next push mended the invalid workflow file",
+    "left": "No longer blocking, as the job left its pipeline",
+    "tolerated": "Failing, but allowed to fail",
+    "not seen": "Required, but reported by another service and so not seen",
+}
+
+
+@dataclass
+class Result:
+    """Of one requirement, or of a gap in the data."""
+
+    verdict: str
+    reason: str
+    pipeline: str | None = None
+    job: str | None = None
+    run: Json = field(default_factory=dict)
+    blockers: list[Outage] = field(default_factory=list)
+    wants: list[Want] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        subject = " / ".join(shorten(name, 80) for name in (self.pipeline, self.job) if name)
+        return f"{subject}: {self.reason}" if subject else self.reason
+
+
+def worst(verdicts: list[str]) -> str:
+    return max(verdicts, key=VERDICTS.index, default=UNKNOWN)
+
+
+def details_of(runs: list[Json]) -> list[Want]:
+    lacking = [run for run in runs if run["is_fetchable"] or run["outcome"] == "running"]
+    return [RunDetails(run["repo"], run["run_key"]) for run in lacking[:RUNS_WANTED_AT_ONCE]]
+
+
+def failed_job(outage: Outage) -> Json:
+    """The job's link and names in its last failure."""
+    return next((item for item in outage.failures[-1]["members"] or () if item["job"] == outage.job), {})
+
+
+@dataclass
+class Judgement:
+    required: Requirements
+    witnesses: Witnesses
+    commit: Landing
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return self.required.lineage.up_to(self.commit.place)
+
+    @cached_property
+    def tracks(self) -> list[Track]:
+        return tracks(self.lineage)
+
+    @cached_property
+    def _retired(self) -> dict[int, str]:
+        """Only a pipeline that would hold the release up is asked whether it has retired."""
+        unsettled = (track for track in self.tracks if self.required.includes(track) and not _is_green(track))
+        return {id(track): why for track in unsettled if (why := self.required.retirement(track))}
+
+    @cached_property
+    def required_tracks(self) -> list[Track]:
+        return [track for track in self.tracks if self.required.includes(track) and id(track) not in self._retired]
+
+    @cached_property
+    def also_red(self) -> list[Track]:
+        required = set(map(id, self.required_tracks))
+        return [track for track in self.tracks if track.is_red and id(track) not in required]
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return self.witnesses.evidence(self.commit, self._is_excused)
+
+    @cached_property
+    def results(self) -> list[Result]:
+        repo, branch = self.lineage.names["repo"], self.lineage.names["branch"]
+        results = [
+            Result(UNKNOWN, "required, but has no run on this branch", name, wants=[PipelineRuns(repo, branch, name)])
+            for name in self.required.absent(self.tracks)
+        ]
+        results += map(self._judge_pipeline, self.required_tracks)
+        told = {
+            (result.pipeline, result.run.get("run_key")) for result in results if result.verdict in (WAIVED, NOT_READY)
+        }
+        results += [
+            result
+            for pattern, reporter in self.required.jobs.items()
+            for result in self._judge_job(pattern, reporter)
+            if (result.pipeline, result.run.get("run_key")) not in told
+        ]
+        for result in (result for result in results if result.verdict in (UNKNOWN, NOT_READY)):
+            if waiver := self._waiver(result.pipeline or "", result.job if result.verdict == UNKNOWN else None):
+                result.verdict, result.reason, result.blockers = WAIVED, f"{result.reason}; {waiver}", []
+        return results + ([] if self.evidence.kind else [Result(UNKNOWN, self.evidence.text)])
+
+    def _where(self, run: Json) -> str:
+        return "" if run["sha"] == self.commit.sha else f" on {short_sha(run['sha'])}" if run["sha"] else " at night"
+
+    def _judge_pipeline(self, track: Track) -> Result:
+        last, name = _last_try(track), track.names["pipeline"]
+        where, outages = self._where(last), list(track.failing.values())
+        waivers = [self._waiver(name, outage.job, failed_job(outage).get("names")) for outage in outages]
+        blockers = [outage for outage, waiver in zip(outages, waivers, strict=True) if not waiver]
+        if track.is_red and not blockers and not (outages and track.outages[-1].failures[-1]["has_details"]):
+            blockers = track.outages[-1:]  # What failed is not known, so no waiver of a job can cover it.
+        wants = details_of([last, *track.unread])
+        if not _is_green(track) and last["place"] < self.commit.place:
+            wants.append(PipelineRuns(last["repo"], last["branch"], Exact(name)))
+            wants += self.required.trigger_wants(last, self.commit.sha)
+        if blockers:
+            failure = track.outages[-1].failures[-1]
+            jobs = first_few(sorted(outage.job for outage in blockers if outage.job))
+            what = f"failed{self._where(failure)}" + f" ({jobs})" * bool(jobs)
+            what += ", and has skipped that since" if last["outcome"] == "success" else ""
+            what += ", and has gone stale (if it is retired, configure `required`)" if track.is_stale else ""
+            return Result(NOT_READY, what, name, run=failure, blockers=blockers, wants=wants + details_of([failure]))
+        if last["outcome"] not in ("success", "failure"):
+            return Result(UNKNOWN, last["outcome"] + where, name, run=last, wants=wants)
+        if track.unread:
+            doubt = f"passed{where}, but a job that failed before is not seen to pass"
+            return Result(UNKNOWN, doubt, name, run=last, wants=details_of(track.unread))
+        if outages:
+            return Result(WAIVED, first_few(list(filter(None, waivers)), "; ", 200), name, run=last)
+        if last["did_work"] is False:
+            return Result(UNKNOWN if self.required.pipelines else READY, f"skipped its work{where}", name, run=last)
+        return Result(READY, f"passed{where}", name, run=last)
+
+    @cached_property
+    def _runs_with_checks(self) -> list[Json]:
+        """Most checks run only before a merge, so a commit's review and queue entry come just before it."""
+        runs, place = [run for run in self.lineage.runs if run["is_key_lane"]], self.commit.place
+        before_merge = [*self.witnesses.in_review(self.commit), *self.witnesses.in_queue(self.commit)]
+        return [*(run for run in runs if run["place"] < place), *before_merge, *self.lineage.runs_on[place]]
+
+    def _judge_job(self, pattern: str, reporter: str | None) -> Iterator[Result]:
+        runs = self._runs_with_checks
+        found, homes = list(self.required.job_results(pattern, runs)), self.required.pipelines_with(pattern)
+        for row, run, outage in found:
+            newer = runs[runs.index(run) + bool(run["has_details"] or row["job"] == row["pipeline"]) :]
+            unread = [one for one in newer if one["pipeline"] == row["pipeline"] and not one["has_details"]]
+            unread = [one for one in unread if one["did_work"] is not False]
+            result = Result(READY, "passed" + self._where(run), row["pipeline"], row["job_group"], run)
+            result.wants = details_of(unread[::-1])
+            if outage and (waiver := self._waiver(row["pipeline"], outage.job, failed_job(outage)["names"])):
+                result.verdict, result.reason = WAIVED, waiver
+            elif outage:
+                result.verdict, result.reason = NOT_READY, "failed" + self._where(outage.failures[-1])
+                result.run, result.blockers = outage.failures[-1], [outage]
+            elif row["outcome"] != "success":
+                # To GitHub a skipped job satisfies a required check.
+                is_met = row["outcome"] == "skipped" and reporter != "config"
+                result.verdict, result.reason = READY if is_met else UNKNOWN, row["outcome"] + self._where(run)
+            if unread and result.verdict == READY:
+                result.verdict, result.reason = UNKNOWN, "required, but its result in a newer run is not known"
+            yield result
+        if not found:
+            newest = {(run["pipeline"], run["lane"]): run for run in runs if run["outcome"] != "skipped"}
+            candidates = [run for run in newest.values() if run["pipeline"] in homes or not homes]
+            wants = details_of(candidates[::-1]) or self.witnesses.review_wants(self.commit)
+            may_be_ours = reporter is None and any(run["is_fetchable"] for run in candidates)
+            if reporter in ("config", "ci") or homes or may_be_ours:
+                yield Result(UNKNOWN, "required, but has no result for this commit", job=pattern, wants=wants)
+            else:
+                yield Result(READY, NOT_SEEN, job=pattern, wants=wants if reporter is None else [])
+
+    def _waiver(self, pipeline: str, job: str | None, members: list[list[str]] | None = None) -> str | None:
+        """It may name a group of shards, or each failed job by either of its names. Only `*` covers an unknown job."""
+        query = self.required.query
+        today = (query.now - timedelta(seconds=1)).astimezone(query.config.timezone).date()
+        for waiver in self.required.project.waivers:
+            fits = matches(self.lineage.names["branch"], [waiver.branch]) and matches(pipeline, [waiver.pipeline])
+            names_all = members and all(any(matches(name, [waiver.job]) for name in names) for names in members)
+            covers = waiver.job == "*" or (job and (names_all or matches(job, [waiver.job])))
+            if fits and covers and today <= waiver.expires:
+                return f"{shorten(job) + ' ' if job else ''}waived until {waiver.expires} ({waiver.reason})"
+        return None
+
+    def _is_excused(self, run: Json) -> bool:
+        failed = run.get("members") or []
+        all_waived = all(self._waiver(run["pipeline"], item["job"], item["names"]) for item in failed)
+        return bool(failed and all_waived and run["outcome"] == "failure" and run["has_details"] and run["work_passed"])
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What would block, but does not."""
+        notes = [
+            f"{shorten(track.names['pipeline'])} no longer blocks: {self._retired[id(track)]}"
+            for track in self.tracks
+            if id(track) in self._retired
+        ]
+        ended, required = defaultdict(list), set(map(id, self.required_tracks))
+        for track in self.tracks:
+            for job, (*_, outage) in track.job_outages.items():
+                is_news = outage.end and outage.end["created_at"] >= self.commit.at - NEWS_LASTS
+                if is_news and outage.how == "mended":
+                    ended["mended"].append(track.names["pipeline"])
+                elif is_news and outage.left and job and id(track) in required:
+                    ended["left"].append(job)
+            is_shown = id(track) in required and track.verdicts
+            ended["tolerated"] += sorted(track.tolerated & set(track.verdicts[-1]["failed"])) if is_shown else []
+        ended["not seen"] = [result.job for result in self.results if result.reason == NOT_SEEN]
+        most = {"not seen": len(ended["not seen"])}
+        return notes + [
+            f"{text}: {first_few(ended[how], most=most.get(how, 2))}" for how, text in _NOTES.items() if ended[how]
+        ]
+
+
+def _last_try(track: Track) -> Json:
+    tried = (run for run in reversed(track.runs) if run["did_work"] is not False and not run["is_invalid"])
+    return next(tried, None) or next(
+        (run for run in reversed(track.runs) if run["outcome"] != "skipped"), track.runs[-1]
+    )
+
+
+def _is_green(track: Track) -> bool:
+    return not track.is_red and _last_try(track)["outcome"] == "success"

@@ -1,0 +1,48 @@
+"""What a metric could not tell for want of a fact. Metrics only name these; ingest fetches them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Want:
+    repo: str
+
+
+@dataclass(frozen=True)
+class RunDetails(Want):
+    """A run's present state, its jobs and their messages."""
+
+    run_key: int
+
+
+@dataclass(frozen=True)
+class CommitRuns(Want):
+    sha: str
+
+
+@dataclass(frozen=True)
+class PullRequestOf(Want):
+    sha: str
+
+
+@dataclass(frozen=True)
+class PipelineRuns(Want):
+    """The newest runs on a branch of the pipelines that a pattern names."""
+
+    branch: str
+    pipeline: str
+
+
+@dataclass(frozen=True)
+class Trigger(Want):
+    """Whether pushes to a branch still start a workflow, as of the branch's commit `sha`."""
+
+    branch: str
+    path: str
+    sha: str
+
+
+@dataclass(frozen=True)
+class CommitRange(Want):
+    base: str
+    head: str
