@@ -248,8 +248,8 @@ class History:
     def readiness(self, sha: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
         """The release verdict for each branch's newest commit, or for `sha`: a tag, or seven characters or more.
 
-        Columns: project, repo, branch, sha, verdict, reason, last_ready_sha, last_run_at, url, evidence (commit, merge
-        queue, pull request or earlier commit), evidence_at, also_red (pipelines that are not required), notes.
+        Columns: project, repo, branch, sha, verdict, reason, last_ready_sha, last_run_at, url,
+        evidence (commit, merge queue, pull request or earlier commit), evidence_at, also_red (not required), notes.
         """
         return self._ask(readiness.readiness, filters, sha=sha)
 
@@ -257,8 +257,8 @@ class History:
         """The jobs that make `readiness` of the same `sha` say "not ready", the newest first.
 
         Columns: project, repo, branch, sha, lane, pipeline, job, stable_job, since, runs, url, last_good_sha,
-        first_bad_sha, last_bad_sha; for a release branch on_trunk (fails, fixed or passes), trunk_bad_sha,
-        trunk_fix_sha, trunk_url and trunk_text.
+        first_bad_sha, last_bad_sha, on_trunk (of a release branch's job: fails, fixed or passes), trunk_bad_sha,
+        trunk_fix_sha, trunk_url, trunk_text.
         """
         return self._ask(readiness.blockers, filters, sha=sha)
 

@@ -147,6 +147,8 @@ class Providers:
         if path.removeprefix("contents/") in self.files:
             content = base64.encodebytes(self.files[path.removeprefix("contents/")].encode()).decode()
             return answer(200, {"encoding": "base64", "content": content})
+        if path == "contents/.github/workflows" and self.files:
+            return answer(200, [{"path": name} for name in self.files])
         if path == "issues/comments":
             comments = [item for item in self.comments if item["updated_at"] >= request.query.get("since", "")]
             return self._page(request, None, sorted(comments, key=lambda item: item["updated_at"]))

@@ -133,8 +133,9 @@ def test_a_methods_help_names_its_arguments_and_only_columns_that_it_has(ci, nam
     arguments = set(inspect.signature(method).parameters) - {"filters"}
     assert arguments <= set(re.findall(r"`(\w+)`", method.__doc__))
     listed = re.sub(r"\(.*?\)", "", re.split("[Cc]olumns:", method.__doc__)[1])
-    assert name == "rate_changes" or set(re.findall(r"\w+", listed)) <= set(method().columns)
-    assert name in ("rate_changes", "runs", "jobs", "steps") or set(method().columns) <= set(re.findall(r"\w+", listed))
+    refers = name in ("rate_changes", "compare_releases")
+    assert refers or set(re.findall(r"\w+", listed)) <= set(method().columns)
+    assert refers or name in ("runs", "jobs", "steps") or set(method().columns) <= set(re.findall(r"\w+", listed))
 
 
 def test_sql_formats(home):

@@ -28,7 +28,9 @@ def add_busy_weeks(server, pipelines=12, pushes=40):
         server.add(run(100_000 + index, NOW - 60 - index * 60, FAIL, event="pull_request", branch=f"topic-{index}"))
     for push in range(1, pushes + 1):
         at = NOW - (pushes + 1 - push) * 4 * HOUR
-        serve(server, *(commit(push, run_id=push * 100 + n, at=at, name=f"Tests {n}", a=PASS) for n in range(pipelines)))
+        serve(
+            server, *(commit(push, run_id=push * 100 + n, at=at, name=f"Tests {n}", a=PASS) for n in range(pipelines))
+        )
 
 
 def test_a_green_verdict_from_an_empty_cache_takes_few_requests_and_is_stored(home, server):
@@ -85,7 +87,11 @@ def test_a_branch_whose_head_cannot_be_read_is_never_ready(home, server):
 @pytest.mark.parametrize(("last_push", "evidence"), [(PASS, "pull request"), (FAIL, None)])
 def test_the_provider_names_the_pull_request_that_brought_a_commit(home, server, command, last_push, evidence):
     pushes = enumerate([PASS, last_push], 50)
-    serve(server, *(commit(n, at=TODAY + n, event="pull_request", branch="fork", test=to) for n, to in pushes), labelled(1))
+    serve(
+        server,
+        *(commit(n, at=TODAY + n, event="pull_request", branch="fork", test=to) for n, to in pushes),
+        labelled(1),
+    )
     merged = {"number": 5, "merged_at": stamp(TODAY), "base": {"ref": "main"}, "user": {"login": "secret-person"}}
     server.pulls[sha(1)] = [merged | {"head": {"sha": sha(51), "label": "secret-person:fork"}}]
     home.cli(*command, expect=None)
@@ -119,13 +125,15 @@ def test_required_checks_never_loosen_the_default(home, server):
     assert "GPU / gpu: failed" in fetched(home, expect=1)
 
 
-@pytest.mark.parametrize(("file", "status"), [(None, 0), ("on: pull_request", 0), ("on: push", 1)])
-def test_the_branchs_own_workflow_file_tells_whether_a_pipeline_has_retired(home, server, file, status):
+@pytest.mark.parametrize(
+    ("files", "status"), [({}, 1), ({"ci": "push"}, 0), ({"old": "pull_request"}, 0), ({"old": "push"}, 1)]
+)
+def test_the_branchs_own_workflow_file_tells_whether_a_pipeline_has_retired(home, server, files, status):
     on_release = {"branch": "rel/1"}
     serve(server, commit(1, run_id=11, name="Old", test=FAIL, **on_release), commit(2, test=PASS, **on_release))
-    server.files |= {".github/workflows/old.yml": f"{file}\njobs: {{test: {{}}}}"} if file else {}
+    server.files = {f".github/workflows/{name}.yml": f"on: {on}\njobs: {{a: {{}}}}" for name, on in files.items()}
     fetched(home, "--branch", "rel/1", expect=status)
-    assert [request.query["ref"] for request in server.asked("/contents/")] == [sha(2)]
+    assert {request.query["ref"] for request in server.asked("/contents/")} == {sha(2)}
 
 
 def test_fetch_tells_which_trunk_commit_fixed_a_release_blocker(home, server):
@@ -170,7 +178,9 @@ def test_a_sync_after_a_fetch_still_lists_everything(home, server):
     serve(server, commit(1, test=PASS))
     fetched(home)
     home.cli("sync")
-    assert rows(home.open().sql("SELECT count(*) AS n, bool_and(has_details) AS whole FROM runs"), "n whole") == [(149, True)]
+    assert rows(home.open().sql("SELECT count(*) AS n, bool_and(has_details) AS whole FROM runs"), "n whole") == [
+        (149, True)
+    ]
 
 
 def test_sync_fetches_the_commits_behind_a_failure_once(home, server):

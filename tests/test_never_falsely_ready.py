@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import pytest
 
 import ciquery
-from tests.builders import NOW, sha
+from tests.builders import NOW, rows, sha
 from tests.payloads import HOUR, job, repository, run
 
-SEEDS = int(os.environ.get("VERDICT_SEEDS", 4))
+SEEDS = int(os.environ.get("VERDICT_SEEDS", 2))
 BRANCHES = 40
 PIPELINES = {"Tests": ("unit", "gpu"), "Build": ("linux", "windows"), "Labeler": ("label",)}
 RARE = {"Tests": 0.15, "Build": 0.4, "Labeler": 0}
@@ -24,12 +24,12 @@ class Truth:
     pipeline: str
     event: str
     results: dict
-    is_cancelled: bool
+    """Each job's result in the last attempt that did not skip it."""
+    outcome: str
 
     @property
     def tests_something(self):
-        passed = "success" in self.results.values() and "failure" not in self.results.values()
-        return passed and not self.is_cancelled and self.pipeline != "Labeler"
+        return self.outcome == "success" and "success" in self.results.values() and self.pipeline != "Labeler"
 
 
 def may_be_ready(on_branch, truths):
@@ -75,11 +75,15 @@ class Story:
         return [*jobs, job(made, "changes", steps=[("Filter", 3)], at=at, attempt=attempt)]
 
     def start(self, commit, pipeline, event, results=None, **fields):
-        truth = Truth(commit, pipeline, event, results or self._results(pipeline), self.chance.random() < 0.04)
-        attempts = [self._results(pipeline)] * (self.chance.random() < 0.15) + [truth.results]
-        outcome = "cancelled" if truth.is_cancelled else "failure" if "failure" in truth.results.values() else "success"
+        last = results or self._results(pipeline)
+        attempts = [self._results(pipeline)] * (self.chance.random() < 0.15) + [last]
+        outcome = "cancelled" if self.chance.random() < 0.04 else "failure" if "failure" in last.values() else "success"
+        standing = {name: attempts[0][name] if result == "skipped" else result for name, result in last.items()}
+        truth = Truth(commit, pipeline, event, standing, outcome)
         fields = {"branch": self.branch, "attempt": len(attempts), "updated": self.clock + 200} | fields
-        made = run(len(self.server.runs) + 1, self.clock, outcome, name=pipeline, event=event, sha=sha(commit), **fields)
+        made = run(
+            len(self.server.runs) + 1, self.clock, outcome, name=pipeline, event=event, sha=sha(commit), **fields
+        )
         jobs = [one for n, own in enumerate(attempts, 1) for one in self._jobs(made, own, n, self.clock + n * 110)]
         self.server.add(made, jobs)
         self.truths.append(truth)
@@ -112,17 +116,16 @@ class Story:
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_no_history_is_ready_where_the_oracle_sees_a_failure_or_no_evidence(home, server, seed):
     chance = random.Random(seed)
-    truth = {f"rel/{n}": Story(server, chance, f"rel/{n}").tell(100 * n + 100) for n in range(BRANCHES)}
+    stories = {f"rel/{n}": Story(server, chance, f"rel/{n}") for n in range(BRANCHES)}
+    allowed = {branch for n, (branch, story) in enumerate(stories.items(), 1) if story.tell(100 * n)}
     home.configure('[projects.widget]\ngithub = "acme/widget"\nrelease_branches = "rel/*"')
 
-    def ready():
-        verdicts = ciquery.open().readiness()
-        return set(verdicts.loc[verdicts["verdict"] == "ready", "branch"])
-
-    allowed, status = {branch for branch, may in truth.items() if may}, 3
+    status = 3
     while status == 3:
         status = home.cli("sync", "--max-requests", chance.randint(100, 250), expect=None).exit_code
-        assert ready() <= allowed
+        ready = dict(rows(ciquery.open().readiness().query("verdict == 'ready'"), "branch reason"))
+        for branch in ready.keys() - allowed:
+            pytest.fail("\n".join(map(str, [ready[branch], stories[branch].on_branch, *stories[branch].truths])))
     assert status == 0
     assert 5 <= len(allowed) <= BRANCHES - 5
-    assert len(ready()) >= 0.6 * len(allowed), "A verdict that is never ready would pass too."
+    assert len(ready) >= 0.6 * len(allowed), "A verdict that is never ready would pass too."

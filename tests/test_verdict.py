@@ -132,6 +132,13 @@ def test_a_job_that_failed_in_a_cancelled_run_blocks_until_it_passes(home):
     assert verdict(home.load(commit(3, a=PASS, b=PASS)))[0] == "ready"
 
 
+def test_a_rerun_that_skips_the_failed_job_fixes_nothing(home):
+    made = run(1, TODAY, attempt=2)
+    again = {"attempt": 2, "at": TODAY + HOUR}
+    ci = home.load_runs((made, job(made, "a", FAIL), job(made, "a", SKIP, **again), job(made, "b", **again)))
+    assert rows(ci.blockers(), "job") == [("a",)]
+
+
 def test_a_failure_of_unknown_jobs_is_not_cleared_by_a_pass_that_skips_some(home):
     ci = home.load(commit(1, a=PASS, b=PASS), commit(2, conclusion=FAIL), commit(3, a=SKIP, b=PASS))
     assert verdict(ci)[0] == "not enough data"

@@ -78,7 +78,7 @@ def _save(feed: Feed, task: Task, future: Future[list[Batch]]) -> int:
 def _note_failure(feed: Feed, task: Task, error: Exception) -> None:
     if not isinstance(task, RunTask):
         if feed.permitted.get(type(task), True):
-            say(f"{feed.name}: {task.subject or task.need.value.lower()} were not fetched: {error}")
+            say(f"{feed.name}: {task.need.value.lower()} were not fetched: {error}")
         feed.permitted[type(task)] = False
         return
     ledger, feed.has_failures = feed.remote.ledger, True

@@ -28,7 +28,8 @@ def refresh(config: Config, data: Path, project: str | None, branch: str | None,
         with sync.connected(), warnings.catch_warnings(action="ignore", category=CiqueryWarning):
             for own, source in sources:
                 sync.connect(own, source, sync.default_start, needs_all=True)
-            job.run()
+            with sync.query.inferring():
+                job.run()
         sync.save()
     problems = {own.name: f"{source.name} could not be reached" for own, source in sync.unconnected}
     for feed in (feed for feed in sync.feeds if not feed.is_optional):
@@ -46,7 +47,7 @@ class Refresh:
     """Sources that have runs of the branch, but whose head could not be read."""
 
     def _branches(self, feed: Feed) -> list[Branch]:
-        return asked_branches(self.sync.analysed(), feed.remote.project.name, self.branch, self.sha)
+        return asked_branches(self.sync.save(), feed.remote.project.name, self.branch, self.sha)
 
     def run(self) -> None:
         sync = self.sync

@@ -157,15 +157,6 @@ class Sync:
     def query(self) -> Query:
         return Query.on(self.writer.cache.root, self.config, infers=False)
 
-    @cached_property
-    def _inferring(self) -> Query:
-        return Query.on(self.writer.cache.root, self.config)
-
-    def analysed(self) -> Query:
-        """With stable names and chores, which cost a pass over all history."""
-        self.save()
-        return self._inferring
-
     def _wanted(self) -> list[Want]:
         if self._asked[0] != self.budget.used:
             self._asked = (self.budget.used, self.ask())
@@ -207,6 +198,9 @@ class Sync:
             self._fetch_missing(recent)
         self._list(recent)
         self._list(everything)
+        # The listing holds no run of a head that is read hours later.
+        if not self._is_budget_small(everything, spare=KEPT_FOR_DETAILS):
+            self.spend(Round(Need.HEADS), everything)
         self._fetch_missing(everything)
         # Listings from before this call may have gone stale, so spare requests go on checking them.
         spare = [f for f in resumed if f.is_active and 0 < 2 * f.remote.relisting_cost(self.now) <= f.gate.left]
@@ -215,7 +209,8 @@ class Sync:
         if spare:
             self._list(everything)
             self._fetch_missing(everything)
-        self.spend(Round(Need.EXTRAS), everything)
+        for need in (Need.HEADS, Need.EXTRAS):
+            self.spend(Round(need), everything)
         self._answer_questions()
 
     def _answer_questions(self) -> None:
@@ -227,8 +222,8 @@ class Sync:
         ):
             from ciquery.metrics.questions import open_questions
 
-            with warnings.catch_warnings(action="ignore", category=CiqueryWarning):
-                questions = open_questions(self.analysed())
+            with warnings.catch_warnings(action="ignore", category=CiqueryWarning), self.save().inferring() as query:
+                questions = open_questions(query)
             self.ask = lambda: questions
             self.spend(Round(Need.ANSWERS), (0, self.end))
             for feed in (feed for feed in feeds if feed.gate.left > 0 and feed.has_all_answers):
@@ -267,9 +262,9 @@ class Sync:
     def _lacking_details(self, window: Span) -> int:
         return sum(len(self._due(Need.DETAILS, window, feed)) for feed in self.active)
 
-    def _is_budget_small(self, recent: Span) -> bool:
-        left = self._requests_left()
-        return left < math.inf and left < self._lacking_details(recent) + sum(map(self._listing_cost, self.active))
+    def _is_budget_small(self, window: Span, spare: int = 0) -> bool:
+        left = self._requests_left() - spare
+        return left < math.inf and left < self._lacking_details(window) + sum(map(self._listing_cost, self.active))
 
     def _listing_cost(self, feed: Feed) -> int:
         remote = feed.remote

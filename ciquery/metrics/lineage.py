@@ -22,12 +22,12 @@ _BRANCH_RUNS = f"""
         FROM runs WHERE (is_key_lane OR (event = 'manual' AND on_trunk)) AND branch IS NOT NULL
         AND created_at IS NOT NULL),
     results AS (
-        SELECT run_key, job_group AS job, bool_or(outcome = 'failure') AS failed,
+        SELECT run_key, job_group AS job, bool_or(last_failed) AS failed, bool_or(outcome = 'failure') AS ends_failed,
                bool_and(outcome = 'success' AND (is_idle AND duration_s < shortest_work_s) IS NOT true) AS passed,
                bool_or(failed) OVER same_job AS ever_failed, bool_or(failed OR passed) OVER same_job AS ever_ran,
                passed AND bool_or(shortest_work_s IS NOT NULL) AS work_passed,
-               list([final_jobs.job, stable_job]) FILTER (outcome = 'failure') AS members,
-               arg_min(url, final_jobs.job) FILTER (outcome = 'failure') AS url
+               list([final_jobs.job, stable_job]) FILTER (last_failed) AS members,
+               arg_min(url, final_jobs.job) FILTER (last_failed) AS url
         FROM final_jobs JOIN (SELECT run_key, pipeline_key, did_work IS false AS is_idle FROM watched) USING (run_key)
         LEFT JOIN job_roles USING (pipeline_key, job)
         WHERE lane IN ('trunk', 'release', 'nightly', 'other') GROUP BY run_key, pipeline_key, job_group
@@ -36,13 +36,14 @@ _BRANCH_RUNS = f"""
         SELECT run_key, list(job) FILTER (failed) AS failed, list(job) FILTER (passed AND ever_failed) AS passed,
                list(job) FILTER (NOT passed AND NOT failed) AS undecided, count(*) FILTER (passed) AS passes,
                list(job) FILTER (NOT passed AND NOT failed AND ever_ran) AS dodged, bool_or(work_passed) AS work_passed,
+               list(job) FILTER (failed AND NOT ends_failed) AS unfixed,
                list({{job: job, names: members, url: url}}) FILTER (failed) AS members
         FROM results GROUP BY run_key)
     SELECT {RUN_COLUMNS}, job_count, is_key_lane, on_trunk, on_trunk OR on_release AS is_shipped,
            coalesce(commit_title, if(event = 'push' AND title <> run_name, title, NULL)) AS title,
            coalesce(run_name = pipeline_path AND outcome = 'failure' AND job_count = 0, false) AS is_invalid,
            list_sort(coalesce(failed, [])) AS failed, coalesce(passed, []) AS passed,
-           coalesce(undecided, []) AS undecided, coalesce(dodged, []) AS dodged,
+           coalesce(undecided, []) AS undecided, coalesce(dodged, []) AS dodged, coalesce(unfixed, []) AS unfixed,
            coalesce(skipped_groups, []) AS skipped_groups, coalesce(passes, 0) AS passes, members, work_passed
     FROM watched LEFT JOIN lists USING (run_key) ORDER BY created_at, length(run_id), run_id"""
 
@@ -86,7 +87,7 @@ class Lineage:
         for run in (run for run in self.runs if run["place"] < len(commits)):
             if commits[run["place"]].dropped_at >= len(commits):
                 runs.append(run)
-            elif run["outcome"] == "failure" or (run["failed"] and run["outcome"] != "success"):
+            elif run["outcome"] == "failure" or run["unfixed"] or (run["failed"] and run["outcome"] != "success"):
                 runs.append(run | {"passed": [], "undecided": run["undecided"] + run["passed"]})
         return Lineage(self.names, commits, runs)
 

@@ -81,8 +81,7 @@ class Track:
     def replayed(self) -> "Track":
         for run, following in pairwise([*self.verdicts, {}]):
             self._close_outages(run)
-            if run["outcome"] != "success":
-                self._note_failure(run)
+            self._note_failure(run)
             if run["is_invalid"]:
                 self._mend(run, following)
             if run["outcome"] == "success" and not self.failing:
@@ -99,7 +98,7 @@ class Track:
     def _close_outages(self, run: Json) -> None:
         passed, is_listed = run["outcome"] == "success", run["has_details"] and run["job_count"]
         if passed and is_listed:
-            self.tolerated.update(run["failed"])
+            self.tolerated.update(set(run["failed"]) - set(run["unfixed"]))
         self._wake_dormant(run)
         self.assumed = {job: by for job, by in self.assumed.items() if not is_listed or _fate(job, run) == "skipped"}
         for job, outage in list(self.failing.items()):
@@ -136,7 +135,8 @@ class Track:
             )
 
     def _note_failure(self, run: Json) -> None:
-        jobs = [job for job in run["failed"] if job not in self.tolerated]
+        # A re-run can pass by skipping the job that failed.
+        jobs = [job for job in run["unfixed" if run["outcome"] == "success" else "failed"] if job not in self.tolerated]
         if not jobs and run["outcome"] != "failure":
             return
         if not jobs and run["has_details"]:  # Nothing else failed, so they are no longer allowed to.
@@ -225,7 +225,7 @@ def _fate(job: str | None, run: Json) -> str:
     if job in run["passed"]:
         return "passed"
     if job in run["failed"] and run["has_details"]:
-        return "tolerated" if passed else "skipped"
+        return "tolerated" if passed and job not in run["unfixed"] else "skipped"
     # A manual run on the trunk may have been told to run a part only.
     if run["did_work"] is False or run["outcome"] not in ("success", "failure") or not run["is_key_lane"]:
         return "skipped"

@@ -21,8 +21,9 @@ PUSHES_WITHOUT, TIME_WITHOUT = 20, timedelta(days=3)
 # Azure reports a whole build as a check, under its pipeline's name.
 _NAMED = """
     WITH named AS (
-        SELECT run_key, job, stable_job, job_group, arg_max(outcome, (attempt, outcome = 'failure')) AS outcome,
-               arg_max(url, (attempt, outcome = 'failure')) AS url
+        SELECT run_key, job, stable_job, job_group,
+               arg_max(outcome, (outcome <> 'skipped', attempt, outcome = 'failure')) AS outcome,
+               arg_max(url, (outcome <> 'skipped', attempt, outcome = 'failure')) AS url
         FROM jobs WHERE regexp_full_match(job, $names) OR regexp_full_match(stable_job, $names)
                      OR regexp_full_match(job_group, $names) GROUP BY run_key, job, stable_job, job_group
         UNION ALL SELECT run_key, pipeline, pipeline, pipeline, outcome, url FROM runs

@@ -15,6 +15,7 @@ from ciquery.model.wants import Want
 class Need(Enum):
     """What a request is for. The planner knows no more of it."""
 
+    HEADS = "Branch heads and rules"
     STATE = "Unfinished runs"
     DETAILS = "Jobs"
     MESSAGES = "Error messages"
@@ -82,8 +83,6 @@ class Task(ABC):
     """`fetch` runs on a worker thread, so it changes nothing but its result."""
 
     need: ClassVar[Need]
-    subject: ClassVar[str | None] = None
-    """What to call it if it fails, where the name of its need would mislead."""
     if_forbidden: ClassVar[str | None] = None
     """What to say, once, if the token may not make this kind of request. The sync goes on without it."""
     remote: Any

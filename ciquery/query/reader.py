@@ -22,6 +22,7 @@ from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
 from ciquery.query import catalog, views
 from ciquery.query.declared import declared_jobs
+from ciquery.query.fetch import fetch
 from ciquery.query.traits import Inference
 
 Result = TypeVar("Result")
@@ -43,6 +44,7 @@ class Snapshot:
     lookups: dict[str, pa.Table] = field(default_factory=dict)
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
     in_view: dict[str, list[str]] = field(default_factory=dict)
+    is_inferred: bool = False
     remembered: dict[object, Any] = field(default_factory=dict)
 
     def paths(self, table: str, since: datetime | None, until: datetime | None) -> list[str]:
@@ -86,11 +88,9 @@ class Reader:
         snapshot = self._snapshot = Snapshot((), files, ledgers(self.cache.meta("sync")))
         self.show_weeks("runs", None, None)
         horizon = from_ms(self.cache.simulated_until or now_ms()) + catalog.CLOCK_SLACK
-        entries = self.connection.sql(catalog.SUMMARY, params={"horizon": horizon}).to_arrow_table().to_pylist()
+        entries = fetch(self.connection, catalog.SUMMARY, horizon=horizon).to_pylist()
         snapshot.catalog = catalog.resolve(entries, self.config, snapshot.ledgers, self.cache.meta("pipelines"))
         self._register("catalog", pa.Table.from_pylist(snapshot.catalog, catalog.SCHEMA))
-        if self.infers:
-            self._infer(snapshot)
         snapshot.version = version
 
     def _infer(self, snapshot: Snapshot) -> None:
@@ -101,6 +101,7 @@ class Reader:
             self.show_weeks(table, None, None)
         for name, rows in Inference(self.connection, self.config, pipelines, snapshot.declared).tables():
             self._register(name, rows)
+        snapshot.is_inferred = True
 
     def _register(self, name: str, rows: pa.Table) -> None:
         self._snapshot.lookups[name] = rows
@@ -114,6 +115,8 @@ class Reader:
             try:
                 if version != self._snapshot.version:
                     self._refresh(version)
+                if self.infers and not self._snapshot.is_inferred:
+                    self._infer(self._snapshot)
                 result = action(self._snapshot)
             except duckdb.OutOfMemoryException:
                 raise CiqueryError("That needs more memory than there is; narrow it with since or project.") from None

@@ -1,7 +1,8 @@
 """A cache with filters applied: what every metric starts from."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,6 +20,7 @@ from ciquery.model.ledger import Ledger
 from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
 from ciquery.query import catalog, views
+from ciquery.query.fetch import fetch
 from ciquery.query.reader import Reader, Result, Snapshot
 
 if TYPE_CHECKING:
@@ -54,6 +56,15 @@ class Query:
     @staticmethod
     def on(root: Path, config: Config, infers: bool = True) -> "Query":
         return Query(Reader(Cache(root), config, infers))
+
+    @contextmanager
+    def inferring(self) -> Iterator["Query"]:
+        """Turns on, for a while, the rules that a query was opened without."""
+        before, self._reader.infers = self._reader.infers, True
+        try:
+            yield self
+        finally:
+            self._reader.infers = before
 
     @property
     def config(self) -> Config:
@@ -166,19 +177,19 @@ class Query:
         return self._reader.read(lambda _: self._connection().sql(sql, params=parameters).to_arrow_table())
 
     def rows(self, sql: str, **parameters: Any) -> list[Json]:
-        return self.table(sql, **parameters).to_pylist()
+        return self._reader.read(lambda _: fetch(self._connection(), sql, **parameters)).to_pylist()
 
     def shared(self, compute: Callable[["Query"], Result]) -> Result:
         """A costly result that several metrics ask for in a row. Do not change it."""
 
-        def fetch(snapshot: Snapshot) -> Result:
+        def recall(snapshot: Snapshot) -> Result:
             key, remembered = (compute, *self._chosen.values()), snapshot.remembered
             remembered[key] = result = remembered.pop(key) if key in remembered else compute(self)
             if len(remembered) > MAX_REMEMBERED:
                 del remembered[next(iter(remembered))]
             return result
 
-        return self._reader.read(fetch)
+        return self._reader.read(recall)
 
     def user_sql(self, sql: str) -> "pd.DataFrame":
         """A user's SELECT, on a connection that can open no file: pyarrow hands it the tables."""

@@ -11,6 +11,7 @@ from ciquery.core.config import Config, Project
 from ciquery.core.text import matches
 from ciquery.model.rows import Json
 from ciquery.query.declared import declaration
+from ciquery.query.fetch import fetch
 from ciquery.query.job_names import shard_groups, stable_names
 from ciquery.query.kinds import builds_or_tests, fine_kind, sounds_like_chore
 from ciquery.query.work import SHORTEST_WORK_S, looks_like_chore, tests_code, work_jobs
@@ -52,7 +53,8 @@ _RUNS = """
         SELECT run_key, job, attempt, outcome, is_gate(project, job) AS is_gate,
                is_copy(outcome, created_at, finished_at) AS is_copy,
                error_ref IS NOT NULL AND error_checked IS NOT true AS is_unread, attempt = last_attempt AS is_last,
-               shortest_work_s IS NOT NULL AND outcome <> 'skipped' AS is_work,
+               shortest_work_s IS NOT NULL
+                   AND outcome <> 'skipped' AND (is_last OR outcome = 'success') AS is_work,
                is_work AND coalesce(duration_s < shortest_work_s, false) AS is_hollow, skips_groups
         FROM stored_jobs
         JOIN (SELECT run_key, pipeline_key, project, attempt AS last_attempt, skipped_groups IS NOT NULL AS skips_groups
@@ -103,7 +105,7 @@ class Inference:
         yield "pipeline_traits", pa.Table.from_pylist(self._pipelines(jobs), SCHEMAS["pipeline_traits"])
 
     def _table(self, sql: str, **parameters: object) -> pa.Table:
-        return self.connection.sql(sql, params=parameters).to_arrow_table()
+        return fetch(self.connection, sql, **parameters)
 
     def _by_pipeline(self, sql: str) -> dict[int, list[Json]]:
         grouped = defaultdict(list)

@@ -1,5 +1,6 @@
 """Sets up a DuckDB connection: the macros that the config decides, and the views of views.sql."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC
 from importlib.resources import files
@@ -79,9 +80,12 @@ def connect(config: Config, for_users: bool = False) -> duckdb.DuckDBPyConnectio
         connection.register(f"no_{name}", table.schema.empty_table())
         connection.execute(f"CREATE VIEW stored_{name} AS FROM no_{name}")
     connection.execute("".join(f"CREATE MACRO {name} AS {body};" for name, body in _macros(config).items()))
-    connection.execute(catalog.KEY_MACRO + files("ciquery.query").joinpath("views.sql").read_text(encoding="utf-8"))
+    script = catalog.KEY_MACRO + files("ciquery.query").joinpath("views.sql").read_text(encoding="utf-8")
     for name, columns in PUBLIC_COLUMNS.items():
-        connection.execute(f"CREATE VIEW {name} AS SELECT {columns if for_users else '*'} FROM selected_{name}")
+        script += f"CREATE VIEW {name} AS SELECT {columns if for_users else '*'} FROM selected_{name};"
+    if not for_users and not duckdb.__version__.startswith("1."):  # Checking each view takes a fifth of a second.
+        script = re.sub(r"CREATE VIEW \w+", r"\g<0> WITH (defer_binding)", script)
+    connection.execute(script)
     return connection
 
 

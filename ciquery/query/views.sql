@@ -109,6 +109,7 @@ FROM query_table(if(getvariable('chosen').job IS NULL AND getvariable('chosen').
 CREATE VIEW final_jobs AS
 SELECT run_key, lane, job, stable_job, job_group, arg_max(outcome, attempt) AS outcome, arg_min(outcome, attempt) AS first_outcome,
        arg_max(url, attempt) AS url, arg_max(duration_s, attempt) AS duration_s,
+       arg_max(outcome, attempt) FILTER (outcome IN ('success', 'failure')) IS NOT DISTINCT FROM 'failure' AS last_failed,
        min(attempt) > 1 AND NOT arg_min(coalesce(carried_over, false), attempt) AS starts_late,
        arg_max(error_ref IS NOT NULL AND error_checked IS NOT true, attempt) AS unchecked
 FROM (SELECT *, row_number() OVER (PARTITION BY lane, run_key, job, attempt

@@ -75,8 +75,7 @@ def commit_named(remote: Listing, name: str) -> Batch:
 class BranchState(Task):
     """Its head, and the checks that classic protection and rulesets require. Neither takes admin rights."""
 
-    need = Need.STATE
-    subject = "the heads and rules of branches"
+    need = Need.HEADS
     branch: str
 
     @classmethod
@@ -156,7 +155,11 @@ class PipelineRuns(WantTask):
 
     def fetch(self) -> Batch:
         path = _path(self.remote, "actions", "workflows", self.pipeline_id, "runs")
-        return Batch(next(_pages(self.remote, path, GONE, branch=self.want.branch)))
+        runs = next(_pages(self.remote, path, GONE, branch=self.want.branch))
+        # Pull requests from forks' branches of the same name can fill a page.
+        for event in ("push", "schedule", "workflow_dispatch") if len(runs) == PER_PAGE else ():
+            runs += next(_pages(self.remote, path, GONE, branch=self.want.branch, event=event))
+        return Batch(runs)
 
 
 class PullRequestOf(WantTask):
@@ -187,12 +190,16 @@ class Trigger(WantTask):
     def fetch(self) -> Batch:
         remote, want = self.remote, self.want
         reply = remote.client.get(f"{remote.root}/contents/{quote(want.path)}", {"ref": want.sha}, allow=UNAVAILABLE)
-        # A token that may not read files gets 404 too, but then it could not have read the branch.
-        is_deleted = reply.status == 404 and "sha" in remote.ledger.memo.get("branches", {}).get(want.branch, {})
+        is_deleted = reply.status == 404 and self._is_folder_readable()
         pushes = {"branches": [], "but": []} if is_deleted else reply.body and workflow_entry(reply.body).get("pushes")
         entry = {"source": remote.source.name, "seen_at": remote.now, "pushes": pushes}
         entry |= {"branch": want.branch, "path": want.path, "sha": want.sha}
         return Batch(meta={"triggers": {f"{remote.source.key}:{want.branch}:{want.path}": entry}})
+
+    def _is_folder_readable(self) -> bool:
+        """A token that may not read files gets a 404 too."""
+        path = f"{self.remote.root}/contents/.github/workflows"
+        return self.remote.client.get(path, {"ref": self.want.sha}, allow=UNAVAILABLE).body is not None
 
 
 class CommitRange(WantTask):
