@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery.core.text import amount, duration, is_missing, percent, plural, short_sha, shorten
+from ciquery.core.text import amount, duration, first_few, is_missing, percent, plural, short_sha, shorten
 from ciquery.core.times import Week
 from ciquery.history import History
 from ciquery.metrics.slowdowns import series_filters
@@ -37,7 +37,7 @@ def banner(history: History) -> Section:
 
 def _cell(column: str, value: Any) -> Inline:
     if not pd.api.types.is_scalar(value):
-        return shorten(", ".join(map(str, value)) if isinstance(value, list) else value)
+        return first_few(value, most=10) if isinstance(value, list) else shorten(value)
     if is_missing(value):
         return ""
     if isinstance(value, bool):
@@ -47,7 +47,7 @@ def _cell(column: str, value: Any) -> Inline:
     if isinstance(value, str):
         if column.endswith("url") and safe_url(value):
             return Text("compare" if column == "compare_url" else "open", value)
-        return short_sha(value) if column.endswith("sha") else shorten(value, 80)
+        return short_sha(value) if column.endswith("sha") else shorten(value, 400 if column == "reason" else 120)
     if column.endswith(("_s", "_s_before", "_s_after")):
         return duration(value)
     if column.endswith(_SHARES):

@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from ciquery import CiqueryError
 from tests.builders import FAIL, GITHUB_CONFIG, NOW, PASS, SKIP, TODAY, commit, rows, sha
-from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, record, timeline
+from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, job, record, run, timeline
 
 
 @pytest.mark.parametrize(
@@ -175,3 +176,41 @@ def test_an_optional_source_holds_up_a_verdict_only_while_it_is_in_use(home, sil
 def test_filters_cannot_hide_a_red_pipeline(home):
     ci = home.load(commit(1), commit(1, run_id=2, name="Docs", conclusion=FAIL))
     assert rows(ci.readiness(pipeline="CI"), "verdict") == [("not ready",)]
+
+
+def release_history(home, config):
+    """`a` fails from the fifth commit on and takes twice as long; commits 2, 4 and 6 are tagged."""
+    home.configure(GITHUB_CONFIG + config)
+    runs = []
+    for number in range(1, 7):
+        for index, branch in enumerate(["main", "rel/1" if number <= 4 else "rel/2"]):
+            made = run(10 * number + index, MONDAY + number * DAY, FAIL if number == 5 else PASS, branch=branch)
+            steps = [("Test", 100 if number <= 4 else 200)]
+            runs.append((made, job(made, "a", made["conclusion"], steps), job(made, "b")))
+    home.load(*(run(n, MONDAY + n * DAY + HOUR, name="Wheels", branch=f"v{n}.0") for n in (2, 4, 6)))
+    return home.load_runs(*runs)
+
+
+@pytest.mark.parametrize(
+    ("config", "names", "lane", "passed_before"),
+    [
+        ("", (), "release", 4),
+        ("", ("rel/1", "rel/2"), "release", 4),
+        ("", ("v4.0", "v6.0"), "trunk", 2),
+        ('release_tags = "v*"', (), "trunk", 2),
+    ],
+)
+def test_releases_are_compared_by_their_branches_or_the_periods_before_their_tags(
+    home, config, names, lane, passed_before
+):
+    jobs = release_history(home, config).compare_releases(*names, by="job").query(f"lane == '{lane}'")
+    columns = "job passed_before failed_after failure_rate_after median_s_before median_s_after newly_failing"
+    expected = [("a", passed_before, 1, 0.5, 100, 200, True), ("b", passed_before, 0, 0, 60, 60, False)]
+    assert sorted(rows(jobs, columns)) == expected
+
+
+def test_a_tag_is_a_moment_and_an_unknown_one_is_an_error(home):
+    ci = release_history(home, "")
+    assert list(ci.runs(since="v2.0", until="v4.0", lane="trunk")["run_id"]) == ["30", "40"]
+    with pytest.raises(CiqueryError, match=r"Did you mean 'v\d.0'"):
+        ci.compare_releases("v4.0", "v7.0")

@@ -210,12 +210,33 @@ def test_repeated_failures_always_appear_however_many_branches_have_them(home):
     assert " ".join(texts).count("CI failed 2 of 3 runs") == 7
 
 
-def test_a_release_branch_that_went_idle_while_red_is_left_out(home):
+def test_a_release_branch_that_went_idle_while_red_is_named_but_no_finding(home):
     home.configure(GITHUB_CONFIG)
     ci = home.load(
         run(1, MONDAY - 5 * WEEK, FAIL, branch="rel/old"), run(2, MONDAY - WEEK, FAIL, branch="rel/new"), run(3)
     )
     assert findings(ci) == ["On widget rel/new, CI has been red since at least 23 Feb."]
+    assert "Not ready, and idle for over 30 days: [widget rel/old]" in weekly(ci, "2026-W10").summary().markdown()
+
+
+def test_a_blocker_is_the_first_finding_though_the_branch_went_on_without_it(home):
+    old = [commit(n, at=MONDAY - 9 * DAY + n * HOUR, name="GPU", gpu=FAIL if n == 5 else PASS) for n in range(1, 6)]
+    ci = home.load(*old, *(commit(n, at=MONDAY + (n - 10) * DAY, test=PASS) for n in range(10, 17)))
+    assert findings(ci) == ["On acme/widget main, GPU has been red since 21 Feb."]
+    assert "quiet" not in weekly(ci, "2026-W10").summary().markdown()
+
+
+def test_the_report_names_the_commits_with_which_a_job_turned_red(home):
+    titles = {2: "Add a <b>cache</b> (#7)", 3: "Tidy up"}
+    ci = home.load(
+        *(
+            commit(number, at=MONDAY + number * HOUR, display_title=titles.get(number), test=result)
+            for number, result in enumerate((PASS, "skipped", FAIL), 1)
+        )
+    )
+    page = Page(weekly(ci, "2026-W10").projects().html())
+    assert "test turned red0000003 Tidy up; 0000002 Add a <b>cache</b> (#7)" in page.text.replace("\n", "")
+    assert "https://github.com/acme/widget/pull/7" in page.values("href")
 
 
 def test_stale_and_partial_data_are_flagged_at_the_top(home, server, monkeypatch):

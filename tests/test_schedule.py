@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import ciquery
-from tests.builders import LAST_WEEK, ROOT, add_simple
+from tests.builders import LAST_WEEK, ROOT, YESTERDAY, add_simple
 
 WORKFLOW = ROOT / "examples/ci-report.yml"
 JOB = yaml.safe_load(WORKFLOW.read_text())["jobs"]["report"]
@@ -65,7 +65,21 @@ def test_the_cache_survives_from_day_to_day_and_a_failed_restore_never_overwrite
     assert (home.path / "colleague/reports/index.html").exists()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the workflow runs on Linux")
+@pytest.mark.parametrize(("tests", "status"), [("success", 0), ("failure", 1)])
+def test_the_release_workflow_judges_its_own_commit_while_it_runs(home, server, tests, status):
+    released = add_simple(server, 1, conclusion=tests, branch="rel/1")["head_sha"]
+    add_simple(
+        server, 2, YESTERDAY + 600, None, branch="rel/1", name="Release", event="workflow_dispatch", sha=released
+    )
+    server.heads["rel/1"] = add_simple(server, 3, YESTERDAY + 900, branch="rel/1")["head_sha"]
+    script = yaml.safe_load((ROOT / "examples/release.yml").read_text())["jobs"]["verdict"]["steps"][-1]["run"]
+    environment = os.environ | {"GITHUB_REF_NAME": "rel/1", "GITHUB_SHA": released, "RUNNER_TEMP": str(home.path)}
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    assert subprocess.run(["bash", "-e", "-c", script], env=environment).returncode == status
+
+
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
-def test_actionlint_accepts_it():
-    result = subprocess.run(["actionlint", str(WORKFLOW)], capture_output=True, text=True)
+def test_actionlint_accepts_the_examples():
+    result = subprocess.run(["actionlint", *ROOT.glob("examples/*.yml")], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (0, "")

@@ -97,6 +97,13 @@ def test_a_manual_run_of_the_tests_settles_it_and_a_manual_failure_blocks(home):
     assert verdict(ci)[0] == "not ready"
 
 
+def test_a_nightly_is_evidence_unless_another_failed_on_the_same_commit(home):
+    ci = home.load(labelled(1), commit(1, name="Image build", event="schedule"))
+    assert verdict(ci) == ("ready", "commit")
+    home.load(commit(1, run_id=2, name="Nightly tests", event="schedule", conclusion=FAIL))
+    assert "some of the nightlies on it failed" in home.cli("check", expect=3).stdout
+
+
 def test_a_waiver_is_no_evidence(home):
     home.configure(GITHUB_CONFIG + 'waivers = [{ job = "*", reason = "all of it", expires = 2999-01-01 }]')
     assert verdict(home.load(commit(1, test=FAIL))) == ("not enough data", None)

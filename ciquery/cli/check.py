@@ -66,6 +66,8 @@ def _describe(branch: Branch) -> Iterator[str]:
     where = f"{names['project']} ({names['repo']}) {names['branch']} at {short_sha(names['sha'])}"
     yield f"{where}: {verdict}" + f": {count}" * bool(count)
     others = [result for result in branch.results if result.verdict not in (READY, NOT_READY)]
+    if branch.blockers:  # A commit that fails lacks evidence as a matter of course.
+        others = [result for result in others if result.reason != judgement.evidence.text]
     others.sort(key=lambda result: (result.verdict != UNKNOWN, bool(result.pipeline or result.job)))
     lines = [*map(_blocker, _in_turns(branch.blockers)), *(f"{one.text} {one.run.get('url') or ''}" for one in others)]
     yield from (f"- {line}" for line in lines[:MAX_LINES])

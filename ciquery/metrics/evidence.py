@@ -1,12 +1,12 @@
 """Has anything that builds or tests passed on a commit?"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 
-from ciquery.core.text import duration, plural, short_sha, shorten
+from ciquery.core.text import duration, first_few, matches, plural, short_sha, shorten
 from ciquery.core.titles import pull_request_number
 from ciquery.metrics.lineage import RUN_COLUMNS, Landing, Lineage, with_reach
 from ciquery.model.rows import Json
@@ -120,28 +120,36 @@ class Witnesses:
         commits = len({one.sha for one in recent})
         return [run for run in _newest(runs) if 2 * tested[run["pipeline"]] > commits]
 
+    def _candidates(self, commit: Landing) -> Iterator[tuple[str, list[Json]]]:
+        own = {run["run_key"]: run for run in self.lineage.runs_on[commit.place]}
+        yield "commit", self._without_outvoted(_newest(own.values()))
+        anywhere = [own.get(run["run_key"], run) for run in self._runs("sha", commit.sha, "push", "schedule", "manual")]
+        yield "commit", [run for run in self._without_outvoted(_newest(anywhere)) if run["run_key"] not in own]
+        yield "merge queue", _if_none_failed(_newest(self.in_queue(commit)))
+        yield "pull request", _if_none_failed(_newest(self.in_review(commit)))
+        yield "earlier commit", self._from_earlier(commit) if own else []
+
     def evidence(self, commit: Landing, is_excused: Callable[[Json], bool] = lambda run: False) -> Evidence:
         """The strongest there is. A failed run counts if all that failed in it `is_excused`."""
         own = self.lineage.runs_on[commit.place]
         if not own and any(other.is_push for other in self.lineage.commits):
             return Evidence(text="nothing has run on this commit yet")
-        by_key = {run["run_key"]: run for run in own}
-        anywhere = self._runs("sha", commit.sha, "push", "schedule", "manual")
-        on_commit = [by_key.get(run["run_key"], run) for run in anywhere] if commit.sha else own
-        candidates = {
-            "commit": lambda: _newest(on_commit),
-            "merge queue": lambda: _if_none_failed(_newest(self.in_queue(commit))),
-            "pull request": lambda: _if_none_failed(_newest(self.in_review(commit))),
-            "earlier commit": lambda: self._from_earlier(commit) if own else [],
-        }
         wants: list[Want] = []
-        for kind, runs in candidates.items():
-            passes = [run for run in runs() if _has_passed(run) or (run["tests_code"] and is_excused(run))]
+        for kind, runs in self._candidates(commit):
+            passes = [run for run in runs if _has_passed(run) or (run["tests_code"] and is_excused(run))]
             if sure := [run for run in passes if run["did_work"] or not run["is_fetchable"]]:
                 return Evidence(kind, sure[-1], self._tell(kind, sure[-1], commit), wants)
             wants += [RunDetails(run["repo"], run["run_key"]) for run in passes[-1:]]
             wants += self.review_wants(commit) if kind == "pull request" and not wants else []
         return Evidence(text=self._lack(own, wants), wants=wants)
+
+    def _without_outvoted(self, runs: list[Json]) -> list[Json]:
+        """A nightly that nobody requires does not vouch for a commit on which another has failed."""
+        required = self.query.config.project(self.lineage.names["project"]).required_on(self.lineage.names["branch"])
+        is_disputed = any(run["tests_code"] and run["outcome"] == "failure" for run in runs)
+        return [
+            run for run in runs if not is_disputed or run["event"] != "schedule" or matches(run["pipeline"], required)
+        ]
 
     def _tell(self, kind: str, run: Json, commit: Landing) -> str:
         age_s = (self.query.now - run["created_at"]).total_seconds()
@@ -158,11 +166,12 @@ class Witnesses:
 
     def _lack(self, own: list[Json], wants: list[Want]) -> str:
         if any(isinstance(want, RunDetails) for want in wants):
-            return "no evidence yet that the runs which passed did not skip their work; `check --fetch` would settle it"
-        ran = sorted({shorten(run["pipeline"], 40) for run in own if run["outcome"] != "skipped"})
-        only = f" ({', '.join(ran[:3])}{' and others' * (len(ran) > 3)} ran)" if ran else ""
-        lookup = ", or let `check --fetch` look for its pull request" if wants else ""
-        return f"no evidence, as nothing that builds or tests has passed on it{only}; run the tests on it{lookup}"
+            return "no evidence yet that the runs which passed did not skip their work; check --fetch would settle it"
+        ran = first_few(sorted({run["pipeline"] for run in own if run["outcome"] != "skipped"}), width=40)
+        why = "nothing that builds or tests has passed on it" + f" (only {ran} ran)" * bool(ran)
+        why = "some of the nightlies on it failed" if any(map(_has_passed, _newest(own))) else why
+        lookup = ", or let check --fetch look for its pull request" if wants else ""
+        return f"no evidence, as {why}; run the tests on it{lookup}"
 
 
 def _if_none_failed(runs: list[Json]) -> list[Json]:

@@ -85,7 +85,7 @@ def branches(query: Query, sha: str | None) -> list["Branch"]:
     for line in misdated_runs(query):
         warnings.warn(line, CiqueryWarning, stacklevel=2)
     if not sha:
-        return _newest_commits(query)
+        return query.shared(_newest_commits) if query.until else _newest_commits(query)  # Else the clock moves on.
     if tag := query.tag(sha):
         query, sha = query.with_release_tag(sha) if tag["at"] else query, tag["sha"]
     elif re.fullmatch(r"(?i)[\da-f]{1,6}", sha):
@@ -168,10 +168,10 @@ class Branch:
     @cached_property
     def summary(self) -> Json:
         judgement, evidence = self.judgement, self.judgement.evidence
-        shown = [f"evidence: {evidence.text}"] if evidence.kind and self.verdict not in (UNKNOWN, NOT_READY) else []
+        grounds = [] if self.verdict in (UNKNOWN, NOT_READY) else [f"evidence: {evidence.text}", *judgement.notes]
         return self.names | {
             "verdict": self.verdict,
-            "reason": "; ".join([self.reason, *shown, *judgement.notes]),
+            "reason": "; ".join([self.reason, *grounds]),
             "last_ready_sha": self.last_ready_sha,
             "last_run_at": max(run["created_at"] for run in self.lineage.runs),
             "url": next((result.run["url"] for result in self.deciding if result.run), evidence.run.get("url")),

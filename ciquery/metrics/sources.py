@@ -13,7 +13,7 @@ from ciquery.model.rows import Json
 from ciquery.query import Query
 
 OPTIONAL_SOURCE_IDLE = 7 * DAY
-FETCH = "sync, or use `check --fetch`"
+FETCH = "sync, or use check --fetch"
 WEEK_HOURS = 168
 FIRST_MONDAY = 4 * DAY
 SILENT_SHARE, SILENT_RUNS = 0.07, 5

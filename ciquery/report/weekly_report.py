@@ -70,13 +70,14 @@ class Report:
         if rows := Verdicts(results).rows():
             blocks.append(Table(["Branch", "Verdict", "Why"], rows, "verdicts"))
         elif self.has_runs:
-            blocks.append(Paragraph("No verdict: the cache has no run of a trunk or release branch."))
+            blocks.append(Paragraph("No verdict: the cache has no recent run of a trunk or release branch."))
+        blocks += Verdicts(results).idle()
         if not self.has_runs:
             empty = f"has no runs in {week}" if results.history.projects else "is empty: it has no runs"
             return Section([*blocks, Paragraph(f"The cache {empty}.")])
         scope = " in the runs that the cache holds" if any(note.startswith(PARTIAL) for note in self._notices) else ""
         findings = Bullets([finding.sentence for finding in self._findings], numbered=True)
-        quiet = Paragraph(f"A quiet week{scope}: {QUIET}.")
+        quiet = Paragraph(f"{'A quiet week' if Verdicts(results).all_clear else 'Otherwise'}{scope}: {QUIET}.")
         return Section([*blocks, Heading(2, "Findings"), findings if self._findings else quiet])
 
     def notes(self) -> Section:

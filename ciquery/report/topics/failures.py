@@ -39,16 +39,22 @@ class Failures(Topic):
         required = self.results.history.config.project(row.project).required_on(str(row.branch))
         is_news = row.lane == "nightly" and not row.is_chronic
         is_watched = is_news or (matches(row.pipeline, required) if required else row.lane != "nightly")
-        return is_watched and (row.is_red or row.failed >= 2)
+        return row.blocks or (is_watched and (row.is_red or row.failed >= 2))
 
     def _by_branch(self) -> Findings:
         rates, health = self.results.of("branch_rates"), self.results.of("branch_health")
         rows = rates[rates["lane"].isin(KEY_LANES)].merge(health, on=_KEYS, how="outer", suffixes=("", "_red"))
-        rows = rows.fillna({"failed": 0, "passed": 0, "url": rows["url_red"]}).assign(is_red=rows["state"] == "red")
-        chronic = self.results.of("chronic_failures")
+        chronic, blockers = self.results.of("chronic_failures"), self.results.of("blockers")
+        blocked = blockers.groupby(_KEYS, as_index=False).agg(
+            blocked_since=("since", "min"), url_blocked=("url", "first")
+        )
+        rows = rows.merge(blocked, on=_KEYS, how="outer").assign(blocks=lambda own: own["blocked_since"].notna())
+        links = rows["url_red"].fillna(rows["url_blocked"])
+        rows = rows.fillna({"failed": 0, "passed": 0, "url": links, "red_since": rows["blocked_since"]})
+        rows["is_red"] = (rows["state"] == "red") | rows["blocks"]
         rows["is_chronic"] = pd.MultiIndex.from_frame(rows[_KEYS]).isin(pd.MultiIndex.from_frame(chronic[_KEYS]))
         rows = rows.loc[list(map(self._matters, rows.itertuples()))]
-        rows = rows.sort_values(["is_red", "failed"], ascending=False, kind="stable")
+        rows = rows.sort_values(["blocks", "is_red", "failed"], ascending=False, kind="stable")
         for (project, branch), group in rows.groupby(["project", "branch"], sort=False, dropna=False):
             clauses: list[Inline] = []
             for row in group.itertuples():
