@@ -45,7 +45,7 @@ def deciding_runs(remote: Listing, branch: str) -> Iterator[Run]:
         yield from page
         if any((run.reported_created_at or 0) < start for run in page):
             break
-    for status in ("startup_failure", "timed_out", "cancelled", "in_progress"):
+    for status in ("startup_failure", "cancelled", "in_progress"):
         yield from next(_pages(remote, path, [422], branch=branch, event="push", status=status))
 
 
