@@ -62,6 +62,17 @@ def test_a_head_on_which_nothing_has_run_is_not_ready(home, server):
     fetched(home)
 
 
+@pytest.mark.parametrize("command", [("sync",), ("check", "--fetch")])
+def test_a_branch_that_is_only_tested_in_its_merge_queue_has_a_verdict(home, server, command):
+    serve(server, commit(2, event="merge_group", branch=f"gh-readonly-queue/main/pr-5-{sha(1)}", test=PASS))
+    server.heads["main"] = sha(2)
+    home.cli(*command)
+    assert rows(home.open().readiness(), "sha verdict evidence") == [(sha(2), "ready", "merge queue")]
+    server.heads["main"] = sha(3)
+    home.cli(*command, expect=None)
+    assert "at 0000003: not enough data" in home.cli("check", expect=3).stdout
+
+
 def test_a_reset_that_started_no_run_is_seen(home, server):
     serve(server, commit(1, test=FAIL), commit(2, test=PASS), head=sha(1))
     assert "main at 0000001: not ready" in fetched(home, expect=1)

@@ -76,7 +76,7 @@ def _describe(branch: Branch) -> Iterator[str]:
     if judgement.evidence.kind and verdict != NOT_READY:
         yield f"Evidence: {judgement.evidence.text} {judgement.evidence.run['url'] or ''}"
     earlier = [
-        one.text for one in branch.results if one.verdict == READY and one.run and one.run["sha"] != names["sha"]
+        one.text for one in branch.results if one.verdict == READY and one.run.get("sha") not in (None, names["sha"])
     ]
     if earlier and verdict != NOT_READY:
         yield f"Not run on this commit: {first_few(earlier, '; ', 100)}"

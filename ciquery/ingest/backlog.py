@@ -32,7 +32,11 @@ _HELD = (
     SELECT count(*) AS runs, count(*) FILTER (has_details) AS detailed,
            sum(hash(run_key, updated_at, has_details)) FILTER (is_key_lane)::TEXT AS fingerprint FROM backlog"""
 )
-_BRANCHES = _BACKLOG + "SELECT DISTINCT branch FROM backlog WHERE is_key_lane AND branch IS NOT NULL ORDER BY 1"
+_BRANCHES = (
+    _BACKLOG
+    + """
+    SELECT DISTINCT branch FROM backlog WHERE (is_key_lane OR lane = 'merge_queue') AND branch IS NOT NULL ORDER BY 1"""
+)
 IN_USE_DAYS = 30
 
 

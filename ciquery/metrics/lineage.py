@@ -39,7 +39,7 @@ _BRANCH_RUNS = f"""
                list(job) FILTER (failed AND NOT ends_failed) AS unfixed,
                list({{job: job, names: members, url: url}}) FILTER (failed) AS members
         FROM results GROUP BY run_key)
-    SELECT {RUN_COLUMNS}, job_count, is_key_lane, on_trunk, on_trunk OR on_release AS is_shipped,
+    SELECT {RUN_COLUMNS}, job_count, is_key_lane, on_trunk,
            coalesce(commit_title, if(event = 'push' AND title <> run_name, title, NULL)) AS title,
            coalesce(run_name = pipeline_path AND outcome = 'failure' AND job_count = 0, false) AS is_invalid,
            list_sort(coalesce(failed, [])) AS failed, coalesce(passed, []) AS passed,

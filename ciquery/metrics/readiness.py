@@ -102,10 +102,21 @@ def branches(query: Query, sha: str | None) -> list["Branch"]:
 def _requirements(query: Query) -> Iterator[Requirements]:
     """A verdict also reads other branches: the trunk, the merge queue and pull requests."""
     wide = query.without("branch")
-    for lineage in lineages(wide):
-        if lineage.runs[0]["is_shipped"] and query.accepts("branch", lineage.names["branch"]):
+    for lineage in (*lineages(wide), *_without_runs(wide)):
+        project, branch = query.config.project(lineage.names["project"]), lineage.names["branch"]
+        is_shipped = matches(branch, project.trunk + project.release_branches + project.release_tags)
+        if is_shipped and query.accepts("branch", branch):
             head = _real_head(required := Requirements(wide, lineage))
             yield Requirements(wide, lineage.with_head(*head)) if head and head[0] not in lineage.places else required
+
+
+def _without_runs(query: Query) -> Iterator[Lineage]:
+    """Where all tests run before the merge, only the provider knows of the branch."""
+    known = [lineage.names for lineage in lineages(query)]
+    for head in query.cache.meta("branches").values():
+        names = {"project": query.project_of(head["source"]), "branch": head["branch"], "repo": head["source"]}
+        if names not in known and query.accepts("project", names["project"]) and from_ms(head["seen_at"]) <= query.now:
+            yield Lineage(names, [], []).with_head(head["sha"], from_ms(head["seen_at"]))
 
 
 def _real_head(required: Requirements) -> tuple[str, datetime] | None:
@@ -173,7 +184,7 @@ class Branch:
             "verdict": self.verdict,
             "reason": "; ".join([self.reason, *grounds]),
             "last_ready_sha": self.last_ready_sha,
-            "last_run_at": max(run["created_at"] for run in self.lineage.runs),
+            "last_run_at": max((run["created_at"] for run in self.lineage.runs), default=None),
             "url": next((result.run["url"] for result in self.deciding if result.run), evidence.run.get("url")),
             "evidence": evidence.kind,
             "evidence_at": evidence.run.get("created_at"),
@@ -185,7 +196,7 @@ class Branch:
     def _trunks(self) -> list[Track]:
         """Of a release branch."""
         query, names = self.required.query, self.names
-        others = () if self.lineage.runs[0]["on_trunk"] else lineages(query)
+        others = () if matches(names["branch"], self.required.project.trunk) else lineages(query)
         trunks = (one for one in others if one.runs[0]["on_trunk"] and one.names["repo"] == names["repo"])
         return [track for trunk in trunks for track in tracks(trunk.up_to())]
 

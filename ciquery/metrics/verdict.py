@@ -115,7 +115,7 @@ class Judgement:
         return results + ([] if self.evidence.kind else [Result(UNKNOWN, self.evidence.text)])
 
     def _where(self, run: Json) -> str:
-        return "" if run["sha"] == self.commit.sha else f" on {short_sha(run['sha'])}" if run["sha"] else " at night"
+        return "" if run["sha"] in (None, self.commit.sha) else f" on {short_sha(run['sha'])}"
 
     def _judge_pipeline(self, track: Track) -> Result:
         last, name = _last_try(track), track.names["pipeline"]

@@ -30,7 +30,7 @@ Names = str | Iterable[str] | None
 MAX_REMEMBERED = 4
 _PUSHES = """
     SELECT sha, min(created_at) AS at FROM chosen_runs WHERE head_branch = $name AND sha IS NOT NULL
-    AND (event = 'push' OR trigger IN ('release', 'create')) GROUP BY sha ORDER BY 2 DESC"""
+    AND created_at IS NOT NULL AND (event = 'push' OR trigger IN ('release', 'create')) GROUP BY sha ORDER BY 2 DESC"""
 
 
 class Filters(TypedDict, total=False):
@@ -133,7 +133,9 @@ class Query:
         scope = Query(self._reader, {key: own for key, own in self.names.items() if key == "project"})
         stated = [item for item in self.cache.meta("tags").values() if item["name"] == name]
         stated = [item for item in stated if self.accepts("project", self.project_of(item["source"]))]
-        pushed = [row for row in scope.rows(_PUSHES, name=name) if not stated or row["sha"] == stated[0]["sha"]]
+        pushed = scope.rows(_PUSHES, name=name)
+        for item in stated[:1]:  # A tag can be moved, before it was looked up or after.
+            pushed = [row for row in pushed if row["sha"] == item["sha"] or to_ms(row["at"]) > item["seen_at"]]
         return next(iter(pushed or [item | {"at": None} for item in stated]), None)
 
     def with_release_tag(self, name: str) -> "Query":
