@@ -33,6 +33,7 @@ ROUND_LASTS = 12 * HOUR
 """While a sync is unfinished, later calls trust its listings for this long."""
 ANONYMOUS_QUOTA = 60
 KEPT_FOR_DETAILS = 25
+QUESTIONED_DAYS = 91
 
 
 @dataclass
@@ -222,7 +223,8 @@ class Sync:
         ):
             from ciquery.metrics.questions import open_questions
 
-            with warnings.catch_warnings(action="ignore", category=CiqueryWarning), self.save().inferring() as query:
+            recent = self.save().inferring(from_ms(self.now - QUESTIONED_DAYS * DAY))
+            with warnings.catch_warnings(action="ignore", category=CiqueryWarning), recent as query:
                 questions = open_questions(query)
             self.ask = lambda: questions
             self.spend(Round(Need.ANSWERS), (0, self.end))

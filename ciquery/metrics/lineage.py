@@ -126,9 +126,9 @@ def _lineage(names: Json, runs: list[Json]) -> Lineage:
 
 
 def _lineages(query: Query) -> list[Lineage]:
-    grouped, horizon, ledgers = defaultdict(list), query.clock + CLOCK_SLACK, query.ledgers
+    grouped, latest, ledgers = defaultdict(list), query.clock + CLOCK_SLACK, query.ledgers
     for run in query.rows(_BRANCH_RUNS):
-        if run["created_at"] <= horizon or run["outcome"] == "failure":  # A wrong date must not hide what is red.
+        if run["created_at"] <= latest or run["outcome"] == "failure":  # A wrong date must not hide what is red.
             grouped[run["project"], run["branch"], run["repo"]].append(with_reach(run, ledgers))
     keys = ("project", "branch", "repo")
     found = (_lineage(dict(zip(keys, names, strict=True)), runs) for names, runs in sorted(grouped.items()))

@@ -12,12 +12,12 @@ from ciquery.model.rows import KEY_LANES
 from ciquery.model.wants import CommitRange, PullRequestOf, Trigger, Want
 from ciquery.query import Query
 
-SLOWDOWNS_SINCE, FAILURES_SINCE, ACTIVE_SINCE = timedelta(weeks=13), timedelta(weeks=2), timedelta(days=30)
+FAILURES_SINCE, ACTIVE_SINCE = timedelta(weeks=2), timedelta(days=30)
 MAX_RANGES = 100
 
 
 def _ranges(query: Query) -> Iterator[CommitRange]:
-    for row in slowdowns(query.where(lane=KEY_LANES, since=query.now - SLOWDOWNS_SINCE), False, "any").itertuples():
+    for row in slowdowns(query.where(lane=KEY_LANES), False, "any").itertuples():
         if has_range(row):
             yield CommitRange(row.repo, row.last_good_sha, row.first_bad_sha)
     outages = [own[-1] for track in decided_tracks(query) for own in track.job_outages.values()]

@@ -34,7 +34,7 @@ SUMMARY = """
                FILTER (pipeline IS DISTINCT FROM title AND pipeline IS DISTINCT FROM pipeline_path) AS own_name,
            min(pipeline) AS first_name, max(pipeline) AS last_name,
            arg_max(pipeline_path, (created_at, run_key)) AS path
-    FROM (SELECT *, coalesce(greatest(created_at, updated_at) > $horizon, false) AS is_misdated FROM stored_runs)
+    FROM (SELECT *, coalesce(greatest(created_at, updated_at) > $latest, false) AS is_misdated FROM stored_runs)
     GROUP BY ALL ORDER BY newest NULLS FIRST, catalog_key"""
 
 

@@ -60,6 +60,8 @@ class Reader:
     config: Config
     infers: bool = True
     """Without it, no rule of traits.py applies, and no job is read until a query asks for one."""
+    horizon: datetime | None = None
+    """Weeks before it are read neither by rules nor by queries."""
     _snapshot: Snapshot = field(default_factory=Snapshot)
 
     @cached_property
@@ -87,8 +89,8 @@ class Reader:
         files = {table: self.cache.files(table) for table in TABLES}
         snapshot = self._snapshot = Snapshot((), files, ledgers(self.cache.meta("sync")))
         self.show_weeks("runs", None, None)
-        horizon = from_ms(self.cache.simulated_until or now_ms()) + catalog.CLOCK_SLACK
-        entries = fetch(self.connection, catalog.SUMMARY, horizon=horizon).to_pylist()
+        latest = from_ms(self.cache.simulated_until or now_ms()) + catalog.CLOCK_SLACK
+        entries = fetch(self.connection, catalog.SUMMARY, latest=latest).to_pylist()
         snapshot.catalog = catalog.resolve(entries, self.config, snapshot.ledgers, self.cache.meta("pipelines"))
         self._register("catalog", pa.Table.from_pylist(snapshot.catalog, catalog.SCHEMA))
         snapshot.version = version
@@ -98,7 +100,7 @@ class Reader:
         snapshot.declared = declared_jobs(self.cache.meta("workflows").values(), snapshot.catalog, project_of)
         pipelines = {entry["pipeline_key"]: (entry["project"], entry["pipeline"]) for entry in snapshot.catalog}
         for table in TABLES:
-            self.show_weeks(table, None, None)
+            self.show_weeks(table, self.horizon, None)
         for name, rows in Inference(self.connection, self.config, pipelines, snapshot.declared).tables():
             self._register(name, rows)
         snapshot.is_inferred = True

@@ -58,13 +58,13 @@ class Query:
         return Query(Reader(Cache(root), config, infers))
 
     @contextmanager
-    def inferring(self) -> Iterator["Query"]:
-        """Turns on, for a while, the rules that a query was opened without."""
-        before, self._reader.infers = self._reader.infers, True
+    def inferring(self, horizon: datetime | None = None) -> Iterator["Query"]:
+        """Turns on, for a while, the rules that a query was opened without. With a `horizon`, on later weeks only."""
+        self._reader.infers, self._reader.horizon = True, horizon
         try:
             yield self
         finally:
-            self._reader.infers = before
+            self._reader.infers, self._reader.horizon = False, None
 
     @property
     def config(self) -> Config:
@@ -168,8 +168,9 @@ class Query:
         return patterns | {key: (moment := getattr(self, key)) and to_ms(moment) * 1000 for key in ("since", "until")}
 
     def _connection(self) -> duckdb.DuckDBPyConnection:
+        since = max(filter(None, (self.since, self._reader.horizon)), default=None)
         for table in TABLES:
-            self._reader.show_weeks(table, self.since, self.until)
+            self._reader.show_weeks(table, since, self.until)
         return self._reader.connection.execute("SET VARIABLE chosen = ?", [self._chosen])
 
     def frame(self, sql: str, **parameters: Any) -> "pd.DataFrame":
