@@ -62,11 +62,14 @@ def _change(track: Track, outages: list[Outage], week: Week) -> Json | None:
     failures = [run for outage in outages for run in outage.failures]
     now = sum(run["created_at"] >= week.start for run in failures)
     before = sum(run["created_at"] >= week.shifted(-1).start for run in failures) - now
-    was_open = any(item.since < week.start <= item.until(week.end) for item in outages)
     last = outages[-1]
+    spans = outages if last.job else track.outages  # Unknown jobs are no news in a pipeline that was red already.
+    was_open = any(item.since < week.start <= item.until(week.end) for item in spans)
     if now and not (last.left and last.job):
         status = "ongoing" if before or was_open else "new"
-    elif not (now or before or was_open) or (last.job is None and last.absences):
+    elif not (now or before or (was_open and last.until(week.end) >= week.start)) or (
+        last.job is None and last.absences
+    ):
         return None
     elif last.left or (not last.end and track.is_stale):
         status = "no longer runs"
@@ -77,7 +80,7 @@ def _change(track: Track, outages: list[Outage], week: Week) -> Json | None:
     counts: Json = {
         "failures": now,
         "failures_before": before,
-        "chronic": status == "ongoing" and is_chronic(track, outages, week),
+        "chronic": status == "ongoing" and is_chronic(track, spans, week),
     }
     counts |= {"last_good_sha": last.last_good and last.last_good["sha"], "first_bad_sha": last.failures[0]["sha"]}
     is_red = track.is_red if last.left and not last.job else last.end is None
