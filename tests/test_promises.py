@@ -12,7 +12,7 @@ import ciquery.report
 from ciquery import charts, explore, notebook, sample
 from ciquery.cli import main
 from ciquery.core import config
-from tests.builders import ROOT, rows
+from tests.builders import FAIL, GITHUB_CONFIG, PASS, ROOT, rows, sha
 from tests.payloads import job, run
 
 RELEASED = ROOT / "tests/released"
@@ -105,3 +105,13 @@ def test_a_cache_of_format_1_opens_whole_and_takes_more(released_cache, home):
     assert rows(ci.coverage(since="2026-W10", until="2026-W11").head(2), "runs gap_h") == [(2, 0), (1, 0)]
     assert rows(home.load(job(run(1), "late", attempt=2)).runs().head(1), columns) == expected_runs[:1]
     assert len(ci.steps()) == 9
+
+
+def test_a_cache_of_format_2_opens_with_its_branches_tags_and_commits(home):
+    shutil.copytree(RELEASED / "cache-2", home.data)
+    home.configure(GITHUB_CONFIG)
+    ci = home.open()
+    assert rows(ci.steps(), "run_id job outcome") == [("1", "gpu", FAIL), ("3", "gpu", PASS), ("9", "gpu", FAIL)]
+    assert rows(ci.commits(sha(1), sha(3)), "title pr_number") == [("Two (#2)", 2), ("Three", None)]
+    assert rows(ci.blockers("v1"), "branch job trunk_fix_sha") == [("rel/1", "gpu", sha(3))]
+    assert "codecov" in set(ci.required_results(branch="rel/1")["job"])
