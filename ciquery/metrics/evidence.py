@@ -118,7 +118,8 @@ class Witnesses:
         done = (run for run in runs if run["outcome"] in ("success", "failure") and run["did_work"] is not False)
         tested = Counter(pipeline for pipeline, _ in {(run["pipeline"], run["sha"]) for run in done})
         commits = len({one.sha for one in recent})
-        return [run for run in _newest(runs) if 2 * tested[run["pipeline"]] > commits]
+        earlier = (run for run in self._without_outvoted(_newest(runs)) if run["place"] < commit.place)
+        return [run for run in earlier if 2 * tested[run["pipeline"]] > commits]
 
     def _candidates(self, commit: Landing) -> Iterator[tuple[str, list[Json]]]:
         own = {run["run_key"]: run for run in self.lineage.runs_on[commit.place]}
