@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import duckdb
 import matplotlib
 import pytest
 from click.testing import CliRunner
@@ -67,6 +68,16 @@ class Home:
             for path in self.data.rglob("*")
             if path.is_file() and path.name != ".lock"
         }
+
+
+@pytest.fixture(autouse=True)
+def _one_thread(monkeypatch):
+    """The workers fill every core already. Commands and kernels in processes of their own still use all."""
+    connect = duckdb.connect
+    monkeypatch.setattr(
+        duckdb, "connect", lambda *path, config=(): connect(*path, config=dict(config) | {"threads": 1})
+    )
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)

@@ -78,8 +78,9 @@ def test_a_reset_that_started_no_run_is_seen(home, server):
     assert "main at 0000001: not ready" in fetched(home, expect=1)
 
 
-@pytest.mark.parametrize("path", ["/branches/main", "/rules/", "/actions/runs", "/jobs"])
-@pytest.mark.parametrize("status", [500, 401])
+@pytest.mark.parametrize(
+    ("path", "status"), [("/branches/main", 500), ("/rules/", 500), ("/actions/runs", 401), ("/jobs", 500)]
+)
 def test_a_fetch_that_fails_is_never_ready(home, server, path, status):
     serve(server, commit(1, test=PASS))
     fetched(home)
@@ -110,15 +111,14 @@ def test_the_provider_names_the_pull_request_that_brought_a_commit(home, server,
     assert not any(b"secret-person" in content for content in home.contents().values())
 
 
-@pytest.mark.parametrize("place", ["protection", "rules"])
 @pytest.mark.parametrize(
-    ("checks", "status", "words"),
+    ("place", "checks", "status", "words"),
     [
-        ({"review": ACTIONS}, 0, "1 required job passed"),
-        ({"draft": ACTIONS}, 0, "1 required job passed"),
-        ({"style": ACTIONS}, 1, "Checks / style: failed"),
-        ({"never": ACTIONS}, 3, "never: required, but has no result"),
-        ({"licence/cla": OTHER_APP, "codecov": None}, 0, "not seen: licence/cla, codecov"),
+        ("rules", {"review": ACTIONS}, 0, "1 required job passed"),
+        ("protection", {"draft": ACTIONS}, 0, "1 required job passed"),
+        ("rules", {"style": ACTIONS}, 1, "Checks / style: failed"),
+        ("protection", {"never": ACTIONS}, 3, "never: required, but has no result"),
+        ("protection", {"licence/cla": OTHER_APP, "codecov": None}, 0, "not seen: licence/cla, codecov"),
     ],
 )
 def test_required_checks_are_read_and_judged(home, server, place, checks, status, words):

@@ -19,9 +19,13 @@ def outputs_of(path, data):
     return [output.data for output in outputs]
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_no_notebook_is_saved_with_outputs():
+    assert not any(cell.get("outputs") for path in NOTEBOOKS for cell in nbformat.read(path, 4).cells)
+
+
+# The last one is the report, which test_report.py runs on the sample.
+@pytest.mark.parametrize("path", NOTEBOOKS[:-1], ids=lambda path: path.stem)
 def test_each_notebook_runs_on_the_sample_and_says_that_it_is_simulated(sample_folder, path):
-    assert not any(cell.get("outputs") for cell in nbformat.read(path, 4).cells)
     outputs = outputs_of(path, sample_folder)
     assert "Simulated data" in outputs[0]["text/html"]
     assert any("image/png" in data or "<img" in data.get("text/html", "") for data in outputs)
