@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 
-from ciquery.core.text import Exact, first_few, matches, short_sha, shorten
+from ciquery.core.text import Exact, first_few, matches, plural, short_sha, shorten
 from ciquery.metrics.evidence import Evidence, Witnesses
 from ciquery.metrics.lineage import Landing, Lineage
 from ciquery.metrics.outages import Outage, Track, tracks
@@ -18,6 +18,7 @@ READY, WAIVED, UNKNOWN, NOT_READY = VERDICTS = ("ready", "ready with waivers", "
 """From best to worst."""
 NEWS_LASTS = timedelta(days=14)
 RUNS_WANTED_AT_ONCE = 8
+MAX_NAMES_CHARS = 80
 NOT_SEEN = "required, but not seen: another service reports it"
 _NOTES = {
     "mended": "No longer blocking, as the next push mended the invalid workflow file",
@@ -130,7 +131,12 @@ class Judgement:
             wants += self.required.trigger_wants(last, self.commit.sha)
         if blockers:
             failure = track.outages[-1].failures[-1]
-            jobs = first_few(sorted(outage.job for outage in blockers if outage.job))
+            names = sorted(outage.job for outage in blockers if outage.job)
+            jobs = (
+                first_few(names)
+                if len(names) < 2 or len("".join(names)) <= MAX_NAMES_CHARS
+                else plural(len(names), "job")
+            )
             what = f"failed{self._where(failure)}" + f" ({jobs})" * bool(jobs)
             what += ", and has skipped that since" if last["outcome"] == "success" else ""
             what += ", and has gone stale (if it is retired, configure `required`)" if track.is_stale else ""

@@ -5,7 +5,7 @@ from typing import Any
 
 from ciquery.core.text import MISSING, amount, duration, is_missing, plural, shorten
 from ciquery.core.times import HOUR, SECOND, Week, from_ms, holes, length, to_ms
-from ciquery.metrics.sources import SourceState, source_states
+from ciquery.metrics.sources import SourceState, misdated_runs, source_states
 from ciquery.model.rows import PASTED
 from ciquery.report.document import Heading, Inline, Table
 from ciquery.report.topic import TREND_WEEKS, Blocks, Results, Tables, Topic, name
@@ -36,6 +36,7 @@ class Coverage(Topic):
             yield SIMULATED
         if results.in_progress:
             yield "This week is still in progress, so it is not compared with earlier ones."
+        yield from misdated_runs(results.history.query)
         before = results.of("coverage", week=results.week.shifted(-1)).query("partial and runs > 0")["source"]
         weeks = results.of("coverage", week=results.week).assign(partial_before=lambda own: own["source"].isin(before))
         rows = {(row.project, row.provider, row.source): row for row in weeks.itertuples()}
