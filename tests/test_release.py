@@ -209,8 +209,15 @@ def test_releases_are_compared_by_their_branches_or_the_periods_before_their_tag
     assert sorted(rows(jobs, columns)) == expected
 
 
+def test_a_tag_pushed_together_with_the_newest_is_not_the_release_before_it(home):
+    ci = release_history(home, 'release_tags = "v*"')
+    home.load(run(7, MONDAY + 6 * DAY + HOUR + 9, name="Wheels", branch="v5.9"))
+    assert set(rows(ci.compare_releases(), "before after")) == {("v4.0", "v5.9")}
+
+
 def test_a_tag_is_a_moment_and_an_unknown_one_is_an_error(home):
     ci = release_history(home, "")
     assert list(ci.runs(since="v2.0", until="v4.0", lane="trunk")["run_id"]) == ["30", "40"]
+    assert rows(ci.compare_releases("v2.0", "v6.0", lane="trunk"), "passed_before passed_after") == [(2, 3)]
     with pytest.raises(CiqueryError, match=r"Did you mean 'v\d.0'"):
         ci.compare_releases("v4.0", "v7.0")

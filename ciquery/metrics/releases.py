@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from datetime import timedelta
 
 import pandas as pd
 
@@ -11,6 +12,8 @@ from ciquery.metrics.comparison import compare
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
+SAME_MOMENT = timedelta(minutes=5)
+"""Two lines of releases are often tagged together, and nothing happens in between."""
 _REFS = """
     SELECT project, branch AS name, min(created_at) AS at, on_trunk, on_release
     FROM chosen_runs WHERE event IN ('push', 'manual') AND branch IS NOT NULL AND created_at IS NOT NULL
@@ -29,14 +32,13 @@ def _refs(query: Query) -> list[Json]:
 
 def _previous(ref: Json, refs: list[Json]) -> Json | None:
     alike = (one for one in reversed(refs) if (one["project"], one["kind"]) == (ref["project"], ref["kind"]))
-    return next((one for one in alike if one["at"] < ref["at"] and not one["on_trunk"]), None)
+    return next((one for one in alike if one["at"] < ref["at"] - SAME_MOMENT and not one["on_trunk"]), None)
 
 
-def _selection(query: Query, ref: Json, refs: list[Json]) -> Query:
+def _selection(query: Query, ref: Json, previous: Json | None) -> Query:
     query = query.where(project=Exact(ref["project"]))
     if ref["kind"] == "branch":
         return query.where(branch=Exact(ref["name"]))
-    previous = _previous(ref, refs)
     return query.without("since").where(since=previous and previous["at"], until=ref["at"])
 
 
@@ -50,7 +52,9 @@ def compare_releases(query: Query, before: str | None, after: str | None, by: st
     frames = []
     for named in by_project.values():
         if (new := named.get(after)) and (old := named.get(before) if before else _previous(new, refs)):
-            frame = compare(_selection(query, old, refs), _selection(query, new, refs), by)
+            # Tags between the two may be of another line of releases, so the newer period starts at the older tag.
+            start = old if old["kind"] != "branch" and old["at"] < new["at"] else _previous(new, refs)
+            frame = compare(_selection(query, old, _previous(old, refs)), _selection(query, new, start), by)
             frames.append(frame.assign(before=old["name"], after=new["name"]))
     nothing = query.where(project=[])
     return pd.concat(frames or [compare(nothing, nothing, by).assign(before="", after="")], ignore_index=True)
