@@ -10,7 +10,7 @@ from ciquery.core.records import records
 from ciquery.core.text import first_few, one_line, plural, short_sha, shorten
 from ciquery.history import History
 from ciquery.metrics.readiness import Branch, asked_branches, blockers_frame, summary_frame
-from ciquery.metrics.verdict import NOT_READY, READY, UNKNOWN, Result, worst
+from ciquery.metrics.verdict import NOT_READY, READY, UNKNOWN, Result, job_label, worst
 from ciquery.model.rows import Json
 
 MAX_LINES = 8
@@ -98,7 +98,7 @@ def _in_turns(blockers: list[Json]) -> list[Json]:
 
 
 def _blocker(row: Json) -> str:
-    subject = " / ".join(shorten(name, 80) for name in (row["pipeline"], row["job"]) if name)
+    subject = job_label(row["pipeline"], row["job"])
     where = f" on {short_sha(row['last_bad_sha'])}" if row["last_bad_sha"] not in (None, row["sha"]) else ""
     trunk = f"; {row['trunk_text']}" if row.get("trunk_text") else ""
     since = f"{plural(row['runs'], 'run')} since {row['since']:%Y-%m-%d %H:%M} UTC"

@@ -18,9 +18,8 @@ QUEUED_PER_WORKER = 16
 def execute(tasks: list[Task], round: Round, feeds: list[Feed], concurrency: int) -> None:
     feed_of = {feed.remote.source: feed for feed in feeds}
     under_way: deque[tuple[Feed, Task, Future[list[Batch]]]] = deque()
-    with progress(
-        round.need.value, len(tasks), delay=0 if isinstance(tasks[-1], RunTask) and not feeds[0].needs_all else 0.5
-    ) as bar:
+    is_bulk = isinstance(tasks[-1], RunTask) and not feeds[0].needs_all
+    with progress(round.need.value, len(tasks), delay=0 if is_bulk else 0.5) as bar:
         for task in tasks:
             feed = feed_of[task.remote.source]
             # Near the end of a budget, many half-fetched runs would use it up and finish none.

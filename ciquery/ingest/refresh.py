@@ -16,7 +16,6 @@ from ciquery.providers.http import Budget
 from ciquery.providers.tasks import Need
 
 MAX_REQUESTS = 300
-COMMITS_REMEMBERED = 20
 
 
 def refresh(config: Config, data: Path, project: str | None, branch: str | None, sha: str | None) -> dict[str, str]:
@@ -27,7 +26,7 @@ def refresh(config: Config, data: Path, project: str | None, branch: str | None,
         # The verdict that follows gives each warning once more.
         with sync.connected(), warnings.catch_warnings(action="ignore", category=CiqueryWarning):
             for own, source in sources:
-                sync.connect(own, source, sync.default_start, needs_all=True)
+                sync.connect(own, source, None, needs_all=True)
             with sync.query.inferring():
                 job.run()
         sync.save()
@@ -66,11 +65,8 @@ class Refresh:
             for need in (Need.ANSWERS, Need.STATE, Need.DETAILS, Need.MESSAGES):
                 sync.spend(Round(need), (0, sync.end))
         for feed in (feed for feed in sync.feeds if not self.problem(feed)):
-            ledger = feed.remote.ledger
-            fresh = {f"{one.names['branch']} {one.names['sha']}": sync.now for one in self._branches(feed)}
-            ledger.fetched = dict(
-                sorted((ledger.fetched | fresh).items(), key=lambda item: item[1])[-COMMITS_REMEMBERED:]
-            )
+            for one in self._branches(feed):
+                feed.remote.ledger.mark_fetched(one.names, sync.now)
 
     def _list_branches(self, feed: Feed) -> None:
         patterns = [self.branch] if self.branch else () if self.sha else feed.remote.project.trunk

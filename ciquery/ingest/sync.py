@@ -63,7 +63,7 @@ def sync(
     with session(config, data, now, end, Budget(max_requests, config.concurrency), wait) as running:
         with running.connected():
             for project, source in sources:
-                running.connect(project, source, running.wanted_start(source, start))
+                running.connect(project, source, start)
             running.run()
         return running.finish()
 
@@ -125,9 +125,8 @@ class Sync:
     def last_week(self) -> Week:
         return Week.containing(from_ms(self.end), self.config.timezone).shifted(-1)
 
-    def wanted_start(self, source: Source, start: int | None) -> int:
+    def _wanted_start(self, ledger: Ledger, start: int | None) -> int:
         """Later syncs keep the earliest start that was asked for."""
-        ledger = self.ledgers.setdefault(source.key, Ledger())
         if start is None:
             start = ledger.since if ledger.since is not None and ledger.since < self.end else self.default_start
             start = min([start, *(lost_from for lost_from, _ in ledger.lost)])
@@ -139,7 +138,7 @@ class Sync:
     def default_start(self) -> int:
         return (self.end - FIRST_SYNC_DAYS * DAY) // DAY * DAY
 
-    def connect(self, project: Project, source: Source, start: int, needs_all: bool = False) -> None:
+    def connect(self, project: Project, source: Source, start: int | None, needs_all: bool = False) -> None:
         try:
             client = self.connections.client(source)
         except CiqueryError as error:
@@ -150,6 +149,7 @@ class Sync:
         if ledger.memo.get("host") != (host := client.base_url.split("/")[2].partition(":")[0]):
             ledger.memo = {"host": host}
         ledger.project = project.name
+        start = self.default_start if needs_all else self._wanted_start(ledger, start)
         provider, window = PROVIDERS[source.provider], (start, self.end)
         remote = provider(project, source, client, ledger, self.pool, self.keep, self.now, window)
         self.feeds.append(Feed(remote, needs_all))
@@ -217,10 +217,10 @@ class Sync:
     def _answer_questions(self) -> None:
         """Finding them takes seconds, so it waits until there are requests to spare and runs that it has not seen."""
         feeds = [feed for feed in self.active if any(kind.need is Need.ANSWERS for kind in feed.remote.tasks)]
+        if not (feeds := [feed for feed in feeds if feed.gate.left > 0]):
+            return
         seen = [self._held(feed)["fingerprint"] for feed in self.active]
-        if any(seen) and any(
-            feed.gate.left > 0 and feed.remote.ledger.memo.get("questioned") != seen for feed in feeds
-        ):
+        if any(seen) and any(feed.remote.ledger.memo.get("questioned") != seen for feed in feeds):
             from ciquery.metrics.questions import open_questions
 
             recent = self.save().inferring(from_ms(self.now - QUESTIONED_DAYS * DAY))

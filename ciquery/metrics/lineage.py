@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from ciquery.core.sources import Source
 from ciquery.core.titles import commit_title
 from ciquery.model.rows import Json
 from ciquery.query import Query
@@ -137,7 +138,7 @@ def _lineages(query: Query) -> list[Lineage]:
 
 def with_reach(run: Json, ledgers: Json) -> Json:
     """Says whether a sync can still bring the run's details. Of a source that is only imported, none can."""
-    ledger = ledgers.get(f"{run['provider']}:{run['source'].lower()}")
+    ledger = ledgers.get(Source(run["provider"], run["source"]).key)
     return run | {"is_fetchable": bool(run["can_get_details"] and ledger and ledger.listed)}
 
 

@@ -46,7 +46,7 @@ class Outage:
         return self.end["created_at"] if self.end else now
 
 
-@dataclass
+@dataclass(eq=False)
 class Track:
     """One pipeline in one lane of one branch."""
 
@@ -129,10 +129,8 @@ class Track:
         self._job_lists += 1
         for job in (*run["passed"], *run["failed"], *run["undecided"]):
             pause = self._job_lists - self._last_listed.get(job, self._job_lists - 1) - 1
-            self._last_listed[job], self._longest_pause[job] = (
-                self._job_lists,
-                max(pause, self._longest_pause.get(job, 0)),
-            )
+            self._longest_pause[job] = max(pause, self._longest_pause.get(job, 0))
+            self._last_listed[job] = self._job_lists
 
     def _note_failure(self, run: Json) -> None:
         # A re-run can pass by skipping the job that failed.

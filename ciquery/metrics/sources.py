@@ -99,7 +99,7 @@ def blind_spots(query: Query, commit: Json, since: datetime) -> Iterator[str]:
         if state.project != commit["project"] or not (serves_repo or (state.provider == "azure" and not state.entries)):
             continue
         ledger, known_until = state.ledger, state.known_until
-        was_fetched = ledger.fetched.get(f"{commit['branch']} {commit['sha']}", 0) >= to_ms(fresh_until)
+        was_fetched = ledger.fetched_at(commit) >= to_ms(fresh_until)
         if not state.is_in_use(fresh_until) or (was_fetched and not ledger.lost):
             continue
         # A pipeline that seldom runs may have failed in any gap.

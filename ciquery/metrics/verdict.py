@@ -42,8 +42,12 @@ class Result:
 
     @property
     def text(self) -> str:
-        subject = " / ".join(shorten(name, 80) for name in (self.pipeline, self.job) if name)
+        subject = job_label(self.pipeline, self.job)
         return f"{subject}: {self.reason}" if subject else self.reason
+
+
+def job_label(pipeline: str | None, job: str | None) -> str:
+    return " / ".join(shorten(name, 80) for name in (pipeline, job) if name)
 
 
 def worst(verdicts: list[str]) -> str:
@@ -75,19 +79,18 @@ class Judgement:
         return tracks(self.lineage)
 
     @cached_property
-    def _retired(self) -> dict[int, str]:
+    def _retired(self) -> dict[Track, str]:
         """Only a pipeline that would hold the release up is asked whether it has retired."""
         unsettled = (track for track in self.tracks if self.required.includes(track) and not _is_green(track))
-        return {id(track): why for track in unsettled if (why := self.required.retirement(track))}
+        return {track: why for track in unsettled if (why := self.required.retirement(track))}
 
     @cached_property
     def required_tracks(self) -> list[Track]:
-        return [track for track in self.tracks if self.required.includes(track) and id(track) not in self._retired]
+        return [track for track in self.tracks if self.required.includes(track) and track not in self._retired]
 
     @cached_property
     def also_red(self) -> list[Track]:
-        required = set(map(id, self.required_tracks))
-        return [track for track in self.tracks if track.is_red and id(track) not in required]
+        return [track for track in self.tracks if track.is_red and track not in self.required_tracks]
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -210,20 +213,16 @@ class Judgement:
     @cached_property
     def notes(self) -> list[str]:
         """What would block, but does not."""
-        notes = [
-            f"{shorten(track.names['pipeline'])} no longer blocks: {self._retired[id(track)]}"
-            for track in self.tracks
-            if id(track) in self._retired
-        ]
-        ended, required = defaultdict(list), set(map(id, self.required_tracks))
+        notes = [f"{shorten(track.names['pipeline'])} no longer blocks: {why}" for track, why in self._retired.items()]
+        ended, required = defaultdict(list), self.required_tracks
         for track in self.tracks:
             for job, (*_, outage) in track.job_outages.items():
                 is_news = outage.end and outage.end["created_at"] >= self.commit.at - NEWS_LASTS
                 if is_news and outage.how == "mended":
                     ended["mended"].append(track.names["pipeline"])
-                elif is_news and outage.left and job and id(track) in required:
+                elif is_news and outage.left and job and track in required:
                     ended["left"].append(job)
-            is_shown = id(track) in required and track.verdicts
+            is_shown = track in required and track.verdicts
             ended["tolerated"] += sorted(track.tolerated & set(track.verdicts[-1]["failed"])) if is_shown else []
         ended["not seen"] = [result.job for result in self.results if result.reason == NOT_SEEN]
         most = {"not seen": len(ended["not seen"])}

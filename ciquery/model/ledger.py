@@ -6,6 +6,7 @@ from typing import Any
 from ciquery.core.times import DAY, Span, holes, subtract, union
 
 FIRST_SYNC_DAYS = 35
+COMMITS_REMEMBERED = 20
 
 
 @dataclass
@@ -42,12 +43,23 @@ class Ledger:
         self.lost, self.listed, self.memo = union([*self.lost, *subtract(self.listed, kept)]), kept, {}
         self.fetched = {}
 
+    def mark_fetched(self, commit: dict[str, Any], now: int) -> None:
+        fetched = self.fetched | {_commit_key(commit): now}
+        self.fetched = dict(sorted(fetched.items(), key=lambda item: item[1])[-COMMITS_REMEMBERED:])
+
+    def fetched_at(self, commit: dict[str, Any]) -> int:
+        return self.fetched.get(_commit_key(commit), 0)
+
     def was_listed(self, moment: int) -> bool:
         return any(start <= moment < end for start, end in self.listed)
 
     @property
     def listed_until(self) -> int | None:
         return self.listed[-1][1] if self.listed else None
+
+
+def _commit_key(commit: dict[str, Any]) -> str:
+    return f"{commit['branch']} {commit['sha']}"
 
 
 def ledgers(saved: dict[str, Any]) -> dict[str, Ledger]:

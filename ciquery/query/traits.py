@@ -161,8 +161,8 @@ class Inference:
         for item in pipelines:
             name, project = item["pipeline"], self.config.project(item["project"])
             is_chore = item["pipeline_key"] in chores or matches(name, project.chores)
-            item["is_chore"] = is_chore and not matches(name, project.not_chores)
             is_named = matches(name, project.not_chores)
+            item["is_chore"] = is_chore and not is_named
             item["tests_code"] = is_named or (not is_chore and tests_code(item, jobs[item["pipeline_key"]]))
             if item["skipped_runs"]:  # Then a run without details can be judged by its length.
                 item["too_quick_s"] = min(2 * (item["skipping_s"] or 0), item["quickest_s"] or float("inf"))

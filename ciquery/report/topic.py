@@ -107,6 +107,10 @@ def pipeline_name(row: Any) -> Text:
     return name(row.pipeline)
 
 
+def job_link(row: Any) -> Text:
+    return name("(whole run)" if is_missing(row.job) else row.job, row.url)
+
+
 def lane_name(row: Any) -> str:
     return row.lane.replace("_", " ")
 

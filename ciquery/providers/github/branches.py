@@ -21,10 +21,6 @@ REFUSAL_LASTS = 3 * DAY
 NO_ANSWER = (*UNAVAILABLE, 422)
 
 
-def _path(remote: Listing, *parts: str) -> str:
-    return "/".join([remote.root, *(quote(part, safe="") for part in parts)])
-
-
 def _pages(remote: Listing, path: str, allow: Iterable[int] = (), **filters: str) -> Iterator[list[Run]]:
     for number in range(1, MAX_PAGES + 1):
         reply = remote.client.get(path, filters | {"per_page": PER_PAGE, "page": number}, allow=tuple(allow))
@@ -61,7 +57,7 @@ def commit_named(remote: Listing, name: str) -> Batch:
     """The runs of the commit that a tag or the start of a sha names."""
     if re.fullmatch(r"(?i)[\da-f]{40}", name):
         return Batch(commit_runs(remote, name.lower()))
-    body = remote.client.get(_path(remote, "compare", f"{name}...{name}"), allow=NO_ANSWER).body
+    body = remote.client.get(remote.path("compare", f"{name}...{name}"), allow=NO_ANSWER).body
     if body is None:
         return Batch(next(_pages(remote, f"{remote.root}/actions/runs", branch=name)))
     with expecting("GitHub's comparison"):
@@ -90,7 +86,7 @@ class BranchState(Task):
     def fetch(self) -> Batch:
         remote = self.remote
         known = remote.ledger.memo.get("branches", {}).get(self.branch, {}) | {"at": remote.now}
-        reply = remote.client.get(_path(remote, "branches", self.branch), etag=known.get("etag"), allow=UNAVAILABLE)
+        reply = remote.client.get(remote.path("branches", self.branch), etag=known.get("etag"), allow=UNAVAILABLE)
         with expecting("A GitHub branch"):
             if reply.status != 304:
                 # A renamed branch redirects to its new name.
@@ -113,7 +109,7 @@ class BranchState(Task):
         if self.remote.now - known.get("rules_refused_at", 0) < REFUSAL_LASTS:
             return {}
         url, etag = (
-            f"{_path(self.remote, 'rules', 'branches', self.branch)}?per_page={PER_PAGE}",
+            f"{self.remote.path('rules', 'branches', self.branch)}?per_page={PER_PAGE}",
             known.get("rules_etag"),
         )
         replies = [self.remote.client.get(url, etag=etag, allow=UNAVAILABLE)]
@@ -154,7 +150,7 @@ class PipelineRuns(WantTask):
         ]
 
     def fetch(self) -> Batch:
-        path = _path(self.remote, "actions", "workflows", self.pipeline_id, "runs")
+        path = self.remote.path("actions", "workflows", self.pipeline_id, "runs")
         runs = next(_pages(self.remote, path, GONE, branch=self.want.branch))
         # Pull requests from forks' branches of the same name can fill a page.
         for event in ("push", "schedule", "workflow_dispatch") if len(runs) == PER_PAGE else ():
@@ -167,7 +163,7 @@ class PullRequestOf(WantTask):
 
     def fetch(self) -> Batch:
         remote, sha = self.remote, self.want.sha
-        body = remote.client.get(_path(remote, "commits", sha, "pulls"), allow=NO_ANSWER).body
+        body = remote.client.get(remote.path("commits", sha, "pulls"), allow=NO_ANSWER).body
         if body is None:
             return Batch()
         with expecting("GitHub's pull requests of a commit"):
@@ -209,7 +205,7 @@ class CommitRange(WantTask):
 
     def fetch(self) -> Batch:
         remote, span = self.remote, f"{self.want.base}...{self.want.head}"
-        reply = remote.client.get(_path(remote, "compare", span), allow=NO_ANSWER)
+        reply = remote.client.get(remote.path("compare", span), allow=NO_ANSWER)
         if reply.status == 403:
             return Batch()
         with expecting("GitHub's comparison"):

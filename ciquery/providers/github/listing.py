@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from ciquery.core.times import DAY, MINUTE, SECOND, Span, holes, iso, union
 from ciquery.model.rows import Json, Run
@@ -44,6 +44,9 @@ class Listing(Remote):
     @property
     def root(self) -> str:
         return f"/repos/{self._new_name or self.source.name}"
+
+    def path(self, *parts: str) -> str:
+        return "/".join([self.root, *(quote(part, safe="") for part in parts)])
 
     @property
     def server(self) -> str:

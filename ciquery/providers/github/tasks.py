@@ -24,7 +24,7 @@ FILES_MEMO = "files-2"
 
 
 def _run_path(task: RunTask) -> str:
-    return f"{task.remote.root}/actions/runs/{quote(task.run.run_id, safe='')}"
+    return task.remote.path("actions", "runs", task.run.run_id)
 
 
 class State(StateTask):

@@ -8,7 +8,7 @@ import pandas as pd
 from ciquery.core.text import is_missing, matches, plural, shorten
 from ciquery.model.rows import KEY_LANES
 from ciquery.report.document import Inline, Text
-from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, name, pipeline_name, top
+from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, job_link, name, pipeline_name, top
 
 MAX_FINDINGS = 3
 _KEYS = ["project", "branch", "lane", "pipeline"]
@@ -68,7 +68,7 @@ class Failures(Topic):
 
     def section(self, project: str) -> Blocks:
         columns: Columns = {
-            "Job": lambda row: name("(whole run)" if is_missing(row.job) else row.job, row.url),
+            "Job": job_link,
             "Pipeline": pipeline_name,
             "Branch": lambda row: [name(row.branch), " (nightly)" if row.lane == "nightly" else ""],
             "Status": _status,

@@ -9,7 +9,7 @@ import pandas as pd
 from ciquery.core.text import is_missing, matches, plural, short_sha, shorten
 from ciquery.metrics.verdict import NOT_READY, READY
 from ciquery.report.document import Inline, Paragraph, Text
-from ciquery.report.topic import Blocks, Columns, Tables, Topic, name, pipeline_name, top
+from ciquery.report.topic import Blocks, Columns, Tables, Topic, job_link, name, pipeline_name, top
 
 IDLE_AFTER = timedelta(days=30)
 
@@ -45,7 +45,7 @@ class Verdicts(Topic):
     def section(self, project: str) -> Blocks:
         blockers = self.results.of("blockers", project)
         columns: Columns = {
-            "Job": lambda row: name("(whole run)" if is_missing(row.job) else row.job, row.url),
+            "Job": job_link,
             "Pipeline": pipeline_name,
             "Branch": lambda row: name(row.branch),
             "Failing": lambda row: f"{plural(row.runs, 'run')} since {self.results.day(row.since)}",
