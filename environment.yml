@@ -8,6 +8,7 @@ dependencies:
   - click>=8.2
   - python-duckdb>=1.5
   - filelock>=3.16
+  - google-re2>=1.1
   - ipykernel>=6.29
   - ipywidgets>=8.1
   - jinja2>=3.1

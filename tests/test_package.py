@@ -16,7 +16,7 @@ from tests.payloads import run
 
 LAYERS = [
     "core",
-    "model",
+    "model logs",
     "providers cache",
     "query",
     "metrics sample",

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, Field, ValidationError, WrapValidator, model_validator
+from pydantic import BaseModel, Field, StringConstraints, ValidationError, WrapValidator, model_validator
 
 from ciquery.core.errors import CiqueryError, UsageError, reason
 from ciquery.core.sources import Source, azure_source, github_source
-from ciquery.core.text import decode, matches, plain_spaces, suggest
+from ciquery.core.text import decode, linear_regex, matches, plain_spaces, suggest
 
 FILE_NAME = "ciquery.toml"
 MAX_BYTES = 1_000_000
@@ -42,6 +42,13 @@ Price = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False), must_be(
 Regex = Annotated[Text, must_be("a regular expression", lambda text: re.compile(text).pattern)]
 Day = Annotated[date, must_be("a date such as 2027-01-31", lambda day: datetime.fromisoformat(str(day)).date())]
 Zone = Annotated[tzinfo, must_be("a zone name such as Europe/Berlin", lambda z: UTC if z == "UTC" else ZoneInfo(z))]
+Switch = Annotated[bool, Field(strict=True), must_be("true or false")]
+Verbatim = Annotated[str, StringConstraints(strip_whitespace=False), must_be("a text in quotes")]
+Role = Literal["cause", "verdict", "pass", "start", "noise"]
+
+
+def _patterns(value: Any) -> list[str]:
+    return [linear_regex(pattern).pattern for pattern in ([value] if isinstance(value, str) else value)]
 
 
 class Table(BaseModel, frozen=True, str_strip_whitespace=True, arbitrary_types_allowed=True):
@@ -71,6 +78,22 @@ class FailureRule(Table, frozen=True):
     message: Regex = ""
 
 
+class LogRule(Table, frozen=True):
+    match: Annotated[tuple[Verbatim, ...], Field(min_length=1), must_be("an RE2 pattern, or a list of them", _patterns)]
+    hint: Annotated[Verbatim | None, must_be("an RE2 pattern", lambda text: linear_regex(text).pattern)] = None
+    role: Annotated[Role, must_be(f"one of {', '.join(get_args(Role))}")] = "cause"
+    category: Annotated[Category | None, must_be(f"one of {', '.join(get_args(Category))}")] = None
+    weight: Annotated[int, Field(strict=True, ge=0, le=100), must_be("a whole number from 0 to 100")] = 100
+    first: Switch = False
+    detail: Annotated[int, Field(strict=True, ge=0, le=8), must_be("a whole number from 0 to 8")] = 0
+    crash: Switch = False
+    coarse: Switch = False
+    opens: Text | None = None
+    within: Text | None = None
+    joiner: Verbatim = ""
+    wraps_until: Verbatim = ""
+
+
 class Retention(Table, frozen=True):
     github: Count = 90
     azure: Count = 30
@@ -97,6 +120,7 @@ class Project(Table, frozen=True):
     work_jobs: dict[str, Texts] = {}
     price_per_minute: dict[str, Price] = {}
     retention_days: Retention = Retention()
+    logs: Switch = True
 
     @cached_property
     def sources(self) -> dict[Source, bool]:
@@ -131,6 +155,7 @@ class Config(Table, frozen=True):
     fresh_hours: Count = 24
     currency: Text = "USD"
     failure_rules: tuple[FailureRule, ...] = ()
+    log_rules: tuple[LogRule, ...] = ()
     projects: dict[str, Project] = {}
 
     @model_validator(mode="after")

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import re2
+
 from ciquery.core.errors import CiqueryError
 
 MISSING = "n/a"
@@ -22,14 +24,33 @@ def decode(raw: bytes) -> str:
         raise CiqueryError(f"not UTF-8 or UTF-16 text (byte {error.start}); save it as UTF-8") from None
 
 
+def linear_options(**settings: Any) -> Any:
+    options = re2.Options()
+    for name, value in ({"log_errors": False} | settings).items():
+        setattr(options, name, value)
+    return options
+
+
+def linear_regex(pattern: str | bytes, **settings: Any) -> Any:
+    """For a stranger's text: RE2 takes linear time, whatever the pattern."""
+    try:
+        return re2.compile(pattern, linear_options(**settings))
+    except re2.error as error:
+        raise re.error(error.args[0].decode(errors="replace")) from None
+
+
 def plain_spaces(text: str) -> str:
     """Undo the special spaces that copying from a browser leaves."""
     return text.translate(_ODD_SPACES)
 
 
-def one_line(value: object) -> str:
+def printable(text: str) -> str:
     """Text that cannot steer a terminal or break out of its line."""
-    return _CONTROL_OR_BIDI.sub(" ", _TERMINAL_ESCAPE.sub("", str(value))).strip()
+    return _CONTROL_OR_BIDI.sub(" ", _TERMINAL_ESCAPE.sub("", text))
+
+
+def one_line(value: object) -> str:
+    return printable(str(value)).strip()
 
 
 def shorten(value: object, width: int = 60) -> str:

@@ -1,0 +1,98 @@
+"""What is kept of a log: few enough lines to store, and enough to explain the failure by later rules too."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, groupby
+
+from ciquery.core.secrets import without_secrets
+from ciquery.core.text import printable
+from ciquery.logs import ranking
+from ciquery.logs.blocks import Read
+from ciquery.logs.rules import ERROR_MARK, Line, Rules, Tagged
+from ciquery.logs.scan import MAX_TESTS, RawLine, scan
+from ciquery.logs.steps import suspect_steps
+from ciquery.logs.test_names import failed_tests
+
+MAX_LINES = 200
+LAST_LINES = 60
+MAX_LINE_CHARS, MAX_NAME_CHARS = 500, 1_000
+_JOB_NAME = ("Complete job name: ", "##[section]Starting: ")
+
+
+@dataclass(frozen=True)
+class Digest:
+    steps: list[list[Line]] = field(default_factory=list)
+    """Lines of the steps that failed."""
+    tests: list[str] = field(default_factory=list)
+    job: str | None = None
+    """The job's name, and the log's first and last time, where it tells them."""
+    first_time: str | None = None
+    last_time: str | None = None
+
+    def explain(self, rules: Rules) -> ranking.Explanation:
+        return ranking.explanation([list(rules.tag(step)) for step in self.steps])
+
+    @property
+    def errors(self) -> list[str]:
+        """The messages that the runner marked."""
+        return [text.removeprefix(ERROR_MARK) for _, text in chain(*self.steps) if text.startswith(ERROR_MARK)]
+
+    def as_text(self) -> str:
+        """Each line behind its number and a space, with an empty line between steps."""
+        return "\n\n".join("\n".join(f"{number} {text}" for number, text in step) for step in self.steps)
+
+    @staticmethod
+    def from_text(stored: str) -> "Digest":
+        steps = ([row.partition(" ") for row in step.split("\n")] for step in stored.split("\n\n") if step)
+        return Digest([[Line(int(number), text) for number, _, text in step] for step in steps])
+
+
+def _safe(text: str, most: int) -> str:
+    text = without_secrets(printable(text))
+    return text if len(text) <= most else f"{text[: most - most // 4 - 1]}…{text[-(most // 4) :]}"
+
+
+def _worth_keeping(steps: list[list[Tagged]], candidates: list[ranking.Candidate]) -> Iterator[Tagged]:
+    def with_grounds(one: ranking.Candidate) -> list[Tagged]:
+        return [one.tagged, *(one.step[index] for index in one.around)]
+
+    yield from (step[-1] for step in steps)
+    leaders = ranking.best_of_each_rule(candidates)
+    yield from chain.from_iterable(map(with_grounds, leaders[:12]))
+    yield from ranking.by_interest(candidates) if candidates else ()
+    yield from reversed((candidates[0].step if candidates else steps[0])[-LAST_LINES:])
+    for one in chain(leaders, candidates):
+        yield from (*with_grounds(one), *ranking.near(one, range(1 + one.tagged.rule.detail)))
+
+
+def _digest(job: str | None, lines: list[RawLine], rules: Rules, since: str) -> Digest:
+    steps, tests = [], []
+    for step in suspect_steps(lines, since):
+        names, pardoned = failed_tests(tagged := list(rules.tag(step)))
+        if tagged := [line for line in tagged if line.number not in pardoned]:
+            steps.append(tagged)
+            tests.append(names)
+    candidates, kept = ranking.ranked(steps), set[int]()
+    for line in _worth_keeping(steps, candidates) if steps else ():
+        if len(kept) > MAX_LINES - 2:
+            break
+        kept |= {line.number, (line.opener or line).number}
+    shown = {id(one.step) for one in candidates}
+    names = list(dict.fromkeys(name for step, own in zip(steps, tests, strict=True) if id(step) in shown for name in own))
+    named = (line.text.removeprefix(start) for line in lines for start in _JOB_NAME if line.text.startswith(start))
+    times = [line.time for line in lines if line.time]
+    return Digest(
+        [[Line(line.number, _safe(line.text, MAX_LINE_CHARS)) for line in step if line.number in kept] for step in steps],
+        list(dict.fromkeys(_safe(name, MAX_NAME_CHARS) for name in names[:MAX_TESTS])),
+        job or next(named, None),
+        min(times, default=None),
+        max(times, default=None),
+    )
+
+
+def digests(read: Read, rules: Rules, since: str = "") -> list[Digest]:
+    """One for each job in the text: `gh run view --log` puts several together.
+
+    `since` is when the first step began that really failed, if that is known, as an ISO time in UTC.
+    """
+    return [_digest(job, lines, rules, since) for job, lines in scan(read, rules)] or [Digest()]

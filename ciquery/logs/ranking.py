@@ -1,0 +1,140 @@
+"""Picks the line that explains a failure, and the lines to show with it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from ciquery.logs.rules import ERROR_MARK, Line, Tagged
+from ciquery.logs.steps import is_error
+
+EXCERPT_LINES = 15
+MARKED_WEIGHT = 64
+"""Of a message that the runner marks as an error, unless it only passes on an exit code."""
+EXCUSED, LATER_STEP = 45, 14
+PROOF = 29
+"""Where the runner does not say that a step failed, a line must score this much to show it."""
+PROOF_IN_PASSED_STEP = 75
+_BOUNDARIES = ("pass", "start", "verdict")
+
+
+class Candidate(NamedTuple):
+    score: float
+    step: list[Tagged]
+    index: int
+    around: tuple[int, ...]
+    """The places of the lines that its score rests on."""
+
+    @property
+    def tagged(self) -> Tagged:
+        return self.step[self.index]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    headline: Line | None = None
+    category: str | None = None
+    """None where the line does not tell."""
+    excerpt: list[Line] = field(default_factory=list)
+
+
+def _weight(line: Tagged) -> int:
+    rule = line.rule
+    if line.text.startswith(ERROR_MARK) and rule.role != "verdict":
+        return max(MARKED_WEIGHT, rule.weight if rule.role == "cause" else 0)
+    return rule.weight if rule.role in ("cause", "verdict") else 0
+
+
+def _neighbours(step: list[Tagged]) -> Iterator[tuple[int, tuple[int, ...], bool]]:
+    """Each line's place, those of the results around it, and whether something that passed printed it."""
+    edges = [-1, *(index for index, line in enumerate(step) if line.rule.role in _BOUNDARIES), len(step)]
+    for before, after in zip(edges, edges[1:], strict=False):
+        roles = [step[edge].rule.role if 0 <= edge < len(step) else None for edge in (before, after)]
+        # Some tools print a failed test's name first and the reason after it.
+        is_excused = roles[1] == "pass" and not (roles[0] == "verdict" and step[before].rule.first)
+        around = tuple(edge for edge in (before, after) if 0 <= edge < len(step))
+        if before >= 0:
+            yield before, (), False
+        yield from ((index, around, is_excused) for index in range(before + 1, after))
+
+
+def _candidates(step: list[Tagged]) -> list[Candidate]:
+    """A line's score is its weight, less more the lighter it is and the further from the step's end."""
+    places = [place for place in _neighbours(step) if _weight(step[place[0]])]
+    last_of = {id(step[index].rule): index for index, _, is_excused in places if not is_excused}
+    has_failed, found = is_error(step[-1].text), []
+    for index, around, is_excused in places:
+        line, weight = step[index], _weight(step[index])
+        if is_excused and not has_failed:
+            continue
+        # Of a compiler's errors the first tells most, and it is as near the end as the last.
+        anchor = last_of[id(line.rule)] if line.rule.first and not is_excused else index
+        distance = step[-1].number - step[anchor].number
+        score = weight - (100 - weight) / 12 * math.log2(1 + distance / 4) - EXCUSED * is_excused
+        found.append(Candidate(score, step, index, (*around, anchor)))
+    return found
+
+
+def ranked(steps: list[list[Tagged]]) -> list[Candidate]:
+    """The best first. None, if nothing shows a failure."""
+    found: list[Candidate] = []
+    for order, step in enumerate(filter(None, steps)):
+        own = _candidates(step)
+        if not is_error(step[-1].text):
+            has_verdict = any(line.rule.role == "verdict" for line in step[-3:]) and not order
+            needed = PROOF_IN_PASSED_STEP if order else PROOF
+            own = own if has_verdict or any(one.score >= needed for one in own) else []
+        found += [one._replace(score=one.score - LATER_STEP * order) for one in own]
+    return sorted(found, key=lambda one: (-one.score, one.tagged.number))
+
+
+def best_of_each_rule(candidates: list[Candidate]) -> list[Candidate]:
+    best: dict[tuple[int, int], Candidate] = {}
+    for one in candidates:
+        best.setdefault((id(one.step), id(one.tagged.pattern)), one)
+    return list(best.values())
+
+
+def near(one: Candidate, offsets: range) -> list[Tagged]:
+    """Its neighbours, as far as no lines are missing between. Blank ones are never kept."""
+    places = (one.index + offset for offset in offsets if 0 <= one.index + offset < len(one.step))
+    return [one.step[i] for i in places if abs(one.step[i].number - one.tagged.number) <= 2 * abs(i - one.index) + 1]
+
+
+def _reason(top: Candidate, candidates: list[Candidate]) -> list[Tagged]:
+    """Where the headline names what failed, the best line between it and the results before and after says why."""
+    beside = (one for one in candidates if one.step is top.step and top.index in one.around[:-1])
+    best = max(beside, key=lambda one: (one.tagged.rule.weight, -abs(one.index - top.index)), default=None)
+    return near(best, range(1 + best.tagged.rule.detail)) if best and best.tagged.rule.weight > PROOF else []
+
+
+def by_interest(candidates: list[Candidate]) -> Iterator[Tagged]:
+    """The headline and its details, what other rules found, and the step's last words. Lines may repeat."""
+    top, *others = best_of_each_rule(candidates)
+    others = [one for one in others if one.score >= min(top.score - 10, 20)]
+    alike = [one for one in candidates if one.step is top.step and one.tagged.pattern is top.tagged.pattern]
+    last_words = [line for line in reversed(top.step) if line.rule.role != "noise" and not is_error(line.text)]
+    reason = _reason(top, candidates)
+    yield from (top.tagged, *reason) if reason else near(top, range(1 + top.tagged.rule.detail))
+    yield from (one.tagged for one in others[:5])
+    yield from last_words[:2]
+    yield from (one.tagged for one in alike[1:3] if one.score >= top.score - 10)
+    for one in others[:1]:
+        yield from near(one, range(1 + min(2, one.tagged.rule.detail)))
+    yield from near(top, range(-1, 2))
+    yield from (line for line in top.step[-1:] if is_error(line.text))
+    yield from (one.tagged for one in others[5:])
+    if top.score < MARKED_WEIGHT:
+        yield from near(top, range(-4, 4))
+        yield from last_words[: EXCERPT_LINES // 2]
+
+
+def explanation(steps: list[list[Tagged]]) -> Explanation:
+    if not (candidates := ranked(steps)):
+        return Explanation()
+    shown: dict[str, Line] = {}
+    for line in by_interest(candidates):
+        shown.setdefault(line.text, line.line)
+    top = candidates[0].tagged
+    return Explanation(top.line, top.rule.category, sorted(islice(shown.values(), EXCERPT_LINES)))
