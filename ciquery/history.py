@@ -21,6 +21,7 @@ from ciquery.metrics import (
     cost,
     coverage,
     durations,
+    failing_tests,
     feedback,
     flakes,
     health,
@@ -106,7 +107,7 @@ class History:
     def jobs(self, *, max_rows: int | None = MAX_ROWS, **filters: Unpack[Filters]) -> pd.DataFrame:
         """One row per job in any attempt, up to `max_rows`.
 
-        Main columns: project, pipeline, run_id, job, attempt, outcome, duration_s, pool, queue_s, error, url.
+        Main columns: project, pipeline, run_id, job, attempt, outcome, duration_s, pool, queue_s, error, cause, url.
         """
         return self._ask(tables.table_rows, filters, table="jobs", max_rows=max_rows)
 
@@ -191,7 +192,8 @@ class History:
         """Times in which a job suddenly failed on many unrelated branches, those that hit the most runs first.
 
         Columns: project, pipeline, job, stable_job, started_at, ended_at, last_seen, failures, tries, branches, runs,
-        cause (shared by jobs that broke together), cause_runs, estimate, url.
+        cause (shared by jobs that broke together), cause_runs, estimate, url, message (what most of their logs say),
+        with_message.
         """
         return self._ask(breakages.breakages, filters)
 
@@ -204,11 +206,20 @@ class History:
         return self._ask(feedback.feedback_times, filters, by=by, freq=freq)
 
     def failure_causes(self, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Failed jobs, grouped by their first failing step and its message.
+        """Failed jobs, grouped by the line of their log that explains them, or else by their step and message.
 
-        Columns: project, lane, category, step, message, failures, runs, pipelines, first_seen, last_seen, url.
+        Columns: project, lane, category, step, message (with what varies masked), failures, runs, pipelines,
+        first_seen, last_seen, url, branches, job, stable_job, example, from_log, logs_read, failed_jobs, estimate.
         """
         return self._ask(causes.failure_causes, filters)
+
+    def failing_tests(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """The tests that failed jobs' logs name, those that failed on the most commits first.
+
+        Columns: project, test, failures, commits, branches, flakes (commits on which the job also passed), wasted_h,
+        first_seen, last_seen, url, job, stable_job, logs_read, failed_jobs, estimate.
+        """
+        return self._ask(failing_tests.failing_tests, filters)
 
     def flaky_jobs(self, **filters: Unpack[Filters]) -> pd.DataFrame:
         """Jobs that both failed and passed on one commit, most costly first.
@@ -258,7 +269,7 @@ class History:
 
         Columns: project, repo, branch, sha, lane, pipeline, job, stable_job, since, runs, url, last_good_sha,
         first_bad_sha, last_bad_sha, on_trunk (of a release branch's job: fails, fixed or passes), trunk_bad_sha,
-        trunk_fix_sha, trunk_url, trunk_text.
+        trunk_fix_sha, trunk_url, trunk_text, cause.
         """
         return self._ask(readiness.blockers, filters, sha=sha)
 

@@ -1,6 +1,6 @@
 """A week of runs whose every name came from a stranger's pull request."""
 
-from tests.payloads import HOUR, MONDAY, azure_job, build, job, run, timeline
+from tests.payloads import HOUR, MONDAY, azure_job, build, job, job_log, run, timeline
 
 NAMES = [
     "<script>alert(1)</script><img src=x onerror=alert(2)>",
@@ -37,4 +37,9 @@ def load(home):
             timeline(index, azure_job("j", name, "failed", error=name)),
         ]
     home.load(*builds)
-    return home.load_runs(*runs)
+    home.load_runs(*runs)
+    for (_, failed), name in zip(runs[::2], NAMES, strict=False):
+        text = job_log(f"FAILED a.py::test[{name.splitlines()[0]}] - no")
+        (home.path / f"{failed['id']}.log").write_text(text, encoding="utf-8")
+    home.cli("import", *home.path.glob("*.log"))
+    return home.open()

@@ -85,6 +85,28 @@ def job_list(jobs):
     return {"total_count": len(jobs), "jobs": jobs}
 
 
+def timed(lines, at=MONDAY):
+    return "".join(f"{precise(at)} {line}\n" for line in lines)
+
+
+def script_step(output, exit_code=0, script="./ci.sh"):
+    echo = [f"##[group]Run {script}", f"\x1b[36;1m{script}\x1b[0m", "shell: /usr/bin/bash -e {0}", "##[endgroup]"]
+    return [*echo, *output.splitlines(), *[f"##[error]Process completed with exit code {exit_code}."] * bool(exit_code)]
+
+
+def job_log(*steps, name="build", at=MONDAY):
+    """Text stands for a step that prints it and fails. The first step's own output starts at line 7."""
+    lines = [line for step in steps for line in (script_step(step, 1) if isinstance(step, str) else step)]
+    tidy = ["Post job cleanup.", "fatal: not a git repository", "Error: no cache saved", "Cleaning up orphan processes"]
+    return "\ufeff" + timed(["Current runner version: '2.330.0'", f"Complete job name: {name}", *lines, *tidy], at)
+
+
+def azure_task(output, exit_code=0, name="Build", script="./ci.sh"):
+    echo = ["Task         : Command line", "Script contents:", script, f"{'=' * 26} Starting Command Output {'=' * 27}"]
+    end = [f"##[error]Bash exited with code '{exit_code}'."] * bool(exit_code)
+    return [f"##[section]Starting: {name}", *echo, *output.splitlines(), *end, f"##[section]Finishing: {name}"]
+
+
 AZURE_URL = "https://dev.azure.com/acme/widget"
 
 

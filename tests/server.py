@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 from tests.payloads import REPO
 
 CUT_CONNECTION, CUT_JSON, HANG = "cut connection", "cut JSON", "hang"
+SIGNATURE = "c2lnbmVkLWxpbms"
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Providers:
         self.runs, self.jobs, self.annotations = {}, {}, {}
         self.workflow_names, self.files, self.comments = {}, {}, []
         self.builds, self.timelines = {}, {}
+        self.logs, self.storage = {}, None
+        """By job id, or by Azure's build and log id. GitHub links to them on `storage`, another such server."""
         self.heads, self.protection, self.rules = {}, {}, {}
         self.tags, self.pulls, self.messages = {}, {}, {}
         """`messages` is the git history: each sha's message, oldest first."""
@@ -60,6 +63,8 @@ class Providers:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def close(self):
+        if self.storage:
+            self.storage.close()
         self._server.shutdown()
         self._server.server_close()
 
@@ -79,9 +84,20 @@ class Providers:
     def asked(self, pattern):
         return [request for request in self.log if re.search(pattern, request.path)]
 
+    def add_log(self, job, text):
+        self.storage = self.storage or Providers()
+        self.logs[job["id"]] = self.storage.logs[job["id"]] = text if isinstance(text, bytes) else text.encode()
+
+    def _blob(self, request):
+        if "authorization" in request.headers or request.query.get("sig") != SIGNATURE:
+            return answer(403, b"<Error>AuthenticationFailed</Error>")
+        return answer(200, self.logs[int(request.path.removeprefix("/blob/"))])
+
     def respond(self, request):
         if reply := self.fault(request):
             return reply
+        if request.path.startswith("/blob/"):
+            return self._blob(request)
         with self.lock:
             if "/_apis/" in request.path:
                 return self._azure(request)
@@ -128,6 +144,11 @@ class Providers:
             if not run or (match[2] and self.jobs[run["id"]] is None):
                 return NOT_FOUND
             return self._list_jobs(request, run) if match[2] else answer(200, run)
+        if match := re.fullmatch(r"actions/jobs/(\d+)/logs", path):
+            if "authorization" not in request.headers:
+                return answer(403, {"message": "Must have admin rights to Repository."})
+            link = self.storage and f"{self.storage.url}/blob/{match[1]}?sig={SIGNATURE}"
+            return answer(302, location=link) if int(match[1]) in self.logs else NOT_FOUND
         if path == "actions/workflows":
             own = {run["workflow_id"]: run for run in self.runs.values() if run["repository"]["full_name"] == repo}
             workflows = [
@@ -202,6 +223,10 @@ class Providers:
         return self._page(request, "workflow_runs", runs[:1000], "2,500+" if len(runs) > 2500 else len(runs))
 
     def _azure(self, request):
+        if match := re.search(r"/_apis/build/builds/(\d+)/logs/(\d+)$", request.path):
+            text = self.logs.get((int(match[1]), int(match[2])))
+            is_plain = request.headers.get("accept") == "text/plain"
+            return answer(200, text.encode() if is_plain else {"value": text.splitlines()}) if text else NOT_FOUND
         match = re.search(r"/_apis/build/builds(?:/(\d+)(/timeline)?(?:/(.+))?)?$", request.path)
         if not match or request.query.get("api-version") != "7.1":
             return NOT_FOUND

@@ -24,6 +24,7 @@ FRAMES = {
     "comparison": lambda ci: ci.compare({"lane": "pull_request"}, {"lane": "release"}),
     "coverage": lambda ci: ci.coverage(),
     "duration_trend": lambda ci: ci.step_durations(freq="D"),
+    "failing_tests": lambda ci: ci.failing_tests(),
     "failure_causes": lambda ci: ci.failure_causes(),
     "failure_heatmap": lambda ci: ci.failure_rates(by="job", freq="W"),
     "failure_rates": lambda ci: ci.failure_rates(),
@@ -162,8 +163,13 @@ DRAWN = {
         {("a/b", "W10", 0.25), ("a/b", "W11", 1)},
     ),
     "duration_trend": trend("median_s"),
+    "failing_tests": (
+        {"test": AB, "commits": [7, 2], "flakes": [3, 0], "branches": 1},
+        marks,
+        [("a", 4, 7), ("b", 2, 2)],
+    ),
     "failure_causes": (
-        {"step": AB, "message": "x", "category": "test", "failures": [7, 2]},
+        {"step": "x", "message": AB, "category": "test", "failures": [7, 2]},
         marks,
         [("a", 7), ("b", 2)],
     ),

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from ciquery.providers import http
+from ciquery.providers import limits
 from tests.builders import GITHUB_CONFIG, NOW, TOKEN, YESTERDAY, add_jobless, add_simple, days_later, rows, run_ids
 from tests.payloads import DAY, HOUR, REPO, copy_of, job, run, stamp
 from tests.server import CUT_CONNECTION, CUT_JSON, HANG, NOT_FOUND, Providers, answer
@@ -334,7 +334,7 @@ def test_wait_sleeps_through_a_quota_reset(home, server):
     ],
 )
 def test_a_limit_pauses_every_worker(home, server, monkeypatch, reply):
-    monkeypatch.setattr(http, "SECONDARY_LIMIT_S", 1)
+    monkeypatch.setattr(limits, "SECONDARY_LIMIT_S", 1)
     for run_id in range(1, 61):
         add_simple(server, run_id)
     calls = itertools.count()
@@ -347,7 +347,7 @@ def test_a_limit_pauses_every_worker(home, server, monkeypatch, reply):
 
 
 def test_pacing_spaces_requests_out():
-    gate = http.Gate(http.Budget(), wait=False, paced=True, say=print)
+    gate = limits.Gate(limits.Budget(), wait=False, paced=True, say=print)
     started = time.time()
     for _ in range(4):
         gate.enter()

@@ -16,6 +16,7 @@ from ciquery.charts.failures import (
     breakages,
     chronic_failures,
     comparison,
+    failing_tests,
     failure_causes,
     failure_heatmap,
     failure_rates,

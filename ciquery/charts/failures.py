@@ -1,5 +1,7 @@
 """Charts of what fails, how often and why."""
 
+import textwrap
+
 import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
@@ -153,13 +155,38 @@ def flaky_jobs(flakes: pd.DataFrame, ax: Axes | None = None, top: int = style.TO
     return ax
 
 
+def _logs_read(frame: pd.DataFrame) -> str:
+    read, failed = frame.drop_duplicates("project").reindex(columns=["logs_read", "failed_jobs"]).sum()
+    return f" · logs of {read:,} of {failed:,} failed jobs" if read < failed else ""
+
+
+def failing_tests(tests: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
+    """From `failing_tests()`."""
+    shown = tests.head(top)
+    note = f"{len(shown):,} of {plural(len(tests), 'test')}{_logs_read(tests)}"
+    ax = style.canvas(ax, shown, "Commits on which a test failed", note, len(shown) + 1)
+    parts = pd.DataFrame({"failed": shown["commits"] - shown["flakes"], "failed, and passed too": shown["flakes"]})
+    texts = [f"{row.commits:,}, on {plural(row.branches, 'branch')}" for row in shown.itertuples()]
+    labels = style.row_labels(shown, "test", ["project"], width=64)
+    _stacked(ax, parts, labels, dict(zip(parts, (style.RED, style.ORANGE), strict=True)), texts)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    return ax
+
+
 def failure_causes(causes: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `failure_causes()`."""
     shown = causes.head(top)
-    ax = style.canvas(ax, shown, "Why jobs fail", f"n={causes['failures'].sum():,} failures", len(shown) + 1)
-    messages = ["" if is_missing(message) else f": {style.label(message, 40)}" for message in shown["message"]]
-    texts = [f"{count}{message}" for count, message in zip(shown["failures"], messages, strict=True)]
-    labels = style.row_labels(shown, "step", ["project", "lane"])
+    note = f"n={causes['failures'].sum():,} failures{_logs_read(causes)}"
+    ax = style.canvas(ax, shown, "Why jobs fail", note, int(len(shown) * 1.4) + 1)
+    labels, texts = [], []
+    for row, context in zip(
+        shown.to_dict("records"), style.row_labels(shown, "step", ["project", "lane"]), strict=True
+    ):
+        said = row["example"] if row.get("from_log") else row["message"]
+        lines = [] if is_missing(said) else textwrap.wrap(style.label(said, 125), 66, max_lines=2, placeholder="…")
+        labels.append("\n".join([*lines, context.replace("\n", " · ")]))
+        hit = f": {plural(row['runs'], 'run')} on {plural(row['branches'], 'branch')}" if "branches" in row else ""
+        texts.append(f"{row['failures']:,}{hit}")
     style.bars(ax, labels, shown["failures"], shown["category"].map(CAUSES), texts, room=1)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     style.legend(ax, {name: color for name, color in CAUSES.items() if name in set(shown["category"])}, columns=5)

@@ -54,14 +54,14 @@ def joined(parts: Iterable[object], width: int) -> str:
     return " · ".join(label(name, limit) for name in names)
 
 
-def row_labels(frame: pd.DataFrame, main: str, context: Sequence[str] = ()) -> list[str]:
+def row_labels(frame: pd.DataFrame, main: str, context: Sequence[str] = (), width: int = 44) -> list[str]:
     """The main name, over those of the others that tell the rows apart."""
     varying = [name for name in context if name != main and name in frame and frame[name].nunique(dropna=False) > 1]
     if len(varying) > 3 and frame.groupby("pipeline")["project"].nunique().max() == 1:
         varying.remove("project")
     labels = []
     for row in frame.to_dict("records"):
-        name = label("(not known)" if is_missing(row[main]) else row[main])
+        name = label("(not known)" if is_missing(row[main]) else row[main], width)
         labels.append(f"{name}\n{joined((row[key] for key in varying), 52)}".strip())
     return labels
 

@@ -102,4 +102,5 @@ def _blocker(row: Json) -> str:
     where = f" on {short_sha(row['last_bad_sha'])}" if row["last_bad_sha"] not in (None, row["sha"]) else ""
     trunk = f"; {row['trunk_text']}" if row.get("trunk_text") else ""
     since = f"{plural(row['runs'], 'run')} since {row['since']:%Y-%m-%d %H:%M} UTC"
-    return f"{subject}: failed{where}, {since}{trunk} {row['url'] or ''}"
+    cause = f": {shorten(row['cause'], 160)}" if row["cause"] else ""
+    return f"{subject}: failed{where}, {since}{trunk}{cause} {row['url'] or ''}"

@@ -116,7 +116,7 @@ def sync_command(config: Path | None, data: Path | None, projects: tuple[str, ..
 @click.argument("paths", nargs=-1, required=True, type=PATH, metavar="PATH...")
 @click.option("--project", metavar="NAME", help="The project for sources that the config does not name.")
 def import_command(config: Path | None, data: Path | None, paths: tuple[Path, ...], project: str | None) -> int:
-    """Read saved API JSON, workflow files and pasted pages."""
+    """Read saved API JSON, logs, workflow files and pasted pages."""
     from ciquery.core.config import check_project
     from ciquery.ingest.importer import import_files
 
@@ -124,12 +124,12 @@ def import_command(config: Path | None, data: Path | None, paths: tuple[Path, ..
     # A config that was merely found nearby has no say over another cache's projects.
     if project and settings.projects and (config or not data):
         check_project(project, list(settings.projects))
-    result = import_files(list(paths), data or settings.data, project)
+    result = import_files(list(paths), data or settings.data, project, settings)
     for problem in result.problems:
         warn(problem)
     if result.files:
         counts = ((len(result.runs), "run"), (result.workflows, "workflow"), (result.comments, "/azp comment"))
-        found = ", ".join(plural(count, noun) for count, noun in counts if count) or "no runs"
+        found = ", ".join(plural(count, noun) for count, noun in (*counts, (result.logs, "log")) if count) or "no runs"
         click.echo(f"Read {plural(result.files, 'file')}: {found}.")
     return FAILED if result.problems else 0
 
@@ -178,6 +178,32 @@ def check_command(config: Path | None, data: Path | None, fetch: bool, style: st
     answer = check.ask(open_cache(config, data), problems, **asked)
     click.echo(answer.as_json() if style == "json" else answer.as_text())
     return {NOT_READY: FAILED, UNKNOWN: INCOMPLETE}.get(answer.verdict, 0)
+
+
+@command("explain")
+@click.argument("logs", nargs=-1, metavar="[LOG]...")
+@click.option("--format", "style", type=click.Choice(["text", "json"]), default="text", show_default=True)
+def explain_command(config: Path | None, data: Path | None, logs: tuple[str, ...], style: str) -> int:
+    """Say why a job failed, and which tests.
+
+    LOG is a job's log, plain or gzipped, a run's zip, or - for stdin. A job's or run's link or id reads the cache.
+    """
+    from ciquery.cli import explain
+
+    if not logs and sys.stdin.isatty():
+        raise UsageError("Give a log, a job's link or its id, or pipe a log in.")
+    settings, answers, status = load_config(config), [], 0
+    history = open_cache(config, data) if any(map(explain.is_job, logs)) else None
+    for log in logs or ("-",):
+        try:
+            answers += explain.from_cache(log, history) if explain.is_job(log) else explain.from_file(log, settings)
+        except (CiqueryError, OSError) as error:
+            warn(f"{log}: {reason(error)}")
+            status = FAILED
+    marks = {"simulated": True} if history and history.simulated else {}
+    if text := explain.as_json(answers, marks) if style == "json" else explain.as_text(answers):
+        click.echo(text)
+    return status
 
 
 @command("report")

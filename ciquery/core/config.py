@@ -77,6 +77,9 @@ class FailureRule(Table, frozen=True):
     step: Regex = ""
     message: Regex = ""
 
+    def fits(self, step: str, message: str) -> bool:
+        return bool(re.search(self.step, step, re.IGNORECASE) and re.search(self.message, message, re.IGNORECASE))
+
 
 class LogRule(Table, frozen=True):
     match: Annotated[tuple[Verbatim, ...], Field(min_length=1), must_be("an RE2 pattern, or a list of them", _patterns)]
@@ -88,6 +91,7 @@ class LogRule(Table, frozen=True):
     detail: Annotated[int, Field(strict=True, ge=0, le=8), must_be("a whole number from 0 to 8")] = 0
     crash: Switch = False
     coarse: Switch = False
+    final: Switch = False
     opens: Text | None = None
     within: Text | None = None
     joiner: Verbatim = ""

@@ -103,7 +103,7 @@ def amount(number: Any) -> str:
 
 
 def plural(count: Any, noun: str) -> str:
-    return f"{amount(count)} {noun}{'' if count == 1 else 's'}"
+    return f"{amount(count)} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
 def short_sha(sha: Any) -> str:

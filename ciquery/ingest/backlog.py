@@ -7,7 +7,7 @@ from typing import Any
 from ciquery.core.text import matches
 from ciquery.core.times import DAY, Span, from_ms
 from ciquery.model.rows import Job, Json
-from ciquery.model.wants import RunDetails, Want
+from ciquery.model.wants import JobLog, RunDetails, Want
 from ciquery.providers.remote import Remote
 from ciquery.providers.tasks import CachedRun
 from ciquery.query import Query
@@ -26,6 +26,16 @@ _JOBS = (
     SELECT run_key, struct_pack(job_id, job, attempt, outcome, error_ref) AS job
     FROM jobs SEMI JOIN (FROM backlog WHERE {}) USING (run_key) WHERE {} ORDER BY ALL"""
 )
+_UNREAD = (
+    _BACKLOG
+    + """
+    SELECT run_key, stable_job, struct_pack(job_id, job, attempt, outcome, error, log_ref,
+                                            finished_at := epoch_ms(finished_at)) AS job
+    FROM jobs SEMI JOIN backlog USING (run_key) WHERE {} ORDER BY ALL"""
+)
+_FAILING_SINCE = """
+    SELECT run_key, job_id, attempt, min(epoch_ms(started_at)) AS since FROM stored_steps
+    WHERE outcome = 'failure' GROUP BY ALL"""
 _HELD = (
     _BACKLOG
     + """
@@ -69,6 +79,19 @@ class CacheBacklog:
         oldest = min((run.created_at for run in runs.values()), default=None)  # Older weeks' jobs need not be read.
         rows = self._rows(_JOBS.format(run_condition, condition), oldest) if oldest else []
         return [(runs[row["run_key"]], Job(**row["job"])) for row in rows if row["run_key"] in runs]
+
+    def unread_logs(self, condition: str) -> list[tuple[CachedRun, Job, int | None]]:
+        """Each job with the start of its first failed step."""
+        wanted = {(want.run_key, want.job) for want in self.wanted() if isinstance(want, JobLog)}
+        rows = self._rows(_UNREAD.format(condition)) if wanted or not self.only_wanted else []
+        if not (rows := [row for row in rows if not self.only_wanted or (row["run_key"], row["stable_job"]) in wanted]):
+            return []
+        chosen = _RUNS.format(f"run_key IN ({', '.join({str(row['run_key']) for row in rows})})")
+        runs = {row["run_key"]: CachedRun(**row) for row in self._rows(chosen)}
+        steps = self.saved().where(since=from_ms(min(run.created_at for run in runs.values()))).rows(_FAILING_SINCE)
+        since = {(row["run_key"], row["job_id"], row["attempt"]): row["since"] for row in steps}
+        jobs = [(runs[row["run_key"]], Job(**row["job"])) for row in rows]
+        return [(run, job, since.get((run.run_key, job.job_id, job.attempt))) for run, job in jobs]
 
     def branches(self) -> list[str]:
         """The trunk and the release branches that are in use."""

@@ -6,11 +6,13 @@ from contextlib import nullcontext, suppress
 
 from ciquery.ingest.feeds import Feed, progress, say
 from ciquery.ingest.planner import Round
-from ciquery.providers.http import AuthError, OutOfRequests, RequestError
+from ciquery.providers.http import AuthError, DownloadError, RequestError
+from ciquery.providers.limits import OutOfRequests
 from ciquery.providers.tasks import Batch, RunTask, Task
 from ciquery.providers.values import ShapeError
 
 MAX_FAILURES_IN_A_ROW = 12
+MAX_FAILED_DOWNLOADS = 5
 MAX_STUBBORN_RUNS = 200
 QUEUED_PER_WORKER = 16
 
@@ -47,6 +49,13 @@ def _fetch(feed: Feed, task: Task) -> Batch:
     with feed.probe if task.if_forbidden and kind not in feed.permitted else nullcontext():
         try:
             batch = task.fetch() if feed.permitted.get(kind, True) else Batch()
+            feed.failed_downloads = 0
+        except DownloadError as error:
+            # A firewall may let the API through and not its storage. The runs are whole without their logs.
+            feed.failed_downloads, batch = feed.failed_downloads + 1, Batch()
+            if feed.failed_downloads >= MAX_FAILED_DOWNLOADS and feed.permitted.get(kind, True):
+                feed.permitted[kind] = False
+                say(f"{feed.name}: logs were not fetched: {error}")
         except RequestError as error:
             if error.status != 403 or not task.if_forbidden:
                 raise

@@ -14,7 +14,8 @@ from ciquery.core.sources import Source
 from ciquery.core.text import one_line
 from ciquery.providers.azure.remote import Azure
 from ciquery.providers.github.remote import GitHub
-from ciquery.providers.http import AuthError, Budget, Client, Gate, OutOfRequests, RequestError
+from ciquery.providers.http import AuthError, Client, RequestError
+from ciquery.providers.limits import Budget, Gate, OutOfRequests
 from ciquery.providers.remote import Remote
 from ciquery.providers.tasks import Need, Task
 from ciquery.providers.values import ShapeError
@@ -70,7 +71,7 @@ class Feed:
     tried: set[Hashable] = field(default_factory=set)
     has_failures: bool = False
     failures_in_a_row: int = 0
-    permitted: dict[type[Task], bool] = field(default_factory=dict)
+    failed_downloads: int = 0
     probe: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -81,6 +82,10 @@ class Feed:
     @property
     def is_active(self) -> bool:
         return not self.error and not self.stopped
+
+    @property
+    def permitted(self) -> dict[type[Task], bool]:
+        return self.remote.permitted
 
     @property
     def has_all_answers(self) -> bool:

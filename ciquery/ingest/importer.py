@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from io import BufferedReader
 from pathlib import Path
 
-from ciquery.cache import Writer, writing
+from ciquery.cache import Cache, Writer, writing
+from ciquery.core.config import Config
 from ciquery.core.errors import CiqueryError, reason
+from ciquery.logs import Digest, looks_like_log, read_logs, rules_with
 from ciquery.providers.files.reader import FileReader
 
 
@@ -16,6 +19,7 @@ class Imported:
     runs: set[int] = field(default_factory=set)
     workflows: int = 0
     comments: int = 0
+    logs: int = 0
     problems: list[str] = field(default_factory=list)
 
 
@@ -30,14 +34,44 @@ def _files(paths: Iterable[Path]) -> Iterator[Path]:
                 yield file
 
 
-def import_files(paths: list[Path], data: Path, project: str | None = None) -> Imported:
+def _logs_in(path: Path, file: BufferedReader, config: Config) -> list[tuple[str, Digest]]:
+    is_zip = (head := file.peek(1024)).startswith(b"PK\3\4")
+    if not (is_zip or path.name.lower().endswith((".log", ".log.gz")) or looks_like_log(head)):
+        return []
+    logs = read_logs(path.name, file, rules_with(config.log_rules))
+    if is_zip and not any(digest.first_time for _, digest in logs):
+        raise CiqueryError("a zip file without logs; give import JSON, unpacked or gzipped.")
+    return logs
+
+
+def _attach(logs: list[tuple[Path, str, Digest]], writer: Writer, config: Config, result: Imported) -> None:
+    """After everything else, since a log needs its job. That of a job which passed holds nothing to keep."""
+    from ciquery.ingest.saved_logs import SavedLogs
+
+    saved = SavedLogs(writer.cache.root, config)
+    for path, name, digest in logs:
+        try:
+            writer.add([saved.attach(name, digest)] if digest.steps else [])
+            result.logs += 1
+        except CiqueryError as error:
+            result.problems.append(f"{path.parent / name}: {error}")
+    writer.commit()
+
+
+def import_files(paths: list[Path], data: Path, project: str | None = None, config: Config | None = None) -> Imported:
     """A file is taken whole or not at all, and a bad one does not stop the others."""
-    result, reader = Imported(), FileReader()
+    result, reader, config = Imported(), FileReader(), config or Config()
     writer: Writer | None = None
+    logs: list[tuple[Path, str, Digest]] = []
     with ExitStack() as stack:
         for path in _files(paths):
             try:
-                batch = reader.read(path)
+                with path.open("rb") as file:  # A pipe can be opened only once.
+                    if own := _logs_in(path, file, config):
+                        logs += [(path, *log) for log in own]
+                        result.files += 1
+                        continue
+                    batch = reader.read(path, file)
             except (CiqueryError, OSError) as error:
                 result.problems.append(f"{path}: {reason(error)}")
                 continue
@@ -56,6 +90,10 @@ def import_files(paths: list[Path], data: Path, project: str | None = None) -> I
             result.comments += len(batch.meta.get("requests", ()))
         if writer:
             writer.commit()
+        if logs and (writer or Cache(data).exists):
+            _attach(logs, writer or stack.enter_context(writing(data)), config, result)
+        elif logs:
+            result.problems.append(f"{logs[0][0]}: a log, but the cache has no jobs yet; sync or import them first.")
     if not result.files and not result.problems:
         result.problems.append(f"{', '.join(map(str, paths))}: no files to import.")
     return result

@@ -43,6 +43,8 @@ def plan(tasks: list[Task], round: Round, allowance: float, first_week: date, fa
             return not run.is_key_lane, -run.created_at
         turn = run.place - MIN_SAMPLE if run.place <= MIN_SAMPLE else run.place / run.peers
         in_week = (turn, run.run_key) if round.need is Need.DETAILS else ()
+        if round.need is Need.MESSAGES and run.is_key_lane:  # The newest failures are those that block a release.
+            return run.run_key in failing, False, -run.created_at
         by_week = run.week.date() != first_week, -run.week.toordinal()
         return run.run_key in failing, not run.is_key_lane, *by_week, *in_week
 

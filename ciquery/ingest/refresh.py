@@ -12,7 +12,7 @@ from ciquery.ingest.planner import Round
 from ciquery.ingest.sync import Sync, chosen_sources, session
 from ciquery.metrics.readiness import Branch, asked_branches
 from ciquery.model.wants import CommitRuns, Want
-from ciquery.providers.http import Budget
+from ciquery.providers.limits import Budget
 from ciquery.providers.tasks import Need
 
 MAX_REQUESTS = 300

@@ -25,7 +25,7 @@ from ciquery.ingest.planner import Round, plan, rounds
 from ciquery.model.ledger import FIRST_SYNC_DAYS, Ledger, ledgers
 from ciquery.model.rows import Json
 from ciquery.model.wants import Want
-from ciquery.providers.http import Budget
+from ciquery.providers.limits import Budget
 from ciquery.providers.tasks import Batch, Need, Task
 from ciquery.query import Query
 
@@ -151,7 +151,7 @@ class Sync:
         ledger.project = project.name
         start = self.default_start if needs_all else self._wanted_start(ledger, start)
         provider, window = PROVIDERS[source.provider], (start, self.end)
-        remote = provider(project, source, client, ledger, self.pool, self.keep, self.now, window)
+        remote = provider(self.config, project, source, client, ledger, self.pool, self.keep, self.now, window)
         self.feeds.append(Feed(remote, needs_all))
 
     @cached_property

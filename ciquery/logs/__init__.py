@@ -1,9 +1,19 @@
 """A log's text in, an explanation out. Nothing here knows of providers or the cache."""
 
-from ciquery.logs.digest import Digest, digests
 from ciquery.logs.blocks import LogError
-from ciquery.logs.files import read_logs
+from ciquery.logs.digest import Digest, digests
+from ciquery.logs.files import limited, looks_like_log, read_logs
 from ciquery.logs.ranking import Explanation
 from ciquery.logs.rules import Rules, rules_with
 
-__all__ = ["Digest", "Explanation", "LogError", "Rules", "digests", "read_logs", "rules_with"]
+__all__ = [
+    "Digest",
+    "Explanation",
+    "LogError",
+    "Rules",
+    "digests",
+    "limited",
+    "looks_like_log",
+    "read_logs",
+    "rules_with",
+]

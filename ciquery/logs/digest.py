@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain, groupby
+from itertools import chain
 
 from ciquery.core.secrets import without_secrets
 from ciquery.core.text import printable
@@ -42,9 +42,9 @@ class Digest:
         return "\n\n".join("\n".join(f"{number} {text}" for number, text in step) for step in self.steps)
 
     @staticmethod
-    def from_text(stored: str) -> "Digest":
+    def from_text(stored: str, tests: list[str] | None = None) -> "Digest":
         steps = ([row.partition(" ") for row in step.split("\n")] for step in stored.split("\n\n") if step)
-        return Digest([[Line(int(number), text) for number, _, text in step] for step in steps])
+        return Digest([[Line(int(number), text) for number, _, text in step] for step in steps], tests or [])
 
 
 def _safe(text: str, most: int) -> str:
@@ -78,11 +78,16 @@ def _digest(job: str | None, lines: list[RawLine], rules: Rules, since: str) -> 
             break
         kept |= {line.number, (line.opener or line).number}
     shown = {id(one.step) for one in candidates}
-    names = list(dict.fromkeys(name for step, own in zip(steps, tests, strict=True) if id(step) in shown for name in own))
+    names = list(
+        dict.fromkeys(name for step, own in zip(steps, tests, strict=True) if id(step) in shown for name in own)
+    )
     named = (line.text.removeprefix(start) for line in lines for start in _JOB_NAME if line.text.startswith(start))
     times = [line.time for line in lines if line.time]
     return Digest(
-        [[Line(line.number, _safe(line.text, MAX_LINE_CHARS)) for line in step if line.number in kept] for step in steps],
+        [
+            [Line(line.number, _safe(line.text, MAX_LINE_CHARS)) for line in step if line.number in kept]
+            for step in steps
+        ],
         list(dict.fromkeys(_safe(name, MAX_NAME_CHARS) for name in names[:MAX_TESTS])),
         job or next(named, None),
         min(times, default=None),

@@ -9,6 +9,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import IO, Any
 
@@ -18,13 +19,18 @@ from ciquery.logs.rules import Rules
 
 MAX_UNPACKED_BYTES = 512 * 2**20
 MAX_MEMBERS = 20_000
-_OTHER_PACKING = re.compile(rb"(?s)(?P<zip>PK\x03\x04)|(?P<tar>.{257}ustar)|(?P<bzip2>BZh\d1AY)|(?P<xz>\xfd7zXZ)|(?P<gzip>\x1f\x8b)")
+_OTHER_PACKING = re.compile(
+    rb"(?s)(?P<zip>PK\x03\x04)|(?P<tar>.{257}ustar)|(?P<bzip2>BZh\d1AY)|(?P<xz>\xfd7zXZ)|(?P<gzip>\x1f\x8b)"
+)
+_TIMED = re.compile(rb"[^\t\n{\[]{0,300}?(?:\t[^\t\n]{1,300}\t.{0,3})?\d{4}-\d\d-\d\dT[\d:]{8}\.\d{7}Z ")
 _NUMBERED = re.compile(r"-?(\d{1,12})_(.*)\.txt")
 
 
 class TooLarge(LogError):
     def __init__(self) -> None:
-        super().__init__(f"more than {MAX_UNPACKED_BYTES // 2**20} MB when unpacked; unpack it yourself if it is a log.")
+        super().__init__(
+            f"more than {MAX_UNPACKED_BYTES // 2**20} MB when unpacked; unpack it yourself if it is a log."
+        )
 
 
 def limited(read: Read) -> Read:
@@ -54,7 +60,9 @@ def _named(name: str, read: Read, rules: Rules) -> list[tuple[str, Digest]]:
 
 def _jobs_in(archive: zipfile.ZipFile) -> dict[str, list[zipfile.ZipInfo]]:
     """A run's zip has a file for each job, or a folder with a file for each step, or both."""
-    members = [one for one in archive.infolist() if not one.is_dir() and not re.search(r"(^|/)(\.|__MACOSX)", one.filename)]
+    members = [
+        one for one in archive.infolist() if not one.is_dir() and not re.search(r"(^|/)(\.|__MACOSX)", one.filename)
+    ]
     if len(members) > MAX_MEMBERS or any(member.flag_bits & 1 for member in members):
         raise LogError(f"a zip file with a password, or with more than {MAX_MEMBERS:,} files.")
     paths = {member: PurePosixPath(member.filename) for member in members}
@@ -95,8 +103,17 @@ def _read_zip(name: str, file: IO[bytes], rules: Rules) -> list[tuple[str, Diges
             return [log for job, own in jobs.items() for log in _named(f"{name}: {job}", _joined(archive, own), rules)]
 
 
-def read_logs(name: str, file: io.BufferedReader, rules: Rules) -> list[tuple[str, Digest]]:
-    """Each job's log in the file, with a name for it."""
+def looks_like_log(head: bytes) -> bool:
+    """A runner's, going by a file's first bytes."""
+    if head.startswith(b"\x1f\x8b"):
+        with suppress(zlib.error):
+            head = zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(head, 1024)
+    return bool(_TIMED.match(head.replace(b"\0", b"")))
+
+
+def read_logs(name: str, stream: Any, rules: Rules) -> list[tuple[str, Digest]]:
+    """Each job's log in a binary stream, with a name for it."""
+    file = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
     try:
         if file.peek(4).startswith((b"PK\3\4", b"PK\5\6")):
             return _read_zip(name, file, rules)

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
-from ciquery.logs.rules import ERROR_MARK, Line, Tagged
+from ciquery.logs.rules import ERROR_MARK, Line, Tagged, own_words
 from ciquery.logs.steps import is_error
 
 EXCERPT_LINES = 15
@@ -15,20 +15,21 @@ MARKED_WEIGHT = 64
 EXCUSED, LATER_STEP = 45, 14
 PROOF = 29
 """Where the runner does not say that a step failed, a line must score this much to show it."""
-PROOF_IN_PASSED_STEP = 75
+STRONG = 72
+"""Only a tool's own report can outrank the first step that failed: later steps tend to fail because it did."""
 _BOUNDARIES = ("pass", "start", "verdict")
 
 
 class Candidate(NamedTuple):
     score: float
     step: list[Tagged]
-    index: int
+    place: int
     around: tuple[int, ...]
     """The places of the lines that its score rests on."""
 
     @property
     def tagged(self) -> Tagged:
-        return self.step[self.index]
+        return self.step[self.place]
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ class Explanation:
     category: str | None = None
     """None where the line does not tell."""
     excerpt: list[Line] = field(default_factory=list)
+
+    @property
+    def cause(self) -> str | None:
+        """The headline, without what wrappers put before it."""
+        return self.headline and (own_words(self.headline.text).removeprefix("E ").strip() or self.headline.text)
+
+    @property
+    def excerpt_text(self) -> str:
+        return "\n".join(line.text for line in self.excerpt)
 
 
 def _weight(line: Tagged) -> int:
@@ -49,7 +59,7 @@ def _weight(line: Tagged) -> int:
 def _neighbours(step: list[Tagged]) -> Iterator[tuple[int, tuple[int, ...], bool]]:
     """Each line's place, those of the results around it, and whether something that passed printed it."""
     edges = [-1, *(index for index, line in enumerate(step) if line.rule.role in _BOUNDARIES), len(step)]
-    for before, after in zip(edges, edges[1:], strict=False):
+    for before, after in pairwise(edges):
         roles = [step[edge].rule.role if 0 <= edge < len(step) else None for edge in (before, after)]
         # Some tools print a failed test's name first and the reason after it.
         is_excused = roles[1] == "pass" and not (roles[0] == "verdict" and step[before].rule.first)
@@ -83,9 +93,11 @@ def ranked(steps: list[list[Tagged]]) -> list[Candidate]:
         own = _candidates(step)
         if not is_error(step[-1].text):
             has_verdict = any(line.rule.role == "verdict" for line in step[-3:]) and not order
-            needed = PROOF_IN_PASSED_STEP if order else PROOF
+            needed = STRONG if order else PROOF
             own = own if has_verdict or any(one.score >= needed for one in own) else []
-        found += [one._replace(score=one.score - LATER_STEP * order) for one in own]
+        for one in own:
+            is_doubtful = order and one.score < STRONG
+            found.append(one._replace(score=one.score / 8 if is_doubtful else one.score - LATER_STEP * order))
     return sorted(found, key=lambda one: (-one.score, one.tagged.number))
 
 
@@ -98,14 +110,14 @@ def best_of_each_rule(candidates: list[Candidate]) -> list[Candidate]:
 
 def near(one: Candidate, offsets: range) -> list[Tagged]:
     """Its neighbours, as far as no lines are missing between. Blank ones are never kept."""
-    places = (one.index + offset for offset in offsets if 0 <= one.index + offset < len(one.step))
-    return [one.step[i] for i in places if abs(one.step[i].number - one.tagged.number) <= 2 * abs(i - one.index) + 1]
+    places = (one.place + offset for offset in offsets if 0 <= one.place + offset < len(one.step))
+    return [one.step[i] for i in places if abs(one.step[i].number - one.tagged.number) <= 2 * abs(i - one.place) + 1]
 
 
 def _reason(top: Candidate, candidates: list[Candidate]) -> list[Tagged]:
     """Where the headline names what failed, the best line between it and the results before and after says why."""
-    beside = (one for one in candidates if one.step is top.step and top.index in one.around[:-1])
-    best = max(beside, key=lambda one: (one.tagged.rule.weight, -abs(one.index - top.index)), default=None)
+    beside = (one for one in candidates if one.step is top.step and top.place in one.around[:-1])
+    best = max(beside, key=lambda one: (one.tagged.rule.weight, -abs(one.place - top.place)), default=None)
     return near(best, range(1 + best.tagged.rule.detail)) if best and best.tagged.rule.weight > PROOF else []
 
 
@@ -130,11 +142,15 @@ def by_interest(candidates: list[Candidate]) -> Iterator[Tagged]:
         yield from last_words[: EXCERPT_LINES // 2]
 
 
+def _shown(line: Tagged) -> Line:
+    return Line(line.number, line.text.removeprefix(ERROR_MARK) or line.text)
+
+
 def explanation(steps: list[list[Tagged]]) -> Explanation:
     if not (candidates := ranked(steps)):
         return Explanation()
     shown: dict[str, Line] = {}
     for line in by_interest(candidates):
-        shown.setdefault(line.text, line.line)
+        shown.setdefault(line.text, _shown(line))
     top = candidates[0].tagged
-    return Explanation(top.line, top.rule.category, sorted(islice(shown.values(), EXCERPT_LINES)))
+    return Explanation(_shown(top), top.rule.category, sorted(islice(shown.values(), EXCERPT_LINES)))

@@ -45,10 +45,6 @@ class Tagged(NamedTuple):
     opener: "Tagged | None"
     """The line that began the section which this one is in."""
 
-    @property
-    def line(self) -> Line:
-        return Line(self.number, self.text)
-
     def has(self, group: str) -> bool:
         return self.pattern is not None and f"<{group}>" in self.pattern.pattern
 
@@ -84,7 +80,8 @@ class Rules:
         for number, text in lines:
             section = opener and opener.rule.opens
             fitting = (pair for pair in self._matching(text) if pair[0].within in (None, section))
-            yield (tagged := Tagged(number, text, *next(fitting, (PLAIN, None)), opener))
+            rule, pattern = next(fitting, (PLAIN, None))
+            yield (tagged := Tagged(number, text, rule, pattern, opener))
             if tagged.rule.opens:
                 opener = tagged._replace(opener=None)
 

@@ -21,7 +21,7 @@ from ciquery.logs.rules import MATCHER_BYTES, Rules, pattern_set
 LINES_BEFORE, LINES_AFTER, TAIL_LINES = 4, 8, 300
 HITS_WITH_CONTEXT, TAILS = 100, 12
 MAX_CAUSES, MAX_MARKS, MAX_TESTS = 200, 2_000, 10_000
-HITS_THAT_PAY_FOR_A_NEW_PATTERN = 2_000
+HITS_THAT_PAY_FOR_A_NEW_PATTERN = 1_000
 BLOCKS_WITHOUT_COLOURS = 24
 """Taking colours out is the slowest part. Later blocks keep them, which hides only words with a colour inside."""
 _EXIT = LogRule(role="start", match=(r"Process completed with exit code| exited with code|peration was cancel",))
@@ -120,7 +120,7 @@ class Scanner:
                 is_end = (self._rules[index] is _EXIT or self._rules[index] is _ERROR) and hits <= TAILS
                 before, after = max(before, TAIL_LINES if is_end else LINES_BEFORE), LINES_AFTER
             elif hits <= self._quotas[index]:
-                after = max(after, 0)
+                after = max(after, LINES_AFTER if self._rules[index].wraps_until else 0)
         if after >= 0:
             return self._keep(data, start, before, after)
         self._needless_hits += 1

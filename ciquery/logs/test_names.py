@@ -35,7 +35,11 @@ def _unfinished(lines: list[Tagged]) -> Iterator[Tagged]:
             running = None  # Its end may be among the lines that were not read.
         has_crashed = has_crashed or line.rule.crash
         is_next_program = line.rule.coarse or (line.rule.role == "start" and not line.has("test"))
-        if running and (is_next_program or line is lines[-1]) and (is_next_program or has_crashed or is_error(line.text)):
+        if (
+            running
+            and (is_next_program or line is lines[-1])
+            and (is_next_program or has_crashed or is_error(line.text))
+        ):
             yield running
         if is_next_program or line.has("test"):
             running, has_crashed = line if line.rule.role == "start" and not is_next_program else None, False
@@ -55,12 +59,14 @@ def _wrappers(lines: list[Tagged], fine: list[Tagged]) -> set[str | None]:
 def failed_tests(lines: list[Tagged]) -> tuple[list[str], set[int]]:
     """Their names, and the numbers of the lines that name tests which passed on a later try."""
     mentions: dict[str, list[Tagged]] = {}
-    pardoned: set[int] = set()
+    pardoned, standing = set[int](), set[str]()
     for index, line in enumerate(lines):
-        if line.rule.role == "pass" and mentions:
-            pardoned.update(own.number for own in mentions.pop(line.captured("test") or "", ()))
-        elif line.rule.role in ("verdict", "cause") and (name := _name(lines, index)):
-            mentions.setdefault(name, []).append(line)
+        if line.rule.final:
+            standing |= mentions.keys()
+        elif line.rule.role == "pass" and mentions and (name := line.captured("test") or "") not in standing:
+            pardoned.update(own.number for own in mentions.pop(name, ()))
+        elif line.rule.role in ("verdict", "cause") and (failed := _name(lines, index)):
+            mentions.setdefault(failed, []).append(line)
     for line in _unfinished(lines):
         mentions.setdefault(line.captured("test") or "", []).append(line)
     fine = [line for own in mentions.values() for line in own if not line.rule.coarse]

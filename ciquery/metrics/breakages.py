@@ -1,10 +1,12 @@
 """What broke for everybody?"""
 
+from collections import Counter
 from datetime import timedelta
 
 import pandas as pd
 
 from ciquery.core.times import DAY, HOUR, from_ms
+from ciquery.metrics.causes import BRANCH_OF_RUN, known_causes, masked
 from ciquery.metrics.common import frame_of
 from ciquery.model.rows import Json
 from ciquery.query import Query
@@ -15,8 +17,8 @@ PASSES_THAT_END_IT = 2
 SUDDEN, MANY_FAILURES = 2 * DAY, 8
 """A few failures in a row that are spread over longer than this are too often chance."""
 SAME_CAUSE = timedelta(hours=3)
-# One trial per run, attempt and job, with its shards taken together. Forks can share a branch's name, but not a number.
-_TRIALS = """
+# One trial per run, attempt and job, with its shards taken together.
+_TRIALS = f"""
     WITH trials AS (
         SELECT pipeline_key, job_group, run_key, bool_or(outcome = 'failure') AS failed,
                min(epoch_ms(started_at)) AS start,
@@ -26,9 +28,8 @@ _TRIALS = """
           AND started_at IS NOT NULL AND finished_at IS NOT NULL
         GROUP BY pipeline_key, job_group, run_key, attempt),
     branches AS (
-        SELECT run_key, project, pipeline, url, estimate,
-               hash(source, coalesce(pr_number::TEXT, max(pr_number) OVER same_push::TEXT, head_branch)) AS branch
-        FROM sampled_runs WHERE NOT is_chore WINDOW same_push AS (PARTITION BY source, head_branch, sha))
+        SELECT run_key, project, pipeline, url, estimate, {BRANCH_OF_RUN} AS branch
+        FROM sampled_runs WHERE NOT is_chore)
     SELECT project, pipeline, job_group AS job, bool_or(estimate) AS estimate,
            list(start) AS starts, list(run_key) AS run_keys, list(failed_at) AS failed_at, list(branch) AS branches,
            list(if(failed, coalesce(job_url, url), NULL)) AS urls
@@ -81,8 +82,21 @@ BROKEN = (
 """The failures that were part of a breakage."""
 
 
+def _message(breakage: Json, told: list[Json]) -> Json:
+    """What most of its failures say, of those that say anything."""
+    own = [
+        row["cause"] for row in told if row["run_key"] in breakage["run_keys"] and row["job_group"] == breakage["job"]
+    ]
+    for message, count in Counter(map(masked, own)).most_common(1):
+        if 2 * count > len(own):
+            return {"message": next(cause for cause in own if masked(cause) == message), "with_message": count}
+    return {"with_message": 0}
+
+
 def breakages(query: Query) -> pd.DataFrame:
-    rows = [row | {"runs": len(row["run_keys"])} for row in _overlapping(query)]
+    found = _overlapping(query)
+    told = known_causes(query, {key for row in found for key in row["run_keys"]})
+    rows = [row | {"runs": len(row["run_keys"])} | _message(row, told) for row in found]
     causes: list[list[Json]] = []
     for row in rows:
         leader = causes[-1][0] if causes else None
@@ -94,8 +108,7 @@ def breakages(query: Query) -> pd.DataFrame:
         for row in cause:
             row |= {"cause": number, "cause_runs": runs}
     rows.sort(key=lambda row: (-row["cause_runs"], row["cause"], -row["failures"]))
-    columns = (
-        "project pipeline job started_at ended_at failures branches url last_seen tries runs cause cause_runs estimate"
-    )
-    counts = "failures branches tries runs cause cause_runs"
+    columns = """project pipeline job started_at ended_at failures branches url last_seen tries runs cause cause_runs
+        estimate message with_message"""
+    counts = "failures branches tries runs cause cause_runs with_message"
     return frame_of(rows, columns, time="started_at ended_at last_seen", int64=counts, bool="estimate")

@@ -1,11 +1,17 @@
 """Why does it fail?"""
 
+import functools
 import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 
 from ciquery.core.config import FailureRule
 from ciquery.core.text import one_line
+from ciquery.metrics.common import frame_of
+from ciquery.model.rows import Json
 from ciquery.query import Query
 from ciquery.query.kinds import fine_kind
 
@@ -21,63 +27,118 @@ MESSAGE_RULES = (
 )
 CATEGORY_OF_KIND = {"build": "build", "test": "test"}
 CATEGORY_OF_KIND |= dict.fromkeys(("checkout", "download", "upload"), "infrastructure")
-_MASKS = (
+MAX_CHARS = 300
+_COUNTED = {"runs": "run_key", "pipelines": "pipeline", "branches": "branch_id"}
+_MASKS: tuple[tuple[str, Any], ...] = (
     (r"https?://\S+", "<url>"),
-    (r"(?<![\w>])(?:[A-Za-z]:|\.{0,2}|~|[\w.-]+)(?:[\\/][\w.@+~-]+){2,}", "<path>"),
+    (r" \(\d+(?:\.\d+)? ?m?s\)$", ""),
+    # A source file's name tells errors apart, and is the same on every machine.
+    (
+        r"(?<![\w>])(?:[A-Za-z]:|\.{0,2}|~|[\w.-]+)(?:[\\/][\w.@+~-]+)+[\\/]([\w.@+~-]+)(?=(::|:\d+:|\(\d)?)",
+        lambda found: f"<path>/{found[1]}" if found[2] else "<path>",
+    ),
     (r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?:0x)?(?=[a-f]*\d)[0-9a-f]{7,}\b", "<id>"),
     (r"(?i)\b(runner:?|agent) (?!lost |has |is |was ).{1,80}?(?= (?:has|ran|lost) |\. |$)", r"\1 <name>"),
-    (r"\d+(?:\.\d+)*", "<n>"),
+    (r"(?<![A-Za-z_\d])\d+(?:[.hm]\d+)*", "<n>"),  # Digits inside a name, as in int8 or C2143, are part of it.
 )
-_ONLY_AN_EXIT_CODE = re.compile(r"(?i)exit(ed with)? code|operation was cancel")
-_FAILURES = """
+_ONLY_AN_EXIT_CODE = re.compile(
+    r"(?i)^\W*(?:\S+ ){0,4}(?:exit(ed with)? code|operation was cancel)|failed with exit code"
+)
+BRANCH_OF_RUN = """
+    hash(source, coalesce(pr_number::TEXT, max(pr_number) OVER (PARTITION BY source, head_branch, sha)::TEXT,
+                          head_branch))"""
+"""Forks can share a branch's name, but not a number."""
+LOGS_READ = """
+    SELECT project, logs_read, failed_jobs, logs_read < failed_jobs OR lacks_jobs IS true AS estimate
+    FROM (SELECT project, count(log) AS logs_read, count(*) AS failed_jobs
+          FROM jobs WHERE outcome = 'failure' AND NOT is_gate GROUP BY ALL)
+    LEFT JOIN (SELECT project, bool_or(lacks_details AND (outcome = 'failure' OR rerun)) AS lacks_jobs
+               FROM all_runs GROUP BY ALL) USING (project)"""
+# Only the message tells that a job timed out; its log says that it was cancelled.
+_SAID = "if(timed_out AND failed.error IS NOT NULL, NULL, log_cause(log)) AS headline"
+_FAILURES = f"""
     WITH failed AS MATERIALIZED (FROM jobs WHERE outcome = 'failure' AND NOT is_gate),
     culprits AS (
         SELECT run_key, job_id, attempt,
-               arg_min({step: step, error: error}, (outcome <> 'failure', number)) AS culprit
+               arg_min({{step: step, error: error}}, (outcome <> 'failure', number)) AS culprit
         FROM steps SEMI JOIN failed USING (run_key, job_id, attempt)
         WHERE NOT is_group
           AND (outcome IN ('failure', 'cancelled') OR (outcome = 'unknown' AND started_at IS NOT NULL))
-        GROUP BY ALL)
-    SELECT failed.project, failed.lane, failed.pipeline, run_key, culprit.step AS step, timed_out,
-           concat_ws(chr(10), failed.error, culprit.error) AS error,
-           runs.created_at, coalesce(failed.url, runs.url) AS url
-    FROM failed LEFT JOIN culprits USING (run_key, job_id, attempt) JOIN all_runs runs USING (run_key)
+        GROUP BY ALL),
+    branches AS (SELECT run_key, created_at, url, {BRANCH_OF_RUN} AS branch_id FROM all_runs)
+    SELECT failed.project, failed.lane, failed.pipeline, stable_job, run_key, culprit.step AS step, timed_out,
+           concat_ws(chr(10), failed.error, culprit.error) AS error, {_SAID},
+           coalesce(log_category(log), if(len(failed_tests) > 0, 'test', NULL)) AS logged_category,
+           branch_id, branches.created_at, coalesce(failed.url, branches.url) AS url
+    FROM failed LEFT JOIN culprits USING (run_key, job_id, attempt) JOIN branches USING (run_key)
     UNION ALL BY NAME
-    SELECT project, lane, pipeline, run_key, coalesce(error, conclusion) AS error, created_at, url
-    FROM runs WHERE outcome = 'failure' AND has_details AND job_count = 0
+    SELECT project, lane, pipeline, run_key, coalesce(error, conclusion) AS error, branch_id, runs.created_at, runs.url
+    FROM runs JOIN branches USING (run_key) WHERE outcome = 'failure' AND has_details AND job_count = 0
     ORDER BY created_at NULLS FIRST, url"""
+_OF_RUNS = f"""
+    SELECT run_key, job, stable_job, job_group, error, {_SAID} FROM jobs failed
+    WHERE outcome = 'failure' AND run_key IN (SELECT unnest($runs::BIGINT[])) AND (log IS NOT NULL OR error IS NOT NULL)
+    ORDER BY attempt, job_id"""
 
 
+def telling_line(*messages: str | None) -> str:
+    """The first line that says more than an exit code, if there is one."""
+    lines = [line for message in messages for line in map(one_line, (message or "").splitlines()) if line] or [""]
+    return next((line for line in lines if not _ONLY_AN_EXIT_CODE.search(line)), lines[0])
+
+
+@functools.lru_cache(4096)
 def masked(message: str) -> str:
     """The most telling line, without what differs from run to run."""
-    lines = [line for line in map(one_line, message.splitlines()) if line] or [""]
-    line = next((line for line in lines if not _ONLY_AN_EXIT_CODE.search(line)), lines[0])[:300]
+    line = telling_line(message)[: 2 * MAX_CHARS]
     for pattern, mask in _MASKS:
         line = re.sub(pattern, mask, line)
-    return line
+    return line[:MAX_CHARS]
 
 
-def category(step: str, message: str, own_rules: tuple[FailureRule, ...] = ()) -> str:
-    for rule in (*own_rules, *MESSAGE_RULES):
-        if re.search(rule.step, step, re.IGNORECASE) and re.search(rule.message, message, re.IGNORECASE):
-            return rule.category
-    return CATEGORY_OF_KIND.get(fine_kind(step), "other")
+def category(step: str, message: str, own_rules: tuple[FailureRule, ...] = (), logged: str | None = None) -> str:
+    """`logged` is what the log's rules make of it."""
+    rules = (*own_rules, *(() if logged else MESSAGE_RULES))
+    ruled = next((rule.category for rule in rules if rule.fits(step, message)), logged)
+    return ruled or CATEGORY_OF_KIND.get(fine_kind(step), "other")
+
+
+def known_causes(query: Query, run_keys: Iterable[int]) -> list[Json]:
+    """The failed jobs of these runs whose `cause` is known, in the order of their attempts."""
+    rows = query.unfiltered().rows(_OF_RUNS, runs=keys) if (keys := list(run_keys)) else []
+    told = (row | {"cause": telling_line(row["headline"], row["error"])} for row in rows)
+    return [row for row in told if row["cause"] and not _ONLY_AN_EXIT_CODE.search(row["cause"])]
+
+
+def _commonest(values: Iterable[Any]) -> Any:
+    return next((value for value, _ in Counter(filter(None, values)).most_common(1)), None)
 
 
 def failure_causes(query: Query) -> pd.DataFrame:
-    failures = query.without("step").frame(_FAILURES)
-    failures = failures.loc[[query.accepts("step", step) for step in failures["step"].fillna("")]]
-    pairs = list(zip(failures["step"].fillna(""), failures["error"].fillna(""), strict=True))
-    described = {pair: (category(*pair, query.config.failure_rules), masked(pair[1]) or None) for pair in set(pairs)}
-    failures["category"] = pd.Series([described[pair][0] for pair in pairs], failures.index, "str")
-    failures["message"] = pd.Series([described[pair][1] for pair in pairs], failures.index, "str")
-    failures.loc[failures["timed_out"].eq(True).fillna(False) & failures["message"].isna(), "category"] = "timeout"
-    causes = failures.groupby(["project", "lane", "category", "step", "message"], dropna=False, as_index=False).agg(
-        failures=("run_key", "size"),
-        runs=("run_key", "nunique"),
-        pipelines=("pipeline", "nunique"),
-        first_seen=("created_at", "min"),
-        last_seen=("created_at", "max"),
-        url=("url", "last"),
-    )
-    return causes.sort_values("failures", ascending=False, kind="stable", ignore_index=True)
+    groups: dict[tuple[Any, ...], list[Json]] = {}
+    for row in query.without("step").rows(_FAILURES):
+        if query.accepts("step", step := row["step"] or ""):
+            said, logged = "\n".join(filter(None, (row["headline"], row["error"]))), row["logged_category"]
+            is_from_log = bool(row["headline"]) and not _ONLY_AN_EXIT_CODE.search(row["headline"])
+            kind = category(step, said, query.config.failure_rules, logged if is_from_log else None)
+            kind = "timeout" if row["timed_out"] and not said else kind
+            # A line of a log stands for itself, in whichever step it was printed. A bare message needs its step.
+            key = (row["project"], row["lane"], masked(said) or None, None if is_from_log else (step, kind))
+            groups.setdefault(key, []).append(row | {"category": kind, "example": telling_line(said) or None})
+    read = {row["project"]: row for row in query.rows(LOGS_READ)}
+    causes: list[Json] = [
+        read.get(project, {"logs_read": 0, "failed_jobs": 0, "estimate": False})
+        | own[-1]
+        | {"message": message, "failures": len(own), "from_log": step_key is None}
+        | {name: _commonest(row[name] for row in own) for name in ("step", "category")}
+        | {name: len({row[column] for row in own}) for name, column in _COUNTED.items()}
+        | {"first_seen": next((row["created_at"] for row in own if row["created_at"]), None)}
+        | {"last_seen": own[-1]["created_at"], "job": _commonest(row["stable_job"] for row in own)}
+        for (project, _, message, step_key), own in groups.items()
+    ]
+    order = ("project", "lane", "category", "step", "message")
+    causes.sort(key=lambda row: (-row["failures"], *((row[name] is None, row[name]) for name in order)))
+    columns = f"""{" ".join(order)} failures runs pipelines first_seen last_seen url branches job example from_log
+        logs_read failed_jobs estimate"""
+    counts = "failures runs pipelines branches logs_read failed_jobs"
+    return frame_of(causes, columns, int64=counts, time="first_seen last_seen", bool="from_log estimate")

@@ -7,19 +7,21 @@ from ciquery.query import Query
 
 # A scheduled run is only compared with its own re-runs: between two nights the world may have changed.
 # A check of a pull request's title or labels passes once a person has changed them.
+TRIES = f"""
+    SELECT runs.project, runs.pipeline, stable_job, job, run_key, jobs.attempt,
+           coalesce(sha, run_key::TEXT) AS commit_id,
+           CASE WHEN event IS NULL OR event = 'schedule' OR (event = 'pull_request' AND is_brief)
+                THEN run_key::TEXT ELSE event END AS occasion,
+           bool_or(jobs.outcome = 'failure') AS failed, max(jobs.finished_at) AS finished_at,
+           sum(jobs.duration_s) FILTER (jobs.outcome = 'failure') AS failed_s,
+           max(coalesce(jobs.url, runs.url)) FILTER (jobs.outcome = 'failure') AS url
+    FROM jobs LEFT JOIN job_roles USING (pipeline_key, job) LEFT JOIN {BROKEN} USING (run_key, job_group)
+    JOIN all_runs runs USING (run_key)
+    WHERE (jobs.outcome = 'success' OR (jobs.outcome = 'failure' AND is_broken IS NULL)) AND NOT is_gate
+      AND NOT (runs.lane = 'pull_request' AND (is_chore OR judges_request IS true))
+    GROUP BY runs.project, runs.pipeline, stable_job, job, run_key, commit_id, occasion, jobs.attempt"""
 _FLAKES = f"""
-    WITH tries AS (
-        SELECT runs.project, runs.pipeline, stable_job, job, run_key, coalesce(sha, run_key::TEXT) AS commit_id,
-               CASE WHEN event IS NULL OR event = 'schedule' OR (event = 'pull_request' AND is_brief)
-                    THEN run_key::TEXT ELSE event END AS occasion,
-               bool_or(jobs.outcome = 'failure') AS failed, max(jobs.finished_at) AS finished_at,
-               sum(jobs.duration_s) FILTER (jobs.outcome = 'failure') AS failed_s,
-               max(coalesce(jobs.url, runs.url)) FILTER (jobs.outcome = 'failure') AS url
-        FROM jobs LEFT JOIN job_roles USING (pipeline_key, job) LEFT JOIN {BROKEN} USING (run_key, job_group)
-        JOIN all_runs runs USING (run_key)
-        WHERE (jobs.outcome = 'success' OR (jobs.outcome = 'failure' AND is_broken IS NULL)) AND NOT is_gate
-          AND NOT (runs.lane = 'pull_request' AND (is_chore OR judges_request IS true))
-        GROUP BY runs.project, runs.pipeline, stable_job, job, run_key, commit_id, occasion, jobs.attempt),
+    WITH tries AS ({TRIES}),
     occasions AS (
         SELECT project, pipeline, stable_job, commit_id, bool_or(failed) AND NOT bool_and(failed) AS flaky,
                sum(failed_s) AS failed_s, max(finished_at) FILTER (failed) AS failed_at,

@@ -13,6 +13,7 @@ import pandas as pd
 from ciquery.core.errors import CiqueryWarning, UsageError
 from ciquery.core.text import Exact, first_few, matches, plural
 from ciquery.core.times import from_ms
+from ciquery.metrics.causes import known_causes
 from ciquery.metrics.commits import fetched_range
 from ciquery.metrics.common import frame_of
 from ciquery.metrics.evidence import COMMITS_SEARCHED, Witnesses
@@ -33,13 +34,14 @@ from ciquery.metrics.verdict import (
     worst,
 )
 from ciquery.model.rows import Json
-from ciquery.model.wants import CommitRange, PipelineRuns, Want
+from ciquery.model.wants import CommitRange, JobLog, PipelineRuns, Want
 from ciquery.query import Query
 
 MAX_COMMITS_JUDGED = 20
+LOGS_WANTED = 4
 CLOCK_BEHIND = timedelta(minutes=10)
 _BLOCKER_COLUMNS = """project repo branch sha lane pipeline job since runs url last_good_sha first_bad_sha last_bad_sha
-    on_trunk trunk_bad_sha trunk_fix_sha trunk_url trunk_text"""
+    on_trunk trunk_bad_sha trunk_fix_sha trunk_url trunk_text cause"""
 
 
 def readiness(query: Query, sha: str | None) -> pd.DataFrame:
@@ -205,13 +207,18 @@ class Branch:
         row = {"lane": last["lane"], "pipeline": last["pipeline"], "job": outage.job, "since": outage.since}
         row |= {"runs": len(outage.failures), "url": failed_job(outage).get("url") or last["url"]}
         row |= {"last_good_sha": outage.last_good and outage.last_good["sha"], "first_bad_sha": first["sha"]}
-        return self.names | row | {"last_bad_sha": last["sha"]} | on_trunk(self.required.query, outage, self._trunks)
+        row |= {"last_bad_sha": last["sha"], "run_key": last["run_key"]}
+        return self.names | row | on_trunk(self.required.query, outage, self._trunks)
 
     @cached_property
     def blockers(self) -> list[Json]:
         """The newest first."""
         outages = [outage for result in self.results for outage in result.blockers]
         rows = {(row["pipeline"], row["lane"], row["job"]): row for row in map(self._blocker, outages)}
+        told = known_causes(self.required.query, {row["run_key"] for row in rows.values()})
+        causes = {(one["run_key"], one[name]): one["cause"] for one in told for name in ("job", "stable_job")}
+        for row in rows.values():
+            row["cause"] = causes.get((row["run_key"], row["job"]))
         return sorted(rows.values(), key=lambda row: (-row["since"].timestamp(), row["pipeline"], row["job"] or ""))
 
     @cached_property
@@ -238,6 +245,7 @@ class Branch:
         wants += [
             PipelineRuns(repo, branch, Exact(track.names["pipeline"])) for track in behind if track.runs[-1]["sha"]
         ]
+        wants += [JobLog(repo, row["run_key"], row["job"]) for row in self.blockers[:LOGS_WANTED] if not row["cause"]]
         trunks = [name for name in self.required.project.trunk if "*" not in name]
         for row in () if matches(branch, self.required.project.trunk) else self.blockers:
             wants += [PipelineRuns(repo, trunk, Exact(row["pipeline"])) for trunk in trunks]

@@ -64,6 +64,10 @@ class Job(Result):
     error_checked: Flag = None
     had_runner: Flag = None
     pool_id: Text = None
+    log_ref: Text = None
+    log_checked: Flag = None
+    log: Text = None  # The few lines that are kept of it.
+    failed_tests: Annotated[list[str] | None, pa.list_(pa.string())] = None
     steps: list[Step] = field(default_factory=list)
 
 

@@ -16,6 +16,13 @@ class RunDetails(Want):
 
 
 @dataclass(frozen=True)
+class JobLog(Want):
+    run_key: int
+    job: str
+    """Its stable name."""
+
+
+@dataclass(frozen=True)
 class CommitRuns(Want):
     sha: str
 

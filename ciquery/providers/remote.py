@@ -7,10 +7,10 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from ciquery.core.config import Project
+from ciquery.core.config import Config, Project
 from ciquery.core.errors import CiqueryError
 from ciquery.core.sources import Source
-from ciquery.core.times import SECOND, Span
+from ciquery.core.times import DAY, SECOND, Span
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import Run
 from ciquery.providers.http import Client
@@ -35,6 +35,7 @@ class Remote(ABC):
     token_hint: ClassVar[str]
     paced_url: ClassVar[str | None] = None
     """The API whose limits per minute we keep to without being told."""
+    config: Config
     project: Project
     source: Source
     client: Client
@@ -47,6 +48,23 @@ class Remote(ABC):
     """Keys of the unfinished runs that this sync has already found unchanged or listed."""
     runs_per_day: float | None = None
     """A first impression, from the newest runs."""
+    permitted: dict[type[Task], bool] = field(default_factory=dict)
+    """The kinds of request that have worked in this sync, or been refused."""
+
+    @property
+    def retention_days(self) -> int:
+        return getattr(self.project.retention_days, self.source.provider)
+
+    @property
+    def reads_logs(self) -> bool:
+        return self.project.logs
+
+    @property
+    def lacks_log(self) -> str:
+        """The SQL condition for a job whose log is worth asking for."""
+        return f"""coalesce(outcome = 'failure' AND log_checked IS NULL AND ran AND NOT is_gate
+            AND NOT is_copy(outcome, created_at, finished_at)
+            AND epoch_ms(finished_at) > {self.now - self.retention_days * DAY}, false)"""
 
     @property
     def reaches_now(self) -> bool:
@@ -103,4 +121,4 @@ class Remote(ABC):
 
     def mark_listed(self, span: Span) -> None:
         inside = (max(span[0], self.window[0]), min(span[1], self.window[1]))
-        self.ledger.mark_listed(inside, self.now, getattr(self.project.retention_days, self.source.provider))
+        self.ledger.mark_listed(inside, self.now, self.retention_days)

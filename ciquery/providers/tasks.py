@@ -18,7 +18,7 @@ class Need(Enum):
     HEADS = "Branch heads and rules"
     STATE = "Unfinished runs"
     DETAILS = "Jobs"
-    MESSAGES = "Error messages"
+    MESSAGES = "Logs and error messages"
     EXTRAS = "Workflow files and comments"
     ANSWERS = "Commits and pull requests"
 
@@ -70,6 +70,8 @@ class Backlog(Protocol):
     def runs(self, condition: str) -> list[CachedRun]: ...
 
     def jobs(self, run_condition: str, condition: str) -> list[tuple[CachedRun, Job]]: ...
+
+    def unread_logs(self, condition: str) -> list[tuple[CachedRun, Job, int | None]]: ...
 
     def branches(self) -> list[str]: ...
 

@@ -1,15 +1,13 @@
 """Checked reading of single values from a provider's JSON."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from ciquery.core.errors import CiqueryError
+from ciquery.core.secrets import without_secrets
 
 MAX_MESSAGE_CHARS = 2000
-_PERSON = re.compile(r"(?i)\b(cancell?ed by) (?!the\b).*")
-_EMAIL = re.compile(r"\b(?!git@)[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,4}\.[A-Za-z]{2,24}\b")
 
 
 class ShapeError(CiqueryError):
@@ -57,6 +55,6 @@ def attempt_number(value: Any) -> int:
 
 
 def message(lines: list[Any]) -> str | None:
-    """Error messages as one text, without the people that they name."""
-    joined = "\n".join(dict.fromkeys(filter(None, map(text, lines))))[:MAX_MESSAGE_CHARS]
-    return _EMAIL.sub("<e-mail>", _PERSON.sub(r"\1 a user.", joined)) or None
+    """Error messages as one text, without the people and credentials that they name."""
+    joined = "\n".join(dict.fromkeys(filter(None, map(text, lines))))
+    return without_secrets(joined[: 2 * MAX_MESSAGE_CHARS])[:MAX_MESSAGE_CHARS] or None

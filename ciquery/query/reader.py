@@ -22,6 +22,7 @@ from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
 from ciquery.query import catalog, views
 from ciquery.query.declared import declared_jobs
+from ciquery.query.explained import Explainer
 from ciquery.query.fetch import fetch
 from ciquery.query.traits import Inference
 
@@ -66,7 +67,11 @@ class Reader:
 
     @cached_property
     def connection(self) -> duckdb.DuckDBPyConnection:
-        return views.connect(self.config)
+        return views.connect(self.config, self.explainer)
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.config)
 
     def show_weeks(self, table: str, since: datetime | None, until: datetime | None) -> None:
         """Points the view stored_<table> at the files of these weeks."""

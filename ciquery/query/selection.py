@@ -199,7 +199,7 @@ class Query:
         from pyarrow.dataset import dataset
 
         def run(snapshot: Snapshot) -> "pd.DataFrame":
-            with views.connect(self.config, for_users=True) as connection:
+            with views.connect(self.config, self._reader.explainer, for_users=True) as connection:
                 for name, table in TABLES.items():
                     paths = snapshot.paths(name, self.since, self.until)
                     connection.register(f"no_{name}", dataset(paths, table.schema))

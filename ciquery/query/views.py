@@ -13,6 +13,7 @@ from ciquery.core.text import pattern_regex
 from ciquery.model.rows import MIN_SAMPLE
 from ciquery.model.schema import TABLES
 from ciquery.query import catalog, traits
+from ciquery.query.explained import Explainer
 
 NAME_FILTERS = ("project", "pipeline", "lane", "branch", "job", "step")
 _FROM_RUN = "project, provider, source, run_id, pipeline, lane, branch"
@@ -23,7 +24,7 @@ PUBLIC_COLUMNS = {
         has_details, url, rerun, pool, queue_s, error, repo, run_name, server, run_key, trigger,
         is_chore, did_work""",
     "jobs": f"""{_FROM_RUN}, job_id, job, attempt, {_RESULT}, pool, queue_s, error, url, timeout_s, is_gate, run_key,
-        stable_job, shard_group""",
+        stable_job, shard_group, log_cause(log) AS cause, log_excerpt(log) AS excerpt, failed_tests""",
     "steps": f"""{_FROM_RUN}, job_id, job, attempt, number, step, {_RESULT}, error, raw_step, is_group, run_key,
         stable_job""",
 }
@@ -69,7 +70,7 @@ def _macros(config: Config) -> dict[str, object]:
     }
 
 
-def connect(config: Config, for_users: bool = False) -> duckdb.DuckDBPyConnection:
+def connect(config: Config, explainer: Explainer, for_users: bool = False) -> duckdb.DuckDBPyConnection:
     """With empty tables and no filter. Users' SQL sees only the public columns."""
     connection = duckdb.connect(config={"temp_directory": "", **dict.fromkeys(_TURNED_OFF, False)})
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
@@ -80,6 +81,7 @@ def connect(config: Config, for_users: bool = False) -> duckdb.DuckDBPyConnectio
         connection.register(f"no_{name}", table.schema.empty_table())
         connection.execute(f"CREATE VIEW stored_{name} AS FROM no_{name}")
     connection.execute("".join(f"CREATE MACRO {name} AS {body};" for name, body in _macros(config).items()))
+    explainer.register(connection)
     script = catalog.KEY_MACRO + files("ciquery.query").joinpath("views.sql").read_text(encoding="utf-8")
     for name, columns in PUBLIC_COLUMNS.items():
         script += f"CREATE VIEW {name} AS SELECT {columns if for_users else '*'} FROM selected_{name};"

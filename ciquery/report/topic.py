@@ -115,6 +115,12 @@ def lane_name(row: Any) -> str:
     return row.lane.replace("_", " ")
 
 
+def logs_note(frame: pd.DataFrame) -> str:
+    for row in frame[frame["estimate"]].head(1).itertuples():
+        return f"A sample: from the logs of {amount(row.logs_read)} of {amount(row.failed_jobs)} known failed jobs."
+    return ""
+
+
 def rate(failed: int, passed: int, remark: str = "") -> str:
     share = failed / (failed + passed) if failed + passed else None
     return f"{percent(share)} ({amount(failed)} of {amount(failed + passed)}{remark})"

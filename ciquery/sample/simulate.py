@@ -12,6 +12,7 @@ from random import Random
 from ciquery.core.times import DAY, HOUR, MINUTE, SECOND
 from ciquery.model.rows import Job, Json, Run, Step
 from ciquery.sample import pipelines as known
+from ciquery.sample.failures import add_log
 from ciquery.sample.pipelines import Pipeline
 
 WEEKS = 13
@@ -147,6 +148,8 @@ class Simulation:
                     job.outcome, job.error, seconds = "failure", fails[1], seconds * self.random.uniform(0.3, 1)
                 step.outcome, step.started_at, step.duration_s = job.outcome, clock, round(seconds)
                 step.finished_at = clock = clock + round(seconds) * SECOND
+        if culprit:
+            add_log(job, culprit)
         job.finished_at, job.duration_s = clock, (clock - started_at) / SECOND
         return job
 

@@ -9,7 +9,7 @@ from ciquery.core.times import DAY, HOUR, MINUTE, SECOND, Span, holes, iso
 from ciquery.model.ledger import FIRST_SYNC_DAYS
 from ciquery.model.rows import Run
 from ciquery.providers.azure import rows
-from ciquery.providers.azure.tasks import VERSION, State, Timeline
+from ciquery.providers.azure.tasks import VERSION, Log, State, Timeline
 from ciquery.providers.http import RequestError
 from ciquery.providers.remote import Remote, token_from
 from ciquery.providers.values import expecting
@@ -21,7 +21,11 @@ OVERLAP = HOUR
 
 class Azure(Remote):
     token_hint = "Check AZURE_DEVOPS_EXT_PAT (scope: Build, read)."
-    tasks = (State, Timeline)
+    tasks = (State, Timeline, Log)
+
+    @property
+    def lacks_log(self) -> str:
+        return f"{super().lacks_log} AND log_ref IS NOT NULL"
 
     @staticmethod
     def api_url(source: Source) -> str:

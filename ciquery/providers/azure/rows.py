@@ -139,6 +139,9 @@ def _job_row(record: Json, name: str, tasks: list[Json], build_url: str | None, 
     if job.timed_out or job.outcome == "failure":
         task_error = next((step.error for step in job.steps if step.outcome == "failure"), None)
         job.outcome, job.error = "failure", job.error or task_error or own_error or None
+        # A task's log is much shorter than its job's.
+        failed = [task for task in tasks if task.get("result") in ("failed", "canceled") and task.get("log")]
+        job.log_ref = text(((failed[0] if len(failed) == 1 else record).get("log") or {}).get("id"))
     job.pool_id = text(record.get("queueId") or None)
     job.pool = job.pool_id and f"queue {job.pool_id}"
     if job.outcome not in ("skipped", "running"):

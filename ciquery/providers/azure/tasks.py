@@ -1,19 +1,25 @@
 """Every request to Azure but the listing of builds."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
+from ciquery.logs import Digest
 from ciquery.providers.azure import rows
+from ciquery.providers.http import GONE, Read
+from ciquery.providers.logs import LogTask
 from ciquery.providers.tasks import Batch, DetailsTask, RunTask, StateTask
 
 VERSION = {"api-version": "7.1"}
-GONE = (204, 404, 410)
 
 
-def _get(task: RunTask, *path: str) -> Any:
-    parts = "/".join(quote(part, safe="") for part in (task.run.run_id, *path))
-    return task.remote.client.get(f"/_apis/build/builds/{parts}", VERSION, allow=GONE).body
+def _path(task: RunTask, *parts: str) -> str:
+    return "/_apis/build/builds/" + "/".join(quote(part, safe="") for part in (task.run.run_id, *parts))
+
+
+def _get(task: RunTask, *parts: str) -> Any:
+    return task.remote.client.get(_path(task, *parts), VERSION, allow=GONE).body
 
 
 class State(StateTask):
@@ -38,3 +44,8 @@ class Timeline(DetailsTask):
                 waiting |= rows.earlier_timelines(earlier) - fetched
         is_short = len({(job.job_id, job.attempt) for job in run.jobs}) < (run.jobs_expected or 0)
         return Batch([run, self.run.gone()] if is_short else [run])
+
+
+class Log(LogTask):
+    def download(self, consume: Callable[[Read], Digest]) -> Digest | None:
+        return self.remote.client.download(_path(self, "logs", self.job.log_ref or ""), consume, VERSION)

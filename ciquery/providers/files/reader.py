@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ciquery.core.text import decode, plain_spaces
 from ciquery.model.rows import PASTED, Job, Run
@@ -30,10 +30,9 @@ _PACKED = re.compile(rb"(?s)(?P<zip>PK[\3\5])|(?P<tar>.{257}ustar)|(?P<bzip2>BZh
 _BLANK = re.compile(r"[\s\ufeff]*")
 
 
-def _read_text(path: Path) -> str:
-    """A pipe can be read only once, and has no size."""
-    with path.open("rb") as file:
-        raw = file.read(MAX_BYTES + 1) if path.stat().st_size <= MAX_BYTES else None
+def _read_text(path: Path, file: IO[bytes]) -> str:
+    """A pipe has no size."""
+    raw = file.read(MAX_BYTES + 1) if path.stat().st_size <= MAX_BYTES else None
     if raw and raw.startswith(b"\x1f\x8b"):
         try:
             raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MAX_BYTES + 1)
@@ -67,8 +66,8 @@ class FileReader:
 
     _job_lists: dict[tuple[int, int], dict[str, Job]] = field(default_factory=lambda: defaultdict(dict))
 
-    def read(self, path: Path) -> Batch:
-        content = _read_text(path)
+    def read(self, path: Path, file: IO[bytes]) -> Batch:
+        content = _read_text(path, file)
         seen_at = int(path.stat().st_mtime * 1000)
         if not content.strip():
             raise ShapeError("the file is empty.")

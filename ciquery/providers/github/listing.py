@@ -14,7 +14,8 @@ from urllib.parse import quote, urlsplit
 from ciquery.core.times import DAY, MINUTE, SECOND, Span, holes, iso, union
 from ciquery.model.rows import Json, Run
 from ciquery.providers.github.rows import run_row
-from ciquery.providers.http import OutOfRequests, RequestError
+from ciquery.providers.http import RequestError
+from ciquery.providers.limits import OutOfRequests
 from ciquery.providers.remote import Remote
 from ciquery.providers.values import expecting
 

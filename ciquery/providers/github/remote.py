@@ -20,10 +20,16 @@ class GitHub(Listing):
     token_hint = "Check GITHUB_TOKEN."
     paced_url = PUBLIC_API
     tasks = (
-        *(tasks.State, tasks.Jobs, tasks.Annotations, tasks.Workflows, tasks.Comments, tasks.WorkflowFile),
+        *(tasks.State, tasks.Jobs, tasks.Annotations, tasks.Log),
+        *(tasks.Workflows, tasks.Comments, tasks.WorkflowFile),
         *(branches.BranchState, branches.CommitRuns, branches.PipelineRuns, branches.PullRequestOf),
         *(branches.Trigger, branches.CommitRange),
     )
+
+    @property
+    def reads_logs(self) -> bool:
+        """Even a public repository's logs need a token."""
+        return self.project.logs and self.client.has_token and self.permitted.get(tasks.Log, True)
 
     def fetch_branches(self, names: list[str], needs_head: bool) -> list[str]:
         listed = []

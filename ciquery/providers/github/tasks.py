@@ -1,18 +1,20 @@
 """Every request to GitHub but the listing of runs."""
 
 import base64
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 from urllib.parse import quote
 
 from ciquery.core.text import matches
 from ciquery.core.times import DAY, iso, parse_ms
+from ciquery.logs import Digest
 from ciquery.model.rows import Job, Json
 from ciquery.providers.github import rows, workflows
 from ciquery.providers.github.comments import request_entries
 from ciquery.providers.github.listing import Listing
-from ciquery.providers.http import RequestError
+from ciquery.providers.http import Read, RequestError
+from ciquery.providers.logs import LogTask
 from ciquery.providers.tasks import Backlog, Batch, DetailsTask, Need, RunTask, StateTask, Task
 from ciquery.providers.values import ShapeError, expecting
 
@@ -50,7 +52,7 @@ class Jobs(DetailsTask):
         for job in (job for job in jobs if job.error_ref):
             if matches(job.job, self.remote.project.gate_jobs):
                 job.error_checked = True  # A gate's message only says that another job failed.
-            elif not job.carried_over:
+            elif not job.carried_over and not (job.outcome == "failure" and self.remote.reads_logs):
                 batch.follow_ups.append(Annotations(self.remote, self.run, job))
         return replace(batch, runs=[run])
 
@@ -79,7 +81,8 @@ class Annotations(RunTask):
 
     @classmethod
     def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
-        unread = backlog.jobs("errors_pending", "error_ref IS NOT NULL AND error_checked IS NOT true AND NOT is_gate")
+        lacking = "error_ref IS NOT NULL AND error_checked IS NOT true AND NOT is_gate"
+        unread = backlog.jobs("errors_pending", lacking + f" AND NOT {remote.lacks_log}" * remote.reads_logs)
         # Cancels first: they may be timeouts, which changes a rate.
         return [cls(remote, run, job) for run, job in sorted(unread, key=lambda pair: pair[1].outcome != "cancelled")]
 
@@ -87,6 +90,13 @@ class Annotations(RunTask):
         path = f"{self.remote.root}/check-runs/{self.job.error_ref}/annotations"
         notes = self.remote.client.get(path, {"per_page": 100}, allow=GONE).body or []
         return Batch([replace(self.run.sighting(), jobs=[rows.with_annotations(self.job, notes)])])
+
+
+class Log(LogTask):
+    def download(self, consume: Callable[[Read], Digest]) -> Digest | None:
+        return self.remote.client.download(
+            self.remote.path("actions", "jobs", self.job.job_id, "logs"), consume, linked=True
+        )
 
 
 class Workflows(Task):

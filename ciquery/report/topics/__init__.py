@@ -2,6 +2,6 @@
 
 from importlib import import_module
 
-ORDER = """coverage verdicts failures chronic breakages rates feedback slowdowns commits flakes causes hours queues
-    timeouts"""
+ORDER = """coverage verdicts failures chronic breakages rates feedback slowdowns commits flakes causes tests hours
+    queues timeouts"""
 TOPICS = [getattr(import_module(f"{__name__}.{name}"), name.title()) for name in ORDER.split()]

@@ -33,7 +33,8 @@ class Breakages(Topic):
             for row in news.head(1).itertuples():
                 text = f" and {plural(row.jobs - 1, 'other job')}" * (row.jobs > 1)
                 text += f" of {shorten(project)} broke for everybody {self._when(row)}: "
-                text += f"{plural(row.cause_runs, 'run')} on at least {amount(row.branches)} branches failed."
+                text += f"{plural(row.cause_runs, 'run')} on at least {amount(row.branches)} branches failed"
+                text += "." if is_missing(row.message) else f", with: {shorten(row.message, 120)}"
                 yield Finding("breakage", project, [name(row.job, row.url), text], url=row.url, stops_everybody=True)
 
     def section(self, project: str) -> Blocks:
@@ -44,4 +45,6 @@ class Breakages(Topic):
             "Branches": lambda row: amount(row.branches),
             "Runs hit": lambda row: ("at least " if row.estimate else "") + amount(row.cause_runs),
         }
-        return top("Broken for everybody", self._causes(project), columns, self.results.none_found(project))
+        if (causes := self._causes(project))["message"].notna().any():
+            columns["Cause"] = lambda row: name(row.message, width=100)
+        return top("Broken for everybody", causes, columns, self.results.none_found(project))

@@ -1,7 +1,7 @@
 """Why jobs failed."""
 
-from ciquery.core.text import amount
-from ciquery.report.topic import Blocks, Columns, Tables, Topic, lane_name, name, top
+from ciquery.core.text import plural
+from ciquery.report.topic import Blocks, Columns, Tables, Topic, lane_name, logs_note, name, top
 
 
 class Causes(Topic):
@@ -9,12 +9,14 @@ class Causes(Topic):
         return {"failure_causes": self.results.last_weeks().failure_causes()}
 
     def section(self, project: str) -> Blocks:
+        causes = self.results.of("failure_causes", project)
         columns: Columns = {
-            "Step": lambda row: name(row.step, row.url),
-            "Message": lambda row: name(row.message, width=100),
+            "Cause": lambda row: name(row.example if row.from_log else row.message, row.url, 120),
+            "Step": lambda row: name(row.step),
             "Kind": lambda row: row.category,
             "Lane": lane_name,
-            "Failures": lambda row: amount(row.failures),
+            "Hit": lambda row: f"{plural(row.runs, 'run')} on {plural(row.branches, 'branch')}",
+            "Since": lambda row: self.results.day(row.first_seen),
         }
-        causes = self.results.of("failure_causes", project)
-        return top("Failure causes", causes, columns, self.results.none_found(project))
+        note = logs_note(causes) if causes["from_log"].any() else ""
+        return top("Failure causes", causes, columns, self.results.none_found(project), note)

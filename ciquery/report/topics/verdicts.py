@@ -50,6 +50,8 @@ class Verdicts(Topic):
             "Branch": lambda row: name(row.branch),
             "Failing": lambda row: f"{plural(row.runs, 'run')} since {self.results.day(row.since)}",
         }
+        if blockers["cause"].notna().any():
+            columns["Cause"] = lambda row: name(row.cause, width=100)
         if blockers["trunk_text"].notna().any():
             columns["Trunk"] = lambda row: "" if is_missing(row.trunk_text) else Text(row.trunk_text, row.trunk_url)
         return top("Release blockers", blockers, columns)

@@ -1,0 +1,57 @@
+"""A job's log, from either provider, on its way into the cache."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ciquery.core.times import MINUTE, iso
+from ciquery.logs import Digest, LogError, digests, limited, rules_with
+from ciquery.model.rows import Job
+from ciquery.providers.http import Read
+from ciquery.providers.remote import Remote
+from ciquery.providers.tasks import Backlog, Batch, Need, RunTask
+from ciquery.providers.values import message
+
+ARRIVES_WITHIN = 10 * MINUTE
+"""A log that is missing sooner after its job's end may still be on its way."""
+
+
+def with_log(job: Job, digest: Digest, hide: Callable[[str], str] = str) -> Job:
+    """The runner's marks in a log are the job's messages, so those need no request of their own."""
+    job = replace(job, log=hide(digest.as_text()), failed_tests=list(map(hide, digest.tests)), log_checked=True)
+    if digest.errors and job.outcome == "failure":
+        job.error, job.error_checked = job.error or message(list(map(hide, digest.errors[-10:]))), True
+    return job
+
+
+@dataclass
+class LogTask(RunTask):
+    need = Need.MESSAGES
+    if_forbidden = "the token may not read logs, so failing tests stay unknown."
+    job: Job
+    failing_since: int | None
+    """The start of the first step that failed."""
+
+    @classmethod
+    def due(cls, remote: Remote, backlog: Backlog) -> Iterable[Self]:
+        return [cls(remote, *unread) for unread in backlog.unread_logs(remote.lacks_log)] if remote.reads_logs else []
+
+    @abstractmethod
+    def download(self, consume: Callable[[Read], Digest]) -> Digest | None:
+        """None if the provider does not have it."""
+
+    def _digest(self, read: Read) -> Digest:
+        since = iso(self.failing_since).removesuffix("Z") if self.failing_since else ""
+        return digests(limited(read), rules_with(self.remote.config.log_rules), since)[0]
+
+    def fetch(self) -> Batch:
+        try:
+            digest = self.download(self._digest)
+        except LogError:  # It is too large, and will stay so.
+            digest = None
+        else:
+            if digest is None and self.remote.now - (self.job.finished_at or 0) < ARRIVES_WITHIN:
+                return Batch()
+        job = with_log(self.job, digest, self.remote.client.hide) if digest else replace(self.job, log_checked=True)
+        return Batch([replace(self.run.sighting(), jobs=[job])])

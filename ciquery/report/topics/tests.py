@@ -1,0 +1,22 @@
+"""Which tests failed."""
+
+from ciquery.core.text import amount
+from ciquery.report.topic import Blocks, Columns, Tables, Topic, logs_note, name, top
+
+
+class Tests(Topic):
+    definitions = "Failing test: one that a failed job's log names. It flaked if that job also passed on the commit."
+
+    def tables(self) -> Tables:
+        return {"failing_tests": self.results.last_weeks().failing_tests()}
+
+    def section(self, project: str) -> Blocks:
+        tests = self.results.of("failing_tests", project)
+        columns: Columns = {
+            "Test": lambda row: name(row.test, row.url, 80),
+            "Failures": lambda row: amount(row.failures),
+            "Commits": lambda row: amount(row.commits) + f" ({amount(row.flakes)} flaky)" * bool(row.flakes),
+            "Branches": lambda row: amount(row.branches),
+            "Runner-hours lost": lambda row: amount(row.wasted_h),
+        }
+        return top("Failing tests", tests, columns, note=logs_note(tests))
