@@ -64,9 +64,7 @@ def accuracy(folder: Path) -> None:
         for method, logs in right.items():
             headlines, excerpts = sum(any(own[-1:]) for own in logs), sum(map(any, logs))
             print(f"{title}, {method}: of {len(logs)} logs, {headlines} headlines and {excerpts} excerpts are right")
-        print(
-            f"{title}: in {len(found)} logs, {mean(found):.0%} of the tests found, {mean(correct):.0%} of those given right"
-        )
+        print(f"{title}: in {len(found)} logs, {mean(found):.0%} of the tests found, {mean(correct):.0%} right")
 
 
 def speed(folder: Path) -> None:
@@ -88,9 +86,7 @@ def speed(folder: Path) -> None:
                 (measure("-c", BARE_LOOP, path), measure("-m", "ciquery", "explain", path)) for _ in range(REPEATS)
             ]
             bare, ours = (typical(list(own)) for own in zip(*pairs, strict=True))
-            print(
-                f"{kind}: {ours.seconds / bare.seconds:.1f} x the bare loop ({ours.seconds:.1f} s), {ours.peak_mb:.0f} MB"
-            )
+            print(f"{kind}: {ours.seconds / bare.seconds:.1f} x the bare loop, {ours.peak_mb:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -219,6 +219,7 @@ def test_what_is_not_the_cause():
     assert cause(job_log(f"curl: (7) Failed to connect\nRetrying in 5 s\ndownloaded\n{real}")) == real
     assert cause(job_log(f"ValueError: expected\ntests/a.py::test_a PASSED\n{real}")) == real
     assert cause(job_log(real, script_step("Error: no files to upload", 1))) == real
+    assert cause(f"{real}\n+ exit 1\n+ tidy\n" + "cache statistics\n" * 30 + "upload failed") == real
     assert cause(job_log(f"##[group]Run the checks\nerror: {real}\n##[endgroup]\nbye")) == f"error: {real}"
 
 
@@ -233,6 +234,7 @@ def test_a_test_that_passes_on_a_retry_is_not_failing():
 def test_a_silent_step_fails_for_the_tests_before_it():
     found, digest = explain(job_log(script_step("FAILED tests/a.py::test_b - assert 0"), script_step("", 1)))
     assert (found.headline.number, digest.tests) == (7, ["tests/a.py::test_b"])
+    assert cause(job_log(script_step("fine"), script_step("", 1, "test -f dist/a.whl"))) == "Run test -f dist/a.whl"
 
 
 def test_a_hung_test_is_named_and_a_lost_runner_is_infrastructure():
@@ -319,6 +321,7 @@ def test_files_that_cannot_be_read_are_named_and_the_others_answered(home, monke
         "when unpacked": (gzip.compress(bomb), zipped({"a.txt": bomb})),
         "damaged or cut": (whole[:-20], zipped({"a.txt": "x"})[:-9]),
         "unpack it first": (zipped({"a.zip": zipped({"a.txt": "x"})}), gzip.compress(whole)),
+        "carriage returns alone": (job_log("error: x").replace("\n", "\r"),),
         "without logs": (zipped({}),),
     }
     for problem, contents in bad.items():

@@ -167,7 +167,7 @@ def failing_tests(tests: pd.DataFrame, ax: Axes | None = None, top: int = style.
     ax = style.canvas(ax, shown, "Commits on which a test failed", note, len(shown) + 1)
     parts = pd.DataFrame({"failed": shown["commits"] - shown["flakes"], "failed, and passed too": shown["flakes"]})
     texts = [f"{row.commits:,}, on {plural(row.branches, 'branch')}" for row in shown.itertuples()]
-    labels = style.row_labels(shown, "test", ["project"], width=64)
+    labels = style.row_labels(shown, "test", ["project"], width=52)
     _stacked(ax, parts, labels, dict(zip(parts, (style.RED, style.ORANGE), strict=True)), texts)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     return ax
@@ -183,9 +183,9 @@ def failure_causes(causes: pd.DataFrame, ax: Axes | None = None, top: int = styl
         shown.to_dict("records"), style.row_labels(shown, "step", ["project", "lane"]), strict=True
     ):
         said = row["example"] if row.get("from_log") else row["message"]
-        lines = [] if is_missing(said) else textwrap.wrap(style.label(said, 125), 66, max_lines=2, placeholder="…")
-        labels.append("\n".join([*lines, context.replace("\n", " · ")]))
-        hit = f": {plural(row['runs'], 'run')} on {plural(row['branches'], 'branch')}" if "branches" in row else ""
+        lines = [] if is_missing(said) else textwrap.wrap(style.label(said, 115), 60, max_lines=2, placeholder="…")
+        labels.append("\n".join([*(style.label(line, 64) for line in lines), style.joined(context.split("\n"), 56)]))
+        hit = f", in {plural(row['runs'], 'run')} on {plural(row['branches'], 'branch')}" if "branches" in row else ""
         texts.append(f"{row['failures']:,}{hit}")
     style.bars(ax, labels, shown["failures"], shown["category"].map(CAUSES), texts, room=1)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))

@@ -20,7 +20,7 @@ class LogError(CiqueryError):
 
 def blocks(read: Read) -> Iterator[bytes]:
     """Of a line that outgrows a block, only the start is kept."""
-    rest, is_skipping = b"", False
+    rest, is_skipping, has_lines = b"", False, False
     while chunk := read(BLOCK_BYTES):
         if is_skipping and (chunk := chunk[chunk.find(b"\n") :] if b"\n" in chunk else b""):
             is_skipping = False
@@ -28,7 +28,10 @@ def blocks(read: Read) -> Iterator[bytes]:
         if len(rest := chunk[end:]) > BLOCK_BYTES:
             rest, is_skipping = rest[:MAX_LINE_BYTES], True
         if end:
+            has_lines = True
             yield chunk[:end]
+    if not has_lines and rest.count(b"\r") > 1:
+        raise LogError("its lines end with carriage returns alone; save it with line feeds.")
     if rest:
         yield rest + b"\n"
 

@@ -57,6 +57,7 @@ def _worth_keeping(steps: list[list[Tagged]], candidates: list[ranking.Candidate
         return [one.tagged, *(one.step[index] for index in one.around)]
 
     yield from (step[-1] for step in steps)
+    yield from [line for step in steps for line in step if line.rule.final][-4:]
     leaders = ranking.best_of_each_rule(candidates)
     yield from chain.from_iterable(map(with_grounds, leaders[:12]))
     yield from ranking.by_interest(candidates) if candidates else ()

@@ -12,11 +12,12 @@ from ciquery.logs.steps import is_error
 EXCERPT_LINES = 15
 MARKED_WEIGHT = 64
 """Of a message that the runner marks as an error, unless it only passes on an exit code."""
-EXCUSED, LATER_STEP = 45, 14
+EXCUSED, LATER = 45, 14
 PROOF = 29
 """Where the runner does not say that a step failed, a line must score this much to show it."""
 STRONG = 72
 """Only a tool's own report can outrank the first step that failed: later steps tend to fail because it did."""
+_TRACED_EXIT = ("+ exit ", "++ exit ")
 _BOUNDARIES = ("pass", "start", "verdict")
 
 
@@ -69,20 +70,33 @@ def _neighbours(step: list[Tagged]) -> Iterator[tuple[int, tuple[int, ...], bool
         yield from ((index, around, is_excused) for index in range(before + 1, after))
 
 
+def _finals(step: list[Tagged]) -> list[Tagged]:
+    return [line for line in step if line.rule.final]
+
+
 def _candidates(step: list[Tagged]) -> list[Candidate]:
     """A line's score is its weight, less more the lighter it is and the further from the step's end."""
     places = [place for place in _neighbours(step) if _weight(step[place[0]])]
     last_of = {id(step[index].rule): index for index, _, is_excused in places if not is_excused}
     has_failed, found = is_error(step[-1].text), []
+    end = next((line for line in reversed(_finals(step)) if line.text.startswith(_TRACED_EXIT)), step[-1]).number
+    first_said: dict[tuple[int, str], int] = {}
     for index, around, is_excused in places:
         line, weight = step[index], _weight(step[index])
         if is_excused and not has_failed:
             continue
         # Of a compiler's errors the first tells most, and it is as near the end as the last.
         anchor = last_of[id(line.rule)] if line.rule.first and not is_excused else index
-        distance = step[-1].number - step[anchor].number
-        score = weight - (100 - weight) / 12 * math.log2(1 + distance / 4) - EXCUSED * is_excused
-        found.append(Candidate(score, step, index, (*around, anchor)))
+        distance = end - step[anchor].number
+        score = weight - (100 - weight) / 12 * math.log2(1 + abs(distance) / 4)
+        found.append(Candidate(score - EXCUSED * is_excused - LATER * (distance < 0), step, index, (*around, anchor)))
+        # Where a summary quotes a line, the original has the context.
+        if (
+            not is_excused
+            and (original := first_said.setdefault((id(line.rule), own_words(line.text)), len(found) - 1))
+            < len(found) - 1
+        ):
+            found[original] = found[original]._replace(score=max(found[original].score, found[-1].score))
     return found
 
 
@@ -92,12 +106,11 @@ def ranked(steps: list[list[Tagged]]) -> list[Candidate]:
     for order, step in enumerate(filter(None, steps)):
         own = _candidates(step)
         if not is_error(step[-1].text):
-            has_verdict = any(line.rule.role == "verdict" for line in step[-3:]) and not order
-            needed = STRONG if order else PROOF
-            own = own if has_verdict or any(one.score >= needed for one in own) else []
+            ends_badly = not order and any(line.rule.role == "verdict" for line in step[-3:] + _finals(step))
+            own = own if ends_badly or any(one.score >= (STRONG if order else PROOF) for one in own) else []
         for one in own:
             is_doubtful = order and one.score < STRONG
-            found.append(one._replace(score=one.score / 8 if is_doubtful else one.score - LATER_STEP * order))
+            found.append(one._replace(score=one.score / 8 if is_doubtful else one.score - LATER * order))
     return sorted(found, key=lambda one: (-one.score, one.tagged.number))
 
 
@@ -130,20 +143,21 @@ def by_interest(candidates: list[Candidate]) -> Iterator[Tagged]:
     reason = _reason(top, candidates)
     yield from (top.tagged, *reason) if reason else near(top, range(1 + top.tagged.rule.detail))
     yield from (one.tagged for one in others[:5])
-    yield from last_words[:2]
-    yield from (one.tagged for one in alike[1:3] if one.score >= top.score - 10)
+    yield from last_words[: 1 if top.score >= STRONG else 2]
+    yield from (one.tagged for one in (*alike[1:2], *alike[-1:]) if one.score >= top.score - 10)
     for one in others[:1]:
         yield from near(one, range(1 + min(2, one.tagged.rule.detail)))
     yield from near(top, range(-1, 2))
     yield from (line for line in top.step[-1:] if is_error(line.text))
     yield from (one.tagged for one in others[5:])
+    yield from (one.tagged for one in candidates[:EXCERPT_LINES] if one.score >= MARKED_WEIGHT - 10)
     if top.score < MARKED_WEIGHT:
         yield from near(top, range(-4, 4))
         yield from last_words[: EXCERPT_LINES // 2]
 
 
 def _shown(line: Tagged) -> Line:
-    return Line(line.number, line.text.removeprefix(ERROR_MARK) or line.text)
+    return Line(line.number, line.text.removeprefix(ERROR_MARK).removeprefix("##[group]") or line.text)
 
 
 def explanation(steps: list[list[Tagged]]) -> Explanation:

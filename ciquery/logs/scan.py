@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 import re2
 
 from ciquery.core.config import LogRule
-from ciquery.core.text import linear_regex
+from ciquery.core.text import linear_regex, plain_spaces
 from ciquery.logs.blocks import GH_PREFIX, MAX_LINE_BYTES, Read, Window, blocks, by_job, windows
 from ciquery.logs.rules import MATCHER_BYTES, Rules, pattern_set
 
 LINES_BEFORE, LINES_AFTER, TAIL_LINES = 4, 8, 300
 HITS_WITH_CONTEXT, TAILS = 100, 12
-MAX_CAUSES, MAX_MARKS, MAX_TESTS = 200, 2_000, 10_000
+MAX_CAUSES, MAX_MARKS, MAX_TESTS = 200, 2_000, 5_000
 HITS_THAT_PAY_FOR_A_NEW_PATTERN = 1_000
-BLOCKS_WITHOUT_COLOURS = 24
+BLOCKS_WITHOUT_COLOURS = 12
 """Taking colours out is the slowest part. Later blocks keep them, which hides only words with a colour inside."""
 _EXIT = LogRule(role="start", match=(r"Process completed with exit code| exited with code|peration was cancel",))
 _ERROR = LogRule(role="start", match=(r"##\[error\]",))
@@ -37,7 +37,7 @@ _CODE = r"\[[0-9;?]*[A-Za-z]"
 _COLOURS = {b"\x1b": re.compile(rf"\x1b{_CODE}".encode()), b"^": re.compile(rf"\^\[{_CODE}".encode())}  # gh writes ^[.
 _LINE_START, _LINE_END = rf"(?:^|[\s\]>\x{{feff}}]|[\x1b\[]{_CODE})", r"(?:\s*$|\x1b|\^\[)"
 _GH_PREFIX = re.compile(GH_PREFIX)
-_TIME = re.compile(r"\ufeff?(?:(\d{4}-\d\d-\d\dT[\d:.]{8,18}Z)(?: |$))?")
+_TIME = re.compile(r"(?:(\d{4}-\d\d-\d\dT[\d:.]{8,18}Z)(?: |$))?")
 
 
 class RawLine(NamedTuple):
@@ -74,7 +74,7 @@ def _searched(rules: Rules) -> tuple[list[LogRule], Any, Any]:
 
 def _quota(rule: LogRule) -> int:
     if rule.role in ("pass", "start", "noise"):
-        return MAX_MARKS
+        return MAX_MARKS if rule.role == "start" else MAX_MARKS // 2
     return MAX_TESTS if any("<test>" in pattern for pattern in rule.match) else MAX_CAUSES
 
 
@@ -138,7 +138,7 @@ class Scanner:
 
 def _parsed(number: int, raw: bytes, job: str | None) -> RawLine:
     text = without_colours(raw[prefix.end() :] if job and (prefix := _GH_PREFIX.match(raw)) else raw)
-    line = text.decode(errors="replace").rstrip()
+    line = (text.decode() if text.isascii() else plain_spaces(text.decode(errors="replace"))).rstrip()
     time: Any = _TIME.match(line)
     # A terminal shows what follows the last carriage return.
     return RawLine(number, line[time.end() :].rpartition("\r")[2], time[1])

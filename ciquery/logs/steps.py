@@ -7,7 +7,8 @@ from ciquery.logs.rules import ERROR_MARK, Line
 from ciquery.logs.scan import RawLine
 
 MAX_FAILED_STEPS = 4
-_ECHO_ENDS = {"##[group]Run ": "##[endgroup]", "Script contents:": "=========================="}
+_RUN = "##[group]Run "
+_ECHO_ENDS = {_RUN: "##[endgroup]", "Script contents:": "=========================="}
 _NEXT_STEP = ("##[section]Starting: ", "##[section]Finishing: ", "Post job cleanup", "Cleaning up orphan processes")
 _SETTINGS = re.compile(r"shell: |with:$|env:$")
 _ACTION = re.compile(r"##\[group\]Run (?:\S+@\S+|\./\S+)$")
@@ -17,6 +18,7 @@ _EXIT = re.compile(r"(?:##\[error\]|Error: )(?:Process completed with exit code|
 @dataclass
 class Step:
     lines: list[Line] = field(default_factory=list)
+    header: Line | None = None
     failed_at: str | None = None
 
 
@@ -45,8 +47,8 @@ def split_steps(lines: list[RawLine]) -> list[Step]:
     while index < len(lines):
         line = lines[index]
         if skipped := _echo_length(lines, index) or int(line.text.startswith(_NEXT_STEP)):
-            steps.append(Step())
-        elif line.text:
+            steps.append(Step(header=Line(line.number, line.text) if line.text.startswith(_RUN) else None))
+        elif line.text and not line.text.startswith(("##[group]", "##[endgroup]")):
             steps[-1].lines.append(Line(line.number, line.text))
             if is_error(line.text):
                 steps[-1].failed_at = line.time or ""
@@ -74,5 +76,6 @@ def suspect_steps(lines: list[RawLine], since: str = "") -> list[list[Line]]:
     if all(len(own) == 1 and _EXIT.match(own[0].text) for own in suspects):
         # A silent step may be there to fail for an earlier one, whose exit code was put aside.
         earlier = steps[: next(index for index, step in enumerate(steps) if step is failed[0])]
+        suspects[0] = [*filter(None, [ordered[0].header]), *suspects[0]]
         suspects += [step.lines for step in reversed(earlier) if step.lines][: MAX_FAILED_STEPS - len(suspects)]
     return suspects

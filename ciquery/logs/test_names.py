@@ -78,6 +78,6 @@ def _without_short_forms(names: list[str]) -> list[str]:
     """A tool may name a test twice, with its file or package and without."""
     dotted = {name: name.replace("::", ".") for name in names}
     endings = {
-        name[dot.end() :] for name in dotted.values() for dot in re.finditer(r"\.", name.partition("[")[0][:300])
+        name[dot.end() :] for name in dotted.values() for dot in re.finditer(r"[./]", name.partition("[")[0][:300])
     }
     return [name for name in names if dotted[name] not in endings]
