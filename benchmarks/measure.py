@@ -21,6 +21,7 @@ class Measured:
     seconds: float
     peak_mb: float
     stdout: str
+    stderr: str = ""
 
 
 def measure(*arguments: object, expect: int = 0) -> Measured:
@@ -28,7 +29,7 @@ def measure(*arguments: object, expect: int = 0) -> Measured:
     seconds, peak_mb, status, stdout, stderr = json.loads(subprocess.check_output(command))
     if status != expect:
         raise RuntimeError(f"{arguments} exited with {status}:\n{stderr}")
-    return Measured(seconds, peak_mb, stdout)
+    return Measured(seconds, peak_mb, stdout, stderr)
 
 
 def typical(results: list[Measured]) -> Measured:

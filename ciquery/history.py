@@ -329,13 +329,13 @@ class History:
         """
         return self._ask(timeline.timeline, filters, run_id=run_id)
 
-    def timeout_headroom(self, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Each job with a known timeout, and how much of it the job uses.
+    def timeout_headroom(self, level: str = "job", **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Each "job" with a known timeout, and how much of it the job uses; or at the `level` "step", each step.
 
         Columns: project, pipeline, job, timeout_s, p90_s, max_s, n, used, at_risk, timeouts, lost_h, steps,
-        masked_steps, pool, url, stable_job.
+        masked_steps, pool, url, step, stable_job.
         """
-        return self._ask(timeouts.timeout_headroom, filters)
+        return self._ask(timeouts.timeout_headroom, filters, level=level)
 
     def masked_steps(self, **filters: Unpack[Filters]) -> pd.DataFrame:
         """Steps whose failure is hidden, so that success means nothing.
@@ -356,7 +356,7 @@ class History:
         """What the cache holds and lacks, per source and week.
 
         Columns: project, provider, source, week, runs, with_details, gone, running, gap_h (never listed), doubtful,
-        partial, requests_needed, last_good_sync, optional.
+        partial, requests_needed, last_good_sync, optional, passed_over (chores whose details are only sampled).
         """
         return self._ask(coverage.coverage, filters)
 

@@ -31,7 +31,10 @@ def banner(history: History) -> Section:
     warning = Paragraph("The cache is partial, so figures rest on part of the runs. See `ciquery status`.", "alert")
     this_week = str(Week.containing(history.now, history.config.timezone))
     past_weeks = coverage[~coverage["optional"] & (coverage["week"] != this_week)]
-    is_lacking = detailed < runs - coverage["running"].sum() or past_weeks["requests_needed"].fillna(1).any()
+    is_lacking = (
+        detailed < runs - (coverage["running"] + coverage["passed_over"]).sum()
+        or past_weeks["requests_needed"].fillna(1).any()
+    )
     return Section([held, warning] if is_lacking else [held])
 
 

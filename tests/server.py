@@ -42,6 +42,7 @@ class Providers:
         self.runs, self.jobs, self.annotations = {}, {}, {}
         self.workflow_names, self.files, self.comments = {}, {}, []
         self.builds, self.timelines = {}, {}
+        self.pull_requests = []
         self.logs, self.storage = {}, None
         """By job id, or by Azure's build and log id. GitHub links to them on `storage`, another such server."""
         self.heads, self.protection, self.rules = {}, {}, {}
@@ -170,6 +171,8 @@ class Providers:
             return answer(200, {"encoding": "base64", "content": content})
         if path == "contents/.github/workflows" and self.files:
             return answer(200, [{"path": name} for name in self.files])
+        if path == "pulls":
+            return self._page(request, None, sorted(self.pull_requests, key=lambda pull: pull["updated_at"])[::-1])
         if path == "issues/comments":
             comments = [item for item in self.comments if item["updated_at"] >= request.query.get("since", "")]
             return self._page(request, None, sorted(comments, key=lambda item: item["updated_at"]))

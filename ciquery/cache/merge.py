@@ -11,6 +11,7 @@ from ciquery.model.schema import TABLES
 Row = TypeVar("Row", Job, Step)
 # A timeout is first seen as a cancel, so failure outranks cancelled.
 _RANK = {None: 0, "running": 1, "unknown": 2, "skipped": 3, "cancelled": 4, "success": 5, "failure": 6}
+_GROWING, _SETS = ("jobs_expected", "details_until", "misses", "missed_at"), ("list_totals", "copies")
 _FACTS, _ATTEMPT = ([name for name in part.__annotations__ if name != "_"] for part in (RunFacts, LatestAttempt))
 
 
@@ -41,13 +42,16 @@ def merge(first: Run, second: Run) -> Run:
     tied = _run_version(older) == _run_version(newer)
     # Azure does not number attempts: a build that had finished and now says otherwise was re-run.
     same_finish = older.reported_finished_at in (None, newer.reported_finished_at)
-    same_attempt = older.reported_attempt == newer.reported_attempt and same_finish
+    has_ended = older.gone and older.reported_outcome == "running" != newer.reported_outcome  # So it was not gone.
+    same_attempt = older.reported_attempt == newer.reported_attempt and same_finish and not has_ended
+    gathered = {name: _extreme(max, (getattr(first, name), getattr(second, name))) for name in _GROWING}
+    for name in _SETS:
+        gathered[name] = sorted({*(getattr(first, name) or ()), *(getattr(second, name) or ())}) or None
     return Run(
         **_combine(older, newer, tied, _FACTS),
         **_combine(older if same_attempt else newer, newer, tied, _ATTEMPT),
         reported_created_at=_extreme(min, (first.reported_created_at, second.reported_created_at)),
-        jobs_expected=_extreme(max, (first.jobs_expected, second.jobs_expected)),
-        details_until=_extreme(max, (first.details_until, second.details_until)),
+        **gathered,
         listed_attempts=sorted({*(first.listed_attempts or ()), *(second.listed_attempts or ())}),
         jobs=first.jobs + second.jobs,
     )
@@ -79,8 +83,23 @@ def _without_copies(jobs: list[Job]) -> list[Job]:
     return kept
 
 
+def _labels(jobs: list[Job]) -> set[str]:
+    return {f"{job.attempt} {job.job_id}" for job in jobs}
+
+
+def _counted_attempts(run: Run) -> set[int]:
+    """Those of which as many jobs are known as a page said. Its list may be of one attempt, or of all."""
+    known = Counter(int(label.split()[0]) for label in (*_labels(run.jobs), *(run.copies or ())))
+    pages = [(int(attempt), int(total)) for attempt, total in map(str.split, run.list_totals or ())]
+    totals = Counter(total for _, total in pages)
+    is_of_all = totals[known.total()] > 1 or (set(totals) == {known.total()} and not run.listed_attempts)
+    counted = set(known) if is_of_all else {attempt for attempt, total in pages if known[attempt] == total}
+    return counted - {job.attempt for job in run.jobs if job.outcome == "running"}
+
+
 def _settle_jobs(run: Run) -> list[Job]:
-    jobs = _without_copies(_each_once(run.jobs, lambda job: (job.attempt, job.job_id), "jobs"))
+    jobs = _without_copies(listed := _each_once(run.jobs, lambda job: (job.attempt, job.job_id), "jobs"))
+    run.copies = sorted({*(run.copies or ()), *_labels(listed)} - _labels(jobs)) or None
     # An earlier attempt can arrive without the stage that qualifies its name.
     latest_name = {job.job_ref: job.job for job in jobs if job.job_ref}
     for job in jobs:
@@ -99,7 +118,8 @@ def _settle_jobs(run: Run) -> list[Job]:
 def _has_details(run: Run) -> bool:
     return bool(run.jobless) or (
         run.reported_outcome != "running"
-        and set(run.listed_attempts or ()) >= set(range(1, run.attempt + 1))
+        and {*(run.listed_attempts or ()), *(_counted_attempts(run) if run.list_totals else ())}
+        >= set(range(1, run.attempt + 1))
         and len(run.jobs) >= (run.jobs_expected or 0)
         and not (run.reported_finished_at and run.details_until and run.reported_finished_at > run.details_until)
     )

@@ -92,6 +92,7 @@ def open_cache(config: Path | None, data: Path | None) -> "ciquery.History":
 @click.option("--until", metavar="WHEN", help="Exclusive. Default: now.")
 @click.option("--max-requests", type=click.IntRange(min=0), metavar="N", help="Stop after this many requests.")
 @click.option("--wait", is_flag=True, help="Sleep through a quota reset instead of stopping.")
+@click.option("--reserve", type=click.IntRange(0, 99), default=10, metavar="PERCENT", help="Of the quota. Default: 10.")
 def sync_command(config: Path | None, data: Path | None, projects: tuple[str, ...], **options: Any) -> int:
     """Fetch the runs, jobs and steps that the cache lacks."""
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own pool keeps what it frees.

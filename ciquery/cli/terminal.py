@@ -80,6 +80,7 @@ def _week_notes(week: Any, this_week: Week) -> str:
         f"gap: {duration(week.gap_h * 3600)} never listed": week.gap_h > 0,
         "listed late, runs may have been deleted": week.doubtful,
         f"{week.running} running": week.running,
+        f"{week.passed_over} chores' details not needed": week.passed_over,
         f"{week.gone} deleted before their details were fetched": week.gone,
     }
     return "; ".join(note for note, applies in notes.items() if applies)

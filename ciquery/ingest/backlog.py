@@ -1,7 +1,7 @@
 """What the cache holds of one source, for tasks to tell what it lacks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ciquery.core.text import matches
@@ -12,13 +12,17 @@ from ciquery.providers.remote import Remote
 from ciquery.providers.tasks import CachedRun
 from ciquery.query import Query
 
+# An update can come days after a run's end, so its length is capped.
 _BACKLOG = """
     WITH backlog AS (
         SELECT * REPLACE (epoch_ms(created_at) AS created_at, epoch_ms(updated_at) AS updated_at,
                           epoch_ms(reported_finished_at) AS reported_finished_at),
-               row_number() OVER (stratum ORDER BY run_key) AS place, count(*) OVER stratum AS peers
-        FROM runs WHERE provider = $provider AND source = $source AND server = $server
-        WINDOW stratum AS (PARTITION BY pipeline, lane, week, can_have_jobs))"""
+               can_get_details AND (NOT is_passed_over OR $needs_all) AS is_wanted,
+               count(*) OVER stratum AS peers, count(*) FILTER (outcome = 'failure') OVER stratum AS peers_failed,
+               sum(least(greatest(elapsed_s, 1), 43_200)) OVER stratum
+                   * coalesce(($widths::DOUBLE[])[list_position($pipelines::TEXT[], pipeline)], 1) AS peers_s
+        FROM placed_runs('runs', $chores) WHERE provider = $provider AND source = $source AND server = $server
+        WINDOW stratum AS (PARTITION BY pipeline, lane, week, uses_runners))"""
 _RUNS = _BACKLOG + f"SELECT {', '.join(CachedRun._fields)} FROM backlog WHERE {{}}"
 _JOBS = (
     _BACKLOG
@@ -40,6 +44,9 @@ _HELD = (
     _BACKLOG
     + """
     SELECT count(*) AS runs, count(*) FILTER (has_details) AS detailed,
+           count(*) FILTER (uses_runners AND NOT is_passed_over) AS costly,
+           count(*) FILTER (outcome = 'failure') AS failure, count(*) FILTER (outcome = 'cancelled') AS cancelled,
+           count(*) FILTER (can_get_details AND misses > 0) AS missed,
            sum(hash(run_key, updated_at, has_details)) FILTER (is_key_lane)::TEXT AS fingerprint FROM backlog"""
 )
 _BRANCHES = (
@@ -47,7 +54,32 @@ _BRANCHES = (
     + """
     SELECT DISTINCT branch FROM backlog WHERE (is_key_lane OR lane = 'merge_queue') AND branch IS NOT NULL ORDER BY 1"""
 )
+_PROFILE = (
+    _BACKLOG
+    + """
+    SELECT pipeline, sum(busy_s) / sum(least(greatest(elapsed_s, 1), 43_200)) AS width,
+           count(*) FILTER (outcome = 'failure') AS failures, count(*) FILTER (outcome = 'cancelled') AS cancels,
+           coalesce(sum(failed), 0)::INT AS failed, coalesce(sum(in_doubt), 0)::INT AS in_doubt
+    FROM backlog LEFT JOIN (SELECT run_key, sum(duration_s) AS busy_s, count(*) FILTER (outcome = 'failure') AS failed,
+                                   count(error_ref) FILTER (outcome = 'cancelled') AS in_doubt
+                            FROM stored_jobs GROUP BY ALL) USING (run_key)
+    WHERE has_details AND uses_runners GROUP BY ALL"""
+)
 IN_USE_DAYS = 30
+USUAL_FAILED_JOBS, USUAL_LATE_CANCELS, WORTH_RUNS = 1.4, 0.6, 20
+"""To a failed or a cancelled run. A project's own figures take over as its runs outnumber these."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What the details so far show of a source's pipelines."""
+
+    chores: list[str] = field(default_factory=list)
+    widths: dict[str, float | None] = field(default_factory=dict)
+    """How many runners each keeps busy."""
+    messages_per_run: dict[str, float] = field(
+        default_factory=lambda: {"failure": USUAL_FAILED_JOBS, "cancelled": USUAL_LATE_CANCELS}
+    )
 
 
 @dataclass(frozen=True)
@@ -58,6 +90,7 @@ class CacheBacklog:
     window: Span
     wanted: Callable[[], list[Want]] = list
     only_wanted: bool = False
+    profile: Profile = field(default_factory=Profile)
 
     def _rows(self, sql: str, since: int = 0) -> list[Json]:
         remote = self.remote
@@ -65,7 +98,23 @@ class CacheBacklog:
         # Without an upper end, runs from a server whose clock is ahead count too.
         query = self.saved().where(since=from_ms(start), until=None if remote.reaches_now else from_ms(self.window[1]))
         source, server = remote.source, remote.ledger.identity.get("server")
-        return query.rows(sql, provider=source.provider, source=source.name, server=server)
+        widths = self.profile.widths
+        known = {"chores": self.profile.chores, "pipelines": list(widths), "widths": list(widths.values())}
+        return query.rows(
+            sql, provider=source.provider, source=source.name, server=server, needs_all=self.only_wanted, **known
+        )
+
+    def profiled(self, since: int) -> Profile:
+        project, rows = self.remote.project.name, self._rows(_PROFILE, since)
+        chores = self.saved().where(since=from_ms(since)).chores()
+
+        def usual(jobs: str, runs: str, prior: float) -> float:
+            return (sum(row[jobs] for row in rows) + prior * WORTH_RUNS) / (sum(row[runs] for row in rows) + WORTH_RUNS)
+
+        messages = {"failure": usual("failed", "failures", USUAL_FAILED_JOBS)}
+        messages["cancelled"] = usual("in_doubt", "cancels", USUAL_LATE_CANCELS)
+        widths = {row["pipeline"]: row["width"] for row in rows}
+        return Profile([name for own, name in chores if own == project], widths, messages)
 
     def runs(self, condition: str) -> list[CachedRun]:
         if self.only_wanted:

@@ -1,7 +1,7 @@
 """Carries out a plan: workers fetch and parse, the calling thread saves."""
 
 from collections import deque
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import nullcontext, suppress
 
 from ciquery.ingest.feeds import Feed, progress, say
@@ -15,24 +15,43 @@ MAX_FAILURES_IN_A_ROW = 12
 MAX_FAILED_DOWNLOADS = 5
 MAX_STUBBORN_RUNS = 200
 QUEUED_PER_WORKER = 16
+GRACE_S = 1
+UnderWay = deque[tuple[Feed, Task, Future[list[Batch]]]]
 
 
 def execute(tasks: list[Task], round: Round, feeds: list[Feed], concurrency: int) -> None:
     feed_of = {feed.remote.source: feed for feed in feeds}
-    under_way: deque[tuple[Feed, Task, Future[list[Batch]]]] = deque()
+    under_way: UnderWay = deque()
     is_bulk = isinstance(tasks[-1], RunTask) and not feeds[0].needs_all
     with progress(round.need.value, len(tasks), delay=0 if is_bulk else 0.5) as bar:
-        for task in tasks:
-            feed = feed_of[task.remote.source]
-            # Near the end of a budget, many half-fetched runs would use it up and finish none.
-            room = max(1, min(QUEUED_PER_WORKER * concurrency, feed.remote.client.gate.left / 4))
-            while len(under_way) >= room:
-                bar.update(_save(*under_way.popleft()))
-            if feed.is_active:
-                feed.tried.add(task.key)
-                under_way.append((feed, task, feed.remote.pool.submit(_fetch_with_follow_ups, feed, task, round)))
-        while under_way:
-            bar.update(_save(*under_way.popleft()))
+        try:
+            for task in tasks:
+                feed = feed_of[task.remote.source]
+                # Near the end of a budget, many half-fetched runs would use it up and finish none.
+                room = max(1, min(QUEUED_PER_WORKER * concurrency, feed.gate.left / 4))
+                while len(under_way) >= room:
+                    bar.update(_save_oldest(under_way))
+                if feed.is_active:
+                    feed.tried.add(task.key)
+                    under_way.append((feed, task, feed.remote.pool.submit(_fetch_with_follow_ups, feed, task, round)))
+            while under_way:
+                bar.update(_save_oldest(under_way))
+        except KeyboardInterrupt:
+            feeds[0].gate.budget.stopped.set()
+            wait([future for _, _, future in under_way if not future.cancel()], GRACE_S)
+            for feed, _, future in under_way:
+                for batch in (
+                    future.result() if future.done() and not future.cancelled() and not future.exception() else ()
+                ):
+                    feed.remote.emit(batch)
+            raise
+
+
+def _save_oldest(under_way: UnderWay) -> int:
+    """It stays in line until it is saved, so that Ctrl-C cannot lose it."""
+    done = _save(*under_way[0])
+    under_way.popleft()
+    return done
 
 
 def _fetch_with_follow_ups(feed: Feed, task: Task, round: Round) -> list[Batch]:
@@ -60,7 +79,9 @@ def _fetch(feed: Feed, task: Task) -> Batch:
             if error.status != 403 or not task.if_forbidden:
                 raise
             feed.permitted[kind], batch = False, Batch()
-            say(f"{feed.name}: {task.if_forbidden}")
+            if task.if_forbidden not in feed.remote.client.warned:
+                feed.remote.client.warned.add(task.if_forbidden)
+                say(f"{feed.name}: {task.if_forbidden}")
         feed.permitted.setdefault(kind, True)
         return batch
 
@@ -73,6 +94,9 @@ def _save(feed: Feed, task: Task, future: Future[list[Batch]]) -> int:
     with feed.guard() if isinstance(task, RunTask) or feed.needs_all else suppress(OutOfRequests):
         try:
             batches = future.result()
+        except OutOfRequests:
+            feed.cut_off.add(task.key)
+            raise
         except (RequestError, ShapeError) as error:
             _note_failure(feed, task, error)
             return 0

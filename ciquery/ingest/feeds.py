@@ -11,7 +11,8 @@ from tqdm import tqdm
 
 from ciquery.core.config import Config
 from ciquery.core.sources import Source
-from ciquery.core.text import one_line
+from ciquery.core.text import matches, one_line
+from ciquery.ingest.backlog import Profile
 from ciquery.providers.azure.remote import Azure
 from ciquery.providers.github.remote import GitHub
 from ciquery.providers.http import AuthError, Client, RequestError
@@ -39,6 +40,7 @@ class Connections:
     config: Config
     budget: Budget
     wait: bool
+    reserve_percent: int = 0
     _gates: dict[tuple[str, str], Gate] = field(default_factory=dict)
     _clients: dict[tuple[str, str], Client] = field(default_factory=dict)
 
@@ -46,9 +48,11 @@ class Connections:
         provider = PROVIDERS[source.provider]
         url = provider.api_url(source)
         if (source.provider, url) not in self._clients:
-            gate = Gate(self.budget, self.wait, paced=url == provider.paced_url, say=say)
-            gate = self._gates.setdefault((source.provider, urlsplit(url).netloc), gate)
             token, headers = provider.credentials(url)
+            is_paced = matches(urlsplit(url).hostname or "", provider.paced_hosts)
+            reserve = self.reserve_percent if token else 0
+            gate = Gate(self.budget, self.wait, is_paced, say, reserve, provider.has_request_quota)
+            gate = self._gates.setdefault((source.provider, urlsplit(url).netloc), gate)
             client = Client(url, gate, headers, token, self.config.concurrency, self.config.timeout_seconds)
             self._clients[source.provider, url] = client
         return self._clients[source.provider, url]
@@ -69,9 +73,14 @@ class Feed:
     stopped: str | None = None
     """Why it ran out of requests."""
     tried: set[Hashable] = field(default_factory=set)
+    cut_off: set[Hashable] = field(default_factory=set)
+    """Tasks that were tried when no request was left."""
     has_failures: bool = False
     failures_in_a_row: int = 0
     failed_downloads: int = 0
+    profile: Profile = field(default_factory=Profile)
+    profiled: set[str] = field(default_factory=set)
+    """The pipelines that were cached when that was made."""
     probe: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -98,6 +107,12 @@ class Feed:
     @property
     def is_optional(self) -> bool:
         return self.remote.project.sources[self.remote.source]
+
+    def resume(self) -> bool:
+        """If it had run out of requests, and there are some again."""
+        if can_resume := bool(self.stopped) and self.gate.is_open:
+            self.stopped, self.tried, self.cut_off = None, self.tried - self.cut_off, set()
+        return can_resume
 
     @contextmanager
     def guard(self) -> Iterator[None]:

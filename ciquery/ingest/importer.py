@@ -10,7 +10,7 @@ from ciquery.cache import Cache, Writer, writing
 from ciquery.core.config import Config
 from ciquery.core.errors import CiqueryError, reason
 from ciquery.logs import Digest, looks_like_log, read_logs, rules_with
-from ciquery.providers.files.reader import FileReader
+from ciquery.providers.files.reader import read_file
 
 
 @dataclass
@@ -60,7 +60,7 @@ def _attach(logs: list[tuple[Path, str, Digest]], writer: Writer, config: Config
 
 def import_files(paths: list[Path], data: Path, project: str | None = None, config: Config | None = None) -> Imported:
     """A file is taken whole or not at all, and a bad one does not stop the others."""
-    result, reader, config = Imported(), FileReader(), config or Config()
+    result, config = Imported(), config or Config()
     writer: Writer | None = None
     logs: list[tuple[Path, str, Digest]] = []
     with ExitStack() as stack:
@@ -71,7 +71,7 @@ def import_files(paths: list[Path], data: Path, project: str | None = None, conf
                         logs += [(path, *log) for log in own]
                         result.files += 1
                         continue
-                    batch = reader.read(path, file)
+                    batch = read_file(path, file)
             except (CiqueryError, OSError) as error:
                 result.problems.append(f"{path}: {reason(error)}")
                 continue

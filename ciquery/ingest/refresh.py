@@ -89,5 +89,7 @@ class Refresh:
     def problem(self, feed: Feed) -> str | None:
         if feed.has_failures or not feed.has_all_answers:
             return feed.error or "some requests failed"
+        if feed.remote.unreadable:
+            return next(iter(feed.remote.unreadable))
         no_head = "the branch is gone, or the token may not read it" if feed.name in self.headless else None
         return feed.error or feed.stopped or no_head

@@ -4,7 +4,7 @@ import importlib
 import math
 import threading
 import warnings
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -21,12 +21,13 @@ from ciquery.core.times import DAY, HOUR, SECOND, Span, Week, from_ms, holes, le
 from ciquery.ingest.backlog import CacheBacklog
 from ciquery.ingest.executor import execute
 from ciquery.ingest.feeds import PROVIDERS, Connections, Feed, progress, say
+from ciquery.ingest.forecast import SAMPLE_FOR_A_REPORT, Forecast
 from ciquery.ingest.planner import Round, plan, rounds
 from ciquery.model.ledger import FIRST_SYNC_DAYS, Ledger, ledgers
-from ciquery.model.rows import Json
+from ciquery.model.rows import MIN_SAMPLE, Json
 from ciquery.model.wants import Want
 from ciquery.providers.limits import Budget
-from ciquery.providers.tasks import Batch, Need, Task
+from ciquery.providers.tasks import Batch, CachedRun, Need, RunTask, Task
 from ciquery.query import Query
 
 ROUND_LASTS = 12 * HOUR
@@ -34,6 +35,10 @@ ROUND_LASTS = 12 * HOUR
 ANONYMOUS_QUOTA = 60
 KEPT_FOR_DETAILS = 25
 QUESTIONED_DAYS = 91
+OLDER_WEEKS_SHARE = 0.2
+WORTH_SCOUTING = 10 * MIN_SAMPLE
+PROFILED_DAYS = 14
+MAX_PROBLEMS_TOLD = 20
 
 
 @dataclass
@@ -51,6 +56,7 @@ def sync(
     until: str | None = None,
     max_requests: int | None = None,
     wait: bool = False,
+    reserve: int = 0,
 ) -> SyncResult:
     sources, now = chosen_sources(config, projects), now_ms()
     start, end = (
@@ -60,7 +66,7 @@ def sync(
     end = min(now // SECOND * SECOND, now if end is None else end)
     if start is not None and start >= end:
         raise UsageError(f"--since ({since}) must be before {f'--until ({until})' if until else 'now'}.")
-    with session(config, data, now, end, Budget(max_requests, config.concurrency), wait) as running:
+    with session(config, data, now, end, Budget(max_requests, config.concurrency), wait, reserve) as running:
         with running.connected():
             for project, source in sources:
                 running.connect(project, source, start)
@@ -69,7 +75,9 @@ def sync(
 
 
 @contextmanager
-def session(config: Config, data: Path, now: int, end: int, budget: Budget, wait: bool) -> Iterator["Sync"]:
+def session(
+    config: Config, data: Path, now: int, end: int, budget: Budget, wait: bool, reserve: int = 0
+) -> Iterator["Sync"]:
     """Holds the cache's lock."""
     for path in repair(data) if Cache(data).lost_weeks() else ():
         say(f"{path} is damaged or missing. What the provider still has is fetched again.")
@@ -77,7 +85,7 @@ def session(config: Config, data: Path, now: int, end: int, budget: Budget, wait
     # pyarrow loads pandas at the first save. Starting now hides that behind the wait for the first answers.
     (loading := threading.Thread(target=importlib.import_module, args=["pandas"])).start()
     with writing(data) as writer:
-        connections = Connections(config, budget, wait)
+        connections = Connections(config, budget, wait, reserve)
         yield Sync(config, writer, ledgers(writer.meta("sync")), pool, budget, connections, now, end, loading)
 
 
@@ -107,6 +115,7 @@ class Sync:
     unconnected: list[tuple[Project, Source]] = field(default_factory=list)
     ask: Callable[[], list[Want]] = list
     """What the metrics want to know, given what is cached."""
+    _has_told_cost: bool = False
     _asked: tuple[int, list[Want]] = (-1, [])
 
     @contextmanager
@@ -180,20 +189,45 @@ class Sync:
             self.writer.commit()
         return self.query
 
+    def _backlog(self, feed: Feed, window: Span) -> CacheBacklog:
+        return CacheBacklog(self.save, feed.remote, window, self._wanted, feed.needs_all, feed.profile)
+
     def _held(self, feed: Feed) -> Json:
-        return CacheBacklog(self.save, feed.remote, (0, self.end)).held()
+        return self._backlog(feed, (0, self.end)).held()
 
     def _due(self, need: Need, window: Span, feed: Feed) -> list[Task]:
-        backlog = CacheBacklog(self.save, feed.remote, window, self._wanted, feed.needs_all)
         kinds = [kind for kind in feed.remote.tasks if kind.need is need and feed.permitted.get(kind, True)]
-        return [task for kind in kinds for task in kind.due(feed.remote, backlog)]
+        return [task for kind in kinds for task in kind.due(feed.remote, self._backlog(feed, window))]
 
     def run(self) -> None:
-        recent, everything = (self.last_week.span[0], self.end), (0, self.end)
         resumed = [feed for feed in self.feeds if feed.remote.ledger.round_started_at is not None]
         for feed in self.feeds:
             with feed.guard():
                 self._begin(feed)
+        self._catch_up(resumed)
+        self._fetch_all(resumed)
+        # The quota's window may have rolled over while other sources were fetched.
+        if [feed for feed in self.feeds if feed.remote.ledger.listed and feed.gate.quota and feed.resume()]:
+            self._fetch_all([])
+
+    def _catch_up(self, resumed: list[Feed]) -> None:
+        """Where sync keeps running out of requests, the recent weeks would take them all for ever."""
+        older, left = (0, self.last_week.span[0]), self._requests_left()
+        if not resumed or left == math.inf:
+            return
+        ledger = resumed[0].remote.ledger
+        owed = ledger.memo.get("older_weeks", 0) + left * OLDER_WEEKS_SHARE
+        ledger.memo["older_weeks"] = owed % 1
+        if owed >= 1 and self._is_budget_small((0, self.end)):
+            with self.budget.capped(int(owed)):
+                self._list(older, again=False)
+                self._lacking(older)
+                self.spend(Round(Need.DETAILS, levels_weeks=True), older)
+            for feed in self.feeds:
+                feed.resume()
+
+    def _fetch_all(self, resumed: list[Feed]) -> None:
+        recent, everything = (self.last_week.span[0], self.end), (0, self.end)
         self._list(recent, leave_some=True)
         if self._is_budget_small(recent):
             self._fetch_missing(recent)
@@ -238,16 +272,14 @@ class Sync:
         remote.begin()
         left = remote.client.gate.remaining
         quota = "no quota stated" if left == math.inf else f"{amount(left)} requests left of the quota"
-        new_runs = (remote.runs_per_day or 0) * length(holes(remote.window, ledger.listed)) / DAY
-        cost = f"; roughly {amount(round(new_runs * 1.01))} requests for runs not yet listed" if new_runs >= 1 else ""
-        say(f"{feed.name}: {'token accepted' if remote.client.has_token else 'no token'}, {quota}{cost}.")
+        say(f"{feed.name}: {'token accepted' if remote.client.has_token else 'no token'}, {quota}.")
 
-    def _list(self, window: Span, leave_some: bool = False) -> None:
+    def _list(self, window: Span, leave_some: bool = False, again: bool = True) -> None:
         turns: deque[tuple[Feed, Iterator[None]]] = deque()
         for feed in self.active:
             remote = feed.remote
             inside = (max(window[0], remote.window[0]), window[1])
-            listed_since = max(remote.ledger.round_started_at or 0, self.now - ROUND_LASTS)
+            listed_since = max(remote.ledger.round_started_at or 0, self.now - ROUND_LASTS) if again else 0
             turns.append((feed, remote.list_runs(inside, listed_since)))
         with progress("Listing runs", None, delay=0.5) as bar:
             while turns:
@@ -261,12 +293,41 @@ class Sync:
                         turns.append((feed, listing))
                 bar.update(self.budget.used - used)
 
-    def _lacking_details(self, window: Span) -> int:
-        return sum(len(self._due(Need.DETAILS, window, feed)) for feed in self.active)
+    def _lacking(self, window: Span) -> dict[str, list[CachedRun]]:
+        """Each feed's runs that lack details. Where some would be sampled, it first looks at what the pipelines are."""
+
+        def runs(feed: Feed) -> list[CachedRun]:
+            return [task.run for task in self._due(Need.DETAILS, window, feed) if isinstance(task, RunTask)]
+
+        lacking = {}
+        for feed in self.active:
+            own = lacking[feed.name] = runs(feed)
+            if {run.pipeline for run in own if run.place > MIN_SAMPLE} - feed.profiled:
+                since = min(run.created_at for run in own) - PROFILED_DAYS * DAY
+                feed.profile = self._backlog(feed, (0, self.end)).profiled(since)
+                feed.profiled |= {run.pipeline for run in own}
+                lacking[feed.name] = runs(feed) if feed.profile.chores else own
+        return lacking
 
     def _is_budget_small(self, window: Span, spare: int = 0) -> bool:
-        left = self._requests_left() - spare
-        return left < math.inf and left < self._lacking_details(window) + sum(map(self._listing_cost, self.active))
+        if (left := self._requests_left() - spare) == math.inf:
+            return False
+        return left < sum(map(len, self._lacking(window).values())) + sum(map(self._listing_cost, self.active))
+
+    def _forecast(self, feed: Feed, lacking: list[CachedRun]) -> Forecast:
+        """What is not yet listed is taken to be like what is."""
+        rates, held = feed.profile.messages_per_run, self._held(feed)
+        unlisted = self._unlisted_runs(feed) / max(held["runs"], 1)
+        kept_since = self.now - feed.remote.retention_days * DAY
+        messages = sum(rates.get(run.reported_outcome or "", 0) for run in lacking if run.created_at > kept_since)
+        messages += unlisted * sum(rate * held[outcome] for outcome, rate in rates.items())
+        messages += len(self._due(Need.MESSAGES, (0, self.end), feed)) if held["detailed"] else 0
+        week = self.last_week.start.date()
+        of_week = sum(run.week.date() == week and not run.is_key_lane and not run.is_chore for run in lacking)
+        sampled = self._backlog(feed, self.last_week.span).runs("has_details AND uses_runners AND NOT is_key_lane")
+        first = sum(run.is_key_lane and not run.is_chore for run in lacking)
+        first += min(of_week, max(0, SAMPLE_FOR_A_REPORT - len(sampled)))
+        return Forecast(self._listing_cost(feed), len(lacking) + unlisted * held["costly"], messages, first)
 
     def _listing_cost(self, feed: Feed) -> int:
         remote = feed.remote
@@ -281,8 +342,20 @@ class Sync:
 
     def _fetch_missing(self, window: Span) -> None:
         self.spend(Round(Need.STATE), window)
-        for round in rounds(self._lacking_details(window), self._requests_left()):
+        lacking, unknown = self._lacking(window), set[str]()
+        for feed in self.active:
+            if lacking[feed.name] and not self._has_told_cost:
+                everything = lacking if not window[0] else self._lacking((0, self.end))
+                say(f"{feed.name}: {self._forecast(feed, everything[feed.name]).told(feed.gate)}")
+            counts = Counter(run.pipeline for run in lacking[feed.name] if not run.is_chore)
+            unknown |= {name for name, count in counts.items() if count > WORTH_SCOUTING} - feed.profile.widths.keys()
+        self._has_told_cost |= any(lacking.values())
+        for round in rounds(sum(map(len, lacking.values())), self._requests_left(), unknown):
             self.spend(round, window)
+            if round.scouting:
+                for feed in self.feeds:
+                    feed.profiled.clear()
+                self._lacking(window)
 
     def spend(self, round: Round, window: Span) -> None:
         """Until nothing new is due: one answer can make further tasks so."""
@@ -293,6 +366,8 @@ class Sync:
             if not (tasks := plan(due, round, limit - self.budget.used, self.last_week.start.date(), failing)):
                 return
             execute(tasks, round, self.feeds, self.config.concurrency)
+            if round.scouting:
+                return
 
     def _requests_left(self) -> float:
         return min((feed.gate.left for feed in self.active), default=math.inf)
@@ -301,15 +376,21 @@ class Sync:
         self.result.failed = bool(self.unconnected)
         for feed in self.feeds:
             held, ledger = self._held(feed), feed.remote.ledger
-            missing = sum(len(self._due(need, (0, self.end), feed)) for need in (Need.DETAILS, Need.MESSAGES))
+            lacking = [task.run for task in self._due(Need.DETAILS, (0, self.end), feed) if isinstance(task, RunTask)]
+            missing = len(lacking) + len(self._due(Need.MESSAGES, (0, self.end), feed))
+            for problem in list(feed.remote.unreadable)[:MAX_PROBLEMS_TOLD]:
+                say(f"{feed.name}: {problem}")
             is_done = feed.is_active and not missing and not feed.has_failures
             line = f"{feed.name}: {plural(held['runs'], 'run')}, {amount(held['detailed'])} with details."
+            line += f" {amount(held['missed'])} had no job list yet, and will be asked for again." * bool(
+                held["missed"]
+            )
             ledger.last_error = feed.error
             if feed.error:
                 say(f"{feed.name}{' (optional)' if feed.is_optional else ''}: {feed.error}")
                 self.result.failed |= not feed.is_optional
             elif not is_done:
-                cost = max(1, missing + round(self._unlisted_runs(feed)) + self._listing_cost(feed))
+                cost = max(1, self._forecast(feed, lacking).total)
                 reason = feed.stopped or "Some runs could not be fetched yet."
                 more = f"about {amount(cost)}" if ledger.listed else "an unknown number of"
                 say(f"{feed.name}: {reason} The rest needs {more} more requests.")

@@ -18,14 +18,16 @@ _COUNTS = """
     SELECT project, provider, source, coalesce(strftime(week, '%G-W%V'), 'undated') AS week, count(*) AS runs,
            count(*) FILTER (has_details) AS with_details, count(*) FILTER (gone AND lacks_details) AS gone,
            count(*) FILTER (outcome = 'running') AS running,
-           count(*) FILTER (can_get_details OR outcome = 'running' OR errors_pending) AS requests_needed
-    FROM runs GROUP BY ALL"""
-_EXPIRING = "SELECT count(*) AS runs FROM runs WHERE can_get_details AND source = $source"
+           count(*) FILTER (has_details AND NOT uses_runners) AS implied,
+           count(*) FILTER (is_passed_over) AS passed_over,
+           count(*) FILTER (can_get_details OR outcome = 'running' OR errors_pending) - passed_over AS requests_needed
+    FROM placed_runs('runs', []) GROUP BY ALL"""
+_EXPIRING = "SELECT count(*) AS runs FROM runs WHERE can_get_details AND NOT is_chore AND source = $source"
 
 
 def coverage(query: Query) -> pd.DataFrame:
     counts = {tuple(row.values())[:4]: row for row in query.rows(_COUNTS)}
-    zero = dict.fromkeys(("runs", "with_details", "gone", "running", "requests_needed"), 0)
+    zero = dict.fromkeys(("runs", "with_details", "gone", "running", "passed_over", "requests_needed"), 0)
     rows = []
     for state in source_states(query):
         names: Json = {"project": state.project, "provider": state.provider, "source": state.source}
@@ -34,16 +36,20 @@ def coverage(query: Query) -> pd.DataFrame:
         weeks: list[Json] = [names | zero | common | week for week in _weeks(query, state)]
         weeks = [row | counts.get((*names.values(), row["week"]), {}) for row in weeks]
         listed_h = sum(row["listed_h"] for row in weeks)
+        runs = sum(week["runs"] for week in weeks)
+        cost_of_a_run = 1.01 - sum(week["passed_over"] + week.get("implied", 0) for week in weeks) / max(runs, 1)
         for row in weeks:
-            unlisted_runs = sum(week["runs"] for week in weeks) * row["wanted_h"] / listed_h if listed_h else 0
+            unlisted_runs = runs * row["wanted_h"] / listed_h if listed_h else 0
             is_unknown = row["gap_h"] and not listed_h
-            row["requests_needed"] = None if is_unknown else row["requests_needed"] + round(unlisted_runs * 1.01)
+            row["requests_needed"] = (
+                None if is_unknown else row["requests_needed"] + round(unlisted_runs * cost_of_a_run)
+            )
         if undated := counts.get((*names.values(), UNDATED)):
             weeks.append(undated | common | {"doubtful": False, "partial": False, "requests_needed": None})
         rows += weeks
     columns = """project provider source week runs with_details gone running gap_h doubtful partial requests_needed
-        last_good_sync optional"""
-    numbers = {"int64": "runs with_details gone running", "Int64": "requests_needed", "float64": "gap_h"}
+        last_good_sync optional passed_over"""
+    numbers = {"int64": "runs with_details gone running passed_over", "Int64": "requests_needed", "float64": "gap_h"}
     return frame_of(rows, columns, bool="doubtful partial optional", time="last_good_sync", **numbers)
 
 

@@ -13,6 +13,7 @@ Time = Annotated[int | None, pa.timestamp("ms", tz="UTC")]
 Seconds = Annotated[float | None, pa.float64()]
 Count = Annotated[int | None, pa.int32()]
 Ordinal = Annotated[int, pa.int32()]
+Texts = Annotated[list[str] | None, pa.list_(pa.string())]
 Flag = Annotated[bool | None, pa.bool_()]
 
 Json = dict[str, Any]
@@ -67,7 +68,7 @@ class Job(Result):
     log_ref: Text = None
     log_checked: Flag = None
     log: Text = None  # The few lines that are kept of it.
-    failed_tests: Annotated[list[str] | None, pa.list_(pa.string())] = None
+    failed_tests: Texts = None
     steps: list[Step] = field(default_factory=list)
 
 
@@ -100,8 +101,9 @@ class RunFacts:
     pr_number: Annotated[int | None, pa.int64()] = None
     title: Text = None
     commit_title: Text = None
+    head_repo_id: Text = None
     url: Text = None
-    skipped_groups: Annotated[list[str] | None, pa.list_(pa.string())] = None
+    skipped_groups: Texts = None
 
     @property
     def identity(self) -> tuple[str, str, str]:
@@ -141,6 +143,11 @@ class Run(LatestAttempt):
     listed_attempts: Annotated[list[int] | None, pa.list_(pa.int32())] = None
     jobs_expected: Count = None
     details_until: Time = None
+    list_totals: Texts = None  # "attempt total", from each saved page that held only a part of its list.
+    copies: Texts = None  # "attempt id" of the copied jobs, which count towards those totals.
+    # How often the provider had no answer of it, and when last:
+    misses: Count = None
+    missed_at: Time = None
     # The cache derives the rest:
     attempt: Ordinal = 1
     outcome: Text = None

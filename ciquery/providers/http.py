@@ -71,6 +71,8 @@ class Client:
             secret.encode() for secret in (token, headers.get("Authorization")) if secret and len(secret) >= 8
         ]
         self._timeout_s = timeout_s
+        self.warned: set[str] = set()
+        """What has been said of this token."""
         self._headers = {**requests.utils.default_headers(), "User-Agent": "ciquery", **headers}
         self._environment = _environment(base_url)
         # The adapter alone keeps connections alive, without a session's cookies, .netrc and redirects.
@@ -215,7 +217,7 @@ class Client:
                 raise RequestError("the answer was cut short or is not JSON.")
             return Reply(status, body, response.headers, response.links.get("next", {}).get("url"))
         said = reason.decode(errors="replace") or (body.get("message") if isinstance(body, dict) else None)
-        detail = f"HTTP {status}" + (f": {shorten(said, 160)}" if said else "")
+        detail = f"HTTP {status}" + (f": {shorten(said, 500)}" if said else "")
         if status in (203, 401) or response.is_redirect:
             problem = "the token was refused" if self.has_token else "a token is needed"
             raise AuthError(f"authentication failed, {problem} ({detail}).", status)

@@ -3,7 +3,9 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 
 import requests
@@ -12,6 +14,8 @@ from ciquery.core.times import from_ms
 
 SECONDARY_LIMIT_S = 60.0
 LONGEST_UNASKED_PAUSE_S = 120
+UNTOLD = math.inf
+"""A pause whose length the server does not give. It doubles each time in a row."""
 
 
 class OutOfRequests(Exception):
@@ -31,6 +35,14 @@ class Budget:
     def left(self) -> float:
         return math.inf if self.limit is None else self.limit - self.used
 
+    @contextmanager
+    def capped(self, requests: int) -> Iterator[None]:
+        limit, self.limit = self.limit, self.used + int(min(requests, self.left))
+        try:
+            yield
+        finally:
+            self.limit = limit
+
     def spend(self) -> None:
         with self._lock:
             if self.stopped.is_set():
@@ -40,40 +52,72 @@ class Budget:
             self.used += 1
 
 
+@dataclass
 class Gate:
     """One host's rate limit. Every worker passes through it, so one that hits a limit pauses them all."""
 
-    def __init__(self, budget: Budget, wait: bool, paced: bool, say: Callable[[str], None]) -> None:
-        self.budget, self._wait, self._paced, self._say = budget, wait, paced, say
-        self._changed = threading.Condition()
-        self._in_flight = 0
-        self._open_at = self._next_slot = self._reset_at = 0.0
-        self._response_s = 0.0
-        self.quota: int | None = None
-        self.remaining = math.inf
+    budget: Budget
+    wait: bool
+    paced: bool
+    say: Callable[[str], None]
+    reserve_percent: int = 0
+    """Of the quota, for others who share the token."""
+    counts_requests: bool = True
+    """Azure's headers of the same names count units of its own."""
+    quota: int | None = None
+    remaining: float = math.inf
+    _changed: threading.Condition = field(default_factory=threading.Condition)
+    _in_flight: int = 0
+    _secondary_hits: int = 0
+    _open_at: float = 0
+    _next_slot: float = 0
+    _reset_at: float = 0
+    _response_s: float = 0
+
+    @property
+    def reserve(self) -> int:
+        return (self.quota or 0) * self.reserve_percent // 100
+
+    @property
+    def hourly(self) -> int | None:
+        return self.quota and self.quota - self.reserve
+
+    @property
+    def unreserved(self) -> float:
+        """Of the present window, which may be a new one since the last answer."""
+        return self.remaining - self.reserve if time.time() < self._reset_at else self.hourly or math.inf
 
     @property
     def left(self) -> float:
         """How many requests can still be made without giving up."""
-        return min(self.budget.left, math.inf if self._wait else self.remaining)
+        return min(self.budget.left, math.inf if self.wait else max(0, self.unreserved))
+
+    @property
+    def _closed_until(self) -> float:
+        return max(self._open_at, self._reset_at if self.unreserved <= 0 else 0)
+
+    @property
+    def _gives_up(self) -> bool:
+        return not self.wait and (self.unreserved <= 0 or self._open_at - time.time() > LONGEST_UNASKED_PAUSE_S)
+
+    @property
+    def is_open(self) -> bool:
+        return self.left > 0 and not self._gives_up and not self.budget.stopped.is_set()
 
     def enter(self) -> None:
         with self._changed:
             while not self.budget.stopped.is_set() and self.budget.left > 0:
-                now = time.time()
-                if self.remaining <= 0 and now >= self._reset_at:
-                    self.remaining = self.quota or math.inf
-                spent = self.remaining <= 0
-                open_at = max(self._open_at, self._reset_at if spent else 0)
-                if not self._wait and (spent or open_at - now > LONGEST_UNASKED_PAUSE_S):
-                    raise OutOfRequests(f"The rate limit is used up until {from_ms(int(open_at * 1000)):%H:%M} UTC.")
-                delay = max(open_at, self._next_slot) - now
-                if delay <= 0 and self._in_flight < self.remaining:
+                if self._gives_up:
+                    kept = f", but for a reserve of {self.remaining:,.0f}" if 0 < self.remaining <= self.reserve else ""
+                    until = from_ms(int(self._closed_until * 1000))
+                    raise OutOfRequests(f"The rate limit is used up until {until:%H:%M} UTC{kept}.")
+                delay = max(self._closed_until, self._next_slot) - time.time()
+                if delay <= 0 and self._in_flight < self.unreserved:
                     break
                 self._changed.wait(min(delay, 0.5) if delay > 0 else 0.5)
             self.budget.spend()
             self._in_flight += 1
-            if self._paced:
+            if self.paced:
                 # A little under github.com's 900 requests and 90 s of response time a minute.
                 self._next_slot = time.time() + max(60 / 850, self._response_s * 60 / 85)
 
@@ -81,20 +125,27 @@ class Gate:
         with self._changed:
             self._in_flight -= 1
             self._response_s += (took_s - self._response_s) / 8
-            remaining, reset = _number(headers.get("x-ratelimit-remaining")), _number(headers.get("x-ratelimit-reset"))
-            was_open = self.remaining > 0 and self._open_at <= time.time()
-            if remaining is not None and reset is not None and reset + 1 >= self._reset_at:
-                # Answers overtake each other, so within one window the lowest count is the newest.
-                self.remaining = min(self.remaining, remaining) if reset + 1 == self._reset_at else remaining
-                self._reset_at = reset + 1
-                self.quota = int(_number(headers.get("x-ratelimit-limit")) or 0) or None
+            was_open = self._closed_until <= time.time()
+            if self.counts_requests:
+                self._read_quota(headers)
+            # What was sent before the last pause ended says nothing of whether that pause was enough.
+            if time.time() - took_s >= self._open_at:
+                self._secondary_hits = self._secondary_hits + 1 if pause_s == UNTOLD else 0
             if pause_s is not None:
-                self._open_at = max(self._open_at, time.time() + pause_s)
-            until = max(self._open_at, self._reset_at if self.remaining <= 0 else 0)
-            will_sleep = self._wait or (self.remaining > 0 and until - time.time() <= LONGEST_UNASKED_PAUSE_S)
-            if was_open and will_sleep and until - time.time() > 5:
-                self._say(f"Rate limit: pausing until {from_ms(int(until * 1000)):%H:%M:%S} UTC.")
+                doubled_s = SECONDARY_LIMIT_S * 2 ** max(self._secondary_hits - 1, 0)
+                self._open_at = max(self._open_at, time.time() + (doubled_s if pause_s == UNTOLD else pause_s))
+            if was_open and not self._gives_up and self._closed_until - time.time() > 5:
+                self.say(f"Rate limit: pausing until {from_ms(int(self._closed_until * 1000)):%H:%M:%S} UTC.")
             self._changed.notify_all()
+
+    def _read_quota(self, headers: Mapping[str, str]) -> None:
+        remaining, reset, quota = (
+            _number(headers.get(f"x-ratelimit-{name}")) for name in ("remaining", "reset", "limit")
+        )
+        # Answers overtake each other: one of an ended window is stale, and within a window the lowest count is newest.
+        if remaining is not None and reset is not None and reset + 1 >= min(self._reset_at, time.time()):
+            self.remaining = min(self.remaining, remaining) if reset + 1 == self._reset_at else remaining
+            self._reset_at, self.quota = reset + 1, int(quota or 0) or None
 
 
 def _number(header: str | None) -> float | None:
@@ -110,9 +161,9 @@ def pause_asked(response: requests.Response) -> float | None:
             seconds = _number(header)
             return parsedate_to_datetime(header).timestamp() - time.time() if seconds is None else seconds
         except ValueError:
-            return SECONDARY_LIMIT_S
+            return UNTOLD
     if response.status_code in (403, 429) and response.headers.get("x-ratelimit-remaining") == "0":
         return 1.0  # The gate waits for the reset; this only guards against a clock that is ahead.
     if response.status_code == 429 or (response.status_code == 403 and b"secondary rate limit" in response.content):
-        return SECONDARY_LIMIT_S
+        return UNTOLD
     return None

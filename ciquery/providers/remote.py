@@ -12,9 +12,10 @@ from ciquery.core.errors import CiqueryError
 from ciquery.core.sources import Source
 from ciquery.core.times import DAY, SECOND, Span
 from ciquery.model.ledger import Ledger
-from ciquery.model.rows import Run
+from ciquery.model.rows import Json, Run
 from ciquery.providers.http import Client
 from ciquery.providers.tasks import Batch, Task
+from ciquery.providers.values import ShapeError
 
 
 def token_from(*variables: str) -> tuple[str, str] | tuple[None, None]:
@@ -33,8 +34,9 @@ class Remote(ABC):
 
     tasks: ClassVar[tuple[type[Task], ...]]
     token_hint: ClassVar[str]
-    paced_url: ClassVar[str | None] = None
-    """The API whose limits per minute we keep to without being told."""
+    paced_hosts: ClassVar[tuple[str, ...]] = ()
+    """Those whose limits per minute we keep to without being told."""
+    has_request_quota: ClassVar[bool] = False
     config: Config
     project: Project
     source: Source
@@ -46,8 +48,8 @@ class Remote(ABC):
     window: Span
     seen_running: set[int] = field(default_factory=set)
     """Keys of the unfinished runs that this sync has already found unchanged or listed."""
-    runs_per_day: float | None = None
-    """A first impression, from the newest runs."""
+    unreadable: dict[str, None] = field(default_factory=dict)
+    """What was wrong with each listed record that was skipped."""
     permitted: dict[type[Task], bool] = field(default_factory=dict)
     """The kinds of request that have worked in this sync, or been refused."""
 
@@ -102,6 +104,18 @@ class Remote(ABC):
         self.keep(batch)
         memo = self.ledger.memo
         memo |= {key: memo.get(key, {}) | new if isinstance(new, dict) else new for key, new in batch.memo.items()}
+
+    def readable(self, records: list[Json], to_row: Callable[[Json], Run]) -> list[Run]:
+        """One odd record must not cost the others. If all of several are odd, the API has changed."""
+        runs = []
+        for place, record in enumerate(records, 1):
+            try:
+                runs.append(to_row(record))
+            except ShapeError as error:
+                if not runs and place == len(records) > 1:
+                    raise
+                self.unreadable[f"skipped run {record.get('id') if isinstance(record, dict) else None}: {error}"] = None
+        return runs
 
     def deliver(self, runs: list[Run]) -> None:
         """Pass on the listed runs that are wanted."""

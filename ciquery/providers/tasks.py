@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
-from ciquery.core.times import DAY
+from ciquery.core.times import DAY, HOUR
 from ciquery.model.rows import Job, Json, Run
 from ciquery.model.wants import Want
 
@@ -54,6 +54,13 @@ class CachedRun(NamedTuple):
     week: datetime
     place: int
     peers: int
+    pipeline: str
+    lane: str
+    is_chore: bool
+    peers_s: float
+    """A guess of the peers' runner time, from how long they took."""
+    peers_failed: int
+    misses: int | None
 
     def sighting(self) -> Run:
         return Run(self.provider, self.server, self.run_id)
@@ -99,7 +106,11 @@ class Task(ABC):
     @property
     def key(self) -> Hashable:
         """A sync tries each key once."""
-        return type(self), *(getattr(value, "job_id", value) for name, value in vars(self).items() if name != "remote")
+        values = (value for name, value in vars(self).items() if name != "remote")
+        return type(self), *(
+            (value.run_key, value.updated_at) if isinstance(value, CachedRun) else getattr(value, "job_id", value)
+            for value in values
+        )
 
 
 @dataclass
@@ -138,7 +149,17 @@ class DetailsTask(RunTask):
 
     @classmethod
     def due(cls, remote: Any, backlog: Backlog) -> Iterable[Self]:
-        return [cls(remote, run) for run in backlog.runs("can_get_details AND reported_outcome IS NOT NULL")]
+        # After a miss the next sync asks again; after further ones, six hours later, a day later, and so on.
+        wait = f"if(misses > 1, {6 * HOUR} * 4 ** (misses - 2), 0)"
+        is_due = f"coalesce(epoch_ms(missed_at) + {wait} < {remote.now}, true) AND reported_outcome IS NOT NULL"
+        return [cls(remote, run) for run in backlog.runs(f"is_wanted AND {is_due}")]
+
+    def missing(self, is_sure: bool) -> Batch:
+        """A provider can briefly deny what it has, so it is only believed of a run old enough to be gone."""
+        run, remote = self.run, self.remote
+        if is_sure or remote.now - run.created_at > remote.retention_days * DAY / 2:
+            return Batch([run.gone()])
+        return Batch([replace(run.sighting(), misses=(run.misses or 0) + 1, missed_at=remote.now)])
 
     def is_settling(self, jobs: list[Job]) -> bool:
         """A finished run can still show a running job. After a day, that job will never finish."""

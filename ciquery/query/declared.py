@@ -3,11 +3,27 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import PurePosixPath
 
 from ciquery.model.rows import PASTED, Json
 
-MAX_CALL_DEPTH = 4
+MAX_CALL_DEPTH, MAX_JOBS = 10, 2_000
+CUT_AT = 97
+"""GitHub cuts a name of over 100 characters here, and adds three dots."""
+_EXPRESSION = re.compile(r"\$\{\{.*?\}\}")
+_INPUT = re.compile(
+    r"\$\{\{\s*(?:fromJSON\(\s*)?inputs\.([\w-]+)\s*\)?\s*(?:\|\|\s*'?([\w.-]+)'?\s*)?\}\}", re.IGNORECASE
+)
+Files = dict[tuple[str, str | None], Json]
+
+
+def _callee(file: Json, job: Json) -> tuple[str, str]:
+    """Its source and path."""
+    calls = job["calls"] or ""
+    if other := re.fullmatch(r"([\w-][\w.-]*/[\w.-]+)/(\.github/[^@]+)@.+", calls):
+        return other[1].lower(), other[2]
+    return file["source"].lower(), calls.removeprefix("./").removeprefix("$/")
 
 
 def declared_jobs(
@@ -15,8 +31,8 @@ def declared_jobs(
 ) -> dict[tuple[str, str], list[Json]]:
     """By project and pipeline, oldest file first."""
     files = sorted(workflows, key=lambda file: file.get("seen_at") or 0)
-    by_path = {(file["source"], file.get("path")): file for file in files}
-    called = {(file["source"], (job["calls"] or "").removeprefix("./")) for file in files for job in file["jobs"]}
+    by_path = {(file["source"].lower(), file.get("path")): file for file in files}
+    called = {_callee(file, job) for file in files for job in file["jobs"]}
     github = [entry for entry in catalog if entry["provider"] == "github"]
     declared: dict[tuple[str, str], list[Json]] = defaultdict(list)
     for file in files:
@@ -25,32 +41,58 @@ def declared_jobs(
         homes = [entry for entry in own if file.get("path") and entry["path"] == file["path"]]
         homes = homes or [entry for entry in own if entry["plain_name"] == file["name"]]
         pipelines = {(entry["project"], entry["pipeline"]) for entry in homes}
-        if not pipelines and (file["source"], file.get("path")) not in called:
+        if not pipelines and (file["source"].lower(), file.get("path")) not in called:
             project = file.get("project") or project_of(file["source"])
             pipelines = {(project, file["name"] or PurePosixPath(file.get("path") or "").stem)}
         for pipeline in sorted(pipelines):
-            declared[pipeline] += _expand(file, by_path, "", 0)
+            declared[pipeline] += islice(_expand([file], by_path, "", {}), MAX_JOBS)
     return declared
 
 
-def _expand(file: Json, by_path: dict[tuple[str, str | None], Json], prefix: str, depth: int) -> Iterator[Json]:
-    for job in file["jobs"]:
-        name = f"{prefix}{job['job']}"
-        callee = by_path.get((file["source"], (job["calls"] or "").removeprefix("./")))
-        if callee and depth < MAX_CALL_DEPTH:
-            yield from _expand(callee, by_path, f"{name} / ", depth + 1)
+def _filled(text: str, inputs: dict[str, str]) -> str:
+    def value(found: re.Match[str]) -> str:
+        given = inputs.get(found[1].lower())
+        return found[0] if given is None else given or found[2] or ""
+
+    return _INPUT.sub(value, text)[:1_000]
+
+
+def _with_limit(item: Json, inputs: dict[str, str]) -> Json:
+    minutes = _filled(item.get("timeout") or "", inputs)
+    is_number = re.fullmatch(r"\d{1,6}(\.\d+)?", minutes, re.ASCII)
+    return item | {"timeout_s": float(minutes) * 60 or None} if is_number else {"timeout_s": None} | item
+
+
+def _expand(callers: list[Json], by_path: Files, prefix: str, inputs: dict[str, str]) -> Iterator[Json]:
+    """The jobs of the last of the `callers`, with those that they call in their place."""
+    for job in callers[-1]["jobs"]:
+        name, callee = prefix + _filled(job["job"], inputs), by_path.get(_callee(callers[-1], job))
+        if callee and len(callers) < MAX_CALL_DEPTH and not any(callee is file for file in callers):
+            given = {key: _filled(value, inputs) for key, value in job.get("with", {}).items()}
+            yield from _expand([*callers, callee], by_path, f"{name} / ", callee.get("inputs", {}) | given)
         else:
-            yield job | {"job": name}
+            limits = [_with_limit(step, inputs) for step in job.get("step_limits", ())]
+            pool = job["pool"] and _filled(job["pool"], inputs)
+            yield _with_limit(job, inputs) | {"job": name, "pool": pool, "step_limits": limits}
 
 
-def _names_job(declared: str, actual: str) -> bool:
+def _part_pattern(part: str, may_be_cut: bool) -> str:
     """A matrix adds its values in brackets, and an expression can stand for anything."""
-    parts = (".*".join(map(re.escape, re.split(r"\$\{\{.*?\}\}", part, maxsplit=4))) for part in declared.split(" / "))
-    return re.fullmatch(" / ".join(rf"{part}(?: \(.*\))?" for part in parts), actual) is not None
+    literals = _EXPRESSION.split(part, maxsplit=4)
+    whole = ".*".join(map(re.escape, literals))
+    if may_be_cut and (len(literals) > 1 or len(part) >= CUT_AT - 1):
+        return rf"(?:{whole}(?: \(.*\))?|{re.escape(literals[0][:CUT_AT])}.*\.\.\.)"
+    return whole + (r"(?: \(.*(?:\)|\.\.\.))?" if may_be_cut else r"(?: \(.*\))?")
 
 
-def declaration(declared: list[Json], job: str, key: str) -> Json:
+def names_it(declared: str, actual: str) -> bool:
+    may_be_cut = len(actual) > CUT_AT and "..." in actual
+    parts = (_part_pattern(part, may_be_cut) for part in declared.split(" / "))
+    return re.fullmatch(" / ".join(parts), actual) is not None
+
+
+def declaration(declared: list[Json], name: str, key: str, of: str = "job") -> Json:
     """Of several that fit, none can be trusted unless they agree on `key`."""
-    exact = [item for item in declared if item["job"] == job]
-    fitting = exact[-1:] or [item for item in declared if _names_job(item["job"], job)]
-    return fitting[-1] if len({item.get(key) for item in fitting}) == 1 else {}
+    exact = [item for item in declared if item[of] == name]
+    fitting = exact[-1:] or [item for item in declared if names_it(item[of], name)]
+    return fitting[-1] if len({str(item.get(key)) for item in fitting}) == 1 else {}

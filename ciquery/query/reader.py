@@ -103,12 +103,16 @@ class Reader:
     def _infer(self, snapshot: Snapshot) -> None:
         project_of = partial(catalog.project_of, config=self.config, entries=snapshot.catalog)
         snapshot.declared = declared_jobs(self.cache.meta("workflows").values(), snapshot.catalog, project_of)
-        pipelines = {entry["pipeline_key"]: (entry["project"], entry["pipeline"]) for entry in snapshot.catalog}
-        for table in TABLES:
-            self.show_weeks(table, self.horizon, None)
-        for name, rows in Inference(self.connection, self.config, pipelines, snapshot.declared).tables():
+        pulls = list(self.cache.meta("pull_requests").values())
+        for name, rows in self.inference(snapshot, self.horizon).tables(pulls):
             self._register(name, rows)
         snapshot.is_inferred = True
+
+    def inference(self, snapshot: Snapshot, since: datetime | None) -> Inference:
+        for table in TABLES:
+            self.show_weeks(table, since, None)
+        pipelines = {entry["pipeline_key"]: (entry["project"], entry["pipeline"]) for entry in snapshot.catalog}
+        return Inference(self.connection, self.config, pipelines, snapshot.declared)
 
     def _register(self, name: str, rows: pa.Table) -> None:
         self._snapshot.lookups[name] = rows

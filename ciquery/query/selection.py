@@ -102,6 +102,10 @@ class Query:
         """The moment of which the selection speaks."""
         return min(self.clock, self.until) if self.until else self.clock
 
+    def chores(self) -> set[tuple[str, str]]:
+        """Projects and pipelines, going by the selected weeks. For a query that was opened without the rules."""
+        return self._reader.read(lambda snapshot: self._reader.inference(snapshot, self.since).chores())
+
     def project_of(self, source: str) -> str:
         return catalog.project_of(source, self.config, self.catalog)
 

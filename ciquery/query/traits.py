@@ -26,6 +26,7 @@ SCHEMAS = {
     "pipeline_traits": pa.schema(
         {"pipeline_key": _KEY, "is_chore": _FLAG, "tests_code": _FLAG, "too_quick_s": _SECONDS}
     ),
+    "run_pulls": pa.schema({"run_key": _KEY, "pull_number": _KEY, "pull_base": _TEXT}),
     "azure_pools": pa.schema({"source": _TEXT, "pool_id": _TEXT, "pool_name": _TEXT}),
 }
 """The tables that views.sql joins. A name or run of which there is nothing to say has no row."""
@@ -85,6 +86,19 @@ _STEPS = "SELECT DISTINCT run_key, step FROM stored_steps WHERE run_key IN (SELE
 _POOLS = """
     SELECT source, pool_id, arg_max(pool, created_at) AS pool_name
     FROM named_runs WHERE pool_id IS NOT NULL GROUP BY ALL"""
+_PULL = pa.schema(
+    dict.fromkeys(("source_id", "base", "head_sha", "head_branch", "head_repo_id"), _TEXT)
+    | dict.fromkeys(("number", "opened_at", "closed_at"), _KEY)
+)
+# A pull request has only its last push's sha, so the others are known by their repository, branch and time.
+# One branch can be offered to two targets at once; then the run's is not known.
+_RUN_PULLS = """
+    SELECT run_key, min(number) AS pull_number, min(base) AS pull_base
+    FROM stored_runs run JOIN pull_requests pull USING (source_id, head_branch)
+    WHERE provider = 'github' AND event = 'pull_request' AND pr_number IS NULL
+      AND (run.sha = pull.head_sha OR run.head_repo_id = pull.head_repo_id)
+      AND epoch_ms(created_at) BETWEEN opened_at - 60_000 AND coalesce(closed_at + 300_000, epoch_ms(created_at))
+    GROUP BY run_key HAVING count(*) = 1"""
 
 
 @dataclass
@@ -96,7 +110,15 @@ class Inference:
     pipelines: dict[int, tuple[str, str]]
     declared: dict[tuple[str, str], list[Json]]
 
-    def tables(self) -> Iterator[tuple[str, pa.Table]]:
+    def chores(self) -> set[tuple[str, str]]:
+        """It needs none of the tables."""
+        found = self._pipelines(self._by_pipeline(_JOBS))
+        return {(item["project"], item["pipeline"]) for item in found if item["is_chore"]}
+
+    def tables(self, pulls: list[Json]) -> Iterator[tuple[str, pa.Table]]:
+        if pulls:
+            self.connection.register("pull_requests", pa.Table.from_pylist(pulls, _PULL))
+        yield "run_pulls", self._table(_RUN_PULLS) if pulls else SCHEMAS["run_pulls"].empty_table()
         yield "azure_pools", self._table(_POOLS)
         yield "job_names", self._each("job_names", self._by_pipeline(_LINEUPS), self._names)
         jobs = self._by_pipeline(_JOBS)

@@ -1,6 +1,6 @@
 -- What every query reads. stored_* are the files of the selected weeks, and the variable `chosen` holds the filters.
 -- The macros that the config decides (local_time, is_trunk, is_gate and others) come from views.py,
--- and the tables of what rules decide (job_names, job_roles, run_traits, pipeline_traits, azure_pools) from traits.py.
+-- and the tables of what rules decide (job_names, job_roles, run_traits, pipeline_traits and others) from traits.py.
 
 CREATE MACRO accepts(pattern, name) AS pattern IS NULL OR regexp_full_match(name, pattern::TEXT);
 CREATE MACRO period_of(moment, freq) AS
@@ -14,6 +14,19 @@ CREATE MACRO is_copy(outcome, created_at, finished_at) AS outcome <> 'skipped' A
 CREATE MACRO plus(a, b) AS coalesce(a + b, a, b);
 CREATE MACRO seconds(start, finish) AS (epoch_ms(finish) - epoch_ms(start)) / 1000;
 
+-- What a run's own row implies. Azure takes a forced schedule or a merge queue's branch for no event that we know.
+CREATE VIEW read_runs AS
+SELECT * EXCLUDE (queued, pull_number, pull_base) REPLACE (
+           CASE WHEN queued.base <> '' THEN 'merge_queue' WHEN trigger = 'scheduleForced' THEN 'schedule' ELSE event END AS event,
+           coalesce(nullif(queued.base, ''), branch, pull_base) AS branch,
+           coalesce(pr_number, try_cast(queued.number AS BIGINT), pull_number) AS pr_number,
+           has_details OR (attempt = 1 AND if(provider = 'github', conclusion = 'skipped',
+                                              reported_outcome = 'cancelled' AND reported_started_at IS NULL)) IS true
+               AS has_details),
+       catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline) AS catalog_key
+FROM (SELECT *, regexp_extract(if(provider = 'azure', head_branch, NULL), '^gh-readonly-queue/(.+)/pr-(\d+)-',
+                               ['base', 'number']) AS queued FROM stored_runs) LEFT JOIN run_pulls USING (run_key);
+
 CREATE VIEW named_runs AS
 SELECT stored.* EXCLUDE (project, source, repo, pipeline) REPLACE (
            -- A schedule always starts on the default branch, so its sha says nothing of another that it tests.
@@ -23,8 +36,7 @@ SELECT stored.* EXCLUDE (project, source, repo, pipeline) REPLACE (
        catalog.project, catalog.source, catalog.repo, catalog.pipeline, pipeline_key,
        -- Known without details too, since a finished run is seldom updated again.
        seconds(coalesce(reported_started_at, created_at), coalesce(reported_finished_at, updated_at)) AS elapsed_s
-FROM (SELECT *, catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline)
-                AS catalog_key FROM stored_runs) stored JOIN catalog USING (catalog_key);
+FROM read_runs stored JOIN catalog USING (catalog_key);
 
 -- The selected runs, whatever the job and step filters say, with the provider's outcome.
 CREATE VIEW chosen_runs AS
@@ -68,6 +80,14 @@ SELECT *, bool_or(uses_runners AND lacks_details) OVER peers AS estimate,
        CASE WHEN NOT uses_runners OR known_peers = all_peers THEN 1
             WHEN known_peers >= min_sample() THEN all_peers / known_peers END AS weight
 FROM all_runs WINDOW peers AS (PARTITION BY pipeline_key, lane, week);
+
+-- `place` is a run's random rank among those peers. Of a chore's runs, a few are enough.
+CREATE MACRO placed_runs(rows, chores) AS TABLE
+SELECT * REPLACE (is_small AS is_chore),
+       row_number() OVER (PARTITION BY pipeline_key, lane, week, uses_runners
+                          ORDER BY is_small AND NOT has_details, run_key) AS place,
+       can_get_details AND is_small AND place > min_sample() AND NOT (is_key_lane AND outcome = 'failure') AS is_passed_over
+FROM (SELECT *, is_chore OR list_contains(chores::TEXT[], pipeline) AS is_small FROM query_table(rows));
 
 CREATE VIEW run_names AS SELECT run_key, project, source, pipeline, pipeline_key, lane, branch FROM chosen_runs;
 CREATE MACRO is_chosen_job(job, stable_job, shard_group) AS accepts(getvariable('chosen').job, job)

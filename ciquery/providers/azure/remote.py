@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ciquery.core.sources import Source
 from ciquery.core.text import matches
-from ciquery.core.times import DAY, HOUR, MINUTE, SECOND, Span, holes, iso
+from ciquery.core.times import DAY, HOUR, SECOND, Span, holes, iso
 from ciquery.model.ledger import FIRST_SYNC_DAYS
 from ciquery.model.rows import Run
 from ciquery.providers.azure import rows
@@ -46,9 +46,8 @@ class Azure(Remote):
         start, end = self.window
         if self.ledger.listed_until is not None:
             start = max(start, min(self.ledger.listed_until, end) - OVERLAP)
-        for runs, reached in self._pages((start, end), "queueTime", "reported_created_at"):
+        for _, reached in self._pages((start, end), "queueTime", "reported_created_at"):
             self.mark_listed((reached, end))
-            self.runs_per_day = len(runs) * DAY / max(end - reached, MINUTE)
             if reached < end:
                 return
 
@@ -86,7 +85,7 @@ class Azure(Remote):
             params |= {"queryOrder": f"{order}Descending", "continuationToken": token}
             reply = self.client.get("/_apis/build/builds", VERSION | params | filters)
             with expecting("Azure's list of builds"):
-                runs = [rows.build_row(build, self.client.base_url) for build in reply.body["value"]]
+                runs = self.readable(reply.body["value"], lambda build: rows.build_row(build, self.client.base_url))
             self.deliver(runs)
             token = reply.headers.get("x-ms-continuationtoken")
             if not token:

@@ -31,7 +31,7 @@ class State(StateTask):
 class Timeline(DetailsTask):
     def fetch(self) -> Batch:
         if (timeline := _get(self, "timeline")) is None:
-            return Batch([self.run.gone()])
+            return self.missing(is_sure=self.run.reported_outcome != "success")  # Such a build may never have had one.
         run = replace(self.run.sighting(), jobs=rows.job_rows(timeline, self.run.url))
         if self.is_settling(run.jobs):
             return Batch([run])

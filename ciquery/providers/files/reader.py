@@ -5,19 +5,18 @@ import io
 import json
 import re
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
 from ciquery.core.text import decode, plain_spaces
-from ciquery.model.rows import PASTED, Job, Run
+from ciquery.model.rows import PASTED, Run
 from ciquery.providers.azure import rows as azure_rows
 from ciquery.providers.files import pages
 from ciquery.providers.github import rows as github_rows
 from ciquery.providers.github import workflows
 from ciquery.providers.github.comments import request_entries
+from ciquery.providers.github.pulls import pull_entries
 from ciquery.providers.tasks import Batch
 from ciquery.providers.values import ShapeError, expecting
 
@@ -60,76 +59,68 @@ def _documents(content: str) -> Iterator[Any]:
         yield document
 
 
-@dataclass
-class FileReader:
-    """Reads many files, and remembers pages of job lists, since one list may be spread over several files."""
+def read_file(path: Path, file: IO[bytes]) -> Batch:
+    content = _read_text(path, file)
+    seen_at = int(path.stat().st_mtime * 1000)
+    if not content.strip():
+        raise ShapeError("the file is empty.")
+    batch = Batch()
+    if _JSON_START.match(content) or {".json", ".jsonl", ".ndjson"} & set(map(str.lower, path.suffixes)):
+        with expecting("The JSON"):
+            for document in _documents(content):
+                _collect(document, batch, depth=0)
+    elif path.suffix.lower() in (".yml", ".yaml"):
+        entry = workflows.from_yaml(plain_spaces(content))
+        where = {"source": PASTED, "path": f".github/workflows/{path.name}", "seen_at": seen_at}
+        name = entry["name"] or path.stem
+        batch.meta["workflows"] = {f"{PASTED}:{name}": entry | where | {"name": name}}
+    else:
+        return pages.read_page(content, seen_at)
+    return batch
 
-    _job_lists: dict[tuple[int, int], dict[str, Job]] = field(default_factory=lambda: defaultdict(dict))
 
-    def read(self, path: Path, file: IO[bytes]) -> Batch:
-        content = _read_text(path, file)
-        seen_at = int(path.stat().st_mtime * 1000)
-        if not content.strip():
-            raise ShapeError("the file is empty.")
-        batch = Batch()
-        if _JSON_START.match(content) or {".json", ".jsonl", ".ndjson"} & set(map(str.lower, path.suffixes)):
-            job_pages: list[tuple[int, list[Run]]] = []
-            with expecting("The JSON"):
-                for document in _documents(content):
-                    self._collect(document, batch, job_pages, depth=0)
-            for total, runs in job_pages:
-                self._note_page(total, runs, batch)
-        elif path.suffix.lower() in (".yml", ".yaml"):
-            entry = workflows.from_yaml(plain_spaces(content))
-            where = {"source": PASTED, "path": f".github/workflows/{path.name}", "seen_at": seen_at}
-            name = entry["name"] or path.stem
-            batch.meta["workflows"] = {f"{PASTED}:{name}": entry | where | {"name": name}}
+def _collect(item: Any, batch: Batch, depth: int) -> None:
+    if depth > MAX_WRAPPING:
+        raise ShapeError("JSON nested too deeply.")
+    if isinstance(item, list):
+        for element in item:
+            _collect(element, batch, depth + 1)
+    elif not isinstance(item, dict):
+        raise ShapeError(f"JSON that holds {item!r:.40} where a run, job, build or timeline belongs.")
+    elif "databaseId" in item or any("databaseId" in job for job in item.get("jobs") or ()):
+        batch.runs += github_rows.from_gh_cli(item)
+    elif "records" in item:
+        batch.runs.append(azure_rows.timeline_row(item))
+    elif "definition" in item:
+        batch.runs.append(azure_rows.build_row(item))
+    elif "run_id" in item:
+        batch.runs.append(github_rows.run_of_job(item))
+    elif "workflow_id" in item:
+        batch.runs.append(github_rows.run_row(item))
+    elif "head" in item and "base" in item:
+        batch.meta.setdefault("pull_requests", {}).update(pull_entries([item]))
+    elif "issue_url" in item and "body" in item:
+        batch.meta.setdefault("requests", {}).update(request_entries([item]))
+    elif "path" in item and "state" in item:
+        name, entry = github_rows.pipeline_entry(item, github_rows.locate(item)[0])
+        batch.meta.setdefault("pipelines", {})[name] = entry
+    elif key := next((key for key in _LISTS if key in item), None):
+        before = len(batch.runs)
+        _collect(item[key], batch, depth + 1)
+        if key == "jobs" and type(item.get("total_count")) is int:
+            _note_page(item["total_count"], batch.runs[before:])
+    elif "message" in item:
+        raise ShapeError(f"an API error, not data: {item['message']!r:.120}.")
+    else:
+        fields = ", ".join(item)[:120] or "none"
+        raise ShapeError(f"JSON, but no run, job, build or timeline (its fields: {fields}).")
+
+
+def _note_page(total: int, sightings: list[Run]) -> None:
+    """A list of several runs' jobs is someone's own selection, and its count says nothing of any run."""
+    if len({run.run_key for run in sightings}) == 1:
+        jobs = [job for run in sightings for job in run.jobs]
+        if len({job.job_id for job in jobs}) == total:
+            sightings[0].listed_attempts = github_rows.finished_attempts(jobs)
         else:
-            return pages.read_page(content, seen_at)
-        return batch
-
-    def _collect(self, item: Any, batch: Batch, job_pages: list[tuple[int, list[Run]]], depth: int) -> None:
-        if depth > MAX_WRAPPING:
-            raise ShapeError("JSON nested too deeply.")
-        if isinstance(item, list):
-            for element in item:
-                self._collect(element, batch, job_pages, depth + 1)
-        elif not isinstance(item, dict):
-            raise ShapeError(f"JSON that holds {item!r:.40} where a run, job, build or timeline belongs.")
-        elif "databaseId" in item or any("databaseId" in job for job in item.get("jobs") or ()):
-            batch.runs += github_rows.from_gh_cli(item)
-        elif "records" in item:
-            batch.runs.append(azure_rows.timeline_row(item))
-        elif "definition" in item:
-            batch.runs.append(azure_rows.build_row(item))
-        elif "run_id" in item:
-            batch.runs.append(github_rows.run_of_job(item))
-        elif "workflow_id" in item:
-            batch.runs.append(github_rows.run_row(item))
-        elif "issue_url" in item and "body" in item:
-            batch.meta.setdefault("requests", {}).update(request_entries([item]))
-        elif "path" in item and "state" in item:
-            name, entry = github_rows.pipeline_entry(item, github_rows.locate(item)[0])
-            batch.meta.setdefault("pipelines", {})[name] = entry
-        elif key := next((key for key in _LISTS if key in item), None):
-            before = len(batch.runs)
-            self._collect(item[key], batch, job_pages, depth + 1)
-            if key == "jobs" and type(item.get("total_count")) is int:
-                job_pages.append((item["total_count"], batch.runs[before:]))
-        elif "message" in item:
-            raise ShapeError(f"an API error, not data: {item['message']!r:.120}.")
-        else:
-            fields = ", ".join(item)[:120] or "none"
-            raise ShapeError(f"JSON, but no run, job, build or timeline (its fields: {fields}).")
-
-    def _note_page(self, total: int, sightings: list[Run], batch: Batch) -> None:
-        if len({run.run_key for run in sightings}) != 1:
-            return
-        seen = self._job_lists[sightings[0].run_key, total]
-        for job in (job for run in sightings for job in run.jobs):
-            if job.job_id not in seen or seen[job.job_id].outcome == "running":
-                seen[job.job_id] = Job(job_id=job.job_id, job="", attempt=job.attempt, outcome=job.outcome)
-        for attempt in {job.attempt for job in seen.values()} | {None}:
-            # Lists of single attempts can have equal totals, and so share an entry here.
-            if len(jobs := [job for job in seen.values() if attempt in (None, job.attempt)]) == total:
-                batch.runs.append(Run(*sightings[0].identity, listed_attempts=github_rows.finished_attempts(jobs)))
+            sightings[0].list_totals = sorted({f"{job.attempt} {total}" for job in jobs})

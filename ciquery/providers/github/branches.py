@@ -25,7 +25,8 @@ def _pages(remote: Listing, path: str, allow: Iterable[int] = (), **filters: str
     for number in range(1, MAX_PAGES + 1):
         reply = remote.client.get(path, filters | {"per_page": PER_PAGE, "page": number}, allow=tuple(allow))
         with expecting("GitHub's list of runs"):
-            runs = [rows.run_row(run, remote.server) for run in reply.body["workflow_runs"]] if reply.body else []
+            records = reply.body["workflow_runs"] if reply.body else []
+            runs = remote.readable(records, lambda run: rows.run_row(run, remote.server))
         yield runs
         if not reply.next_url:
             return

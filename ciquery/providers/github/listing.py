@@ -68,11 +68,12 @@ class Listing(Remote):
         if known and reply.status == 304:
             return Page(known, None)
         with expecting("GitHub's list of runs"):
-            runs = [run_row(run, self.server) for run in reply.body["workflow_runs"]]
+            runs = self.readable(records := reply.body["workflow_runs"], lambda run: run_row(run, self.server))
             created = [run.reported_created_at or 0 for run in runs]
             memo = {
                 "etag": reply.headers.get("etag"),
-                "count": len(runs),
+                "count": len(records),
+                "skipped": len(records) - len(runs),
                 "total": int(re.sub(r"\D", "", str(reply.body.get("total_count"))) or 0),
                 "more": bool(reply.next_url),
                 "oldest": min(created, default=None),
@@ -99,8 +100,6 @@ class Listing(Remote):
         self._head_span = (start, self.now)
         self._memo["head"] = head.memo | {"from": head.memo["oldest"] or 0}
         self.mark_listed(self._head_span)
-        if head.memo["count"]:
-            self.runs_per_day = head.memo["count"] * DAY / max(self.now - head.memo["oldest"], MINUTE)
         # After a rename, the new name saves a redirect on every request.
         if re.fullmatch(r"[\w-][\w.-]*/[\w.-]*[\w-]", name := self.ledger.identity.get("source") or ""):
             self._new_name = name
@@ -178,7 +177,7 @@ class Listing(Remote):
             if self._is_short(pages):
                 first_keys, pages = _keys(pages), []
                 self._fetch_pages(query, floor, [], pages)
-                if len(first_keys | _keys(pages)) < pages[0].memo["total"] and query[0] < self.now - RERUN_WINDOW:
+                if len(first_keys | _keys(pages)) < _total(pages) and query[0] < self.now - RERUN_WINDOW:
                     self._doubt((query[0], min(query[1], self.now - RERUN_WINDOW)))
         except (OutOfRequests, RequestError):
             if pages and not (cross_check and self._lags(self._head, pages, query)):
@@ -194,11 +193,11 @@ class Listing(Remote):
     def _is_short(self, pages: list[Page]) -> bool:
         """Pages shift when runs come or go while they are read, and the index differs between calls."""
         all_fresh = all(page.runs is not None for page in pages)
-        return all_fresh and self._is_whole(pages) and len(_keys(pages)) < pages[0].memo["total"]
+        return all_fresh and self._is_whole(pages) and len(_keys(pages)) < _total(pages)
 
     def _start_of(self, query: Span, pages: list[Page]) -> int:
         """A cut-off listing may have split its oldest second, so that second is left for the next segment."""
-        oldest = min((page.memo["oldest"] for page in pages if page.memo["count"]), default=None)
+        oldest = min((page.memo["oldest"] for page in pages if page.memo["oldest"]), default=None)
         return query[0] if oldest is None or self._is_whole(pages) else max(query[0], min(oldest + SECOND, query[1]))
 
     def _lags(self, unfiltered: Page, pages: list[Page], query: Span) -> bool:
@@ -239,3 +238,7 @@ class Listing(Remote):
 
 def _keys(pages: list[Page]) -> set[int]:
     return {run.run_key for page in pages for run in page.runs or ()}
+
+
+def _total(pages: list[Page]) -> int:
+    return pages[0].memo["total"] - sum(page.memo.get("skipped", 0) for page in pages)

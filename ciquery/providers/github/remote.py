@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from ciquery.core.errors import CiqueryError
 from ciquery.core.sources import Source
 from ciquery.core.text import matches
-from ciquery.providers.github import branches, tasks
+from ciquery.providers.github import branches, pulls, tasks
 from ciquery.providers.github.listing import Listing
 from ciquery.providers.remote import token_from
 from ciquery.providers.tasks import Batch
@@ -18,10 +18,11 @@ PUBLIC_API = "https://api.github.com"
 
 class GitHub(Listing):
     token_hint = "Check GITHUB_TOKEN."
-    paced_url = PUBLIC_API
+    paced_hosts = ("api.github.com", "*.ghe.com")
+    has_request_quota = True
     tasks = (
         *(tasks.State, tasks.Jobs, tasks.Annotations, tasks.Log),
-        *(tasks.Workflows, tasks.Comments, tasks.WorkflowFile),
+        *(tasks.Workflows, tasks.Comments, tasks.WorkflowFile, pulls.Pulls),
         *(branches.BranchState, branches.CommitRuns, branches.PipelineRuns, branches.PullRequestOf),
         *(branches.Trigger, branches.CommitRange),
     )

@@ -73,6 +73,8 @@ def run_row(run: Json, default_server: str = "github.com") -> Run:
             branch, number = queued.groups() if queued else (None, None)
         elif (run.get("head_repository") or repository).get("id") != repository.get("id"):
             branch = None
+        if (created_at := parse_ms(run["created_at"])) is None:
+            raise ValueError("created_at is empty")
         attempt = attempt_number(run["run_attempt"]) if "run_attempt" in run else None
         return Run(
             "github",
@@ -89,6 +91,7 @@ def run_row(run: Json, default_server: str = "github.com") -> Run:
             trigger=text(run.get("event")),
             branch=branch,
             head_branch=head_branch,
+            head_repo_id=text((run.get("head_repository") or {}).get("id")) if event == "pull_request" else None,
             sha=text(run.get("head_sha")),
             pr_number=None if number is None else count(number),
             title=text(run.get("display_title")),
@@ -97,7 +100,7 @@ def run_row(run: Json, default_server: str = "github.com") -> Run:
             reported_attempt=attempt or 1,
             reported_outcome=_outcome(run),
             conclusion=text(run.get("conclusion")),
-            reported_created_at=parse_ms(run["created_at"]),
+            reported_created_at=created_at,
             reported_started_at=parse_ms(run.get("run_started_at")),
             updated_at=parse_ms(run.get("updated_at")),
             jobless=(attempt or 1) == 1 and run.get("conclusion") in ("action_required", "startup_failure"),

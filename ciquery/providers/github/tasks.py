@@ -1,8 +1,10 @@
 """Every request to GitHub but the listing of runs."""
 
 import base64
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 from typing import Self
 from urllib.parse import quote
 
@@ -21,7 +23,7 @@ from ciquery.providers.values import ShapeError, expecting
 GONE = (404, 410)
 UNAVAILABLE = (403, *GONE)
 WORKFLOW_FILES_LAST = 3 * DAY
-FILES_MEMO = "files-2"
+FILES_MEMO = "files-3"
 """Renamed whenever more is read from workflow files, so that unchanged ones are fetched again."""
 
 
@@ -40,11 +42,13 @@ class Jobs(DetailsTask):
         try:
             jobs = self._pages(per_page=100, tries=2)
         except RequestError as error:
+            if error.status == HTTPStatus.GONE:
+                return self.missing(is_sure=True)
             if error.status is not None and error.status < 500:
                 raise
             jobs = self._pages(per_page=30, tries=3)  # A big run can be too much for GitHub at 100 a page.
         if jobs is None or (not jobs and self.run.reported_outcome == "success"):
-            return Batch([self.run.gone()])
+            return self.missing(is_sure=False)
         run, batch = replace(self.run.sighting(), jobs=jobs), Batch()
         # A later attempt than the listed one may still be creating jobs, so it is not vouched for.
         if not self.is_settling([job for job in jobs if job.attempt <= self.run.attempt]):
@@ -61,7 +65,7 @@ class Jobs(DetailsTask):
         jobs: dict[str, Job] = {}
         total = 0
         while url:
-            reply = self.remote.client.get(url, allow=GONE, tries=tries)
+            reply = self.remote.client.get(url, allow=[HTTPStatus.NOT_FOUND], tries=tries)
             if reply.body is None:
                 return None
             with expecting("GitHub's list of jobs"):
@@ -76,7 +80,10 @@ class Jobs(DetailsTask):
 @dataclass
 class Annotations(RunTask):
     need = Need.MESSAGES
-    if_forbidden = "the token lacks `checks: read`, so causes stay unknown and timeouts look like cancels."
+    if_forbidden = (
+        "the token lacks `checks: read`, which fine-grained tokens cannot have. "
+        "Sync goes on with logs alone, so timeouts look like cancels."
+    )
     job: Job
 
     @classmethod
@@ -143,7 +150,11 @@ class WorkflowFile(Task):
     @classmethod
     def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
         memo = remote.ledger.memo
-        files = [memo.get(FILES_MEMO, {}).get(path, {"at": 0}) | {"path": path} for path in memo.get("paths", ())]
+        known = memo.get(FILES_MEMO, {})
+        called = (
+            path for file in known.values() for path in file.get("calls", ())
+        )  # The list of workflows may lack them.
+        files = [known.get(path, {"at": 0}) | {"path": path} for path in sorted({*memo.get("paths", ()), *called})]
         old = sorted((file for file in files if remote.now - file["at"] > WORKFLOW_FILES_LAST), key=lambda f: f["at"])
         return [cls(remote, file["path"], file.get("etag")) for file in old]
 
@@ -151,13 +162,18 @@ class WorkflowFile(Task):
         remote = self.remote
         reply = remote.client.get(f"{remote.root}/contents/{quote(self.path)}", etag=self.etag, allow=UNAVAILABLE)
         etag = self.etag if reply.body is None else reply.headers.get("etag")
-        batch = Batch(memo={FILES_MEMO: {self.path: {"at": remote.now, "etag": etag}}})
+        memo = remote.ledger.memo.get(FILES_MEMO, {}).get(self.path, {}) | {"at": remote.now, "etag": etag}
+        batch = Batch(memo={FILES_MEMO: {self.path: memo}})
         if reply.body is not None:
-            entry = workflow_entry(reply.body) | {
+            entry: Json = workflow_entry(reply.body) | {
                 "source": remote.source.name,
                 "path": self.path,
                 "seen_at": remote.now,
             }
+            calls = (
+                re.fullmatch(r"[.$]/(\.github/workflows/[\w-][\w. -]*)", job["calls"] or "") for job in entry["jobs"]
+            )
+            memo["calls"] = sorted({call[1] for call in calls if call})
             batch.meta["workflows"] = {f"{remote.source.key}:{self.path}": entry}
         return batch
 

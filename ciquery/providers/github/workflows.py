@@ -1,6 +1,8 @@
 """Timeouts and masked steps, from a GitHub workflow file or from a pasted page that lost its indentation."""
 
 import re
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import yaml
@@ -89,10 +91,26 @@ def _entry(workflow: Any) -> Json:
         raise ShapeError("not a GitHub workflow: it has no jobs.")
     with expecting("A workflow"):
         # Aliases let a small file stand for a huge one.
-        if sum(len(job.get("steps") or ()) for job in workflow["jobs"].values()) > MAX_STEPS:
+        steps = (step for job in workflow["jobs"].values() for step in _steps(job.get("steps")))
+        if next(islice(steps, MAX_STEPS, None), None) is not None:
             raise ShapeError(f"a workflow of more than {MAX_STEPS:,} steps.")
         jobs = [_job(key, job) for key, job in workflow["jobs"].items()]
-        return {"name": _scalar(workflow.get("name")), "jobs": jobs, "pushes": _pushes(workflow.get("on"))}
+        triggers = workflow.get("on")
+        called = (triggers.get("workflow_call") if isinstance(triggers, dict) else None) or {}
+        defaults = {key: (item or {}).get("default", "") for key, item in (called.get("inputs") or {}).items()}
+        entry = {"name": _scalar(workflow.get("name")), "jobs": jobs, "pushes": _pushes(triggers)}
+        return entry | {"inputs": _inputs(defaults)}
+
+
+def _steps(steps: Any) -> Iterator[Json]:
+    for step in steps or ():
+        yield from (step["parallel"] or ()) if "parallel" in step else [step]
+
+
+def _inputs(values: Any) -> dict[str, str]:
+    """A name or a limit is short, and other inputs are not needed."""
+    items = values.items() if isinstance(values, dict) else ()
+    return {key.lower(): _scalar(value) or "" for key, value in items if isinstance(value, str) and len(value) <= 100}
 
 
 def _pushes(triggers: Any) -> Json | None:
@@ -114,15 +132,17 @@ def _names(value: Any) -> list[str]:
 
 
 def _job(key: str, job: Json) -> Json:
-    minutes = _scalar(job.get("timeout-minutes")) or ""
     labels = job.get("runs-on") or []
     labels = labels.get("labels") or labels.get("group") or [] if isinstance(labels, dict) else labels
-    steps = job.get("steps") or []
+    steps = list(_steps(job.get("steps")))
+    limits = [{"step": _step_name(step), "timeout": _scalar(step.get("timeout-minutes"))} for step in steps]
     masked = [(_step_name(step), _mask(step)) for step in steps]
     return {
         "job": _scalar(job.get("name")) or _scalar(key),
         "pool": pool_name([_scalar(label) for label in (labels if isinstance(labels, list) else [labels])]),
-        "timeout_s": float(minutes) * 60 or None if re.fullmatch(r"\d{1,6}(\.\d+)?", minutes, re.ASCII) else None,
+        "timeout": _scalar(job.get("timeout-minutes")),
+        "step_limits": [limit for limit in limits if limit["timeout"]],
+        "with": _inputs(job.get("with")),
         "has_default_timeout": not job.keys() & {"timeout-minutes", "uses"},
         "environment": "environment" in job,
         "calls": _scalar(job.get("uses")),

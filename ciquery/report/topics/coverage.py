@@ -69,8 +69,10 @@ class Coverage(Topic):
             yield "was listed so late that runs may have been deleted"
         if state.ledger.listed and not self.results.in_progress and week.partial_before:
             yield "was not listed in full in the week before, with which this one is compared"
-        if week.with_details < (finished := week.runs - week.running):
-            yield f"has complete job lists for {amount(week.with_details)} of {plural(finished, 'run')}"
+        if week.with_details < (finished := week.runs - week.running - week.passed_over):
+            yield f"has complete job lists for {amount(week.with_details)} of {plural(finished, 'run')}" + (
+                ", chores aside" if week.passed_over else ""
+            )
 
     def overview(self) -> Blocks:
         rows: list[list[Inline]] = [

@@ -1,0 +1,65 @@
+"""Pull requests. A run names its own only while that is open, and never if it comes from a fork."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from ciquery.core.times import DAY, parse_ms
+from ciquery.model.rows import Json
+from ciquery.providers.github.listing import PER_PAGE, Listing
+from ciquery.providers.github.tasks import UNAVAILABLE
+from ciquery.providers.tasks import Backlog, Batch, Need, Task
+from ciquery.providers.values import count, expecting, identifier, text
+
+REFUSAL_LASTS = 3 * DAY
+_UNNUMBERED = "event = 'pull_request' AND pr_number IS NULL AND (created_at < {} OR created_at >= {})"
+
+
+def pull_entries(pulls: list[Json]) -> dict[str, Json]:
+    entries = {}
+    with expecting("A GitHub pull request"):
+        for pull in pulls:
+            head, base = pull["head"], pull["base"]
+            entry: Json = {"source_id": identifier(base["repo"]["id"]), "number": count(pull["number"])}
+            entry |= {
+                "base": text(base["ref"]),
+                "head_sha": text(head.get("sha")),
+                "head_branch": text(head.get("ref")),
+            }
+            entry |= {"head_repo_id": text((head.get("repo") or {}).get("id")), "seen_at": parse_ms(pull["updated_at"])}
+            entry |= {"opened_at": parse_ms(pull["created_at"]), "closed_at": parse_ms(pull.get("closed_at"))}
+            entries[f"{entry['source_id']}:{entry['number']}"] = entry
+    return entries
+
+
+@dataclass
+class Pulls(Task):
+    """One page, the last updated first. Pages only shift down, so a pass that is resumed repeats and never skips."""
+
+    need = Need.EXTRAS
+    page: int
+    back_to: int
+    began_at: int
+
+    @classmethod
+    def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
+        memo = remote.ledger.memo.get("pulls", {})
+        if memo.get("pass"):
+            return [cls(remote, *memo["pass"])]
+        if remote.now - memo.get("refused_at", 0) < REFUSAL_LASTS or memo.get("until") == remote.now:
+            return []
+        runs = backlog.runs(_UNNUMBERED.format(memo.get("from", 0), memo.get("until", 0)))
+        return [cls(remote, 1, min(run.created_at for run in runs) - DAY, remote.now)] if runs else []
+
+    def fetch(self) -> Batch:
+        remote = self.remote
+        params = {"state": "all", "sort": "updated", "direction": "desc", "per_page": PER_PAGE, "page": self.page}
+        reply = remote.client.get(f"{remote.root}/pulls", params, allow=UNAVAILABLE)
+        if reply.body is None:
+            return Batch(memo={"pulls": {"refused_at": remote.now, "pass": None}})
+        entries = pull_entries(reply.body)
+        memo: Json = {"pass": [self.page + 1, self.back_to, self.began_at]}
+        if not reply.next_url or min((entry["seen_at"] or 0 for entry in entries.values()), default=0) < self.back_to:
+            start = min(self.back_to + DAY, remote.ledger.memo.get("pulls", {}).get("from", remote.now))
+            memo = {"pass": None, "from": start, "until": self.began_at}
+        return Batch(meta={"pull_requests": entries}, memo={"pulls": memo})
