@@ -253,3 +253,13 @@ def test_a_pipe_is_imported(home, pack):
 def test_an_archive_is_called_one(home, packing, kind):
     archive = shutil.make_archive("saved", packing, base_dir=home.save(run(1)).name)
     assert f"a {kind} file" in home.cli("import", archive, expect=1).stderr
+
+
+@pytest.mark.parametrize("second_page", [lambda jobs: {"total_count": 5, "jobs": jobs}, list])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_job_list_is_complete_once_it_has_its_count_whichever_calls_brought_it(home, second_page, order):
+    made = run(1, attempt=2)
+    first_try = [job(made, "a"), job(made, "b", "failure"), job(made, "c", "failure")]
+    jobs = [first_try[0], copy_of(first_try[0], 2, MONDAY + 900), *first_try[1:], job(made, "b", attempt=2)]
+    pages = [{"total_count": 5, "jobs": jobs[:3]}, second_page(jobs[3:])][::order]
+    assert [home.load(made, page).runs()["has_details"].item() for page in pages] == [False, True]

@@ -128,9 +128,9 @@ def test_rows_outlive_the_providers_copy(home, server):
 
 @pytest.mark.parametrize("status", [404, 410])
 def test_deleted_jobs_are_asked_for_once_and_never_claimed(home, server, status):
-    add_simple(server, 1)
+    add_simple(server, 1, NOW - (60 if status == 404 else 1) * DAY)
     server.fault = lambda request: answer(status, {}) if request.path.endswith("/jobs") else None
-    home.cli("sync")
+    home.cli("sync", "--since", "70d")
     home.cli("sync")
     assert len(server.asked("jobs$")) == 1
     assert rows(home.open().runs(), "outcome has_details") == [("success", False)]
@@ -313,7 +313,7 @@ def test_an_empty_quota_stops_the_sync_without_a_refused_request(home, server):
     assert "rate limit is used up until" in result.stderr
     assert 403 not in {request.status for request in server.log}
     detailed = home.open().runs()["has_details"].sum()
-    assert detailed >= 37
+    assert (server.remaining, detailed) == (4, 35)  # A tenth is left for others.
     assert f"about {60 - detailed} more requests" in result.stderr
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import pyarrow as pa
+
 from ciquery.core.text import matches
 from ciquery.core.times import DAY, Span, from_ms
 from ciquery.model.rows import Job, Json
@@ -93,6 +95,14 @@ class CacheBacklog:
     profile: Profile = field(default_factory=Profile)
 
     def _rows(self, sql: str, since: int = 0) -> list[Json]:
+        return self._table(sql, since).to_pylist()
+
+    def _runs(self, condition: str) -> list[CachedRun]:
+        """There can be tens of thousands, so they are built a few at a time."""
+        parts = self._table(_RUNS.format(condition)).to_batches(2_000)
+        return [CachedRun(*row) for part in parts for row in zip(*part.to_pydict().values(), strict=True)]
+
+    def _table(self, sql: str, since: int = 0) -> pa.Table:
         remote = self.remote
         start = min(max(since, self.window[0], remote.window[0]), self.window[1])
         # Without an upper end, runs from a server whose clock is ahead count too.
@@ -100,7 +110,7 @@ class CacheBacklog:
         source, server = remote.source, remote.ledger.identity.get("server")
         widths = self.profile.widths
         known = {"chores": self.profile.chores, "pipelines": list(widths), "widths": list(widths.values())}
-        return query.rows(
+        return query.fetch(
             sql, provider=source.provider, source=source.name, server=server, needs_all=self.only_wanted, **known
         )
 
@@ -121,7 +131,10 @@ class CacheBacklog:
             if not (keys := [str(want.run_key) for want in self.wanted() if isinstance(want, RunDetails)]):
                 return []
             condition = f"({condition}) AND run_key IN ({', '.join(keys)})"
-        return [CachedRun(**row) for row in self._rows(_RUNS.format(condition))]
+        return self._runs(condition)
+
+    def oldest(self, condition: str) -> int | None:
+        return self._rows(f"{_BACKLOG} SELECT min(created_at) AS at FROM backlog WHERE {condition}")[0]["at"]
 
     def jobs(self, run_condition: str, condition: str) -> list[tuple[CachedRun, Job]]:
         runs = {run.run_key: run for run in self.runs(run_condition)}
@@ -135,8 +148,8 @@ class CacheBacklog:
         rows = self._rows(_UNREAD.format(condition)) if wanted or not self.only_wanted else []
         if not (rows := [row for row in rows if not self.only_wanted or (row["run_key"], row["stable_job"]) in wanted]):
             return []
-        chosen = _RUNS.format(f"run_key IN ({', '.join({str(row['run_key']) for row in rows})})")
-        runs = {row["run_key"]: CachedRun(**row) for row in self._rows(chosen)}
+        keys = ", ".join({str(row["run_key"]) for row in rows})
+        runs = {run.run_key: run for run in self._runs(f"run_key IN ({keys})")}
         steps = self.saved().where(since=from_ms(min(run.created_at for run in runs.values()))).rows(_FAILING_SINCE)
         since = {(row["run_key"], row["job_id"], row["attempt"]): row["since"] for row in steps}
         jobs = [(runs[row["run_key"]], Job(**row["job"])) for row in rows]

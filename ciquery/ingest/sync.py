@@ -12,6 +12,8 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import pyarrow as pa
+
 from ciquery.cache import Cache, Writer, repair, writing
 from ciquery.core.config import Config, Project, check_project
 from ciquery.core.errors import CiqueryError, CiqueryWarning, UsageError
@@ -165,7 +167,7 @@ class Sync:
 
     @cached_property
     def query(self) -> Query:
-        return Query.on(self.writer.cache.root, self.config, infers=False)
+        return Query.on(self.writer.cache.root, self.config, infers=False).frugally()
 
     def _wanted(self) -> list[Want]:
         if self._asked[0] != self.budget.used:
@@ -187,6 +189,7 @@ class Sync:
         if self.writer.cache.exists or self.writer.has_rows or any(ledger.listed for ledger in self.ledgers.values()):
             self.writer.meta("sync").update({key: asdict(ledger) for key, ledger in self.ledgers.items()})
             self.writer.commit()
+        pa.default_memory_pool().release_unused()
         return self.query
 
     def _backlog(self, feed: Feed, window: Span) -> CacheBacklog:
@@ -318,7 +321,7 @@ class Sync:
         """What is not yet listed is taken to be like what is."""
         rates, held = feed.profile.messages_per_run, self._held(feed)
         unlisted = self._unlisted_runs(feed) / max(held["runs"], 1)
-        kept_since = self.now - feed.remote.retention_days * DAY
+        kept_since = feed.remote.kept_since
         messages = sum(rates.get(run.reported_outcome or "", 0) for run in lacking if run.created_at > kept_since)
         messages += unlisted * sum(rate * held[outcome] for outcome, rate in rates.items())
         messages += len(self._due(Need.MESSAGES, (0, self.end), feed)) if held["detailed"] else 0
@@ -340,8 +343,8 @@ class Sync:
             return 0
         return self._held(feed)["runs"] * gaps / listed
 
-    def _fetch_missing(self, window: Span) -> None:
-        self.spend(Round(Need.STATE), window)
+    def _rounds(self, window: Span) -> list[Round]:
+        """Before the first of them, it says what they will cost."""
         lacking, unknown = self._lacking(window), set[str]()
         for feed in self.active:
             if lacking[feed.name] and not self._has_told_cost:
@@ -350,7 +353,12 @@ class Sync:
             counts = Counter(run.pipeline for run in lacking[feed.name] if not run.is_chore)
             unknown |= {name for name, count in counts.items() if count > WORTH_SCOUTING} - feed.profile.widths.keys()
         self._has_told_cost |= any(lacking.values())
-        for round in rounds(sum(map(len, lacking.values())), self._requests_left(), unknown):
+        without_waiting = min([self._requests_left(), *(feed.gate.unreserved for feed in self.active)])
+        return rounds(sum(map(len, lacking.values())), without_waiting, unknown)
+
+    def _fetch_missing(self, window: Span) -> None:
+        self.spend(Round(Need.STATE), window)
+        for round in self._rounds(window):
             self.spend(round, window)
             if round.scouting:
                 for feed in self.feeds:

@@ -12,8 +12,8 @@ WASTED = ("failure", "cancelled")
 _SCOPES = {"pipeline": "project, pipeline, lane", "job": "project, pipeline"}
 _PARTS = {"outcome": "outcome", "job": "stable_job", "pool": f"coalesce(pool, '{UNKNOWN_POOL}')", "kind": "kind"}
 # A run without details is taken to cost the mean of its nearest `circle` of runs that have them. In the widest, other
-# pipelines, that mean is scaled by how long the run took. The variance is that of a sample's total, plus a share of
-# the amount itself where the circle is small or wide.
+# pipelines of its kind, that mean is scaled by how long the run took. The variance is that of a sample's total, plus a
+# share of the amount itself where the circle is small or wide.
 _HOURS = """
     WITH finished AS MATERIALIZED (
         SELECT run_key, {scope}, period_of(created_at, $freq) AS period, has_details, elapsed_s,
@@ -21,7 +21,7 @@ _HOURS = """
                uses_runners AND has_details AS is_known, uses_runners AND NOT has_details AS is_missing,
                hash(pipeline_key, lane, outcome) AS alike, floor(log2(greatest(elapsed_s, 60))) AS length,
                [hash(alike, length, week), hash(alike, length), alike,
-                hash(pipeline_key), hash(project)][:$widest] AS circles
+                hash(pipeline_key), hash(project, is_chore)][:$widest] AS circles
         FROM all_runs WHERE outcome <> 'running'),
     spent AS MATERIALIZED (
         SELECT run_key, {part} AS part, sum(duration_s) / 3600 AS hours, sum(minutes * price) AS cost,

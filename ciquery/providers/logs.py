@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
+from ciquery.core.text import matches
 from ciquery.core.times import MINUTE, iso
 from ciquery.logs import Digest, LogError, digests, limited, rules_with
 from ciquery.model.rows import Job
@@ -36,6 +37,16 @@ class LogTask(RunTask):
     @classmethod
     def due(cls, remote: Remote, backlog: Backlog) -> Iterable[Self]:
         return [cls(remote, *unread) for unread in backlog.unread_logs(remote.lacks_log)] if remote.reads_logs else []
+
+    @classmethod
+    def following(cls, details: RunTask, jobs: list[Job]) -> Iterable[Self]:
+        """Those that will surely be due once the jobs are saved."""
+        remote = details.remote
+        for job in jobs if remote.reads_logs and details.run.created_at > remote.kept_since else ():
+            is_own = job.had_runner and (job.finished_at or 0) >= (job.created_at or 0)
+            if job.outcome == "failure" and is_own and not matches(job.job, remote.project.gate_jobs):
+                starts = (step.started_at for step in job.steps if step.outcome == "failure" and step.started_at)
+                yield cls(remote, details.run, replace(job, steps=[]), min(starts, default=None))
 
     @abstractmethod
     def download(self, consume: Callable[[Read], Digest]) -> Digest | None:

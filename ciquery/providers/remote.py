@@ -58,6 +58,10 @@ class Remote(ABC):
         return getattr(self.project.retention_days, self.source.provider)
 
     @property
+    def kept_since(self) -> int:
+        return self.now - self.retention_days * DAY
+
+    @property
     def reads_logs(self) -> bool:
         return self.project.logs
 
@@ -66,7 +70,7 @@ class Remote(ABC):
         """The SQL condition for a job whose log is worth asking for."""
         return f"""coalesce(outcome = 'failure' AND log_checked IS NULL AND ran AND NOT is_gate
             AND NOT is_copy(outcome, created_at, finished_at)
-            AND epoch_ms(finished_at) > {self.now - self.retention_days * DAY}, false)"""
+            AND epoch_ms(finished_at) > {self.kept_since}, false)"""
 
     @property
     def reaches_now(self) -> bool:

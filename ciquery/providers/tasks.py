@@ -76,6 +76,9 @@ class Backlog(Protocol):
 
     def runs(self, condition: str) -> list[CachedRun]: ...
 
+    def oldest(self, condition: str) -> int | None:
+        """When the first such run was created."""
+
     def jobs(self, run_condition: str, condition: str) -> list[tuple[CachedRun, Job]]: ...
 
     def unread_logs(self, condition: str) -> list[tuple[CachedRun, Job, int | None]]: ...

@@ -57,6 +57,12 @@ class Query:
     def on(root: Path, config: Config, infers: bool = True) -> "Query":
         return Query(Reader(Cache(root), config, infers))
 
+    def frugally(self) -> "Query":
+        """For a long process that has other work to do: one thread, and memory is given back."""
+        thresholds = (f"SET allocator_{kind}_threshold = '1MB';" for kind in ("flush", "bulk_deallocation_flush"))
+        self._reader.connection.execute("SET threads = 1;" + "".join(thresholds))
+        return self
+
     @contextmanager
     def inferring(self, horizon: datetime | None = None) -> Iterator["Query"]:
         """Turns on, for a while, the rules that a query was opened without. With a `horizon`, on later weeks only."""
@@ -184,7 +190,11 @@ class Query:
         return self._reader.read(lambda _: self._connection().sql(sql, params=parameters).to_arrow_table())
 
     def rows(self, sql: str, **parameters: Any) -> list[Json]:
-        return self._reader.read(lambda _: fetch(self._connection(), sql, **parameters)).to_pylist()
+        return self.fetch(sql, **parameters).to_pylist()
+
+    def fetch(self, sql: str, **parameters: Any) -> pa.Table:
+        """Quicker than `table`, but for millions of rows."""
+        return self._reader.read(lambda _: fetch(self._connection(), sql, **parameters))
 
     def shared(self, compute: Callable[["Query"], Result]) -> Result:
         """A costly result that several metrics ask for in a row. Do not change it."""

@@ -48,8 +48,8 @@ class Pulls(Task):
             return [cls(remote, *memo["pass"])]
         if remote.now - memo.get("refused_at", 0) < REFUSAL_LASTS or memo.get("until") == remote.now:
             return []
-        runs = backlog.runs(_UNNUMBERED.format(memo.get("from", 0), memo.get("until", 0)))
-        return [cls(remote, 1, min(run.created_at for run in runs) - DAY, remote.now)] if runs else []
+        oldest = backlog.oldest(_UNNUMBERED.format(memo.get("from", 0), memo.get("until", 0)))
+        return [cls(remote, 1, oldest - DAY, remote.now)] if oldest else []
 
     def fetch(self) -> Batch:
         remote = self.remote

@@ -58,6 +58,7 @@ class Jobs(DetailsTask):
                 job.error_checked = True  # A gate's message only says that another job failed.
             elif not job.carried_over and not (job.outcome == "failure" and self.remote.reads_logs):
                 batch.follow_ups.append(Annotations(self.remote, self.run, job))
+        batch.follow_ups += Log.following(self, jobs)
         return replace(batch, runs=[run])
 
     def _pages(self, per_page: int, tries: int) -> list[Job] | None:
