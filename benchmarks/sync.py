@@ -26,7 +26,7 @@ def speed(folder: Path) -> None:
     server.jobs.update({run_id: server.jobs[run_id] for run_id in server.runs})
     server.latency = LATENCY_S
     cold = typical([sync(folder / f"cold{turn}") for turn in range(REPEATS)])
-    requests, errors = len(server.log) // REPEATS, len(server.asked("annotations")) // REPEATS
+    requests, errors = len(server.log) // REPEATS, len(server.asked("annotations|logs$")) // REPEATS
     floor = math.ceil(RUNS / 100) + RUNS + errors
     steps = ciquery.open(folder / "cold0").sql("SELECT count(*) FROM steps").iloc[0, 0]
     print(f"cold: {RUNS} runs, {steps} steps, {requests} requests = {requests / floor:.3f} x the floor of {floor}")

@@ -62,6 +62,8 @@ def serve(folder: Path, runs: int, start: float, end: float, seed: int = 0, nois
             padding=PADDING,
         )
         server.runs[made["id"]] = made
+        if made["conclusion"] == "failure":
+            server.add_log({"id": made["id"] * 100 + JOBS - 1}, payloads.job_log("error: it failed", at=end))
     server.jobs = _Jobs(server.runs, seed, noise)
     server.limit(10**6)
     os.environ.update(GITHUB_API_URL=server.url, GITHUB_TOKEN="benchmark-token", NO_PROXY="127.0.0.1")

@@ -5,7 +5,7 @@ name: CI report
 on:
   schedule:
     - cron: "17 3 * * 1" # Monday: sync and report.
-    - cron: "17 3 * * 0,2-6" # Other days: sync.
+    - cron: "17 1-23/4 * * *" # Sync. Several short ones use little of any hour's quota, and never wait.
   workflow_dispatch:
 
 permissions: {}
@@ -17,9 +17,9 @@ jobs:
     runs-on: ubuntu-latest
     permissions:
       contents: write # The data branch.
-      actions: read # Runs and jobs.
-      checks: read # Error messages, which also tell timeouts from cancels.
-      pull-requests: read # /azp run comments; drop it if you have no Azure source.
+      actions: read # Runs, jobs and logs.
+      checks: read # Error messages, which tell timeouts from cancels.
+      pull-requests: read # Pull requests' numbers and targets, and /azp run comments.
     env:
       # "." in a clone of ciquery; elsewhere its git URL, as git+https://HOST/OWNER/ciquery@COMMIT.
       CIQUERY_PACKAGE: .
@@ -49,17 +49,17 @@ jobs:
           fi
 
       - name: Sync
-        timeout-minutes: 330
+        timeout-minutes: 45
         shell: bash
         env:
           GITHUB_TOKEN: ${{ secrets.CIQUERY_GITHUB_TOKEN || github.token }}
           AZURE_DEVOPS_EXT_PAT: ${{ secrets.AZURE_DEVOPS_EXT_PAT }}
         run: |
-          # Status 3 means that there is more to fetch tomorrow.
-          ciquery sync --data "$STORE/data" --max-requests "${MAX_REQUESTS:-4500}" --wait || [ $? -eq 3 ]
+          # Status 3 means that there is more to fetch next time. Half of the quota stays for the project's own CI.
+          ciquery sync --data "$STORE/data" --max-requests "${MAX_REQUESTS:-4500}" --reserve 50 || [ $? -eq 3 ]
 
       - name: Report
-        if: ${{ !cancelled() && steps.restore.outcome == 'success' && github.event.schedule != '17 3 * * 0,2-6' }}
+        if: ${{ !cancelled() && steps.restore.outcome == 'success' && github.event.schedule != '17 1-23/4 * * *' }}
         shell: bash
         run: |
           out="$STORE/reports/$(date -u -d '7 days ago' +%G-W%V)"

@@ -1,6 +1,7 @@
 """Made-up API objects in the providers' own shapes. Times are epoch seconds."""
 
 import itertools
+import time
 from datetime import UTC, datetime
 
 REPO = "acme/widget"
@@ -83,6 +84,12 @@ def copy_of(original, attempt, at):
 
 def job_list(jobs):
     return {"total_count": len(jobs), "jobs": jobs}
+
+
+def pull(number, fork, branch, opened, closed=None, base="main", sha="0" * 40):
+    times = {"created_at": stamp(opened), "closed_at": stamp(closed), "updated_at": stamp(closed or int(time.time()))}
+    head = {"ref": branch, "sha": sha, "repo": fork and repository(fork), "user": {"login": "secret-person"}}
+    return {"number": number, "head": head, "base": {"ref": base, "repo": repository(REPO)}, **times}
 
 
 def timed(lines, at=MONDAY):

@@ -15,7 +15,7 @@ import pytest
 import ciquery
 from ciquery.cache import writing
 from tests.builders import GITHUB_CONFIG, NOW, Killed, add_jobless, add_simple, fail_at, heed_ctrl_c, rows
-from tests.payloads import DAY, MONDAY, WEEK, azure_job, build, copy_of, job, run, timeline
+from tests.payloads import DAY, MONDAY, REPO, WEEK, azure_job, build, copy_of, job, job_log, pull, run, timeline
 from tests.server import CUT_CONNECTION, CUT_JSON, answer
 
 
@@ -59,11 +59,18 @@ class World:
 
     def _github(self, number, at, attempt, outcome):
         made = run(number, at, None if outcome == "running" else outcome, attempt=attempt)
+        if number % 2:
+            made |= {"event": "pull_request", "head_branch": f"topic-{number}"}
+            self.server.pull_requests += [pull(number, REPO, made["head_branch"], at - 60)] * (
+                number not in self.server.runs
+            )
         jobs = self.server.jobs.get(number, [])
         if outcome != "running":
             lint = copy_of(jobs[0], attempt, at + 200 * attempt) if jobs else job(made, "lint")
             jobs = [*jobs, lint, job(made, "test", outcome, at=at + 200 * attempt, attempt=attempt)]
             self.server.annotations[jobs[-1]["id"]] = [f"broken {attempt}"]
+            if outcome == "failure" and number % 3:
+                self.server.add_log(jobs[-1], job_log([f"##[error]broken {attempt}"]))
         self.server.add(made, jobs)
 
     def _azure(self, number, at, attempt, outcome):
@@ -91,6 +98,7 @@ def test_any_mix_of_changes_faults_budgets_and_kills_converges_on_the_truth(home
     server.azure_page = 4
     background = rng.choice([0, 150, 1200])
     add_jobless(server, background, every=rng.choice([1, 2000]), first_id=10_000)
+    server.add_log({"id": 0}, "")
     world = World(server, rng)
     for _ in range(6):
         for _ in range(rng.randrange(12)):
@@ -98,6 +106,7 @@ def test_any_mix_of_changes_faults_budgets_and_kills_converges_on_the_truth(home
         fault_rate, faults = rng.choice([0, 0.1, 0.5]), random.Random(rng.random())
         kinds = [answer(500), answer(502), CUT_CONNECTION, CUT_JSON]
         server.fault = lambda _, rate=fault_rate, dice=faults, kinds=kinds: dice.random() < rate and dice.choice(kinds)
+        server.storage.fault = server.fault
         budget, before = rng.choice([3, 8, 20, 1000]), len(server.log)
         with monkeypatch.context() as patch:
             error = rng.choice([Killed(), OSError(errno.ENOSPC, "full"), None])
@@ -111,7 +120,7 @@ def test_any_mix_of_changes_faults_budgets_and_kills_converges_on_the_truth(home
         assert_no_false_claims(home)
     for key in [key for key, outcome in world.outcomes.items() if outcome == "running"]:
         world.advance(key, "success")
-    server.fault = lambda _: None
+    server.fault = server.storage.fault = lambda _: None
     home.cli("sync")
 
     ci = home.open()
@@ -123,6 +132,8 @@ def test_any_mix_of_changes_faults_budgets_and_kills_converges_on_the_truth(home
     )
     jobs = ci.jobs()
     assert sorted(rows(jobs[jobs["job"] == "test"], "provider run_id attempt outcome error")) == world.expected_tests()
+    reviews = runs[runs["lane"] == "pull_request"]
+    assert list(reviews["pr_number"]) == list(map(int, reviews["run_id"]))
     assert (jobs["job"] == "lint").sum() == sum(provider == "github" for provider, _ in world.executions)
     assert len(pd.read_parquet(home.data / "steps")) == len(jobs)
 

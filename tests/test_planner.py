@@ -14,7 +14,7 @@ DETAILS = Round(Need.DETAILS)
 
 def group(name, size, monday="2026-03-09", is_key_lane=False):
     blank = dict.fromkeys(CachedRun._fields) | {"week": datetime.fromisoformat(monday), "is_key_lane": is_key_lane}
-    blank |= {"run_id": name, "peers": size}
+    blank |= {"run_id": name, "pipeline": name, "peers": size, "peers_s": size, "peers_failed": 0, "is_chore": False}
     return [Jobs(None, CachedRun(**blank | {"place": n, "run_key": ord(name) * 1000 + n})) for n in range(1, size + 1)]
 
 

@@ -3,6 +3,7 @@
 import itertools
 import re
 import signal
+import threading
 import time
 from collections import Counter
 
@@ -25,7 +26,7 @@ from tests.builders import (
     days_later,
     rows,
 )
-from tests.payloads import DAY, HOUR, REPO, WEEK, build, job, job_list, job_log, repository, run, stamp
+from tests.payloads import DAY, HOUR, REPO, WEEK, build, job, job_list, job_log, pull, repository, run, stamp
 from tests.server import answer
 
 
@@ -71,6 +72,19 @@ def test_chores_get_a_small_sample_last_and_the_cost_is_told(home, server):
     home.configure(GITHUB_CONFIG + 'not_chores = "Bot"')
     home.cli("sync")
     assert Counter(detailed(server)) == {"CI": 30, "Labeler": 5, "Bot": 60}
+
+
+def test_a_required_check_is_still_known_in_a_chore_and_in_a_run_that_was_skipped_whole(home, server):
+    add_runs(server, "Labeler", 30, 10, 100, job_name="label", event="push", at=TODAY)
+    add_runs(server, "Docs", 1, 60, 200, job_name="docs", branch="topic", at=TODAY)
+    head = {"sha": "f" * 40, "event": "push", "at": TODAY + HOUR}
+    add_runs(server, "CI", 1, 600, 300, **head)
+    add_runs(server, "Docs", 1, 0, 301, "skipped", **head)
+    add_runs(server, "Labeler", 1, 10, 302, job_name="label", **head)
+    server.heads["main"], server.protection["main"] = head["sha"], {"label": 15368, "docs": 15368}
+    home.cli("sync")
+    assert server.asked("/302/jobs") and detailed(server).count("Labeler") <= 12
+    home.cli("check")
 
 
 def test_a_small_budget_goes_to_the_hours_and_the_failures_and_the_total_stays_right(home, server):
@@ -208,8 +222,6 @@ def test_an_odd_record_is_named_and_the_others_are_saved(home, server):
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals")
 def test_ctrl_c_keeps_every_answer_that_has_arrived(home, server):
-    import threading
-
     for run_id in range(1, 46):
         add_simple(server, run_id)
     calls, released = itertools.count(), threading.Event()
@@ -225,12 +237,6 @@ def test_ctrl_c_keeps_every_answer_that_has_arrived(home, server):
     answered = sum(request.status == 200 for request in server.asked("jobs$"))
     released.set()
     assert home.open().runs()["has_details"].sum() == answered >= 40
-
-
-def pull(number, fork, branch, opened, closed=None, base="main", sha="0" * 40):
-    times = {"created_at": stamp(opened), "closed_at": stamp(closed), "updated_at": stamp(closed or NOW - number)}
-    head = {"ref": branch, "sha": sha, "repo": fork and repository(fork), "user": {"login": "secret-person"}}
-    return {"number": number, "head": head, "base": {"ref": base, "repo": repository(REPO)}, **times}
 
 
 def test_closed_and_forked_pull_requests_get_their_numbers_and_targets(home, server):

@@ -25,7 +25,7 @@ from ciquery.model.schema import TABLES
 MAX_BUFFERED_ROWS = 60_000
 MAX_LOADED_JOBS = 1_000
 ROWS_PER_RUN = 5
-"""A run's own row takes about as much memory as this many steps."""
+"""A run's own row takes about as much memory as this many steps, and a job's as two."""
 
 
 @contextmanager
@@ -54,7 +54,7 @@ class Writer:
         for run in runs:
             known = self._pending.get(run.run_key)
             self._pending[run.run_key] = merge(known, run) if known else run
-            self._pending_rows += (0 if known else ROWS_PER_RUN) + sum(1 + len(job.steps) for job in run.jobs)
+            self._pending_rows += (0 if known else ROWS_PER_RUN) + sum(2 + len(job.steps) for job in run.jobs)
 
     def meta(self, name: str) -> Json:
         """A JSON file's entries, to change in place; they are saved after the rows added so far."""

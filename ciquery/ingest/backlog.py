@@ -19,7 +19,7 @@ _BACKLOG = """
     WITH backlog AS (
         SELECT * REPLACE (epoch_ms(created_at) AS created_at, epoch_ms(updated_at) AS updated_at,
                           epoch_ms(reported_finished_at) AS reported_finished_at),
-               can_get_details AND (NOT is_passed_over OR $needs_all) AS is_wanted,
+               can_get_details AND (NOT is_passed_over OR list_contains($asked::BIGINT[], run_key)) AS is_wanted,
                count(*) OVER stratum AS peers, count(*) FILTER (outcome = 'failure') OVER stratum AS peers_failed,
                sum(least(greatest(elapsed_s, 1), 43_200)) OVER stratum
                    * coalesce(($widths::DOUBLE[])[list_position($pipelines::TEXT[], pipeline)], 1) AS peers_s
@@ -94,6 +94,10 @@ class CacheBacklog:
     only_wanted: bool = False
     profile: Profile = field(default_factory=Profile)
 
+    @property
+    def _asked_runs(self) -> list[int]:
+        return [want.run_key for want in self.wanted() if isinstance(want, RunDetails)]
+
     def _rows(self, sql: str, since: int = 0) -> list[Json]:
         return self._table(sql, since).to_pylist()
 
@@ -111,7 +115,7 @@ class CacheBacklog:
         widths = self.profile.widths
         known = {"chores": self.profile.chores, "pipelines": list(widths), "widths": list(widths.values())}
         return query.fetch(
-            sql, provider=source.provider, source=source.name, server=server, needs_all=self.only_wanted, **known
+            sql, provider=source.provider, source=source.name, server=server, asked=self._asked_runs, **known
         )
 
     def profiled(self, since: int) -> Profile:
@@ -128,9 +132,9 @@ class CacheBacklog:
 
     def runs(self, condition: str) -> list[CachedRun]:
         if self.only_wanted:
-            if not (keys := [str(want.run_key) for want in self.wanted() if isinstance(want, RunDetails)]):
+            if not self._asked_runs:
                 return []
-            condition = f"({condition}) AND run_key IN ({', '.join(keys)})"
+            condition = f"({condition}) AND list_contains($asked::BIGINT[], run_key)"
         return self._runs(condition)
 
     def oldest(self, condition: str) -> int | None:

@@ -12,18 +12,19 @@ SAMPLE_FOR_A_REPORT = 600
 
 @dataclass(frozen=True)
 class Forecast:
-    listing: float
-    details: float
+    runs_and_jobs: float
     messages: float
     for_a_report: float
+    is_extrapolated: bool
 
     @property
     def total(self) -> int:
-        return round(self.listing + self.details + self.messages)
+        return round(self.runs_and_jobs + self.messages)
 
     def told(self, gate: Gate) -> str:
         cost = f"About {plural(self.total, 'more request')}"
         cost += f", {amount(round(self.messages))} of them for logs and error messages" if self.messages >= 1 else ""
+        cost += ", if the weeks not yet listed are like these" * self.is_extrapolated
         return f"{cost}{_when(self.total, gate, ' in all', '')}. {self._report(gate)}"
 
     def _report(self, gate: Gate) -> str:

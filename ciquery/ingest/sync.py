@@ -19,17 +19,16 @@ from ciquery.core.config import Config, Project, check_project
 from ciquery.core.errors import CiqueryError, CiqueryWarning, UsageError
 from ciquery.core.sources import Source
 from ciquery.core.text import amount, plural
-from ciquery.core.times import DAY, HOUR, SECOND, Span, Week, from_ms, holes, length, now_ms, parse_moment, to_ms
-from ciquery.ingest.backlog import CacheBacklog
+from ciquery.core.times import DAY, HOUR, SECOND, Span, Week, from_ms, now_ms, parse_moment, to_ms
 from ciquery.ingest.executor import execute
 from ciquery.ingest.feeds import PROVIDERS, Connections, Feed, progress, say
-from ciquery.ingest.forecast import SAMPLE_FOR_A_REPORT, Forecast
+from ciquery.ingest.outstanding import Outstanding
 from ciquery.ingest.planner import Round, plan, rounds
 from ciquery.model.ledger import FIRST_SYNC_DAYS, Ledger, ledgers
-from ciquery.model.rows import MIN_SAMPLE, Json
-from ciquery.model.wants import Want
+from ciquery.model.rows import MIN_SAMPLE
+from ciquery.model.wants import RunDetails, Want
 from ciquery.providers.limits import Budget
-from ciquery.providers.tasks import Batch, CachedRun, Need, RunTask, Task
+from ciquery.providers.tasks import Batch, CachedRun, Need
 from ciquery.query import Query
 
 ROUND_LASTS = 12 * HOUR
@@ -39,7 +38,6 @@ KEPT_FOR_DETAILS = 25
 QUESTIONED_DAYS = 91
 OLDER_WEEKS_SHARE = 0.2
 WORTH_SCOUTING = 10 * MIN_SAMPLE
-PROFILED_DAYS = 14
 MAX_PROBLEMS_TOLD = 20
 
 
@@ -192,15 +190,8 @@ class Sync:
         pa.default_memory_pool().release_unused()
         return self.query
 
-    def _backlog(self, feed: Feed, window: Span) -> CacheBacklog:
-        return CacheBacklog(self.save, feed.remote, window, self._wanted, feed.needs_all, feed.profile)
-
-    def _held(self, feed: Feed) -> Json:
-        return self._backlog(feed, (0, self.end)).held()
-
-    def _due(self, need: Need, window: Span, feed: Feed) -> list[Task]:
-        kinds = [kind for kind in feed.remote.tasks if kind.need is need and feed.permitted.get(kind, True)]
-        return [task for kind in kinds for task in kind.due(feed.remote, self._backlog(feed, window))]
+    def _of(self, feed: Feed) -> Outstanding:
+        return Outstanding(feed, self.save, self._wanted, self.end)
 
     def run(self) -> None:
         resumed = [feed for feed in self.feeds if feed.remote.ledger.round_started_at is not None]
@@ -256,7 +247,7 @@ class Sync:
         feeds = [feed for feed in self.active if any(kind.need is Need.ANSWERS for kind in feed.remote.tasks)]
         if not (feeds := [feed for feed in feeds if feed.gate.left > 0]):
             return
-        seen = [self._held(feed)["fingerprint"] for feed in self.active]
+        seen = [self._of(feed).held()["fingerprint"] for feed in self.active]
         if any(seen) and any(feed.remote.ledger.memo.get("questioned") != seen for feed in feeds):
             from ciquery.metrics.questions import open_questions
 
@@ -265,6 +256,8 @@ class Sync:
                 questions = open_questions(query)
             self.ask = lambda: questions
             self.spend(Round(Need.ANSWERS), (0, self.end))
+            if any(isinstance(want, RunDetails) for want in questions):  # A chore can hold a required check.
+                self.spend(Round(Need.DETAILS), (0, self.end))
             for feed in (feed for feed in feeds if feed.gate.left > 0 and feed.has_all_answers):
                 feed.remote.ledger.memo["questioned"] = seen
 
@@ -297,59 +290,21 @@ class Sync:
                 bar.update(self.budget.used - used)
 
     def _lacking(self, window: Span) -> dict[str, list[CachedRun]]:
-        """Each feed's runs that lack details. Where some would be sampled, it first looks at what the pipelines are."""
-
-        def runs(feed: Feed) -> list[CachedRun]:
-            return [task.run for task in self._due(Need.DETAILS, window, feed) if isinstance(task, RunTask)]
-
-        lacking = {}
-        for feed in self.active:
-            own = lacking[feed.name] = runs(feed)
-            if {run.pipeline for run in own if run.place > MIN_SAMPLE} - feed.profiled:
-                since = min(run.created_at for run in own) - PROFILED_DAYS * DAY
-                feed.profile = self._backlog(feed, (0, self.end)).profiled(since)
-                feed.profiled |= {run.pipeline for run in own}
-                lacking[feed.name] = runs(feed) if feed.profile.chores else own
-        return lacking
+        return {feed.name: self._of(feed).lacking_details(window) for feed in self.active}
 
     def _is_budget_small(self, window: Span, spare: int = 0) -> bool:
         if (left := self._requests_left() - spare) == math.inf:
             return False
-        return left < sum(map(len, self._lacking(window).values())) + sum(map(self._listing_cost, self.active))
-
-    def _forecast(self, feed: Feed, lacking: list[CachedRun]) -> Forecast:
-        """What is not yet listed is taken to be like what is."""
-        rates, held = feed.profile.messages_per_run, self._held(feed)
-        unlisted = self._unlisted_runs(feed) / max(held["runs"], 1)
-        kept_since = feed.remote.kept_since
-        messages = sum(rates.get(run.reported_outcome or "", 0) for run in lacking if run.created_at > kept_since)
-        messages += unlisted * sum(rate * held[outcome] for outcome, rate in rates.items())
-        messages += len(self._due(Need.MESSAGES, (0, self.end), feed)) if held["detailed"] else 0
-        week = self.last_week.start.date()
-        of_week = sum(run.week.date() == week and not run.is_key_lane and not run.is_chore for run in lacking)
-        sampled = self._backlog(feed, self.last_week.span).runs("has_details AND uses_runners AND NOT is_key_lane")
-        first = sum(run.is_key_lane and not run.is_chore for run in lacking)
-        first += min(of_week, max(0, SAMPLE_FOR_A_REPORT - len(sampled)))
-        return Forecast(self._listing_cost(feed), len(lacking) + unlisted * held["costly"], messages, first)
-
-    def _listing_cost(self, feed: Feed) -> int:
-        remote = feed.remote
-        return math.ceil(self._unlisted_runs(feed) / 100) + remote.relisting_cost(remote.ledger.round_started_at or 0)
-
-    def _unlisted_runs(self, feed: Feed) -> float:
-        gaps = length(holes(feed.remote.window, feed.remote.ledger.listed))
-        listed = feed.remote.window[1] - feed.remote.window[0] - gaps
-        if not gaps or not listed:
-            return 0
-        return self._held(feed)["runs"] * gaps / listed
+        listing = sum(self._of(feed).listing_cost() for feed in self.active)
+        return left < listing + sum(map(len, self._lacking(window).values()))
 
     def _rounds(self, window: Span) -> list[Round]:
         """Before the first of them, it says what they will cost."""
         lacking, unknown = self._lacking(window), set[str]()
         for feed in self.active:
             if lacking[feed.name] and not self._has_told_cost:
-                everything = lacking if not window[0] else self._lacking((0, self.end))
-                say(f"{feed.name}: {self._forecast(feed, everything[feed.name]).told(feed.gate)}")
+                everything = self._of(feed).lacking_details() if window[0] else lacking[feed.name]
+                say(f"{feed.name}: {self._of(feed).forecast(everything, self.last_week).told(feed.gate)}")
             counts = Counter(run.pipeline for run in lacking[feed.name] if not run.is_chore)
             unknown |= {name for name, count in counts.items() if count > WORTH_SCOUTING} - feed.profile.widths.keys()
         self._has_told_cost |= any(lacking.values())
@@ -368,14 +323,15 @@ class Sync:
     def spend(self, round: Round, window: Span) -> None:
         """Until nothing new is due: one answer can make further tasks so."""
         limit = self.budget.used + self._requests_left() * round.share if round.share < 1 else math.inf
+        while self._spend_once(round, window, limit - self.budget.used) and not round.scouting:
+            pass
+
+    def _spend_once(self, round: Round, window: Span, allowance: float) -> bool:
         failing = {key for feed in self.feeds for key in feed.remote.ledger.stubborn}
-        while True:
-            due = [task for f in self.active for task in self._due(round.need, window, f) if task.key not in f.tried]
-            if not (tasks := plan(due, round, limit - self.budget.used, self.last_week.start.date(), failing)):
-                return
+        due = [task for f in self.active for task in self._of(f).due(round.need, window) if task.key not in f.tried]
+        if tasks := plan(due, round, allowance, self.last_week.start.date(), failing):
             execute(tasks, round, self.feeds, self.config.concurrency)
-            if round.scouting:
-                return
+        return bool(tasks)
 
     def _requests_left(self) -> float:
         return min((feed.gate.left for feed in self.active), default=math.inf)
@@ -383,22 +339,21 @@ class Sync:
     def finish(self) -> SyncResult:
         self.result.failed = bool(self.unconnected)
         for feed in self.feeds:
-            held, ledger = self._held(feed), feed.remote.ledger
-            lacking = [task.run for task in self._due(Need.DETAILS, (0, self.end), feed) if isinstance(task, RunTask)]
-            missing = len(lacking) + len(self._due(Need.MESSAGES, (0, self.end), feed))
+            outstanding, ledger = self._of(feed), feed.remote.ledger
+            held, lacking = outstanding.held(), outstanding.lacking_details()
+            missing = lacking or outstanding.due(Need.MESSAGES)
             for problem in list(feed.remote.unreadable)[:MAX_PROBLEMS_TOLD]:
                 say(f"{feed.name}: {problem}")
             is_done = feed.is_active and not missing and not feed.has_failures
             line = f"{feed.name}: {plural(held['runs'], 'run')}, {amount(held['detailed'])} with details."
-            line += f" {amount(held['missed'])} had no job list yet, and will be asked for again." * bool(
-                held["missed"]
-            )
+            if held["missed"]:
+                line += f" {amount(held['missed'])} had no job list yet, and will be asked for again."
             ledger.last_error = feed.error
             if feed.error:
                 say(f"{feed.name}{' (optional)' if feed.is_optional else ''}: {feed.error}")
                 self.result.failed |= not feed.is_optional
             elif not is_done:
-                cost = max(1, self._forecast(feed, lacking).total)
+                cost = max(1, outstanding.forecast(lacking, self.last_week).total)
                 reason = feed.stopped or "Some runs could not be fetched yet."
                 more = f"about {amount(cost)}" if ledger.listed else "an unknown number of"
                 say(f"{feed.name}: {reason} The rest needs {more} more requests.")

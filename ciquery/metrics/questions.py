@@ -9,7 +9,7 @@ from ciquery.metrics.outages import decided_tracks
 from ciquery.metrics.readiness import branches
 from ciquery.metrics.slowdowns import slowdowns
 from ciquery.model.rows import KEY_LANES
-from ciquery.model.wants import CommitRange, PullRequestOf, Trigger, Want
+from ciquery.model.wants import CommitRange, PullRequestOf, RunDetails, Trigger, Want
 from ciquery.query import Query
 
 FAILURES_SINCE, ACTIVE_SINCE = timedelta(weeks=2), timedelta(days=30)
@@ -34,6 +34,6 @@ def open_questions(query: Query) -> list[Want]:
     asked = (want for one in judged if one.commit.at > query.now - ACTIVE_SINCE for want in one.wants)
     ranges = (want for want in dict.fromkeys(_ranges(query)) if fetched_range(query, want.base, want.head) is None)
     return [
-        *(want for want in asked if isinstance(want, PullRequestOf | Trigger | CommitRange)),
+        *(want for want in asked if isinstance(want, PullRequestOf | Trigger | CommitRange | RunDetails)),
         *[*ranges][:MAX_RANGES],
     ]

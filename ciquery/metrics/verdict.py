@@ -183,7 +183,12 @@ class Judgement:
             if unread and result.verdict == READY:
                 result.verdict, result.reason = UNKNOWN, "required, but its result in a newer run is not known"
             yield result
-        if not found:
+        own = [*self.witnesses.in_review(self.commit), *self.lineage.runs_on[self.commit.place]]
+        skipped = [run for run in own if run["pipeline"] in homes]
+        if not found and reporter != "config" and skipped and all(run["outcome"] == "skipped" for run in skipped):
+            # The jobs of a run that was skipped whole are not fetched.
+            yield Result(READY, "skipped" + self._where(skipped[-1]), skipped[-1]["pipeline"], pattern, skipped[-1])
+        elif not found:
             newest = {(run["pipeline"], run["lane"]): run for run in runs if run["outcome"] != "skipped"}
             candidates = [run for run in newest.values() if run["pipeline"] in homes or not homes]
             wants = details_of(candidates[::-1]) or self.witnesses.review_wants(self.commit)
