@@ -61,9 +61,6 @@ class World:
         made = run(number, at, None if outcome == "running" else outcome, attempt=attempt)
         if number % 2:
             made |= {"event": "pull_request", "head_branch": f"topic-{number}"}
-            self.server.pull_requests += [pull(number, REPO, made["head_branch"], at - 60)] * (
-                number not in self.server.runs
-            )
         jobs = self.server.jobs.get(number, [])
         if outcome != "running":
             lint = copy_of(jobs[0], attempt, at + 200 * attempt) if jobs else job(made, "lint")
@@ -99,6 +96,7 @@ def test_any_mix_of_changes_faults_budgets_and_kills_converges_on_the_truth(home
     background = rng.choice([0, 150, 1200])
     add_jobless(server, background, every=rng.choice([1, 2000]), first_id=10_000)
     server.add_log({"id": 0}, "")
+    server.pull_requests = [pull(number, REPO, f"topic-{number}", NOW - 30 * DAY) for number in range(1, 250)]
     world = World(server, rng)
     for _ in range(6):
         for _ in range(rng.randrange(12)):

@@ -46,7 +46,6 @@ class Outstanding:
             feed.profiled |= {run.pipeline for run in runs}
             feed.profile = self._backlog().profiled(min(run.created_at for run in runs) - PROFILED_DAYS * DAY)
             if feed.profile.chores:
-                del runs
                 return self._lacking(window)
         return runs
 

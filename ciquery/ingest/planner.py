@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -12,6 +12,8 @@ from ciquery.providers.tasks import CachedRun, DetailsTask, Need, RunTask, Task
 
 AMPLE_REQUESTS_PER_RUN = 3
 MESSAGES_SHARE, EXTRAS_SHARE = 0.05, 0.05
+WORTH_SCOUTING = {True: 150, False: 50}
+"""Runs, by whether requests are ample. Stopping to look at the first answers takes as long as 150 requests."""
 IMPORTANCE = {"peers_s": 0.6, "peers_failed": 0.3, "peers": 0.1}
 """How a week's sample is shared out: by runner time, failures and runs."""
 
@@ -29,9 +31,11 @@ class Round:
     """Every week gets its few runs before any gets more."""
 
 
-def rounds(runs_lacking_details: int, requests_left: float, unknown: Collection[str] = ()) -> list[Round]:
+def rounds(runs_lacking_details: int, requests_left: float, unknown: Mapping[str, int] | None = None) -> list[Round]:
+    """`unknown` counts the runs of the pipelines of which no details are cached."""
     is_ample = requests_left > AMPLE_REQUESTS_PER_RUN * runs_lacking_details
-    scouting = [Round(Need.DETAILS, with_follow_ups=is_ample, scouting=unknown)] if unknown else []
+    large = [name for name, runs in (unknown or {}).items() if runs > WORTH_SCOUTING[is_ample]]
+    scouting = [Round(Need.DETAILS, with_follow_ups=is_ample, scouting=large)] if large else []
     if is_ample:
         return [*scouting, Round(Need.DETAILS, with_follow_ups=True), Round(Need.MESSAGES)]
     # Messages and extras get a share, so that they neither starve the sample nor wait for ever.

@@ -25,7 +25,6 @@ from ciquery.ingest.feeds import PROVIDERS, Connections, Feed, progress, say
 from ciquery.ingest.outstanding import Outstanding
 from ciquery.ingest.planner import Round, plan, rounds
 from ciquery.model.ledger import FIRST_SYNC_DAYS, Ledger, ledgers
-from ciquery.model.rows import MIN_SAMPLE
 from ciquery.model.wants import RunDetails, Want
 from ciquery.providers.limits import Budget
 from ciquery.providers.tasks import Batch, CachedRun, Need
@@ -37,7 +36,6 @@ ANONYMOUS_QUOTA = 60
 KEPT_FOR_DETAILS = 25
 QUESTIONED_DAYS = 91
 OLDER_WEEKS_SHARE = 0.2
-WORTH_SCOUTING = 10 * MIN_SAMPLE
 MAX_PROBLEMS_TOLD = 20
 
 
@@ -116,7 +114,7 @@ class Sync:
     ask: Callable[[], list[Want]] = list
     """What the metrics want to know, given what is cached."""
     _has_told_cost: bool = False
-    _asked: tuple[int, list[Want]] = (-1, [])
+    _asked: tuple[object, list[Want]] = (None, [])
 
     @contextmanager
     def connected(self) -> Iterator[None]:
@@ -168,8 +166,8 @@ class Sync:
         return Query.on(self.writer.cache.root, self.config, infers=False).frugally()
 
     def _wanted(self) -> list[Want]:
-        if self._asked[0] != self.budget.used:
-            self._asked = (self.budget.used, self.ask())
+        if self._asked[0] != (state := (self.ask, self.budget.used)):
+            self._asked = (state, self.ask())
         return self._asked[1]
 
     @property
@@ -300,13 +298,13 @@ class Sync:
 
     def _rounds(self, window: Span) -> list[Round]:
         """Before the first of them, it says what they will cost."""
-        lacking, unknown = self._lacking(window), set[str]()
+        lacking, unknown = self._lacking(window), Counter[str]()
         for feed in self.active:
             if lacking[feed.name] and not self._has_told_cost:
                 everything = self._of(feed).lacking_details() if window[0] else lacking[feed.name]
                 say(f"{feed.name}: {self._of(feed).forecast(everything, self.last_week).told(feed.gate)}")
-            counts = Counter(run.pipeline for run in lacking[feed.name] if not run.is_chore)
-            unknown |= {name for name, count in counts.items() if count > WORTH_SCOUTING} - feed.profile.widths.keys()
+            work = (run.pipeline for run in lacking[feed.name] if not run.is_chore)
+            unknown.update(name for name in work if name not in feed.profile.widths)
         self._has_told_cost |= any(lacking.values())
         without_waiting = min([self._requests_left(), *(feed.gate.unreserved for feed in self.active)])
         return rounds(sum(map(len, lacking.values())), without_waiting, unknown)
