@@ -24,8 +24,8 @@ from ciquery.model.schema import TABLES
 
 MAX_BUFFERED_ROWS = 60_000
 MAX_LOADED_JOBS = 1_000
-ROWS_PER_RUN = 5
-"""A run's own row takes about as much memory as this many steps, and a job's as two."""
+ROWS_PER_RUN, ROWS_PER_JOB = 12, 4
+"""Their own rows take about as much memory, until they are saved, as this many steps."""
 
 
 @contextmanager
@@ -54,7 +54,9 @@ class Writer:
         for run in runs:
             known = self._pending.get(run.run_key)
             self._pending[run.run_key] = merge(known, run) if known else run
-            self._pending_rows += (0 if known else ROWS_PER_RUN) + sum(2 + len(job.steps) for job in run.jobs)
+            self._pending_rows += (0 if known else ROWS_PER_RUN) + sum(
+                ROWS_PER_JOB + len(job.steps) for job in run.jobs
+            )
 
     def meta(self, name: str) -> Json:
         """A JSON file's entries, to change in place; they are saved after the rows added so far."""

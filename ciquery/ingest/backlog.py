@@ -1,5 +1,6 @@
 """What the cache holds of one source, for tasks to tell what it lacks."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -102,9 +103,10 @@ class CacheBacklog:
         return self._table(sql, since).to_pylist()
 
     def _runs(self, condition: str) -> list[CachedRun]:
-        """There can be tens of thousands, so they are built a few at a time."""
+        """There can be tens of thousands, so they are built a few at a time, and share their equal values."""
+        shared = functools.lru_cache(1_000, typed=True)(lambda value: value)
         parts = self._table(_RUNS.format(condition)).to_batches(2_000)
-        return [CachedRun(*row) for part in parts for row in zip(*part.to_pydict().values(), strict=True)]
+        return [CachedRun(*map(shared, row)) for part in parts for row in zip(*part.to_pydict().values(), strict=True)]
 
     def _table(self, sql: str, since: int = 0) -> pa.Table:
         remote = self.remote

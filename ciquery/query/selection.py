@@ -60,7 +60,9 @@ class Query:
     def frugally(self) -> "Query":
         """For a long process that has other work to do: one thread, and memory is given back."""
         thresholds = (f"SET allocator_{kind}_threshold = '1MB';" for kind in ("flush", "bulk_deallocation_flush"))
-        self._reader.connection.execute("SET threads = 1;" + "".join(thresholds))
+        self._reader.connection.execute(
+            "SET threads = 1; SET allocator_background_threads = true;" + "".join(thresholds)
+        )
         return self
 
     @contextmanager
