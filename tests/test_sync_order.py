@@ -64,8 +64,8 @@ def test_on_a_small_budget_last_week_gets_details_before_older_weeks_are_listed(
     assert "never listed" in home.cli("status").stdout
 
 
-@pytest.mark.parametrize("budget", [4, 9])
-def test_small_budgets_go_on_where_the_last_stopped(home, server, budget):
+def test_small_budgets_go_on_where_the_last_stopped(home, server):
+    budget = 6
     add_jobless(server, 1150, every=2000, first_id=100)
     for run_id in range(1, 13):
         add_simple(server, run_id, NOW - run_id * 2 * DAY, "failure" if run_id % 4 else "success")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -45,6 +46,8 @@ class Writer:
     """Nothing is saved but by `commit`."""
 
     cache: Cache
+    answers: dict[Any, Any] = field(default_factory=dict)
+    """For the caller's results of queries on the rows. It is emptied whenever those change."""
     _pending: dict[int, Run] = field(default_factory=dict)
     _pending_rows: int = 0
     _meta: dict[str, Json] = field(default_factory=dict)
@@ -90,6 +93,7 @@ class Writer:
         with commit(self.cache):
             batches = list(self._batches())
         for stored_in, sightings in batches:
+            self.answers.clear()
             with commit(self.cache):
                 self._stage_runs(stored_in, sightings)
         with commit(self.cache, upgrades=not self.cache.exists):

@@ -94,6 +94,8 @@ class CacheBacklog:
     wanted: Callable[[], list[Want]] = list
     only_wanted: bool = False
     profile: Profile = field(default_factory=Profile)
+    answers: dict[Any, pa.Table] = field(default_factory=dict)
+    """Emptied whenever saving changes a row. A sync asks the same few things again and again."""
 
     @property
     def _asked_runs(self) -> list[int]:
@@ -115,10 +117,11 @@ class CacheBacklog:
         query = self.saved().where(since=from_ms(start), until=None if remote.reaches_now else from_ms(self.window[1]))
         source, server = remote.source, remote.ledger.identity.get("server")
         widths = self.profile.widths
-        known = {"chores": self.profile.chores, "pipelines": list(widths), "widths": list(widths.values())}
-        return query.fetch(
-            sql, provider=source.provider, source=source.name, server=server, asked=self._asked_runs, **known
-        )
+        known: Json = {"chores": self.profile.chores, "pipelines": list(widths), "widths": list(widths.values())}
+        known |= {"provider": source.provider, "source": source.name, "server": server, "asked": self._asked_runs}
+        if (key := (sql, query.since, query.until, repr(known))) not in self.answers:
+            self.answers[key] = query.fetch(sql, **known)
+        return self.answers[key]
 
     def profiled(self, since: int) -> Profile:
         project, rows = self.remote.project.name, self._rows(_PROFILE, since)

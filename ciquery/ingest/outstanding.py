@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from ciquery.core.times import DAY, Span, Week, holes, length
 from ciquery.ingest.backlog import CacheBacklog
@@ -23,10 +24,13 @@ class Outstanding:
     saved: Callable[[], Query]
     wanted: Callable[[], list[Want]]
     end: int
+    answers: dict[Any, Any]
 
     def _backlog(self, window: Span | None = None) -> CacheBacklog:
         feed = self.feed
-        return CacheBacklog(self.saved, feed.remote, window or (0, self.end), self.wanted, feed.needs_all, feed.profile)
+        return CacheBacklog(
+            self.saved, feed.remote, window or (0, self.end), self.wanted, feed.needs_all, feed.profile, self.answers
+        )
 
     def held(self) -> Json:
         return self._backlog().held()

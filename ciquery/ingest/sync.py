@@ -189,7 +189,7 @@ class Sync:
         return self.query
 
     def _of(self, feed: Feed) -> Outstanding:
-        return Outstanding(feed, self.save, self._wanted, self.end)
+        return Outstanding(feed, self.save, self._wanted, self.end, self.writer.answers)
 
     def run(self) -> None:
         resumed = [feed for feed in self.feeds if feed.remote.ledger.round_started_at is not None]

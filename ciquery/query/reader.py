@@ -85,7 +85,7 @@ class Reader:
                 alike.setdefault(self._snapshot.columns[path], []).append(views.literal(escaped))
             files = "".join(_FILES.format(", ".join(group)) for group in alike.values())
             columns = ", ".join(TABLES[table].schema.names)
-            self.connection.execute(_STORED.format(table=table, columns=columns, files=files))
+            self.connection.execute(views.unchecked(_STORED).format(table=table, columns=columns, files=files))
             self._snapshot.in_view[table] = paths
 
     def _refresh(self, version: tuple[Any, ...]) -> None:

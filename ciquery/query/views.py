@@ -85,10 +85,15 @@ def connect(config: Config, explainer: Explainer, for_users: bool = False) -> du
     script = catalog.KEY_MACRO + files("ciquery.query").joinpath("views.sql").read_text(encoding="utf-8")
     for name, columns in PUBLIC_COLUMNS.items():
         script += f"CREATE VIEW {name} AS SELECT {columns if for_users else '*'} FROM selected_{name};"
-    if not for_users and not duckdb.__version__.startswith("1."):  # Checking each view takes a fifth of a second.
-        script = re.sub(r"CREATE VIEW \w+", r"\g<0> WITH (defer_binding)", script)
-    connection.execute(script)
+    connection.execute(script if for_users else unchecked(script))
     return connection
+
+
+def unchecked(script: str) -> str:
+    """Checking a view when it is created takes as long as a query on it, which checks it again."""
+    if duckdb.__version__.startswith("1."):
+        return script
+    return re.sub(r"CREATE (OR REPLACE )?VIEW \S+", r"\g<0> WITH (defer_binding)", script)
 
 
 def fill(connection: duckdb.DuckDBPyConnection, table: str, rows: pa.Table) -> None:
