@@ -356,7 +356,8 @@ class History:
         """What the cache holds and lacks, per source and week.
 
         Columns: project, provider, source, week, runs, with_details, gone, running, gap_h (never listed), doubtful,
-        partial, requests_needed, last_good_sync, optional, passed_over (chores whose details are only sampled).
+        partial, requests_needed, last_good_sync, optional, passed_over (chores whose details are only sampled),
+        implied (of those with details: runs in which no job ran).
         """
         return self._ask(coverage.coverage, filters)
 

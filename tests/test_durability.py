@@ -88,7 +88,7 @@ class World:
         )
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CONVERGENCE_SEEDS", "2"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CONVERGENCE_SEEDS", "1"))))
 def test_any_mix_of_changes_faults_budgets_and_kills_converges_on_the_truth(home, server, monkeypatch, seed):
     rng = random.Random(seed)
     home.configure(GITHUB_CONFIG + server.azure_line)

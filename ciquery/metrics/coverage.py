@@ -27,7 +27,7 @@ _EXPIRING = "SELECT count(*) AS runs FROM runs WHERE can_get_details AND NOT is_
 
 def coverage(query: Query) -> pd.DataFrame:
     counts = {tuple(row.values())[:4]: row for row in query.rows(_COUNTS)}
-    zero = dict.fromkeys(("runs", "with_details", "gone", "running", "passed_over", "requests_needed"), 0)
+    zero = dict.fromkeys(("runs", "with_details", "gone", "running", "passed_over", "implied", "requests_needed"), 0)
     rows = []
     for state in source_states(query):
         names: Json = {"project": state.project, "provider": state.provider, "source": state.source}
@@ -37,7 +37,7 @@ def coverage(query: Query) -> pd.DataFrame:
         weeks = [row | counts.get((*names.values(), row["week"]), {}) for row in weeks]
         listed_h = sum(row["listed_h"] for row in weeks)
         runs = sum(week["runs"] for week in weeks)
-        cost_of_a_run = 1.01 - sum(week["passed_over"] + week.get("implied", 0) for week in weeks) / max(runs, 1)
+        cost_of_a_run = 1.01 - sum(week["passed_over"] + week["implied"] for week in weeks) / max(runs, 1)
         for row in weeks:
             unlisted_runs = runs * row["wanted_h"] / listed_h if listed_h else 0
             is_unknown = row["gap_h"] and not listed_h
@@ -48,8 +48,12 @@ def coverage(query: Query) -> pd.DataFrame:
             weeks.append(undated | common | {"doubtful": False, "partial": False, "requests_needed": None})
         rows += weeks
     columns = """project provider source week runs with_details gone running gap_h doubtful partial requests_needed
-        last_good_sync optional passed_over"""
-    numbers = {"int64": "runs with_details gone running passed_over", "Int64": "requests_needed", "float64": "gap_h"}
+        last_good_sync optional passed_over implied"""
+    numbers = {
+        "int64": "runs with_details gone running passed_over implied",
+        "Int64": "requests_needed",
+        "float64": "gap_h",
+    }
     return frame_of(rows, columns, bool="doubtful partial optional", time="last_good_sync", **numbers)
 
 

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 from urllib.parse import quote
 
-import mistune
-
 from ciquery.core.text import MISSING, is_missing, one_line
 
 
@@ -144,6 +142,20 @@ class Table:
         return "\n".join(f"| {line} |" for line in lines)
 
 
+@dataclass(frozen=True)
+class Folded:
+    """A block that opens on a click."""
+
+    summary: str
+    block: Block
+
+    def html(self) -> str:
+        return f"<details><summary>{to_html(self.summary)}</summary>{self.block.html()}</details>"
+
+    def markdown(self) -> str:
+        return f"<details><summary>{to_html(self.summary)}</summary>\n\n{self.block.markdown()}\n\n</details>"
+
+
 def render_png(draw: Callable[[Any], object], size: tuple[float, float], dpi: int = 130) -> bytes:
     """Without pyplot, so that a notebook does not show the figure a second time."""
     from matplotlib.figure import Figure
@@ -173,29 +185,6 @@ class Figures:
 
     def markdown(self) -> str:
         return ""
-
-
-class _OfflineRenderer(mistune.HTMLRenderer):
-    def link(self, text: str, url: str, title: str | None = None) -> str:
-        return super().link(text, url, title) if safe_url(url) else text
-
-    def image(self, text: str, url: str, title: str | None = None) -> str:
-        return self.link(text or "image", url, title)  # A picture would make the page fetch it.
-
-
-@dataclass(frozen=True)
-class Prose:
-    """Markdown that the report's own author wrote."""
-
-    source: str
-
-    def html(self) -> str:
-        return str(
-            mistune.create_markdown(renderer=_OfflineRenderer(), plugins=["table", "strikethrough"])(self.source)
-        )
-
-    def markdown(self) -> str:
-        return self.source.strip()
 
 
 _NOTEBOOK_STYLE = """<style>

@@ -19,7 +19,9 @@ from nbclient.exceptions import CellExecutionError, DeadKernelError
 from ciquery.core.errors import CiqueryError, UsageError
 from ciquery.core.times import Week
 from ciquery.core.workspace import shipped_notebooks
-from ciquery.report.document import Paragraph, Prose, image_html, without_notebook_style
+from ciquery.report import archive
+from ciquery.report.document import image_html, without_notebook_style
+from ciquery.report.prose import Prose
 
 NOTEBOOK = "07-weekly-report.ipynb"
 MAX_MARKDOWN_CHARS = 60_000
@@ -27,7 +29,6 @@ MAX_MARKDOWN_CHARS = 60_000
 HIDDEN_TAG = "not-in-report"
 _RESULTS_CELL = """import IPython.display
 IPython.display.display({"application/json": {"title": report.title, "results": report.to_dict()}}, raw=True)"""
-_WEEK = re.compile(r"\d{4}-W\d\d")
 
 
 def execute(path: Path, parameters: dict[str, Any], last_cell: str = "") -> Any:
@@ -99,20 +100,6 @@ def _write_all(contents: dict[Path, str]) -> None:
             draft.unlink()
 
 
-def _index(folder: Path) -> str:
-    items = []
-    weeks = [path.parent for path in folder.glob("*/report.html") if _WEEK.fullmatch(path.parent.name)]
-    for week in sorted(weeks, reverse=True):
-        try:
-            results = json.loads((week / "report.json").read_bytes())
-            lead = results["findings"][0]["text"] if results["findings"] else "No findings."
-            summary = Paragraph(("Simulated data. " if results["simulated"] else "") + lead).html()
-        except (OSError, ValueError, KeyError, TypeError):
-            summary = ""
-        items.append(f'<li><a href="{week.name}/report.html">{week.name}</a>{summary}</li>')
-    return _page("CI reports", f"<h1>CI reports</h1><ul>{''.join(items)}</ul>")
-
-
 def publish(
     home: Path, week: str | None, project: str | None, out: Path | None, notebook: Path | None, **paths: Path | None
 ) -> tuple[list[Path], list[str]]:
@@ -123,13 +110,15 @@ def publish(
     executed = execute(notebook or shipped_notebooks() / NOTEBOOK, parameters, _RESULTS_CELL)
     outcome = executed.cells.pop().outputs[-1]["data"]["application/json"]
     results, shown = outcome["results"], list(_shown(executed))
-    folder = out or home / "reports" / results["week"]
+    # One project's report gets a folder of its own, so that it does not replace the full one.
+    folder = out or home / "reports" / results["week"] / re.sub(r"[^\w-]", "_", project or "")
     contents = {
         folder / "report.html": _page(outcome["title"], "\n".join(markup for markup, _ in shown)),
         folder / "report.md": _fit("\n\n".join(filter(None, (markdown for _, markdown in shown)))) + "\n",
         folder / "report.json": json.dumps(results, indent=1) + "\n",
     }
     _write_all(contents)
-    if _WEEK.fullmatch(folder.name):
-        _write_all({folder.parent / "index.html": _index(folder.parent)})
+    if archive.WEEK.fullmatch(folder.name):
+        index = _page("CI reports", archive.index(folder.parent))
+        _write_all({folder.parent / "index.html": index} | archive.linked_pages(folder))
     return list(contents), results["notices"]

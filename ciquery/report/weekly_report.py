@@ -17,7 +17,8 @@ from ciquery.core.times import Week
 from ciquery.history import History
 from ciquery.metrics.common import pick_week
 from ciquery.report import document
-from ciquery.report.document import Block, Bullets, Figures, Heading, Paragraph, Prose, Section, Table
+from ciquery.report.document import Block, Bullets, Figures, Folded, Heading, Paragraph, Section, Table
+from ciquery.report.prose import Prose, tidied
 from ciquery.report.topic import Finding, Results, Topic
 from ciquery.report.topics import TOPICS
 from ciquery.report.topics.coverage import PARTIAL, Coverage
@@ -39,6 +40,7 @@ class Report:
     results: Results
     _topics: list[Topic]
     _notes: str | None
+    _notes_folder: Path | None = None
 
     @property
     def title(self) -> str:
@@ -52,13 +54,17 @@ class Report:
     def _notices(self) -> list[str]:
         return list(Coverage(self.results).notices())
 
-    @cached_property
+    @property
     def _findings(self) -> list[Finding]:
+        return self._all_findings[:MAX_FINDINGS]
+
+    @cached_property
+    def _all_findings(self) -> list[Finding]:
         """What blocks a release comes first, then what stopped everybody, then the rest by the hours that it cost."""
         found = [finding for topic in self._topics for finding in topic.findings()] if self.has_runs else []
         return sorted(
             found, key=lambda finding: (not finding.blocks_release, not finding.stops_everybody, -(finding.cost_h or 0))
-        )[:MAX_FINDINGS]
+        )
 
     def summary(self) -> Section:
         """The first screen: verdicts, then findings."""
@@ -78,11 +84,13 @@ class Report:
         scope = " in the runs that the cache holds" if any(note.startswith(PARTIAL) for note in self._notices) else ""
         findings = Bullets([finding.sentence for finding in self._findings], numbered=True)
         quiet = Paragraph(f"{'A quiet week' if Verdicts(results).all_clear else 'Otherwise'}{scope}: {QUIET}.")
-        return Section([*blocks, Heading(2, "Findings"), findings if self._findings else quiet])
+        rest = [finding.sentence for finding in self._all_findings[MAX_FINDINGS:]]
+        more = [Folded(f"And {len(rest):,} more", Bullets(rest))] if rest else []
+        return Section([*blocks, Heading(2, "Findings"), findings if self._findings else quiet, *more])
 
     def notes(self) -> Section:
         """The author's own words."""
-        return Section([Heading(2, "Notes"), Prose(self._notes)] if self._notes else [])
+        return Section([Heading(2, "Notes"), Prose(self._notes, self._notes_folder)] if self._notes else [])
 
     def projects(self) -> Section:
         """Each project's key figures, trends and topics."""
@@ -165,6 +173,7 @@ def weekly(
         results.tables[name] = frame if name == "coverage" else frame[frame["project"].isin(results.projects)]
     path = Path(notes or history.config.home / "notes" / f"{chosen}.md")
     try:
-        return Report(results, topics, decode(path.read_bytes()).strip() if notes or path.is_file() else None)
+        text = tidied(decode(path.read_bytes())) if notes or path.is_file() else None
+        return Report(results, topics, text, path.parent)
     except (OSError, CiqueryError) as error:
         raise CiqueryError(f"{path}: {reason(error)}") from None

@@ -1,6 +1,7 @@
 """Why jobs failed."""
 
 from ciquery.core.text import plural
+from ciquery.report.document import Paragraph, Text
 from ciquery.report.topic import Blocks, Columns, Tables, Topic, lane_name, logs_note, name, top
 
 
@@ -9,7 +10,10 @@ class Causes(Topic):
         return {"failure_causes": self.results.last_weeks().failure_causes()}
 
     def section(self, project: str) -> Blocks:
-        causes = self.results.of("failure_causes", project)
+        failures = self.results.of("failure_causes", project)
+        causes = failures.dropna(subset=["step", "message"], how="all")
+        if len(failures) and causes.empty:
+            return [Paragraph([Text("Failure causes: ", tone="label"), "not checked, since no log was read."], "note")]
         columns: Columns = {
             "Cause": lambda row: name(row.example if row.from_log else row.message, row.url, 120),
             "Step": lambda row: name(row.step),

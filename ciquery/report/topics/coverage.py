@@ -69,10 +69,10 @@ class Coverage(Topic):
             yield "was listed so late that runs may have been deleted"
         if state.ledger.listed and not self.results.in_progress and week.partial_before:
             yield "was not listed in full in the week before, with which this one is compared"
-        if week.with_details < (finished := week.runs - week.running - week.passed_over):
-            yield f"has complete job lists for {amount(week.with_details)} of {plural(finished, 'run')}" + (
-                ", chores aside" if week.passed_over else ""
-            )
+        listed, needed = week.with_details - week.implied, week.runs - week.running - week.implied - week.passed_over
+        if listed < needed:
+            aside = ", leaving aside chores and runs that were skipped" if week.passed_over or week.implied else ""
+            yield f"has complete job lists for {amount(listed)} of {plural(needed, 'run')}{aside}"
 
     def overview(self) -> Blocks:
         rows: list[list[Inline]] = [

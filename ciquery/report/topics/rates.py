@@ -49,18 +49,25 @@ First try: the same on each run's first attempt. The difference is what re-runs 
     def figures(self, project: str, week: Week) -> dict[str, str | None]:
         labels = {lane: lane.replace("_", " ").capitalize() for lane in LANES}
         figures = dict.fromkeys(label + kind for label in labels.values() for kind in (" failure rate", ", first try"))
-        for row in self.results.of("weekly_rates", project, week).itertuples():
+        reported = self.results.of("weekly_rates", project, self.results.week)
+        telling = {"trunk", "nightly"} & set(reported.query("first_try_failed != failed")["lane"])
+        for row in self.results.of("weekly_rates", project, week).query("lane != 'other'").itertuples():
             if (decided := row.failed + row.passed) or row.cancelled:
                 final = rate(row.failed, row.passed, f", {amount(row.cancelled)} cancelled" if row.cancelled else "")
                 figures[f"{labels[row.lane]} failure rate"] = about(row.maybe_failed and decided) + final
-            if row.lane in ("trunk", "nightly") and row.first_try_failed + row.first_try_passed:
+            if row.lane in telling and row.first_try_failed + row.first_try_passed:
                 first_try = rate(row.first_try_failed, row.first_try_passed)
                 figures[f"{labels[row.lane]}, first try"] = about(row.estimate) + first_try
         return figures
 
     def trends(self, project: str) -> Charts:
-        if len(rates := self.results.of("weekly_rates", project).dropna(subset="failure_rate")):
-            lanes = (f"{lane} {course(own, percent)}" for lane, own in rates.groupby("lane")["failure_rate"])
+        if len(
+            rates := self.results.of("weekly_rates", project).query("lane != 'other'").dropna(subset="failure_rate")
+        ):
+            lanes = (
+                f"{lane.replace('_', ' ')} {course(own, percent)}"
+                for lane, own in rates.groupby("lane")["failure_rate"]
+            )
             yield partial(charts.failure_trend, rates), f"failure rate: {'; '.join(lanes)}."
 
     def section(self, project: str) -> Blocks:
@@ -80,7 +87,7 @@ First try: the same on each run's first attempt. The difference is what re-runs 
             "Cancelled after a job failed": lambda row: f"{amount(row.cancelled_failing)} of {amount(row.cancelled)}",
             "Passed without doing the work": lambda row: amount(row.skipped_work),
         }
-        hidden = lanes.query("in_breakages + cancelled_failing + skipped_work > 0")
+        hidden = lanes.query("lane != 'other' and in_breakages + cancelled_failing + skipped_work > 0")
         yield from top("Behind the failure rates", hidden, columns, note="The last two are not in the rates.")
 
     def across_projects(self) -> Blocks:

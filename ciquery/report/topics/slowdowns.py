@@ -13,6 +13,8 @@ from ciquery.model.rows import KEY_LANES
 from ciquery.report.document import Figures, Inline, Text
 from ciquery.report.topic import TREND_WEEKS, Blocks, Columns, Finding, Findings, Tables, Topic, about, name, top
 
+LARGE_SPEEDUP = 0.2
+
 
 def _commits(row: Any) -> Inline:
     shas = f"{short_sha(row.last_good_sha)} and {short_sha(row.first_bad_sha)}"
@@ -41,13 +43,20 @@ Durations are of successes only, and shards are summed."""
 
     def findings(self) -> Findings:
         # A change late in one week can only be told from a bad day in the next.
-        for row in self.results.of("slowdowns").itertuples():
+        speedups = self.results.of("speedups").query(f"after_s <= {1 - LARGE_SPEEDUP} * before_s")
+        for row in (*self.results.of("slowdowns").itertuples(), *speedups.itertuples()):
             if row.changed_at >= self.results.week.shifted(-1).start and is_missing(row.ended_at):
-                change = f" went from {_levels(row)} on {self.results.day(row.changed_at)}"
+                is_faster = row.after_s < row.before_s
+                change = f" {'got faster,' if is_faster else 'went'} from {_levels(row)}"
+                change += f" on {self.results.day(row.changed_at)}"
                 commits = [", between ", _commits(row)] if _commits(row) else ""
-                cost = None if is_missing(row.hours_per_week) else row.hours_per_week
+                cost = None if is_missing(row.hours_per_week) else abs(row.hours_per_week)
                 unit = "hours of waiting" if row.level == "pipeline" else "runner-hours"
-                price = "" if cost is None else f": {about(row.estimate)}{amount(cost)} {unit} a week"
+                price = (
+                    ""
+                    if cost is None
+                    else f": {about(row.estimate)}{amount(cost)} {unit} a week" + " saved" * is_faster
+                )
                 others = f", with {plural(row.jobs - 1, 'other job')}" * (row.jobs > 1)
                 places = {
                     "step": f", in {plural(row.jobs, 'job')} of",
@@ -55,7 +64,11 @@ Durations are of successes only, and shards are summed."""
                 }
                 where = f"{places.get(row.level, ' in')} {shorten(row.project)}{price}."
                 yield Finding(
-                    "slowdown", row.project, [name(_subject(row), row.url), change, commits, where], cost, row.url
+                    "speedup" if is_faster else "slowdown",
+                    row.project,
+                    [name(_subject(row), row.url), change, commits, where],
+                    cost,
+                    row.url,
                 )
 
     def section(self, project: str) -> Blocks:

@@ -12,6 +12,7 @@ from ciquery.report.document import Inline, Paragraph, Text
 from ciquery.report.topic import Blocks, Columns, Tables, Topic, job_link, name, pipeline_name, top
 
 IDLE_AFTER = timedelta(days=30)
+TONES = {READY: "good", NOT_READY: "bad"}
 
 
 class Verdicts(Topic):
@@ -72,4 +73,4 @@ class Verdicts(Topic):
         nightly = health.query("repo == @row.repo and branch == @row.branch and lane == 'nightly' and state != 'red'")
         if states := [f"{n} {state}" for state, n in Counter(nightly["state"]).items()]:
             why.append(f" {'Other nightlies' if row.also_red else 'Nightly'}: {', '.join(states)}.")
-        return [branch, Text(row.verdict, tone={READY: "good", NOT_READY: "bad"}.get(row.verdict, "warn")), why]
+        return [branch, Text(row.verdict, tone=TONES.get(row.verdict, "warn")), why]
