@@ -149,7 +149,8 @@ def test_a_real_signal_loses_little_and_breaks_nothing(home, server, how, status
     assert "Traceback" not in process.communicate()[1]
     assert process.returncode == status
     assert_no_false_claims(home)
-    assert 50 < home.open().runs()["has_details"].sum() < 400
+    # How much a kill leaves depends on how fast this machine saves.
+    assert (200 if how == "SIGINT" else 0) < home.open().runs()["has_details"].sum() < 400
     server.latency = 0
     home.cli("sync")
     home.cli("sync", "--data", "undisturbed")

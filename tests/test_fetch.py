@@ -211,8 +211,9 @@ def test_sync_fetches_the_commits_behind_a_failure_once(home, server):
 
 
 def test_sync_fetches_the_commits_behind_a_slowdown(home, server):
+    morning = NOW // DAY * DAY + 6 * HOUR  # A change in the middle of a day gets a wider range.
     for number in range(1, 41):
-        made = run(number, NOW - (41 - number) * 12 * HOUR, sha=sha(2 * number))
+        made = run(number, morning - (41 - number) * 12 * HOUR, sha=sha(2 * number))
         serve(server, [made, {"jobs": [job(made, steps=[("Compile", 200 if number <= 20 else 400)])]}])
     server.messages = {sha(number): f"Change {number}" for number in range(1, 81)}
     home.cli("sync")
