@@ -11,6 +11,7 @@ dependencies:
   - google-re2>=1.1
   - ipykernel>=6.29
   - ipywidgets>=8.1
+  - itables>=2.6
   - jinja2>=3.1
   - jupyterlab>=4.3
   - matplotlib-base>=3.10

@@ -94,6 +94,7 @@ class History:
             frame["stable_job"] = frame["job"]
         # What a chart's subtitle needs.
         frame.attrs |= {"simulated": self.simulated, "since": since, "until": until, "lane": query.names.get("lane")}
+        frame.attrs |= {"now": query.now.astimezone(zone).isoformat()}
         frame.attrs |= {"timezone": str(zone), "freq": arguments.get("freq"), "currency": self.config.currency}
         return frame
 
@@ -193,7 +194,7 @@ class History:
 
         Columns: project, pipeline, job, stable_job, started_at, ended_at, last_seen, failures, tries, branches, runs,
         cause (shared by jobs that broke together), cause_runs, estimate, url, message (what most of their logs say),
-        with_message.
+        with_message, cause_h (runner-hours of the runs that the cause hit).
         """
         return self._ask(breakages.breakages, filters)
 
@@ -237,7 +238,7 @@ class History:
 
         Columns: project, pipeline, job, step, lane, branch, changed_at, before_s, after_s, n_before, n_after, ended_at,
         last_seen, last_good_sha, first_bad_sha, compare_url, hours_per_week, cause, estimate, url,
-        level, repo, stable_job.
+        level, repo, stable_job, last_good_at, first_bad_at.
         """
         return self._ask(slowdowns.slowdowns, filters, speedups=speedups, level=level)
 
@@ -260,7 +261,8 @@ class History:
         """The release verdict for each branch's newest commit, or for `sha`: a tag, or seven characters or more.
 
         Columns: project, repo, branch, sha, verdict, reason, last_ready_sha, last_run_at, url,
-        evidence (commit, merge queue, pull request or earlier commit), evidence_at, also_red (not required), notes.
+        evidence (commit, merge queue, pull request or earlier commit), evidence_at, also_red (not required), notes,
+        why (the reason in brief, and without advice).
         """
         return self._ask(readiness.readiness, filters, sha=sha)
 
@@ -357,7 +359,8 @@ class History:
 
         Columns: project, provider, source, week, runs, with_details, gone, running, gap_h (never listed), doubtful,
         partial, requests_needed, last_good_sync, optional, passed_over (chores whose details are only sampled),
-        implied (of those with details: runs in which no job ran).
+        implied (of those with details: runs in which no job ran), decided (runs that passed or failed, but for
+        chores), decided_without_details.
         """
         return self._ask(coverage.coverage, filters)
 

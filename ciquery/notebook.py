@@ -1,75 +1,62 @@
-"""Small helpers for notebooks: a banner, readable tables, and sensible first choices."""
+"""What notebooks import: the period, the opening, tables and charts, and sensible first choices."""
 
-from collections.abc import Sequence
-from datetime import datetime
-from typing import Any
+from contextlib import suppress
+from datetime import timedelta
 
 import pandas as pd
 
-from ciquery.core.text import amount, duration, first_few, is_missing, percent, plural, short_sha, shorten
-from ciquery.core.times import Week
+from ciquery.core.errors import UsageError
+from ciquery.core.text import amount, listed, plural
+from ciquery.core.times import HOUR, Moment, Week, parse_moment, period, to_ms
+from ciquery.display import Opening, show, table, worst_first  # noqa: F401  Notebooks import them from here.
 from ciquery.history import History
+from ciquery.metrics.common import newest_run
 from ciquery.metrics.slowdowns import series_filters
-from ciquery.metrics.timeline import LONGEST_JOBS_STEPS, NOTABLE_RUN
+from ciquery.metrics.sources import source_states
+from ciquery.metrics.timeline import LONGEST_JOBS_STEPS, NOTABLE_RUN, failures_of_run
 from ciquery.query import Filters
-from ciquery.report.document import Inline, Paragraph, Section, Table, Text, safe_url
+from ciquery.report.document import Block, Inline, Paragraph, Section
 from ciquery.report.topics.coverage import SIMULATED
 
-_SHARES = ("rate", "rate_low", "rate_high", "rate_before", "rate_after", "used", "share")
+
+def recent(history: History, since: Moment | None = None) -> History:
+    """An age counts back from the newest run. A cache that is not kept fresh is seen as of that run."""
+    query = history.query.without("since")
+    if not (newest := newest_run(query)):
+        return history.where(since=since)
+    with suppress(UsageError):  # It may be a tag.
+        since = since and parse_moment(since, newest, query.config.timezone)
+    query = query.where(since=since)
+    known_until = max(state.known_until or 0 for state in source_states(query))
+    is_stale = known_until < to_ms(query.now) - query.config.fresh_hours * HOUR and (query.since or newest) <= newest
+    return History(query.where(until=newest + timedelta(seconds=1)) if is_stale else query)
 
 
-def banner(history: History) -> Section:
-    """Says what the notebook runs on."""
-    if history.simulated:
-        return Section([Paragraph(SIMULATED, "alert")])
-    coverage = history.coverage()
+def on_lanes(history: History, *lanes: str) -> History:
+    """Those of these lanes in which runs passed or failed; if there is none, all lanes."""
+    used = history.query.rows("SELECT DISTINCT lane FROM chosen_runs WHERE outcome IN ('success', 'failure')")
+    return history.where(lane=[lane for lane in lanes if {"lane": lane} in used] or None)
+
+
+def banner(history: History, answer: Inline = None) -> Section:
+    """A notebook's answer, and what it rests on."""
+    coverage, zone = history.coverage(), history.config.timezone
     runs, detailed = coverage["runs"].sum(), coverage["with_details"].sum()
     if not runs:
-        advice = "The cache has no runs in this selection. Run `ciquery sync`, or widen `since`."
-        return Section([Paragraph(advice, "alert")])
-    held = Paragraph(f"{plural(runs, 'run')} of {', '.join(history.projects)}, {amount(detailed)} with details.")
-    warning = Paragraph("The cache is partial, so figures rest on part of the runs. See `ciquery status`.", "alert")
-    this_week = str(Week.containing(history.now, history.config.timezone))
-    past_weeks = coverage[~coverage["optional"] & (coverage["week"] != this_week)]
+        advice = "The cache has no runs in this selection. Run ciquery sync, or widen the period."
+        return Opening([Paragraph(advice, "alert")])
+    blocks: list[Block] = [Paragraph(SIMULATED, "alert")] * history.simulated
+    blocks += [Paragraph(answer, "answer")] if answer else []
+    projects = list(coverage.query("runs > 0")["project"].unique())
+    days = period(history.query.since and history.query.since.astimezone(zone), history.now.astimezone(zone))
+    held = f"{plural(runs, 'run')} of {listed(projects, 'project', 5)}, {days}; {amount(detailed)} with details."
+    past_weeks = coverage[~coverage["optional"] & (coverage["week"] != str(Week.containing(history.now, zone)))]
     is_lacking = (
         detailed < runs - (coverage["running"] + coverage["passed_over"]).sum()
         or past_weeks["requests_needed"].fillna(1).any()
     )
-    return Section([held, warning] if is_lacking else [held])
-
-
-def _cell(column: str, value: Any) -> Inline:
-    if not pd.api.types.is_scalar(value):
-        return first_few(value, most=10) if isinstance(value, list) else shorten(value)
-    if is_missing(value):
-        return ""
-    if isinstance(value, bool):
-        return "yes" if value else ""
-    if isinstance(value, datetime):
-        return f"{value:%Y-%m-%d}" if column == "period" else f"{value:%Y-%m-%d %H:%M}"
-    if isinstance(value, str):
-        if column.endswith("url") and safe_url(value):
-            return Text("compare" if column == "compare_url" else "open", value)
-        return short_sha(value) if column.endswith("sha") else shorten(value, 400 if column == "reason" else 120)
-    if column.endswith(("_s", "_s_before", "_s_after")):
-        return duration(value)
-    if column.endswith(_SHARES):
-        return percent(value)
-    if column.endswith(("_h", "hours_per_week", "cost")):
-        return amount(value)
-    return f"{value:.3g}" if isinstance(value, float) and abs(value) < 1000 else str(value)
-
-
-def table(frame: pd.DataFrame, columns: str | Sequence[str] | None = None, top: int = 10) -> Section:
-    """A frame's first rows, with durations as 3m56s and links as links. `columns` may be one string of names."""
-    names = list(frame.columns) if columns is None else columns.split() if isinstance(columns, str) else list(columns)
-    if frame.empty:
-        return Section([Paragraph("Nothing in this selection.", "note")])
-    rows = [[_cell(str(name), row[name]) for name in names] for row in frame.head(top).to_dict("records")]
-    note = "Simulated data. " if frame.attrs.get("simulated") else ""
-    note += f"{top} of {len(frame):,} rows." if len(frame) > top else ""
-    footer = [Paragraph(note.strip(), "note")] if note else []
-    return Section([Table([str(name).removesuffix("_s") for name in names], rows, "grid"), *footer])
+    held += " The cache is partial, so figures rest on part of the runs." * bool(is_lacking and not history.simulated)
+    return Opening([*blocks, Paragraph(held, "note")])
 
 
 def first_step(frame: pd.DataFrame) -> Filters:
@@ -98,3 +85,10 @@ def longest_job_steps(history: History, run_id: str | int | None) -> pd.DataFram
     steps = history.query.frame(LONGEST_JOBS_STEPS, run_id=str(run_id))
     steps.attrs["simulated"] = history.simulated
     return steps
+
+
+def failed_jobs(history: History, run_id: str | int | None) -> pd.DataFrame:
+    """Each with the step in which it failed, and the line that says why."""
+    jobs = failures_of_run(history.query, run_id)
+    jobs.attrs["simulated"] = history.simulated
+    return jobs

@@ -11,17 +11,19 @@ _MOMENTS = ("queued_at", "started_at", "finished_at")
 
 def queue_times(queues: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `queue_times()`."""
-    shown, main = queues.head(top), next(name for name in ("job", "pool", "project") if name in queues)
-    ax = style.canvas(
-        ax, shown, f"Wait for a runner, by {main}", "bar: median, whisker: p90, orange: starved", len(shown)
+    shown, main = (
+        style.first(queues, top, "median_s"),
+        next(name for name in ("job", "pool", "project") if name in queues),
     )
+    ax = style.canvas(ax, shown, f"Wait for a runner, by {main}", "bar: median, whisker: p90", len(shown) + 1)
     colors = [style.ORANGE if starved else style.BLUE for starved in shown["starved"]]
+    style.legend(ax, {"starved: p90 of 15m or more": style.ORANGE, "not starved": style.BLUE})
     return style.median_and_p90(ax, shown, style.row_labels(shown, main, ["project", "pipeline"]), colors)
 
 
 def feedback_times(feedback: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `feedback_times()`."""
-    shown, main = feedback.head(top), "pipeline" if "pipeline" in feedback else "project"
+    shown, main = style.first(feedback, top, "median_s"), "pipeline" if "pipeline" in feedback else "project"
     note = "bar: median, whisker: p90"
     ax = style.canvas(ax, shown, "From a pull request's push to its result", note, len(shown) + 1)
     colors = [style.BLUE if regular else style.PALE for regular in shown["regular"]]
@@ -34,14 +36,15 @@ def feedback_times(feedback: pd.DataFrame, ax: Axes | None = None, top: int = st
 def queue_by_hour(queues: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `queue_times(by="hour")`."""
     known = queues.dropna(subset="hour")
-    pools = known.groupby(["project", "pool"])["median_s"].max().sort_values(ascending=False).index[:top]
-    note = f"n={known['n'].sum():,} · hours in {queues.attrs.get('timezone', 'UTC')}"
+    pools = known.groupby(["project", "pool"])["median_s"].max().sort_values(ascending=False).index
+    note = f"n={known['n'].sum():,} · hours in {queues.attrs.get('timezone', 'UTC')} · blank: no waits"
+    note, pools = note + f" · {top} of {len(pools)} shown" * (len(pools) > top), pools[:top]
     ax = style.canvas(ax, known, "Median wait by hour of the day", note, len(pools))
     if len(known):
         grid = known.pivot(index=["project", "pool"], columns="hour", values="median_s")
         grid = grid.reindex(index=pools, columns=range(24))
         texts = grid.map(lambda s: f"{s / 3600:.0f}h" if s >= 5400 else f"{s / 60:.0f}m" if s >= 90 else f"{s:.0f}s")
-        style.heat_map(ax, grid, texts, list(map(str, range(24))), "Blues", max(known["median_s"].max(), 60))
+        style.heat_map(ax, grid, texts, list(map(str, range(24))), "Blues", max(known["median_s"].max(), 60), duration)
         style.name_rows(ax, style.row_labels(pools.to_frame(index=False), "pool", ["project"]), grid=False)
     return ax
 
@@ -49,7 +52,7 @@ def queue_by_hour(queues: pd.DataFrame, ax: Axes | None = None, top: int = style
 def runner_hours(hours: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `runner_hours()`."""
     main = next(name for name in ("kind", "outcome", "pool", "job", "pipeline", "project") if name in hours)
-    shown, lacking = hours.query("runner_h > 0").head(top), hours["runner_h"].isna().sum()
+    shown, lacking = style.first(hours.query("runner_h > 0"), top, "runner_h"), hours["runner_h"].isna().sum()
     shown = shown.reindex(columns=shown.columns.union(["low_h", "high_h", "cost"]))  # A saved frame may lack them.
     groups = shown.drop_duplicates([name for name in ("project", "pipeline", "lane") if name in shown])
     note = f"n={groups['with_details'].sum():,} runs" + " · whisker: 95% range" * bool(shown["estimate"].any())
@@ -70,36 +73,41 @@ def runner_hours(hours: pd.DataFrame, ax: Axes | None = None, top: int = style.T
 
 def timeout_headroom(headroom: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `timeout_headroom()`."""
-    shown, note = headroom.head(top), "p90 of successes, orange: at risk"
-    ax = style.canvas(ax, shown, "Share of its timeout that a job uses", note, len(shown))
+    shown, note = style.first(headroom, top, "used"), "bar: p90 of successes"
+    ax = style.canvas(ax, shown, "Share of its timeout that a job uses", note, len(shown) + 1)
     positions = style.name_rows(ax, style.row_labels(shown, "job", ["project", "pipeline"]))
     colors, texts = [style.ORANGE if risk else style.BLUE for risk in shown["at_risk"]], []
-    ax.barh(positions, 1, 0.62, color="#F0F0F0")
+    ax.barh(positions, 1, 0.62, color=style.PALE)
     ax.barh(positions, shown["used"].fillna(0), 0.62, color=colors)
     for row in shown.itertuples():
         limit = duration(row.timeout_s)
         texts.append(f"{duration(row.p90_s)} of {limit} (n={row.n:,})" if row.n else f"no success, limit {limit}")
     style.write_at_ends(ax, shown["used"].fillna(0).clip(lower=1), texts, room=0.45)
+    style.legend(ax, {"at risk": style.ORANGE, "not at risk": style.BLUE, "time to spare": style.PALE})
     style.percent_axis(ax.xaxis)
     return ax
 
 
 def timeline(jobs: pd.DataFrame, ax: Axes | None = None, top: int = 40) -> Axes:
-    """From `timeline()`. Of a large run it shows the jobs that failed, were re-run or ended late."""
+    """From `timeline()`. Of a large run it keeps the jobs that failed, were re-run, began first or ended late."""
     timed = jobs.dropna(subset="finished_at").dropna(subset=["duration_s", "queued_at"], how="all")
     timed = timed[timed["outcome"] != "skipped"]
-    notable = timed.assign(notable=timed["ended_last"] | (timed["outcome"] != "success") | (timed["attempt"] > 1))
-    shown = timed.loc[notable.sort_values(["notable", "finished_at"]).tail(top).index.sort_values()]
+    is_edge = timed["ended_last"] | timed.index.isin(timed["queued_at"].dropna().sort_values().index[:1])
+    is_odd = (timed["outcome"] != "success") | (timed["attempt"] > 1)
+    ranked = timed.assign(edge=is_edge, failed=timed["outcome"] == "failure", odd=is_odd)
+    shown = timed.loc[ranked.sort_values(["edge", "failed", "odd", "finished_at"]).tail(top).index.sort_values()]
     title = f"{style.label(jobs['pipeline'].iloc[0], 40)}, run {jobs['run_id'].iloc[0]}" if len(jobs) else "One run"
+    note = f"{shown['started_at'].min():%d %b %Y, %H:%M} UTC · " if shown["started_at"].notna().any() else ""
+    note += f"{len(shown)} of {plural(len(jobs), 'job')}"
     shown.attrs = {"simulated": jobs.attrs.get("simulated")}  # One run has no window.
-    ax = style.canvas(ax, shown, title, f"{len(shown)} of {plural(len(jobs), 'job')}", int(len(shown) * 0.7) + 2)
+    ax = style.canvas(ax, shown, title, note, int(len(shown) * 0.7) + 2)
     if shown.empty:
         return ax
     origin = shown[["queued_at", "started_at"]].min().min()
     queued, started, finished = ((shown[name] - origin).dt.total_seconds() for name in _MOMENTS)
     started = started.where(shown["duration_s"].notna(), finished)
-    names = [style.label(job.job) + f" (attempt {job.attempt})" * (job.attempt > 1) for job in shown.itertuples()]
-    positions = style.name_rows(ax, names)
+    names = zip(style.labels_of(shown["job"], 48), shown["attempt"], strict=True)
+    positions = style.name_rows(ax, [name + f" (attempt {attempt})" * (attempt > 1) for name, attempt in names])
     ax.barh(positions, (started - queued).fillna(0), 0.25, left=queued.fillna(0), color=style.ORANGE)
     ax.barh(positions, finished - started, 0.62, left=started, color=list(shown["outcome"].map(style.OUTCOMES)))
     texts = shown["duration_s"].map(duration).where(shown["duration_s"].notna(), "never ran")
@@ -122,6 +130,6 @@ def coverage(weeks: pd.DataFrame, ax: Axes | None = None, last: int = 13) -> Axe
         shown["text"] = shown["share"].map(percent) + shown["gap_h"].gt(0).map({True: "*", False: ""})
         grid = shown.pivot(index=["project", "provider", "source"], columns="week")
         shares, texts = (grid[name].reindex(columns=labels) for name in ("share", "text"))
-        style.heat_map(ax, shares, texts, [f"{week[5:]}\n{week[:4]}" for week in labels], "Blues", 1.3)
+        style.heat_map(ax, shares, texts, [f"{week[5:]}\n{week[:4]}" for week in labels], "Blues", 1.3, percent)
         style.name_rows(ax, style.row_labels(shares.index.to_frame(index=False), "source", ["provider"]), grid=False)
     return ax

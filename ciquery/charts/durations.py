@@ -18,25 +18,28 @@ def job_steps(steps: pd.DataFrame, ax: Axes | None = None, title: str = "Steps o
     texts = [duration(row.duration_s) + (", failed" if row.outcome == "failure" else "") for row in steps.itertuples()]
     colors = steps["outcome"].map(style.OUTCOMES)
     style.bars(ax, style.row_labels(steps, "step"), steps["duration_s"], colors, texts, room=0.15)
+    style.legend(ax, {name: style.OUTCOMES[name] for name in steps["outcome"].unique()}, 6)
     style.seconds_axis(ax.xaxis)
     return ax
 
 
 def slowest_steps(durations: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
-    """From `step_durations()` or `job_durations()`: those that take the most time in all."""
+    """From `step_durations()` or `job_durations()`: those that take the most time in all, the slowest first."""
     noun = "step" if "step" in durations else "job"
     cost = durations["total_h"] if durations["total_h"].notna().all() else durations["n"] * durations["median_s"]
-    shown = durations.loc[cost.sort_values(ascending=False, kind="stable").index[:top]]
-    ax = style.canvas(ax, shown, f"The {noun}s that take the most runner time", "bar: median, whisker: p90", len(shown))
+    shown = style.first(durations.loc[cost.sort_values(ascending=False, kind="stable").index], top, "median_s")
+    ax = style.canvas(
+        ax, shown, f"Duration of the {noun}s that take the most runner time", "bar: median, whisker: p90", len(shown)
+    )
     return style.median_and_p90(ax, shown, style.row_labels(shown, noun, ["project", "pipeline", "job", "lane"]))
 
 
 def slowdowns(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `slowdowns()`."""
-    shown = changes.head(top)
+    shown = style.first(changes.assign(size=changes["after_s"] - changes["before_s"]), top, "size")
     checked = changes.attrs.get("checked")
     note = "median before (ring) and after (dot)" + (f" · {checked:,} series checked" if checked else "")
-    ax = style.canvas(ax, shown, "Lasting changes in duration", note, len(shown))
+    ax = style.canvas(ax, shown, "The costliest lasting changes in duration", note, len(shown) + 1)
     colors = [style.RED if row.after_s > row.before_s else style.GREEN for row in shown.itertuples()]
     named = shown.assign(name=_deepest(shown), job=shown["job"].where(shown["step"].notna()))
     labels = style.row_labels(named, "name", ["project", "pipeline", "job"])
@@ -49,6 +52,9 @@ def slowdowns(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.TO
     ]
     style.write_at_ends(ax, shown[["before_s", "after_s"]].max(axis=1), texts, room=0.8)
     style.seconds_axis(ax.xaxis)
+    style.legend(
+        ax, {name: color for name, color in {"slower": style.RED, "faster": style.GREEN}.items() if color in colors}
+    )
     return ax
 
 
@@ -56,7 +62,8 @@ def step_history(steps: pd.DataFrame, changes: pd.DataFrame | None = None, ax: A
     """From `steps()` or `timings()` of one series: a dot per success. Rows of `slowdowns()` add its levels."""
     shown = steps[(steps["outcome"] == "success") & steps["duration_s"].notna() & steps["started_at"].notna()]
     name = names.iloc[0] if (names := _deepest(shown)).nunique() == 1 else "Durations"
-    ax = style.canvas(ax, shown, f"{style.label(name, 34)}, run by run", f"n={len(shown):,} successes")
+    note = f"n={len(shown):,} · dot: a success" + " · line: median" * (changes is not None and not changes.empty)
+    ax = style.canvas(ax, shown, f"{style.label(name, 44)}, run by run", note)
     if shown.empty:
         return ax
     times = shown["started_at"]
@@ -68,7 +75,7 @@ def step_history(steps: pd.DataFrame, changes: pd.DataFrame | None = None, ax: A
         ax.step(edges[index : index + 3], [mark.before_s, mark.after_s, mark.after_s], where="post", color=color)
         text = f"{duration(mark.before_s)} to {duration(mark.after_s)}, {mark.changed_at:%d %b}"
         place = (mark.changed_at, 0), (-4, 6 + 12 * index)
-        ax.annotate(text, *place, textcoords="offset points", ha="right", **style.text_style())
+        ax.annotate(text, *place, textcoords="offset points", ha="right", backgroundcolor="white", **style.text_style())
         ax.axvline(mark.changed_at, color=style.GREY, linewidth=0.7, linestyle=":")
     if times.max() - times.min() < pd.Timedelta(days=1):
         ax.set_xlim(times.min() - pd.Timedelta(days=2), times.max() + pd.Timedelta(days=2))

@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 
 from ciquery.charts import style
 from ciquery.charts.trends import calendar
-from ciquery.core.text import duration, is_missing, percent, plural
+from ciquery.core.text import duration, is_missing, percent, plural, spoken
 
 STATES = {"red": style.RED, "flaky": style.ORANGE, "cancelled": style.INK, "stale": style.GREY, "green": style.GREEN}
 CAUSES = {"infrastructure": style.BLUE, "timeout": style.PURPLE, "build": style.ORANGE, "test": style.SKY}
 CAUSES |= {"other": style.GREY}
+MAX_BRANCHES = 7
 _CONTEXT = ("project", "pipeline", "branch", "lane")
 
 
@@ -31,8 +32,9 @@ def _stacked(ax: Axes, parts: pd.DataFrame, labels: list[str], colors: dict[str,
 
 
 def failure_rates(rates: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
-    """From `failure_rates()`: those that surely fail most come first."""
-    shown = rates.dropna(subset="failure_rate").sort_values("rate_low", ascending=False, kind="stable").head(top)
+    """From `failure_rates()`: those that surely fail most."""
+    surest = rates.dropna(subset="failure_rate").sort_values("rate_low", ascending=False, kind="stable")
+    shown = style.first(surest, top, "failure_rate")
     ax = style.canvas(ax, shown, "Failure rate", "dot: final, line: its 95% interval, ring: first try", len(shown))
     positions = style.name_rows(ax, _names(shown))
     ax.hlines(positions, shown["rate_low"], shown["rate_high"], color=style.RED, alpha=0.35, linewidth=3)
@@ -51,8 +53,12 @@ def failure_heatmap(rates: pd.DataFrame, ax: Axes | None = None, top: int = 20) 
     periods, every_period = calendar(rates)
     known = rates.assign(period=periods).dropna(subset="failure_rate")
     keys = [name for name in (*_CONTEXT, "job") if name in rates]
-    worst = known.groupby(keys, dropna=False)["failed"].sum().sort_values(ascending=False, kind="stable").index[:top]
-    note = f"n={(known['passed'] + known['failed']).sum():,} · blank: no runs"
+    totals = known.groupby(keys, dropna=False)[["failed", "passed"]].sum().eval("rate = failed / (failed + passed)")
+    totals = style.first(totals.sort_values("failed", ascending=False, kind="stable"), top, "rate")
+    worst, note = (
+        totals.index,
+        f"{totals.attrs['left_out']} · n={known.eval('passed + failed').sum():,} · blank: no runs",
+    )
     unit = "day" if rates.attrs.get("freq") == "D" else "week"
     ax = style.canvas(ax, known, f"Failure rate by {unit}", note, len(worst))
     if len(known):
@@ -60,7 +66,7 @@ def failure_heatmap(rates: pd.DataFrame, ax: Axes | None = None, top: int = 20) 
         unfinished = set(known.loc[known["partial"], "period"])
         pattern = "%b\n%Y" if (every_period[-1] - every_period[0]).days > 300 else "%d\n%b"
         columns = [day.strftime(pattern) + ("\n(part)" if day in unfinished else "") for day in every_period]
-        style.heat_map(ax, grid, grid.map(percent), columns, "Oranges", max(known["failure_rate"].max(), 0.25))
+        style.heat_map(ax, grid, grid.map(percent), columns, "Oranges", max(known["failure_rate"].max(), 0.25), percent)
         style.name_rows(ax, _names(worst.to_frame(index=False)), grid=False)
     return ax
 
@@ -68,9 +74,9 @@ def failure_heatmap(rates: pd.DataFrame, ax: Axes | None = None, top: int = 20) 
 def comparison(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `compare()` or `rate_changes()`."""
     known = changes.dropna(subset="change").assign(size=lambda frame: frame["change"].abs())
-    shown = known.sort_values(["changed", "size"], ascending=False, kind="stable").head(top)
-    note = "ring: before, dot: after, grey: could be chance"
-    ax = style.canvas(ax, shown, "Failure rate, before and after", note, len(shown))
+    shown = style.first(known.sort_values(["changed", "size"], ascending=False, kind="stable"), top, "size")
+    ax = style.canvas(ax, shown, "Failure rate, before and after", "ring: before, dot: after", len(shown) + 1)
+    style.legend(ax, {"worse": style.RED, "better": style.GREEN, "could be chance": style.GREY})
     rows = list(shown.itertuples())
     colors = [(style.RED if row.change > 0 else style.GREEN) if row.changed else style.GREY for row in rows]
     style.before_and_after(ax, shown["failure_rate_before"], shown["failure_rate_after"], _names(shown), colors)
@@ -85,14 +91,23 @@ def comparison(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.T
 
 
 def branch_health(health: pd.DataFrame, ax: Axes | None = None, top: int = 25) -> Axes:
-    """From `branch_health()`: pipelines down, the most recently active branches across."""
-    ranked = health.sort_values("state", key=lambda states: states.map(list(STATES).index), kind="stable")
-    columns = health.sort_values("last_run_at", ascending=False).drop_duplicates(["branch", "lane"]).head(7)
-    columns = columns.sort_values(["project", "lane", "branch"], ascending=[True, False, True])[["branch", "lane"]]
+    """From `branch_health()`: pipelines down and branches across, the worst first."""
+    # A pipeline that went stale while red still blocks a release.
+    health = health.assign(
+        state=health["state"].mask(health["red_since"].notna() & (health["state"] == "stale"), "red")
+    )
+    ranked = health.assign(rank=health["state"].map(list(STATES).index), is_nightly=health["lane"] == "nightly")
+    ranked = ranked.sort_values(["rank", "is_nightly", "last_run_at"], ascending=[True, True, False], kind="stable")
+    all_columns, all_rows = (ranked[keys].drop_duplicates() for keys in (["branch", "lane"], ["project", "pipeline"]))
+    columns = all_columns.head(MAX_BRANCHES)
     rows = ranked.merge(columns)[["project", "pipeline"]].drop_duplicates().head(top)
-    rows = rows.sort_values("project", kind="stable")
-    ax = style.canvas(ax, health, "State of each pipeline", f"n={health['runs'].sum():,} runs", len(rows) + 1)
     cells = health.merge(rows.assign(y=range(len(rows)))).merge(columns.assign(x=range(len(columns))))
+    hidden = health["state"].value_counts().sub(cells["state"].value_counts(), fill_value=0)
+    note = f"n={health['runs'].sum():,} runs"
+    if len(cells) < len(health):
+        note += f" · {len(rows)} of {len(all_rows)} pipelines, {len(columns)} of {len(all_columns)} branches and lanes"
+        note += " · left out: " + ", ".join(f"{hidden[state]:.0f} {state}" for state in STATES if hidden.get(state))
+    ax = style.canvas(ax, health, "State of each pipeline", note, len(rows) + 1)
     for cell in cells.itertuples():
         ax.barh(cell.y, 0.96, 0.88, left=cell.x - 0.48, color=STATES[cell.state])
         text = f"red, {cell.red_since:%d %b}" if cell.state == "red" else cell.state
@@ -100,7 +115,8 @@ def branch_health(health: pd.DataFrame, ax: Axes | None = None, top: int = 25) -
         ax.text(cell.x, cell.y, text, ha="center", va="center", **style.text_style(8.5, ink))
     if len(cells):
         style.name_rows(ax, style.row_labels(rows, "pipeline", ["project"]), grid=False)
-        names = [f"{style.label(row.branch, 15)}\n{row.lane}" for row in columns.itertuples()]
+        branches = (name.replace("/", "/\n", 1) for name in style.labels_of(columns["branch"], 24))
+        names = [f"{name}\n({spoken(lane)})" for name, lane in zip(branches, columns["lane"], strict=True)]
         ax.set_xticks(range(len(columns)), names, **style.text_style(8))
         ax.set_xlim(-0.5, max(len(columns), 3) - 0.5)
         ax.spines[:].set_visible(False)
@@ -109,7 +125,7 @@ def branch_health(health: pd.DataFrame, ax: Axes | None = None, top: int = 25) -
 
 def breakages(found: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `breakages()`: for each cause, the job that failed most."""
-    shown = found.drop_duplicates("cause").head(top)
+    shown = style.first(found.drop_duplicates("cause"), top, "cause_runs")
     ax = style.canvas(ax, shown, "Runs that a breakage hit", plural(found["cause"].nunique(), "breakage"), len(shown))
     starts = shown["started_at"].dt.tz_convert(found.attrs.get("timezone", "UTC"))
     lengths = (shown["ended_at"] - shown["started_at"]).dt.total_seconds()
@@ -125,7 +141,10 @@ def breakages(found: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP)
 
 def chronic_failures(chronic: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `chronic_failures()`."""
-    shown, note = chronic.head(top), "bar: this week, ring: the week before"
+    shown, note = (
+        style.first(chronic.sort_values("job_pass_rate", na_position="first"), top),
+        "bar: this week, ring: the week before",
+    )
     ax = style.canvas(ax, shown, "Jobs that pass in pipelines that never do", note, len(shown))
     texts = [
         "always cancelled"
@@ -146,7 +165,7 @@ def chronic_failures(chronic: pd.DataFrame, ax: Axes | None = None, top: int = s
 
 def flaky_jobs(flakes: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `flaky_jobs()`."""
-    shown = flakes.head(top)
+    shown = style.first(flakes, top)
     ax = style.canvas(ax, shown, "Hours that flaky jobs cost", rows=len(shown) + 1)
     parts = shown[["wasted_h", "waited_h"]].fillna(0).set_axis(["runner time wasted", "waiting for the pass"], axis=1)
     texts = [f"flaky on {row.flakes} of {plural(row.commits, 'commit')}" for row in shown.itertuples()]
@@ -162,8 +181,7 @@ def _logs_read(frame: pd.DataFrame) -> str:
 
 def failing_tests(tests: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `failing_tests()`."""
-    shown = tests.head(top)
-    note = f"{len(shown):,} of {plural(len(tests), 'test')}{_logs_read(tests)}"
+    shown, note = style.first(tests, top, "commits"), _logs_read(tests)
     ax = style.canvas(ax, shown, "Commits on which a test failed", note, len(shown) + 1)
     parts = pd.DataFrame({"failed": shown["commits"] - shown["flakes"], "failed, and passed too": shown["flakes"]})
     texts = [f"{row.commits:,}, on {plural(row.branches, 'branch')}" for row in shown.itertuples()]
@@ -175,16 +193,14 @@ def failing_tests(tests: pd.DataFrame, ax: Axes | None = None, top: int = style.
 
 def failure_causes(causes: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `failure_causes()`."""
-    shown = causes.head(top)
+    shown = style.first(causes, top, "failures")
     note = f"n={causes['failures'].sum():,} failures{_logs_read(causes)}"
     ax = style.canvas(ax, shown, "Why jobs fail", note, int(len(shown) * 1.4) + 1)
-    labels, texts = [], []
-    for row, context in zip(
-        shown.to_dict("records"), style.row_labels(shown, "step", ["project", "lane"]), strict=True
-    ):
-        said = row["example"] if row.get("from_log") else row["message"]
-        lines = [] if is_missing(said) else textwrap.wrap(style.label(said, 115), 60, max_lines=2, placeholder="…")
-        labels.append("\n".join([*(style.label(line, 64) for line in lines), style.joined(context.split("\n"), 56)]))
+    rows, labels, texts = shown.to_dict("records"), [], []
+    messages = style.labels_of((row["example"] if row.get("from_log") else row["message"] for row in rows), 105)
+    places = shown[["step", *(name for name in ("project", "lane") if shown[name].nunique() > 1)]]
+    for row, said, place in zip(rows, messages, style.joined(places, 56), strict=True):
+        labels.append("\n".join([*textwrap.wrap(said, 58), *filter(None, [place])]) or "(not known)")
         hit = f", in {plural(row['runs'], 'run')} on {plural(row['branches'], 'branch')}" if "branches" in row else ""
         texts.append(f"{row['failures']:,}{hit}")
     style.bars(ax, labels, shown["failures"], shown["category"].map(CAUSES), texts, room=1)
@@ -197,10 +213,13 @@ def azp_requests(requests: pd.DataFrame, ax: Axes | None = None, top: int = 21) 
     """From `azp_requests()`."""
     colors = {"ran": style.BLUE, "missing": style.ORANGE, "unknown": style.PALE}
     counts = pd.crosstab(requests["pipeline"], requests["state"]).reindex(columns=list(colors), fill_value=0)
-    counts = counts.sort_values("missing", ascending=False, kind="stable").head(top)
+    counts = counts.assign(asked=counts.sum(axis=1)).sort_values(["missing", "asked"], ascending=False, kind="stable")
+    counts = style.first(counts, top, "asked").drop(columns="asked")
     rows = int(len(counts) * 0.7) + 1
-    ax = style.canvas(ax, requests, "Pipelines asked for with /azp run", f"n={len(requests):,}", rows)
+    ax = style.canvas(
+        ax, requests, "Pipelines asked for with /azp run", f"n={len(requests):,} · {counts.attrs['left_out']}", rows
+    )
     texts = [", ".join(f"{count} {state}" for state, count in row.items() if count) for _, row in counts.iterrows()]
-    _stacked(ax, counts, [style.label(name) for name in counts.index], colors, texts)
+    _stacked(ax, counts, style.labels_of(counts.index, 46), colors, texts)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     return ax

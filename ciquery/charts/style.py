@@ -3,7 +3,7 @@
 import functools
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
-from ciquery.core.text import duration, is_missing, one_line, shorten
+from ciquery.core.labels import distinct
+from ciquery.core.text import amount, duration, is_missing, one_line, shorten, spoken
+from ciquery.core.times import period
 
 # The colour-blind-safe palette of Okabe and Ito.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
@@ -37,45 +39,59 @@ def text_style(size: float = 9, color: str = INK) -> dict[str, Any]:
     return {"fontfamily": list(_fonts()), "fontsize": size, "color": color, "parse_math": False}
 
 
+def _wideness(text: str) -> float:
+    return sum(char in "WM@%m" or unicodedata.east_asian_width(char) in "WF" for char in text) / max(len(text), 1)
+
+
 def label(value: object, width: int = 44) -> str:
     """Shortened, and with a box for each character that no installed font can draw."""
     text = one_line(value)
-    wide = sum(char in "WM@%m" or unicodedata.east_asian_width(char) in "WF" for char in text) / max(len(text), 1)
-    text = shorten(text, int(width / (1 + wide)))
+    text = shorten(text, int(width / (1 + _wideness(text))))
     return "".join(char if any(font.get_char_index(ord(char)) for font in _fonts().values()) else "□" for char in text)
 
 
-def joined(parts: Iterable[object], width: int) -> str:
-    """Several names on one line. The longest give way first."""
-    names = [str(part) for part in parts if not is_missing(part)]
+def labels_of(values: Iterable[object], width: int) -> list[str]:
+    """Names that differ keep labels that differ."""
+    names = ["" if is_missing(value) else str(value) for value in values]
+    wide = max((_wideness(name) for name in names if len(name) > width / 2), default=0)
+    short = distinct(names, int(width / (1 + wide)))
+    return [label(short[name], 2 * width) for name in names]
+
+
+def joined(frame: pd.DataFrame, width: int) -> list[str]:
+    """Each row's names on one line. The longest give way first."""
+    columns = [frame[name].map(spoken) if name == "lane" else frame[name] for name in frame]
+    lengths = [max((len(str(value)) for value in column), default=0) for column in columns]
     limit = width
-    while limit > 8 and len(" · ".join(shorten(name, limit) for name in names)) > width:
+    while limit > 10 and sum(min(length, limit) + 3 for length in lengths) - 3 > width:
         limit -= 1
-    return " · ".join(label(name, limit) for name in names)
+    lines = zip(*(labels_of(column, limit) for column in columns), strict=True)
+    return [" · ".join(filter(None, line)) for line in lines] if columns else [""] * len(frame)
 
 
-def row_labels(frame: pd.DataFrame, main: str, context: Sequence[str] = (), width: int = 44) -> list[str]:
+def row_labels(frame: pd.DataFrame, main: str, context: Sequence[str] = (), width: int = 50) -> list[str]:
     """The main name, over those of the others that tell the rows apart."""
     varying = [name for name in context if name != main and name in frame and frame[name].nunique(dropna=False) > 1]
     if len(varying) > 3 and frame.groupby("pipeline")["project"].nunique().max() == 1:
         varying.remove("project")
-    labels = []
-    for row in frame.to_dict("records"):
-        name = label("(not known)" if is_missing(row[main]) else row[main], width)
-        labels.append(f"{name}\n{joined((row[key] for key in varying), 52)}".strip())
-    return labels
+    names = joined(frame[[main]].astype(object).fillna("(not known)"), width)
+    return [f"{name}\n{rest}".strip() for name, rest in zip(names, joined(frame[varying], 52), strict=True)]
+
+
+def first(frame: pd.DataFrame, top: int, drawn: str | None = None) -> pd.DataFrame:
+    """The first rows, sorted by what is `drawn`. The chart's second line says how many were left out."""
+    shown = frame.head(top).sort_values(drawn, ascending=False, kind="stable") if drawn else frame.head(top)
+    shown.attrs = frame.attrs | {"left_out": f"{len(shown)} of {len(frame):,} shown" * (len(frame) > top)}
+    return shown
 
 
 def _scope(frame: pd.DataFrame) -> list[str]:
     since, until = (frame.attrs.get(key) and pd.Timestamp(frame.attrs[key]) for key in ("since", "until"))
-    last_day = until and f"{until - pd.Timedelta(seconds=1):%d %b %Y}"
-    if since:
-        window = f"{since:%d %b} to {last_day}" if until else f"since {since:%d %b %Y}"
-    else:
-        window = f"up to {last_day}" if until else "all cached runs" if "since" in frame.attrs else ""
+    window = period(since, until) or "all cached runs" * ("since" in frame.attrs)
     lanes = list(frame["lane"].unique()) if "lane" in frame else frame.attrs.get("lane") or ()
-    is_estimate = "estimate" in frame and frame["estimate"].any()
-    return [window, ", ".join(lanes) if 0 < len(lanes) < 3 else "", "rests on part of the runs" if is_estimate else ""]
+    is_estimate = bool("estimate" in frame and frame["estimate"].any())
+    lane = ", ".join(map(spoken, lanes)) if 0 < len(lanes) < 3 else ""
+    return [window, lane, "rests on part of the runs" * is_estimate, frame.attrs.get("left_out", "")]
 
 
 def canvas(ax: Axes | None, frame: pd.DataFrame, title: str, note: str = "", rows: int | None = None) -> Axes:
@@ -156,16 +172,28 @@ def date_axis(ax: Axes) -> None:
     ax.grid(axis="y", color="#EBEBEB")
 
 
-def heat_map(ax: Axes, values: pd.DataFrame, texts: pd.DataFrame, columns: list[str], colors: str, top: float) -> None:
+def heat_map(
+    ax: Axes,
+    values: pd.DataFrame,
+    texts: pd.DataFrame,
+    columns: list[str],
+    colors: str,
+    top: float,
+    show: Callable[[float], str],
+) -> None:
     """A cell without data stays blank."""
     numbers = values.to_numpy(float)
-    ax.imshow(numbers, cmap=colors, vmin=-0.08 * top, vmax=top, aspect="auto", interpolation="nearest")
+    image = ax.imshow(numbers, cmap=colors, vmin=-0.08 * top, vmax=top, aspect="auto", interpolation="nearest")
     every = -(-len(columns) // (24 if max(map(len, columns)) < 3 else 16))
     ax.set_xticks(range(0, len(columns), every), columns[::every], **text_style(8))
     for (row, column), number in np.ndenumerate(numbers):
         if every == 1 and not np.isnan(number):
             shade = "white" if number > 0.6 * top else INK
             ax.text(column, row, texts.iat[row, column], ha="center", va="center", **text_style(7.5, shade))
+    if every > 1:  # The cells are too small to hold their values.
+        ax.figure.colorbar(
+            image, ax=ax, ticks=[0, top / 2, top], format=ticker.FuncFormatter(lambda value, _: show(value))
+        )
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
 
@@ -180,6 +208,8 @@ def median_and_p90(ax: Axes, frame: pd.DataFrame, labels: list[str], colors: str
     ax.barh(positions, frame["median_s"], 0.62, color=colors)
     ax.hlines(positions, frame["median_s"], frame["p90_s"], color=INK, linewidth=1)
     texts = [f"{duration(row.median_s)}, p90 {duration(row.p90_s)} (n={row.n:,})" for row in frame.itertuples()]
+    if "total_h" in frame and frame["total_h"].notna().all():
+        texts = [f"{text}\n{amount(hours)} h in all" for text, hours in zip(texts, frame["total_h"], strict=True)]
     write_at_ends(ax, frame["p90_s"], texts, room=0.55)
     seconds_axis(ax.xaxis)
     return ax

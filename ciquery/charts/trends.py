@@ -9,18 +9,23 @@ from matplotlib.axes import Axes
 
 from ciquery.charts import style
 from ciquery.core.errors import UsageError
+from ciquery.core.labels import numbered
 
 MAX_LINES = 8
 
 
 def calendar(frame: pd.DataFrame) -> tuple[pd.Series, pd.DatetimeIndex]:
-    """The frame's periods in local time, and every period from its first to its last."""
+    """The frame's periods in local time, and every period of its window, with or without data."""
     if "period" not in frame:
         raise UsageError('This chart needs a frame with periods: pass freq="W" or freq="D" to the query.')
     periods = frame["period"].dt.tz_localize(None).dt.normalize()
     if periods.empty:
         return periods, pd.DatetimeIndex([])
-    return periods, pd.date_range(periods.min(), periods.max(), freq="7D" if frame.attrs.get("freq") != "D" else "D")
+    step, start, end = pd.Timedelta(days=1 if frame.attrs.get("freq") == "D" else 7), periods.min(), periods.max()
+    if frame.attrs.get("since") and frame.attrs.get("now"):
+        since, now = (pd.Timestamp(frame.attrs[key]).tz_localize(None) for key in ("since", "now"))
+        start, end = min(start, start + (since - start) // step * step), max(end, now - pd.Timedelta(milliseconds=1))
+    return periods, pd.date_range(start, end, freq=step)
 
 
 def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: Any, title: str, note: str, top: int) -> Axes:
@@ -35,12 +40,13 @@ def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: Any, title:
     known = frame.assign(period=periods, weight=weight)[frame[value].notna()]
     lines = sorted(known.groupby(keys, dropna=False), key=lambda line: -line[1]["weight"].sum())[:top]
     count = known.groupby(keys, dropna=False).ngroups
-    ax = style.canvas(ax, known, title, note + (f" · the top {top} of {count}" if count > top else ""))
+    note += f" · the top {top} of {count}" * (count > top) + " · ring: incomplete" * bool(known["partial"].any())
+    ax = style.canvas(ax, known, title, note)
+    names = numbered(style.joined(pd.DataFrame([key for key, _ in lines], columns=keys), 96))
     colors: dict[str, str] = {}
-    for (key, rows), color in zip(lines, style.SERIES, strict=False):
+    for (key, rows), name, color in zip(lines, names, style.SERIES, strict=False):
         color = (style.LANES | style.OUTCOMES).get(str(key[0]), color) if keys in (["lane"], ["outcome"]) else color
-        name = style.joined(key, 96)
-        colors[name if name not in colors else f"{name} ({len(colors) + 1})"] = color
+        colors[name] = color
         values = rows.set_index("period")[value].reindex(every_period)
         ax.plot(values.index, values, color=color, marker="o", markersize=3.5, linewidth=1.5, clip_on=False)
         partial = rows[rows["partial"]]

@@ -11,6 +11,8 @@ import re2
 from ciquery.core.errors import CiqueryError
 
 MISSING = "n/a"
+WHOLE_NAME = 120
+"""Characters. Only an absurd name is longer."""
 _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 _CONTROL_OR_BIDI = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
 _ODD_SPACES = str.maketrans({"\xa0": " ", "\u202f": " ", "\u2009": " ", "\u200b": "", "\ufeff": ""})
@@ -67,6 +69,18 @@ def first_few(names: list[Any], separator: str = ", ", width: int = 60, most: in
     return separator.join(shorten(name, width) for name in names[:most]) + more
 
 
+def listed(names: list[str], noun: str, most: int = 2) -> str:
+    """Whole names if they are few and short, and else their number."""
+    if len(names) > most or len("".join(names)) > WHOLE_NAME:
+        return plural(len(names), noun)
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def spoken(name: object) -> str:
+    """A lane or a column, in words."""
+    return str(name).replace("_", " ")
+
+
 def is_missing(value: Any) -> bool:
     """True for None, NaN, NaT and NA, without importing pandas."""
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
@@ -103,7 +117,7 @@ def amount(number: Any) -> str:
 
 
 def plural(count: Any, noun: str) -> str:
-    return f"{amount(count)} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+    return f"{amount(count)} {noun}{'' if count == 1 else 'es' if noun.endswith(('ch', 'ss')) else 's'}"
 
 
 def short_sha(sha: Any) -> str:

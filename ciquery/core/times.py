@@ -87,6 +87,16 @@ class Week:
         return f"{self.start:%G-W%V}"
 
 
+def period(since: datetime | None, until: datetime | None) -> str:
+    """In words, with the year. `until` is exclusive."""
+    last = until and until - timedelta(milliseconds=1)
+    end = last and f"{last.day} {last:%b %Y}"
+    if not since:
+        return f"up to {end}" if end else ""
+    start = f"{since.day} {since:%b}" + f" {since.year}" * (not last or last.year != since.year)
+    return f"{start} to {end}" if end else f"since {start}"
+
+
 def partition_of(created_at: int | None) -> str:
     """The cache files a run under its UTC week, whatever the configured time zone."""
     return UNDATED if created_at is None else f"{from_ms(created_at):%G-W%V}"

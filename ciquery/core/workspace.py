@@ -7,10 +7,13 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from ciquery.core import config as configuration
 from ciquery.core.errors import CiqueryError
 from ciquery.core.sources import azure_source, github_source
+
+EXPLORER_TEXT = "Run the notebook to explore."
 
 
 def shipped_notebooks() -> Path:
@@ -49,6 +52,14 @@ def init(repository: str, azure: str | None, path: Path | None, data: Path | Non
     return path
 
 
+def forget_explorers(model: dict[str, Any], **_: object) -> None:
+    """JupyterLab calls this as it saves. A widget dies with its kernel, and would reopen as an error."""
+    for cell in model["content"].get("cells", ()) if model["type"] == "notebook" else ():
+        for output in cell.get("outputs", ()):
+            if output.get("data", {}).get("text/plain") == EXPLORER_TEXT:
+                output["data"] = {"text/plain": EXPLORER_TEXT}
+
+
 def run_lab(config_path: Path | None, data: Path | None, arguments: list[str]) -> int:
     config = configuration.load(config_path)
     if data and not data.is_dir():
@@ -57,7 +68,8 @@ def run_lab(config_path: Path | None, data: Path | None, arguments: list[str]) -
     places = {"CIQUERY_HOME": config.home, "CIQUERY_CONFIG": config.path, "CIQUERY_DATA": data and data.absolute()}
     environment = os.environ | {name: str(path) for name, path in places.items() if path}
     environment["JUPYTER_PREFER_ENV_PATH"] = "1"
-    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={copy_notebooks(config.home)}", *arguments]
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={copy_notebooks(config.home)}"]
+    command += [f"--ContentsManager.pre_save_hook={__name__}.{forget_explorers.__name__}", *arguments]
     with subprocess.Popen(command, env=environment) as server:
         while True:
             try:

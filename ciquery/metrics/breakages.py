@@ -8,6 +8,7 @@ import pandas as pd
 from ciquery.core.times import DAY, HOUR, from_ms
 from ciquery.metrics.causes import BRANCH_OF_RUN, known_causes, masked
 from ciquery.metrics.common import frame_of
+from ciquery.metrics.cost import hours_of_runs
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
@@ -95,7 +96,8 @@ def _message(breakage: Json, told: list[Json]) -> Json:
 
 def breakages(query: Query) -> pd.DataFrame:
     found = _overlapping(query)
-    told = known_causes(query, {key for row in found for key in row["run_keys"]})
+    hit = {key for row in found for key in row["run_keys"]}
+    told, hours = known_causes(query, hit), hours_of_runs(query.without("lane", "branch", "job", "step", "since"), hit)
     rows = [row | {"runs": len(row["run_keys"])} | _message(row, told) for row in found]
     causes: list[list[Json]] = []
     for row in rows:
@@ -104,11 +106,13 @@ def breakages(query: Query) -> pd.DataFrame:
             causes.append([])
         causes[-1].append(row)
     for number, cause in enumerate(causes, 1):
-        runs = len(set().union(*(row["run_keys"] for row in cause)))
+        keys = set().union(*(row["run_keys"] for row in cause))
         for row in cause:
-            row |= {"cause": number, "cause_runs": runs}
+            row |= {"cause": number, "cause_runs": len(keys), "cause_h": sum(hours.get(key, 0) for key in keys)}
     rows.sort(key=lambda row: (-row["cause_runs"], row["cause"], -row["failures"]))
     columns = """project pipeline job started_at ended_at failures branches url last_seen tries runs cause cause_runs
-        estimate message with_message"""
+        estimate message with_message cause_h"""
     counts = "failures branches tries runs cause cause_runs with_message"
-    return frame_of(rows, columns, time="started_at ended_at last_seen", int64=counts, bool="estimate")
+    return frame_of(
+        rows, columns, time="started_at ended_at last_seen", int64=counts, float64="cause_h", bool="estimate"
+    )

@@ -76,7 +76,7 @@ _FAILURES = f"""
     FROM runs JOIN branches USING (run_key) WHERE outcome = 'failure' AND has_details AND job_count = 0
     ORDER BY created_at NULLS FIRST, url"""
 _OF_RUNS = f"""
-    SELECT run_key, job, stable_job, job_group, error, {_SAID} FROM jobs failed
+    SELECT run_key, job, attempt, stable_job, job_group, error, {_SAID} FROM jobs failed
     WHERE outcome = 'failure' AND run_key IN (SELECT unnest($runs::BIGINT[])) AND (log IS NOT NULL OR error IS NOT NULL)
     ORDER BY attempt, job_id"""
 

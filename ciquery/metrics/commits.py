@@ -71,6 +71,26 @@ def has_range(change: Any) -> bool:
     return not any(map(is_missing, ends)) and ends[0] != ends[1]
 
 
+def with_trunk_ranges(query: Query, changes: pd.DataFrame) -> pd.DataFrame:
+    """A slowdown of pull requests has no range of its own, so it gets what reached the trunk meanwhile."""
+    lacking = changes[changes["last_good_sha"].isna()]
+    everything = query.without("pipeline", "lane", "job", "step", "branch", "since")
+    trunks = {
+        one.names["repo"]: one for one in (lineages(everything) if len(lacking) else ()) if one.runs[0]["on_trunk"]
+    }
+    changes = changes.assign(meanwhile=False)
+    for row in lacking[lacking["repo"].isin(trunks)].itertuples():
+        trunk = trunks[row.repo]
+        good, bad = (
+            next((one.sha for one in reversed(trunk.commits) if one.is_push and one.at <= moment), None)
+            for moment in (row.last_good_at, row.first_bad_at)
+        )
+        if good and bad and good != bad and (repo_url := trunk.runs[-1]["repo_url"]):
+            columns = ["last_good_sha", "first_bad_sha", "compare_url", "meanwhile"]
+            changes.loc[row.Index, columns] = [good, bad, f"{repo_url}/compare/{good}...{bad}", True]
+    return changes
+
+
 def suspects(query: Query, changes: pd.DataFrame) -> pd.DataFrame:
     """The commits in the range of each slowdown, blocker or failure."""
     names = [name for name in ("pipeline", "job", "step", "last_good_sha", "first_bad_sha") if name in changes]

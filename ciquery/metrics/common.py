@@ -1,6 +1,7 @@
 """What several metrics share: their arguments, and frames with fixed columns."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
 import pandas as pd
@@ -22,6 +23,10 @@ def pick_week(query: Query, week: str | None) -> Week:
     """By default the last complete one."""
     zone = query.config.timezone
     return Week.parse(week, zone) if week else Week.containing(query.now, zone).shifted(-1)
+
+
+def newest_run(query: Query) -> datetime | None:
+    return query.rows("SELECT max(created_at) AS at FROM chosen_runs WHERE created_at <= $now", now=query.now)[0]["at"]
 
 
 def frame_of(rows: list[Json], columns: str, **dtypes: str) -> pd.DataFrame:

@@ -77,6 +77,12 @@ _JOBS = "SELECT *, if(provider = 'github', ceil(duration_s / 60), duration_s / 6
 _STEPS = """
     SELECT *, duration_s / 60 AS minutes FROM steps
     LEFT JOIN (SELECT unnest($steps::TEXT[]) AS step, unnest($kinds::TEXT[]) AS kind) USING (step) WHERE NOT is_group"""
+_HOURS_OF_RUNS = """
+    SELECT run_key, coalesce(sum(duration_s), 0) / 3600 AS hours FROM jobs
+    WHERE run_key IN (SELECT unnest($keys::BIGINT[])) GROUP BY ALL"""
+_HOURS_OF_FAILED_RUNS = """
+    SELECT project, branch, lane, pipeline, sum(duration_s) / 3600 AS failed_h FROM jobs
+    SEMI JOIN (FROM all_runs WHERE outcome = 'failure') USING (run_key) GROUP BY ALL"""
 
 
 def runner_hours(query: Query, by: str, freq: str | None) -> pd.DataFrame:
@@ -90,6 +96,16 @@ def runner_hours(query: Query, by: str, freq: str | None) -> pd.DataFrame:
     frame = frame.dropna(subset="part").rename(columns={"part": by}) if by in _PARTS else frame.drop(columns="part")
     frame = frame if freq else frame.sort_values(["runner_h", "measured_h"], ascending=False, kind="stable")
     return frame.reset_index(drop=True)
+
+
+def hours_of_runs(query: Query, keys: set[int]) -> dict[int, float]:
+    rows = query.rows(_HOURS_OF_RUNS, keys=list(keys)) if keys else []
+    return {row["run_key"]: row["hours"] for row in rows}
+
+
+def hours_of_failed_runs(query: Query) -> pd.DataFrame:
+    """What is known of them, by branch, lane and pipeline."""
+    return query.frame(_HOURS_OF_FAILED_RUNS)
 
 
 def wasted_share(by_outcome: pd.DataFrame) -> float | None:

@@ -14,12 +14,16 @@ from ciquery.query import Query
 
 RETENTION_NOTICE_DAYS = 7
 AZURE_PULL_REQUEST_DAYS = 10
+_COUNTED = "runs with_details gone running passed_over implied decided decided_without_details"
 _COUNTS = """
     SELECT project, provider, source, coalesce(strftime(week, '%G-W%V'), 'undated') AS week, count(*) AS runs,
            count(*) FILTER (has_details) AS with_details, count(*) FILTER (gone AND lacks_details) AS gone,
            count(*) FILTER (outcome = 'running') AS running,
            count(*) FILTER (has_details AND NOT uses_runners) AS implied,
            count(*) FILTER (is_passed_over) AS passed_over,
+           count(*) FILTER (outcome IN ('success', 'failure') AND NOT is_chore) AS decided,
+           count(*) FILTER (outcome IN ('success', 'failure') AND NOT is_chore AND lacks_details)
+               AS decided_without_details,
            count(*) FILTER (can_get_details OR outcome = 'running' OR errors_pending) - passed_over AS requests_needed
     FROM placed_runs('runs', []) GROUP BY ALL"""
 _EXPIRING = "SELECT count(*) AS runs FROM runs WHERE can_get_details AND NOT is_chore AND source = $source"
@@ -27,7 +31,7 @@ _EXPIRING = "SELECT count(*) AS runs FROM runs WHERE can_get_details AND NOT is_
 
 def coverage(query: Query) -> pd.DataFrame:
     counts = {tuple(row.values())[:4]: row for row in query.rows(_COUNTS)}
-    zero = dict.fromkeys(("runs", "with_details", "gone", "running", "passed_over", "implied", "requests_needed"), 0)
+    zero = dict.fromkeys((*_COUNTED.split(), "requests_needed"), 0)
     rows = []
     for state in source_states(query):
         names: Json = {"project": state.project, "provider": state.provider, "source": state.source}
@@ -48,12 +52,8 @@ def coverage(query: Query) -> pd.DataFrame:
             weeks.append(undated | common | {"doubtful": False, "partial": False, "requests_needed": None})
         rows += weeks
     columns = """project provider source week runs with_details gone running gap_h doubtful partial requests_needed
-        last_good_sync optional passed_over implied"""
-    numbers = {
-        "int64": "runs with_details gone running passed_over implied",
-        "Int64": "requests_needed",
-        "float64": "gap_h",
-    }
+        last_good_sync optional passed_over implied decided decided_without_details"""
+    numbers = {"int64": _COUNTED, "Int64": "requests_needed", "float64": "gap_h"}
     return frame_of(rows, columns, bool="doubtful partial optional", time="last_good_sync", **numbers)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 
-from ciquery.core.text import duration, first_few, matches, plural, short_sha, shorten
+from ciquery.core.text import WHOLE_NAME, duration, first_few, matches, plural, short_sha, shorten
 from ciquery.core.titles import pull_request_number
 from ciquery.metrics.lineage import RUN_COLUMNS, Landing, Lineage, with_reach
 from ciquery.model.rows import Json
@@ -29,6 +29,7 @@ class Evidence:
     run: Json = field(default_factory=dict)
     text: str = ""
     wants: list[Want] = field(default_factory=list)
+    advice: str = ""
 
 
 def _newest(runs: Iterable[Json]) -> list[Json]:
@@ -142,7 +143,7 @@ class Witnesses:
                 return Evidence(kind, sure[-1], self._tell(kind, sure[-1], commit), wants)
             wants += [RunDetails(run["repo"], run["run_key"]) for run in passes[-1:]]
             wants += self.review_wants(commit) if kind == "pull request" and not wants else []
-        return Evidence(text=self._lack(own, wants), wants=wants)
+        return self._lack(own, wants)
 
     def _without_outvoted(self, runs: list[Json]) -> list[Json]:
         """A nightly that nobody requires does not vouch for a commit on which another has failed."""
@@ -161,18 +162,18 @@ class Witnesses:
             "earlier commit": f"on {short_sha(run['sha'])}, {plural(commit.place - run.get('place', 0), 'commit')} "
             f"earlier and {duration(age_s)} ago",
         }
-        return (
-            f"{shorten(run['pipeline'])} {'passed' if _has_passed(run) else 'passed but for waived jobs'} {where[kind]}"
-        )
+        result = "passed" if _has_passed(run) else "passed but for waived jobs"
+        return f"{shorten(run['pipeline'], WHOLE_NAME)} {result} {where[kind]}"
 
-    def _lack(self, own: list[Json], wants: list[Want]) -> str:
+    def _lack(self, own: list[Json], wants: list[Want]) -> Evidence:
         if any(isinstance(want, RunDetails) for want in wants):
-            return "no evidence yet that the runs which passed did not skip their work; check --fetch would settle it"
-        ran = first_few(sorted({run["pipeline"] for run in own if run["outcome"] != "skipped"}), width=40)
+            doubt = "no evidence yet that the runs which passed did not skip their work"
+            return Evidence(text=doubt, wants=wants, advice="; check --fetch would settle it")
+        ran = first_few(sorted({run["pipeline"] for run in own if run["outcome"] != "skipped"}), width=WHOLE_NAME)
         why = "nothing that builds or tests has passed on it" + f" (only {ran} ran)" * bool(ran)
         why = "some of the nightlies on it failed" if any(map(_has_passed, _newest(own))) else why
         lookup = ", or let check --fetch look for its pull request" if wants else ""
-        return f"no evidence, as {why}; run the tests on it{lookup}"
+        return Evidence(text=f"no evidence, as {why}", wants=wants, advice=f"; run the tests on it{lookup}")
 
 
 def _if_none_failed(runs: list[Json]) -> list[Json]:

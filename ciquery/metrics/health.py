@@ -18,7 +18,7 @@ def branch_health(query: Query) -> pd.DataFrame:
     rows: list[Json] = []
     for track in decided_tracks(query):
         last, outage = (track.verdicts or track.runs)[-1], track.outages[-1] if track.is_red else None
-        lengths = [(item.until(query.now) - item.since).total_seconds() for item in track.outages]
+        lengths = [(item.until(query.now) - item.since).total_seconds() for item in track.outages if item.end]
         rows.append(
             track.names
             | {
@@ -30,7 +30,7 @@ def branch_health(query: Query) -> pd.DataFrame:
                 "last_sha": last["sha"],
                 "last_run_at": last["created_at"],
                 "runs": len(track.verdicts),
-                "outages": len(lengths),
+                "outages": len(track.outages),
                 "time_to_recover_s": median(lengths) if lengths else None,
                 "estimate": track.unverified,
             }

@@ -7,6 +7,7 @@ from ciquery.metrics.cost import UNKNOWN_POOL
 from ciquery.metrics.periods import by_period
 from ciquery.query import Query
 
+STARVED_S = 15 * 60
 _GROUPS = {
     "pool": "project, pool",
     "hour": "project, pool, hour",
@@ -30,7 +31,7 @@ _WAITS = """
         WHERE provider = 'azure' AND NOT (outcome = 'cancelled' AND job IS NULL AND (has_details OR gone IS true)))
     SELECT {keys}, period_of(created_at, $freq) AS period, count(*) AS n,
            median(queue_s) AS median_s, quantile_cont(queue_s, 0.9) AS p90_s, sum(queue_s) / 3600 AS waited_h,
-           count(*) FILTER (never_served) AS never_served, n >= 5 AND p90_s >= 15 * 60 AS starved,
+           count(*) FILTER (never_served) AS never_served, n >= 5 AND p90_s >= $starved_s AS starved,
            bool_or(estimate) AS estimate, arg_max(url, (queue_s, url)) AS url, bool_and(is_chore) AS is_chore
     FROM (SELECT * REPLACE (coalesce(pool, $unknown) AS pool) FROM waits WHERE queue_s IS NOT NULL)
     GROUP BY {keys}, period ORDER BY {first} {keys}, period"""
@@ -39,4 +40,12 @@ _WAITS = """
 def queue_times(query: Query, by: str, freq: str | None) -> pd.DataFrame:
     choose("by", by, _GROUPS)
     worst_first = "p90_s DESC," if by in ("pool", "job") and not freq else ""
-    return by_period(query, _WAITS.format(keys=_GROUPS[by], first=worst_first), freq, unknown=UNKNOWN_POOL)
+    sql = _WAITS.format(keys=_GROUPS[by], first=worst_first)
+    return by_period(query, sql, freq, unknown=UNKNOWN_POOL, starved_s=STARVED_S)
+
+
+def pools_or_jobs(pools: pd.DataFrame, jobs: pd.DataFrame) -> pd.DataFrame:
+    """The waits by pool or, where most name none, by job. The starved come first, by the hours that they waited."""
+    is_named = 2 * pools.loc[pools["pool"] == UNKNOWN_POOL, "n"].sum() <= pools["n"].sum()
+    queues = pools if is_named else jobs.query("not is_chore")
+    return queues.sort_values(["starved", "waited_h"], ascending=False, kind="stable")

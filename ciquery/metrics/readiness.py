@@ -11,7 +11,7 @@ from itertools import islice
 import pandas as pd
 
 from ciquery.core.errors import CiqueryWarning, UsageError
-from ciquery.core.text import Exact, first_few, matches, plural
+from ciquery.core.text import Exact, first_few, listed, matches, plural
 from ciquery.core.times import from_ms
 from ciquery.metrics.causes import known_causes
 from ciquery.metrics.commits import fetched_range
@@ -39,6 +39,7 @@ from ciquery.query import Query
 
 MAX_COMMITS_JUDGED = 20
 LOGS_WANTED = 4
+MAX_REASONS = 3
 CLOCK_BEHIND = timedelta(minutes=10)
 _BLOCKER_COLUMNS = """project repo branch sha lane pipeline job since runs url last_good_sha first_bad_sha last_bad_sha
     on_trunk trunk_bad_sha trunk_fix_sha trunk_url trunk_text cause"""
@@ -50,16 +51,18 @@ def readiness(query: Query, sha: str | None) -> pd.DataFrame:
 
 
 def summary_frame(rows: list[Json]) -> pd.DataFrame:
-    columns = (
-        "project repo branch sha verdict reason last_ready_sha last_run_at url evidence evidence_at also_red notes"
-    )
+    columns = """project repo branch sha verdict reason last_ready_sha last_run_at url evidence evidence_at also_red
+        notes why"""
     return frame_of(rows, columns, time="last_run_at evidence_at", object="also_red notes")
 
 
 def required_results(query: Query, sha: str | None) -> pd.DataFrame:
     """One row per branch and requirement."""
     rows = [
-        branch.names | vars(result) | {"result_sha": result.run.get("sha"), "url": result.run.get("url")}
+        branch.names
+        | vars(result)
+        | {"reason": result.reason + result.advice}
+        | {"result_sha": result.run.get("sha"), "url": result.run.get("url")}
         for branch in branches(query, sha)
         for result in branch.results
     ]
@@ -160,7 +163,8 @@ class Branch:
     def results(self) -> list[Result]:
         results = self.judgement.results
         since = min([self.commit.at, *(result.run["created_at"] for result in results if result.run)])
-        return results + [Result(UNKNOWN, problem) for problem in blind_spots(self.required.query, self.names, since)]
+        problems = blind_spots(self.required.query, self.names, since)
+        return results + [Result(UNKNOWN, problem, advice=advice) for problem, advice in problems]
 
     @property
     def verdict(self) -> str:
@@ -178,6 +182,21 @@ class Branch:
         pipelines = plural(sum(not result.job for result in self.deciding), "required pipeline")
         return pipelines + f" and {plural(jobs, 'required job')}" * bool(jobs) + " passed"
 
+    @property
+    def why(self) -> str:
+        """The reason for a reader who does not run ciquery: nothing is cut, and there is no advice."""
+        if self.verdict == NOT_READY:
+            failed = dict.fromkeys(str(result.pipeline) for result in self.deciding)
+            return f"{listed(list(failed), 'required pipeline')} failed"
+        if self.verdict == READY:
+            is_plain = self.judgement.evidence.kind == "commit" and self.deciding
+            return "; ".join([self.reason] * bool(self.deciding) + [self.judgement.evidence.text] * (not is_plain))
+        subjects: dict[str, list[str]] = {}
+        for result in self.deciding:
+            subjects.setdefault(result.reason, []).extend(filter(None, [result.job or result.pipeline]))
+        told = [f"{listed(names, 'check')}: {reason}" if names else reason for reason, names in subjects.items()]
+        return "; ".join(told[:MAX_REASONS] + [f"and {len(told) - MAX_REASONS} more"] * (len(told) > MAX_REASONS))
+
     @cached_property
     def summary(self) -> Json:
         judgement, evidence = self.judgement, self.judgement.evidence
@@ -192,6 +211,7 @@ class Branch:
             "evidence_at": evidence.run.get("created_at"),
             "also_red": sorted({track.names["pipeline"] for track in judgement.also_red}),
             "notes": judgement.notes,
+            "why": self.why,
         }
 
     @cached_property

@@ -27,9 +27,11 @@ SAME_CAUSE_OF_OTHER_JOBS = timedelta(days=1)
 EXPLAINS = {"job": 0.5, "pipeline": 0.25}
 """The share of a change that a deeper one must have. Queues stretch a pipeline by more than its jobs grew."""
 RATE_DAYS = 28
+REDATED_BY = timedelta(weeks=1)
 JOBS_PER_PASS = 200_000
 _COLUMNS = """project pipeline job step changed_at before_s after_s last_good_sha first_bad_sha hours_per_week ended_at
-    last_seen n_before n_after estimate lane branch compare_url url cause level repo"""
+    last_seen n_before n_after estimate lane branch compare_url url cause level repo last_good_at first_bad_at"""
+_TIMES = "changed_at ended_at last_seen last_good_at first_bad_at"
 _NUMBERS = {"float64": "before_s after_s hours_per_week", "int64": "n_before n_after cause"}
 # Pull requests can number thousands a day; a fair sample of 50 dates a change just as well.
 _RUNS = """
@@ -95,7 +97,7 @@ def slowdowns(query: Query, speedups: bool, level: str) -> pd.DataFrame:
     found = _each_cause_once(_across_lanes([change for change in changes if speedups or change["is_slower"]]))
     found.sort(key=lambda row: (-abs(row["hours_per_week"] or 0), row["pipeline"], row["job"] or "", row["step"] or ""))
     _number_causes(found)
-    frame = frame_of(found, _COLUMNS, time="changed_at ended_at last_seen", bool="estimate", **_NUMBERS)
+    frame = frame_of(found, _COLUMNS, time=_TIMES, bool="estimate", **_NUMBERS)
     frame.attrs["checked"], frame.attrs["too_thin"] = (sum(own[index] for own in counts.values()) for index in (0, 1))
     frame.attrs["by_project"] = sorted((project, *own) for project, own in counts.items())
     return frame
@@ -145,6 +147,8 @@ def _describe(
             "after_s": after,
             "last_good_sha": good.get("sha"),
             "first_bad_sha": bad.get("sha"),
+            "last_good_at": good.get("created_at"),
+            "first_bad_at": bad.get("created_at"),
             "hours_per_week": per_week and (after - before) * per_week / 3600,
             "ended_at": from_ms(int(times[undone.index])) if undone else None,
             "last_seen": from_ms(min(int(times[-1]), now)),
@@ -226,6 +230,20 @@ def by_cause(changes: pd.DataFrame) -> pd.DataFrame:
     leaders = changes.sort_values("compare_url", key=pd.isna, kind="stable").drop_duplicates("cause")
     causes = leaders.drop(columns=["hours_per_week", "estimate"]).join(totals, on="cause")
     return causes.sort_values("hours_per_week", key=abs, ascending=False, kind="stable", ignore_index=True)
+
+
+def first_detectable(changes: pd.DataFrame, earlier: pd.DataFrame) -> set[int]:
+    """The causes of which an earlier look had seen less than half. More runs may move a change's date or level."""
+
+    def was_seen(row: Any) -> bool:
+        alike = earlier[(earlier["project"] == row.project) & (earlier["pipeline"] == row.pipeline)]
+        alike = alike[(alike["after_s"] > alike["before_s"]) == (row.after_s > row.before_s)]
+        for name in ("job", "step"):
+            alike = alike[alike[name].isna() | (alike[name] == getattr(row, name)) | pd.isna(getattr(row, name))]
+        return bool((abs(alike["changed_at"] - row.changed_at) <= REDATED_BY).any())
+
+    seen = pd.Series(map(was_seen, changes.itertuples()), changes.index, dtype=float).groupby(changes["cause"]).mean()
+    return set(seen.index[seen < 0.5])
 
 
 def series_filters(changes: pd.DataFrame) -> Filters:

@@ -13,7 +13,7 @@ from ciquery.model.rows import Json
 from ciquery.query import Query
 
 OPTIONAL_SOURCE_IDLE = 7 * DAY
-FETCH = "sync, or use check --fetch"
+FETCH = "; sync, or use check --fetch"
 WEEK_HOURS = 168
 FIRST_MONDAY = 4 * DAY
 SILENT_SHARE, SILENT_RUNS = 0.07, 5
@@ -91,8 +91,8 @@ def misdated_runs(query: Query) -> Iterator[str]:
             yield f"{entry['source']}: run {entry['misdated']} is dated in the future, so only a failure of it counts."
 
 
-def blind_spots(query: Query, commit: Json, since: datetime) -> Iterator[str]:
-    """Why runs that decide this commit might be missing. The oldest of those that are known is from `since`."""
+def blind_spots(query: Query, commit: Json, since: datetime) -> Iterator[tuple[str, str]]:
+    """Why runs that decide this commit might be missing, and what to do. The oldest known one is from `since`."""
     fresh_until, repo = query.now - timedelta(hours=query.config.fresh_hours), commit["repo"]
     for state in source_states(query):
         serves_repo = state.source == repo or any(entry["repo"] == repo for entry in state.entries)
@@ -105,10 +105,10 @@ def blind_spots(query: Query, commit: Json, since: datetime) -> Iterator[str]:
         # A pipeline that seldom runs may have failed in any gap.
         start = min(to_ms(since), max(ledger.since or 0, to_ms(query.now) - FIRST_SYNC_DAYS * DAY))
         if ledger.lost:
-            yield f"{state.source} lost runs from {from_ms(ledger.lost[0][0]):%Y-%m-%d} on; sync again"
+            yield f"{state.source} lost runs from {from_ms(ledger.lost[0][0]):%Y-%m-%d} on", "; sync again"
         elif known_until is None:
-            yield f"{state.source} was never synced"
+            yield f"{state.source} was never synced", ""
         elif known_until < to_ms(fresh_until):
-            yield f"{state.source} is only known up to {from_ms(known_until):%Y-%m-%d %H:%M} UTC; {FETCH}"
+            yield f"{state.source} is only known up to {from_ms(known_until):%Y-%m-%d %H:%M} UTC", FETCH
         elif ledger.listed and holes((start, min(known_until, to_ms(query.now))), ledger.listed):
-            yield f"{state.source} was not listed without a gap since {from_ms(start):%Y-%m-%d}; {FETCH}"
+            yield f"{state.source} was not listed without a gap since {from_ms(start):%Y-%m-%d}", FETCH

@@ -3,22 +3,28 @@
 import pandas as pd
 
 from ciquery.core.errors import UsageError
+from ciquery.metrics.causes import known_causes
+from ciquery.metrics.common import frame_of
 from ciquery.query import Query
 
+# Azure only tells how long the build waited, which its first job did.
 _TIMELINE = """
     WITH run AS (FROM all_runs WHERE run_id = $run_id)
     SELECT run.project, run.pipeline, run.run_id, run_key, job, stable_job, jobs.attempt, jobs.outcome,
            CASE WHEN never_served THEN jobs.created_at
                 WHEN jobs.queue_s IS NOT NULL THEN jobs.started_at - to_microseconds((jobs.queue_s * 1e6)::BIGINT)
                 WHEN jobs.duration_s IS NULL THEN jobs.created_at
-                WHEN jobs.started_at = min(jobs.started_at) OVER () AND run.queue_s IS NOT NULL THEN run.created_at
+                WHEN is_first AND run.queue_s IS NOT NULL THEN run.created_at
            END AS queued_at,
-           jobs.started_at, jobs.finished_at, jobs.queue_s, jobs.duration_s,
+           jobs.started_at, jobs.finished_at,
+           coalesce(jobs.queue_s, if(is_first, run.queue_s, NULL)) AS queue_s, jobs.duration_s,
            coalesce(jobs.finished_at = max(jobs.finished_at)
                         FILTER (NOT is_gate AND jobs.duration_s IS NOT NULL) OVER ()
                     AND NOT is_gate AND jobs.duration_s IS NOT NULL, false) AS ended_last,
            coalesce(jobs.url, run.url) AS url
-    FROM jobs JOIN run USING (run_key) ORDER BY jobs.attempt, jobs.started_at, job"""
+    FROM (SELECT *, started_at = min(started_at) FILTER (duration_s IS NOT NULL) OVER (PARTITION BY run_key) AS is_first
+          FROM jobs SEMI JOIN run USING (run_key)) jobs
+    JOIN run USING (run_key) ORDER BY jobs.attempt, jobs.started_at, job"""
 NOTABLE_RUN = """
     SELECT run_id FROM (SELECT *, count(*) OVER (PARTITION BY run_id) AS namesakes FROM runs)
     WHERE job_count > 0 AND namesakes = 1 ORDER BY rerun DESC, outcome = 'failure' DESC, created_at DESC LIMIT 1"""
@@ -26,6 +32,25 @@ LONGEST_JOBS_STEPS = """
     WITH longest AS (FROM jobs WHERE run_id = $run_id ORDER BY duration_s DESC, job_id LIMIT 1)
     SELECT number, step, outcome, duration_s FROM steps SEMI JOIN longest USING (run_key, job_id, attempt)
     WHERE run_id = $run_id AND NOT is_group ORDER BY number"""
+RUN = """
+    SELECT run_id, pipeline, created_at, outcome, duration_s, attempt, job_count, url FROM all_runs
+    WHERE run_id = $run_id"""
+_FAILURES = """
+    SELECT run_key, job, attempt, is_gate, url, step FROM jobs
+    LEFT JOIN (SELECT run_key, job_id, attempt, arg_min(step, number) AS step FROM steps
+               WHERE run_id = $run_id AND outcome = 'failure' AND NOT is_group GROUP BY ALL)
+    USING (run_key, job_id, attempt)
+    WHERE run_id = $run_id AND outcome = 'failure' ORDER BY is_gate, attempt DESC, finished_at, job"""
+
+
+def failures_of_run(query: Query, run_id: str | int | None) -> pd.DataFrame:
+    """The last attempt's first."""
+    rows = query.without("job", "step", "since").rows(_FAILURES, run_id=str(run_id))
+    causes = {
+        (one["job"], one["attempt"]): one["cause"] for one in known_causes(query, {row["run_key"] for row in rows})
+    }
+    rows = [row | {"cause": causes.get((row["job"], row["attempt"]))} for row in rows]
+    return frame_of(rows, "job attempt step cause url", int64="attempt")
 
 
 def timeline(query: Query, run_id: str | int | None) -> pd.DataFrame:

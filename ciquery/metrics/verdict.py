@@ -39,11 +39,12 @@ class Result:
     run: Json = field(default_factory=dict)
     blockers: list[Outage] = field(default_factory=list)
     wants: list[Want] = field(default_factory=list)
+    advice: str = ""
+    """For whoever runs ciquery, not for the readers of a report. It follows the reason as it is."""
 
     @property
     def text(self) -> str:
-        subject = job_label(self.pipeline, self.job)
-        return f"{subject}: {self.reason}" if subject else self.reason
+        return ": ".join(filter(None, (job_label(self.pipeline, self.job), self.reason + self.advice)))
 
 
 def job_label(pipeline: str | None, job: str | None) -> str:
@@ -116,7 +117,10 @@ class Judgement:
         for result in (result for result in results if result.verdict in (UNKNOWN, NOT_READY)):
             if waiver := self._waiver(result.pipeline or "", result.job if result.verdict == UNKNOWN else None):
                 result.verdict, result.reason, result.blockers = WAIVED, f"{result.reason}; {waiver}", []
-        return results + ([] if self.evidence.kind else [Result(UNKNOWN, self.evidence.text)])
+                result.advice = ""
+        return results + (
+            [] if self.evidence.kind else [Result(UNKNOWN, self.evidence.text, advice=self.evidence.advice)]
+        )
 
     def _where(self, run: Json) -> str:
         return "" if run["sha"] in (None, self.commit.sha) else f" on {short_sha(run['sha'])}"
@@ -142,8 +146,9 @@ class Judgement:
             )
             what = f"failed{self._where(failure)}" + f" ({jobs})" * bool(jobs)
             what += ", and has skipped that since" if last["outcome"] == "success" else ""
-            what += ", and has gone stale (if it is retired, configure `required`)" if track.is_stale else ""
-            return Result(NOT_READY, what, name, run=failure, blockers=blockers, wants=wants + details_of([failure]))
+            what += ", and has gone stale" * track.is_stale
+            advice = " (if it is retired, configure `required`)" * track.is_stale
+            return Result(NOT_READY, what, name, None, failure, blockers, wants + details_of([failure]), advice)
         if last["outcome"] not in ("success", "failure"):
             return Result(UNKNOWN, last["outcome"] + where, name, run=last, wants=wants)
         if track.unread:

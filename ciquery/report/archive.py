@@ -4,10 +4,9 @@ import json
 import re
 from pathlib import Path
 
-from ciquery.core.text import shorten
+from ciquery.core.text import first_few
 from ciquery.model.rows import Json
-from ciquery.report.document import Inline, Paragraph, Text
-from ciquery.report.topics.verdicts import TONES
+from ciquery.report.document import TONES, Inline, Paragraph, Text
 
 WEEK = re.compile(r"\d{4}-W\d\d")
 MAX_VERDICTS = 6
@@ -23,9 +22,11 @@ def _summary(results: Json) -> str:
     if not any(row["runs"] for row in tables["coverage"] if row["week"] == results["week"]):
         return Paragraph("No data: the cache has no runs of this week.", "note").html()
     verdicts: list[Inline] = ["Simulated data. " * results["simulated"]]
-    for row in sorted(tables["verdicts"], key=lambda row: TONES.get(row["verdict"]) != "bad")[:MAX_VERDICTS]:
-        verdict = Text(row["verdict"], tone=TONES.get(row["verdict"], "warn"))
-        verdicts += [f"{shorten(row['project'], 30)} {shorten(row['branch'], 30)}: ", verdict, ". "]
+    has_several = len({row["project"] for row in tables["verdicts"]}) > 1
+    for verdict, tone in TONES.items():
+        rows = (row for row in tables["verdicts"] if row["verdict"] == verdict)
+        if names := list(dict.fromkeys(f"{row['project']} " * has_several + row["branch"] for row in rows)):
+            verdicts += [Text(verdict, tone=tone), f": {first_few(names, most=MAX_VERDICTS)}. "]
     lead = results["findings"][0]["text"] if results["findings"] else "No findings."
     return Paragraph(verdicts).html() + Paragraph(lead).html()
 
@@ -38,7 +39,7 @@ def index(folder: Path) -> str:
         except (OSError, ValueError, KeyError, TypeError):
             summary = ""
         items.append(f'<li><a href="{week.name}/report.html">{week.name}</a>{summary}</li>')
-    return f"<h1>CI reports</h1><ul>{''.join(items)}</ul>"
+    return f'<h1>CI reports</h1><ul class="weeks">{"".join(items)}</ul>'
 
 
 def linked_pages(week: Path) -> dict[Path, str]:

@@ -5,7 +5,7 @@ import html
 import io
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 from urllib.parse import quote
 
@@ -14,17 +14,25 @@ from ciquery.core.text import MISSING, is_missing, one_line
 
 @dataclass(frozen=True)
 class Text:
-    """A run of text that may be a link, or carry a tone: good, warn, bad or quiet."""
+    """A run of text that may be a link, or carry a tone: good, warn, bad, quiet, label, big or small."""
 
     text: str
     url: Any = None
     tone: str | None = None
+    anchor: str | None = None
+    """A heading of the page. Markdown, in which it may not be one, links to `url` instead."""
 
 
 Inline = str | Text | None | Sequence["Inline"]
 Chart = tuple[Callable[[Any], object], str]
 """What draws it on given axes, and its alt text."""
+PLAIN_HTML = "text/vnd.ciquery.html"
+"""In a cell's output: what goes into the report, which has its own style and allows no script."""
 _JOINER = "\u2060"
+
+
+TONES = {"not ready": "bad", "not enough data": "warn", "ready with waivers": "warn", "ready": "good"}
+"""Of the verdicts, the worst first."""
 
 
 def safe_url(url: Any) -> str | None:
@@ -37,7 +45,7 @@ def _pieces(inline: Inline) -> list[Text]:
     if isinstance(inline, list | tuple):
         return [piece for part in inline for piece in _pieces(part)]
     if isinstance(inline, Text):
-        return [Text(_clean(inline.text), inline.url, inline.tone)]
+        return [replace(inline, text=_clean(inline.text))]
     return [Text(_clean(inline))]
 
 
@@ -54,7 +62,9 @@ def to_html(inline: Inline) -> str:
     for piece in _pieces(inline):
         # JupyterLab typesets what lies between two dollars or after a backslash, unless a tag interrupts it.
         text = re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(piece.text))
-        if url := safe_url(piece.url):
+        if piece.anchor:
+            text = f'<a href="#{quote(piece.anchor, errors="replace")}">{text}</a>'
+        elif url := safe_url(piece.url):
             text = f'<a href="{html.escape(url)}" rel="noreferrer">{text}</a>'
         parts.append(f'<span class="{piece.tone}">{text}</span>' if piece.tone else text)
     return "".join(parts)
@@ -68,7 +78,7 @@ def to_markdown(inline: Inline) -> str:
         text = re.sub(r"[@#]|:(?=[a-zA-Z/+\\-])|(?i:www(?=\.)|\bgh(?=-\d))|!$", rf"\g<0>{_JOINER}", text)
         if url := safe_url(piece.url):
             text = f"[{text}]({url})"
-        parts.append(f"**{text}**" if piece.tone in ("good", "warn", "bad") else text)
+        parts.append(f"**{text}**" if piece.tone in ("good", "warn", "bad", "big") else text)
     return re.sub(r"^\s*(?:([-+=])|(\d+)([.)])(?=\s|$))", lambda m: f"{m[2] or ''}\\{m[1] or m[3]}", "".join(parts))
 
 
@@ -82,9 +92,11 @@ class Block(Protocol):
 class Heading:
     level: int
     content: Inline
+    anchor: str | None = None
 
     def html(self) -> str:
-        return f"<h{self.level}>{to_html(self.content)}</h{self.level}>"
+        label = f' id="{quote(self.anchor, errors="replace")}"' if self.anchor else ""
+        return f"<h{self.level}{label}>{to_html(self.content)}</h{self.level}>"
 
     def markdown(self) -> str:
         return f"{'#' * self.level} {to_markdown(self.content)}"
@@ -94,7 +106,7 @@ class Heading:
 class Paragraph:
     content: Inline
     style: str = "plain"
-    """plain, note or alert."""
+    """plain, note, alert or answer."""
 
     def html(self) -> str:
         return f'<p class="{self.style}">{to_html(self.content)}</p>'
@@ -123,7 +135,10 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[Inline]]
     style: str = "cards"
-    """On a phone, `cards` turns each row into a block of labelled lines; `grid` stays a table."""
+    """On a phone, `cards` turns each row into a block of labelled lines; `grid` stays a table.
+
+    `verdicts` and `tiles` are those of the first screen.
+    """
 
     def html(self) -> str:
         labels = [html.escape(one_line(column)) for column in self.columns]
@@ -148,11 +163,15 @@ class Folded:
 
     summary: str
     block: Block
+    in_markdown: bool = True
+    """An issue has no room for long tables."""
 
     def html(self) -> str:
         return f"<details><summary>{to_html(self.summary)}</summary>{self.block.html()}</details>"
 
     def markdown(self) -> str:
+        if not self.in_markdown:
+            return to_markdown(f"{self.summary} in the HTML report.")
         return f"<details><summary>{to_html(self.summary)}</summary>\n\n{self.block.markdown()}\n\n</details>"
 
 
@@ -176,11 +195,10 @@ class Figures:
     """Charts in a row. Markdown leaves them out."""
 
     charts: Sequence[Chart]
-    size: tuple[float, float] = (3.7, 2.9)
+    size: tuple[float, float] = (5.2, 2.7)
 
     def html(self) -> str:
-        style = "wide" if self.size[0] > 5 else "narrow"
-        images = "".join(image_html(render_png(draw, self.size), alt, style) for draw, alt in self.charts)
+        images = "".join(image_html(render_png(draw, self.size), alt, "narrow") for draw, alt in self.charts)
         return f'<div class="figures">{images}</div>'
 
     def markdown(self) -> str:
@@ -192,8 +210,10 @@ _NOTEBOOK_STYLE = """<style>
 .ciquery table { table-layout: auto !important; margin-left: 0 !important; }
 .ciquery .alert { background: #fff4d6; color: #222; padding: .5em .8em; }
 .ciquery .note, .ciquery .quiet { opacity: .75; }
-.ciquery img.narrow { max-width: 32%; } .ciquery img.wide { max-width: 100%; width: 60em; }
+.ciquery img.narrow { width: 30em; max-width: 100%; } .ciquery img.wide { max-width: 100%; width: 60em; }
 .ciquery .bad { color: #b34700; font-weight: 600; } .ciquery .good { color: #007a5a; font-weight: 600; }
+.ciquery .warn { color: #997000; font-weight: 600; } .ciquery .label { font-weight: 600; }
+.ciquery .big { display: block; font-size: 1.4em; } .ciquery .answer { font-size: 1.2em; line-height: 1.4; }
 .ciquery td { max-width: 32em !important; overflow-wrap: break-word; }
 </style>"""
 
@@ -210,13 +230,15 @@ class Section:
     def markdown(self) -> str:
         return "\n\n".join(filter(None, (block.markdown() for block in self.blocks)))
 
+    def _with_scripts(self, markup: str) -> str:
+        """What a notebook shows in place of that markup."""
+        return markup
+
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        return {"text/html": in_notebook(self.html()), "text/markdown": self.markdown(), "text/plain": self.markdown()}
+        markup, markdown = self.html(), self.markdown()
+        texts = {"text/markdown": markdown, "text/plain": markdown}
+        return {"text/html": in_notebook(self._with_scripts(markup)), PLAIN_HTML: markup} | texts
 
 
 def in_notebook(markup: str) -> str:
     return f'{_NOTEBOOK_STYLE}<div class="ciquery">{markup}</div>'
-
-
-def without_notebook_style(markup: str) -> str:
-    return markup.removeprefix(_NOTEBOOK_STYLE)

@@ -20,7 +20,7 @@ from ciquery.core.errors import CiqueryError, UsageError
 from ciquery.core.times import Week
 from ciquery.core.workspace import shipped_notebooks
 from ciquery.report import archive
-from ciquery.report.document import image_html, without_notebook_style
+from ciquery.report.document import PLAIN_HTML, image_html
 from ciquery.report.prose import Prose
 
 NOTEBOOK = "07-weekly-report.ipynb"
@@ -49,9 +49,11 @@ def execute(path: Path, parameters: dict[str, Any], last_cell: str = "") -> Any:
                 client.execute_cell(cell, index)
         return notebook
     except CellExecutionError as error:
-        if error.ename in ("CiqueryError", "UsageError"):
-            raise (UsageError if error.ename == "UsageError" else CiqueryError)(error.evalue) from None
-        raise CiqueryError(f"{path} failed with {error.ename}: {error.evalue}") from error
+        # An error in displaying a result is only named in the cell's output.
+        cause = next((output for output in cell.get("outputs", ()) if output.output_type == "error"), error)
+        if cause.ename in ("CiqueryError", "UsageError"):
+            raise (UsageError if cause.ename == "UsageError" else CiqueryError)(cause.evalue) from None
+        raise CiqueryError(f"{path} failed with {cause.ename}: {cause.evalue}") from error
     except DeadKernelError:
         raise CiqueryError(f"The kernel died while running {path}; it may have run out of memory.") from None
 
@@ -66,7 +68,7 @@ def _shown(notebook: Any) -> Iterator[tuple[str, str]]:
         for output in cell.get("outputs", ()):
             data = output.get("data", {})
             if "text/html" in data:
-                yield without_notebook_style(data["text/html"]), data.get("text/markdown", "")
+                yield data.get(PLAIN_HTML, data["text/html"]), data.get("text/markdown", "")
             elif "text/markdown" in data:
                 yield Prose(data["text/markdown"]).html(), data["text/markdown"]
             elif "image/png" in data:

@@ -2,72 +2,45 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar
 
 import pandas as pd
 
-from ciquery.core.text import amount, is_missing, percent, shorten
+from ciquery.core.text import MISSING, WHOLE_NAME, Exact, amount, is_missing, percent, shorten, spoken
 from ciquery.core.times import Week
-from ciquery.history import History
-from ciquery.report.document import Block, Chart, Heading, Inline, Paragraph, Table, Text
+from ciquery.query import Filters
+from ciquery.report.document import Block, Chart, Folded, Heading, Inline, Paragraph, Table, Text, plain_text
+from ciquery.report.results import Results
 
-TREND_WEEKS = 12
-TOP_ROWS = 5
+TOP_ROWS, MAX_ROWS = 5, 100
+NOT_KNOWN = "(not known)"
 Columns = dict[str, Callable[[Any], Inline]]
-
-
-@dataclass
-class Results:
-    week: Week
-    history: History
-    """Cut off at the week's end."""
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-
-    @property
-    def in_progress(self) -> bool:
-        return self.history.now < self.week.end
-
-    def last_weeks(self, count: int = 1) -> History:
-        return self.history.where(since=self.week.shifted(1 - count).start)
-
-    @cached_property
-    def projects(self) -> list[str]:
-        """Those with runs in the weeks of the trends."""
-        return [name for name in self.history.projects if self.of("coverage", name)["runs"].sum()]
-
-    def of(self, table: str, project: str | None = None, week: Week | None = None) -> pd.DataFrame:
-        frame = self.tables[table]
-        if week:
-            frame = frame[frame["week"] == str(week) if "week" in frame else frame["period"] == week.start]
-        return frame[frame["project"] == project] if project else frame
-
-    def day(self, moment: pd.Timestamp) -> str:
-        local = moment.tz_convert(self.week.start.tzinfo)
-        if local >= self.week.start:
-            return f"{local:%A}"
-        return f"{local.day} {local:%b}" + ("" if local.year == self.week.start.year else f" {local.year}")
-
-    def none_found(self, project: str) -> str:
-        has_details = self.of("coverage", project, self.week)["with_details"].sum()
-        return "none found." if has_details else "none found, but no run has a complete job list."
 
 
 @dataclass(frozen=True)
 class Finding:
     kind: str
-    project: str | None
-    sentence: Inline
+    project: str
+    clause: Inline
+    """A sentence without its full stop."""
     cost_h: float | None = None
     url: Any = None
-    blocks_release: bool = False
-    stops_everybody: bool = False
+    is_new: bool = True
+    """Last week's report could not have said it."""
+    blocks: int = 0
+    """A release (2), or everybody's work (1)."""
+    filters: Filters = field(default_factory=Filters)
+    pool: str | None = None
+    """With the filters, it selects the finding's runs."""
 
 
 Tables = dict[str, pd.DataFrame]
 Findings = Iterable[Finding]
 Charts = Iterable[Chart]
 Blocks = Iterable[Block]
+Headlines = dict[str, tuple[str | None, str | None, str]]
+"""By label: the week's figure, that of the week before, and what they are of or else why there is none."""
 
 
 @dataclass
@@ -76,6 +49,9 @@ class Topic:
 
     definitions: ClassVar[str] = ""
     """One to a line."""
+    looks_for: ClassVar[str] = ""
+    """If its section is empty, the report says that this was not found, or could not be checked."""
+    tells_of_none: ClassVar[bool] = True
     results: Results
 
     def tables(self) -> Tables:
@@ -83,6 +59,15 @@ class Topic:
 
     def findings(self) -> Findings:
         return ()
+
+    def obstacle(self, project: str) -> str | None:
+        """Why nothing could be checked."""
+        has_details = self.results.of("coverage", project, self.results.week).eval("with_details - implied").sum()
+        return None if has_details else "no run has a complete job list"
+
+    def headlines(self, project: str) -> Headlines:
+        """For the first screen."""
+        return {}
 
     def figures(self, project: str, week: Week) -> dict[str, str | None]:
         """Key figures by their label; None where one is not known."""
@@ -94,25 +79,49 @@ class Topic:
     def section(self, project: str) -> Blocks:
         return ()
 
+    def job(self, row: Any) -> Text:
+        return name(self.results.job_label(row), getattr(row, "url", None))
+
+    def top(
+        self, title: str, frame: pd.DataFrame, columns: Columns, note: str = "", shown: int = TOP_ROWS, level: int = 3
+    ) -> Blocks:
+        """A table's first rows, with the rest folded. A column in which nothing is known is left out."""
+        if frame.empty:
+            return
+        cells = {label: list(map(cell, frame.head(MAX_ROWS).itertuples())) for label, cell in columns.items()}
+        cells = {label: own for label, own in cells.items() if {*map(plain_text, own)} - {"", MISSING, NOT_KNOWN}}
+        rows = list(zip(*cells.values(), strict=True))
+        yield Heading(level, title, anchor(frame["project"].iloc[0], title))
+        yield Table(list(cells), rows[:shown])
+        if len(frame) > shown:
+            cut = f" (the first {MAX_ROWS - shown}; the JSON has all)" * (len(frame) > MAX_ROWS)
+            yield Folded(f"And {len(frame) - shown:,} more{cut}", Table(list(cells), rows[shown:]), False)
+        yield from [Paragraph(note, "note")] if note else []
+
+
+def anchor(project: str, title: str) -> str:
+    return f"{project}-{title}".replace(" ", "-")
+
 
 def about(estimate: bool) -> str:
     return "about " if estimate else ""
 
 
-def name(value: Any, url: Any = None, width: int = 60) -> Text:
-    return Text("(not known)" if is_missing(value) else shorten(value, width), url)
+def name(value: Any, url: Any = None, width: int = WHOLE_NAME) -> Text:
+    return Text(NOT_KNOWN if is_missing(value) else shorten(value, width), url)
 
 
 def pipeline_name(row: Any) -> Text:
     return name(row.pipeline)
 
 
-def job_link(row: Any) -> Text:
-    return name("(whole run)" if is_missing(row.job) else row.job, row.url)
-
-
 def lane_name(row: Any) -> str:
-    return row.lane.replace("_", " ")
+    return spoken(row.lane)
+
+
+def filters_of(row: Any, *keys: str) -> Filters:
+    found: Any = {key: Exact(getattr(row, key)) for key in ("project", *keys) if not is_missing(getattr(row, key))}
+    return found
 
 
 def logs_note(frame: pd.DataFrame) -> str:
@@ -132,15 +141,4 @@ def course(values: pd.Series, show: Callable[[Any], str]) -> str:
 
 def trend(frame: pd.DataFrame, column: str, chart: Any, what: str, show: Callable[[Any], str]) -> list[Chart]:
     known = frame.dropna(subset=column)
-    return [(partial(chart, known), f"{what}: {course(known[column], show)}.")] if len(known) else []
-
-
-def top(title: str, frame: pd.DataFrame, columns: Columns, if_empty: str = "", note: str = "") -> Blocks:
-    if frame.empty:
-        yield from [Paragraph([Text(f"{title}: ", tone="label"), if_empty], "note")] if if_empty else []
-        return
-    yield Heading(3, title)
-    yield Table(list(columns), [[cell(row) for cell in columns.values()] for row in frame.head(TOP_ROWS).itertuples()])
-    more = f"And {amount(len(frame) - TOP_ROWS)} more. " if len(frame) > TOP_ROWS else ""
-    if more or note:
-        yield Paragraph((more + note).strip(), "note")
+    return [(partial(chart, known), f"{what}: {course(known[column], show)}.")] if len(known) > 1 else []

@@ -2,49 +2,62 @@
 
 from typing import Any
 
-from ciquery.core.text import amount, duration, is_missing, plural, shorten
-from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, name, pipeline_name, top
+import pandas as pd
+
+from ciquery.core.text import WHOLE_NAME, amount, duration, is_missing, listed, plural
+from ciquery.report.document import Inline, Text
+from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, filters_of, name
+
+MIN_BRANCHES = 4
 
 
 class Breakages(Topic):
     definitions = "Breakage: a job that usually passes suddenly fails on at least four unrelated branches."
+    looks_for = "breakages"
 
     def tables(self) -> Tables:
         return {"breakages": self.results.last_weeks().breakages()}
 
-    def _causes(self, project: str) -> Any:
+    def obstacle(self, project: str) -> str | None:
+        reviews = self.results.of("weekly_rates", project, self.results.week).query("lane == 'pull_request'")
+        is_thin = reviews.eval("passed + failed").sum() < MIN_BRANCHES
+        return super().obstacle(project) or ("too few pull requests ran" if is_thin else None)
+
+    def _causes(self, project: str) -> pd.DataFrame:
         """Each under the job that failed most, from the first failure of any."""
         found = self.results.of("breakages", project)
-        causes = found.groupby("cause")
-        goes_on = causes["ended_at"].transform("count") < (jobs := causes["job"].transform("size"))
+        causes = found.assign(name=list(map(self.results.jobs.of, found.itertuples()))).groupby("cause")
+        goes_on = causes["ended_at"].transform("count") < causes["job"].transform("size")
         start, end = causes["started_at"].transform("min"), causes["ended_at"].transform("max").mask(goes_on)
-        return found.assign(jobs=jobs, started_at=start, ended_at=end).drop_duplicates("cause")
+        names = {key: found["cause"].map(causes[key].unique()) for key in ("name", "pipeline")}
+        whole = found.assign(jobs=names["name"], pipelines=names["pipeline"], started_at=start, ended_at=end)
+        return whole.drop_duplicates("cause")
 
-    def _when(self, row: Any) -> str:
-        start = f"{self.results.day(row.started_at)} {row.started_at.tz_convert(self.results.week.start.tzinfo):%H:%M}"
+    def _when(self, row: Any, with_time: bool = True) -> str:
+        start = self.results.day(row.started_at)
+        start += f" at {row.started_at.tz_convert(self.results.week.start.tzinfo):%H:%M}" * with_time
         if is_missing(row.ended_at):
             return f"since {start}"
-        return f"from {start}, for {duration((row.ended_at - row.started_at).total_seconds())}"
+        return f"on {start}, for {duration((row.ended_at - row.started_at).total_seconds())}"
 
     def findings(self) -> Findings:
-        for project in self.results.projects:
-            causes = self._causes(project)
-            news = causes[(causes["started_at"] >= self.results.week.start) | causes["ended_at"].isna()]
-            for row in news.head(1).itertuples():
-                text = f" and {plural(row.jobs - 1, 'other job')}" * (row.jobs > 1)
-                text += f" of {shorten(project)} broke for everybody {self._when(row)}: "
-                text += f"{plural(row.cause_runs, 'run')} on at least {amount(row.branches)} branches failed"
-                text += "." if is_missing(row.message) else f", with: {shorten(row.message, 120)}"
-                yield Finding("breakage", project, [name(row.job, row.url), text], url=row.url, stops_everybody=True)
+        for row in (row for project in self.results.projects for row in self._causes(project).itertuples()):
+            is_new, goes_on = row.started_at >= self.results.week.start, is_missing(row.ended_at)
+            verb = f"{'has' if len(row.jobs) == 1 else 'have'} been broken" if goes_on else "broke"
+            text = f" {verb} for everybody {self._when(row, False)}: {plural(row.cause_runs, 'run')} failed"
+            text += f" with “{row.message}”" if not is_missing(row.message) and len(row.message) <= 80 else ""
+            clause: Inline = [Text(listed(list(row.jobs), "job", 3), row.url), text]
+            if is_new or goes_on:
+                filters = filters_of(row, "pipeline", "job")
+                yield Finding("breakage", row.project, clause, row.cause_h, row.url, is_new, int(goes_on), filters)
 
     def section(self, project: str) -> Blocks:
         columns: Columns = {
-            "Job": lambda row: [name(row.job, row.url), f" and {amount(row.jobs - 1)} more" * (row.jobs > 1)],
-            "Pipeline": pipeline_name,
+            "Jobs": lambda row: name(", ".join(row.jobs), row.url, 4 * WHOLE_NAME),
+            "Pipeline": lambda row: listed(list(row.pipelines), "pipeline"),
             "When": self._when,
             "Branches": lambda row: amount(row.branches),
             "Runs hit": lambda row: ("at least " if row.estimate else "") + amount(row.cause_runs),
+            "Cause": lambda row: name(row.message, width=400),
         }
-        if (causes := self._causes(project))["message"].notna().any():
-            columns["Cause"] = lambda row: name(row.message, width=100)
-        return top("Broken for everybody", causes, columns, self.results.none_found(project))
+        return self.top("Broken for everybody", self._causes(project), columns)

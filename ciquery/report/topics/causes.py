@@ -1,26 +1,29 @@
 """Why jobs failed."""
 
 from ciquery.core.text import plural
-from ciquery.report.document import Paragraph, Text
-from ciquery.report.topic import Blocks, Columns, Tables, Topic, lane_name, logs_note, name, top
+from ciquery.report.topic import Blocks, Columns, Tables, Topic, lane_name, logs_note, name
 
 
 class Causes(Topic):
+    looks_for = "causes of failures"
+    tells_of_none = False
+
     def tables(self) -> Tables:
         return {"failure_causes": self.results.last_weeks().failure_causes()}
 
+    def obstacle(self, project: str) -> str | None:
+        failed = self.results.of("weekly_rates", project, self.results.week)["failed"].sum()
+        return "no log was read" if failed or len(self.results.of("failure_causes", project)) else None
+
     def section(self, project: str) -> Blocks:
-        failures = self.results.of("failure_causes", project)
-        causes = failures.dropna(subset=["step", "message"], how="all")
-        if len(failures) and causes.empty:
-            return [Paragraph([Text("Failure causes: ", tone="label"), "not checked, since no log was read."], "note")]
+        causes = self.results.of("failure_causes", project).dropna(subset=["step", "message"], how="all")
         columns: Columns = {
-            "Cause": lambda row: name(row.example if row.from_log else row.message, row.url, 120),
-            "Step": lambda row: name(row.step),
+            "Cause": lambda row: name(row.example if row.from_log else row.message, row.url, 400),
+            "Step": lambda row: name(row.step, row.url),
             "Kind": lambda row: row.category,
-            "Lane": lane_name,
+            "Lane": lambda row: "" if row.lane == "other" else lane_name(row),
             "Hit": lambda row: f"{plural(row.runs, 'run')} on {plural(row.branches, 'branch')}",
             "Since": lambda row: self.results.day(row.first_seen),
         }
         note = logs_note(causes) if causes["from_log"].any() else ""
-        return top("Failure causes", causes, columns, self.results.none_found(project), note)
+        return self.top("Failure causes", causes, columns, note)

@@ -1,13 +1,13 @@
 """Pipelines that have long been red or cancelled, and which of their jobs changed."""
 
+from types import SimpleNamespace
 from typing import Any
 
-from ciquery.core.text import amount, is_missing, percent, plural, shorten
-from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, name, top
+from ciquery.core.text import is_missing, listed, percent, spoken
+from ciquery.report.document import Inline, Text
+from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, anchor, filters_of, name
 
-
-def _jobs(names: list[str]) -> str:
-    return shorten(names[0], 50) + f" and {amount(len(names) - 1)} more" * (len(names) > 1) if names else "none"
+TITLE = "Chronic trouble"
 
 
 def _passing(row: Any) -> str:
@@ -21,12 +21,26 @@ class Chronic(Topic):
     def tables(self) -> Tables:
         return {"chronic_failures": self.results.history.chronic_failures(str(self.results.week))}
 
+    def _jobs(self, row: Any, jobs: list[str]) -> str:
+        rows = (SimpleNamespace(project=row.project, pipeline=row.pipeline, job=job) for job in jobs)
+        return listed(sorted(set(map(self.results.jobs.of, rows))), "job")
+
     def findings(self) -> Findings:
-        for row in self.results.of("chronic_failures").itertuples():
-            if row.newly_failing:
-                text = f" ({shorten(row.project)}) has long been red, but {plural(len(row.newly_failing), 'job')} "
-                text += f"only began to fail this week: {_jobs(row.newly_failing)}."
-                yield Finding("chronic", row.project, [name(row.pipeline, row.url), text], url=row.url)
+        blocking = self.results.of("blockers")[["project", "branch", "lane", "pipeline"]].drop_duplicates()
+        chronic = self.results.of("chronic_failures").merge(blocking, how="left", indicator="blocks")
+        for row in (row for row in chronic.itertuples() if row.newly_failing):
+            text = f" has long been red, but {self._jobs(row, row.newly_failing)} began to fail only this week"
+            filters = filters_of(row, "branch", "lane", "pipeline")
+            yield Finding("chronic", row.project, [name(row.pipeline, row.url), text], url=row.url, filters=filters)
+        for project, own in chronic.query("blocks == 'left_only'").groupby("project"):
+            pipelines, url = list(own["pipeline"].unique()), own["url"].iloc[0]
+            states = " or ".join(sorted(set(own["state"]), reverse=True))
+            clause: Inline = [
+                Text(listed(pipelines, "pipeline"), url, anchor=anchor(project, TITLE)),
+                f" {'has' if len(pipelines) == 1 else 'have'} been {states} for weeks",
+            ]
+            filters = filters_of(next(own.itertuples()), *["pipeline"] * (len(pipelines) == 1))
+            yield Finding("chronic", project, clause, url=url, is_new=False, filters=filters)
 
     def _state(self, row: Any) -> str:
         state = "always cancelled" if row.state == "cancelled" else "red"
@@ -34,10 +48,10 @@ class Chronic(Topic):
 
     def section(self, project: str) -> Blocks:
         columns: Columns = {
-            "Pipeline": lambda row: [name(row.pipeline, row.url), f" ({shorten(row.branch, 30)}, {row.lane})"],
+            "Pipeline": lambda row: [name(row.pipeline, row.url), " (", name(row.branch), f", {spoken(row.lane)})"],
             "State": self._state,
             "Jobs that pass": _passing,
-            "Began to fail": lambda row: _jobs(row.newly_failing),
-            "Passing again": lambda row: _jobs(row.newly_passing),
+            "Began to fail": lambda row: self._jobs(row, row.newly_failing),
+            "Passing again": lambda row: self._jobs(row, row.newly_passing),
         }
-        return top("Chronic trouble", self.results.of("chronic_failures", project), columns)
+        return self.top(TITLE, self.results.of("chronic_failures", project), columns)

@@ -1,16 +1,17 @@
-"""What fails on trunk, on release branches and at night."""
+"""What fails on trunk, on release branches and at night, without blocking a release."""
 
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from ciquery.core.text import is_missing, matches, plural, shorten
+from ciquery.core.text import is_missing, matches, plural
+from ciquery.metrics.cost import hours_of_failed_runs
 from ciquery.model.rows import KEY_LANES
 from ciquery.report.document import Inline, Text
-from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, job_link, name, pipeline_name, top
+from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, filters_of, name, pipeline_name
 
-MAX_FINDINGS = 3
+FAILURES = "New, ongoing and fixed failures"
+REPEATED = 2
 _KEYS = ["project", "branch", "lane", "pipeline"]
 
 
@@ -22,53 +23,53 @@ def _status(row: Any) -> Inline:
     return [Text(row.status, tone="bad" if row.red else "warn"), ", still red" if row.red else ", passing again"]
 
 
+def _among(frame: pd.DataFrame, others: pd.DataFrame, keys: list[str] = _KEYS) -> Any:
+    return pd.MultiIndex.from_frame(frame[keys]).isin(pd.MultiIndex.from_frame(others[keys]))
+
+
 class Failures(Topic):
     def tables(self) -> Tables:
         results = self.results
         changes = results.history.failure_changes(str(results.week)).merge(results.of("branch_health")[_KEYS])
         return {"failure_changes": changes, "branch_rates": results.last_weeks().failure_rates(by="branch")}
 
-    def findings(self) -> Findings:
-        found = list(self._by_branch())
-        if len(found) > MAX_FINDINGS:
-            rest: Inline = [[finding.sentence, " "] for finding in found[MAX_FINDINGS - 1 :]]
-            found[MAX_FINDINGS - 1 :] = [replace(found[0], project=None, sentence=rest, url=None)]
-        return found
-
     def _matters(self, row: Any) -> bool:
         required = self.results.history.config.project(row.project).required_on(str(row.branch))
-        is_news = row.lane == "nightly" and not row.is_chronic
-        is_watched = is_news or (matches(row.pipeline, required) if required else row.lane != "nightly")
-        return row.blocks or (is_watched and (row.is_red or row.failed >= 2))
+        is_watched = row.lane == "nightly" or not required or matches(row.pipeline, required)
+        return is_watched and (row.state == "red" or row.failed >= REPEATED)
 
-    def _by_branch(self) -> Findings:
-        rates, health = self.results.of("branch_rates"), self.results.of("branch_health")
-        rows = rates[rates["lane"].isin(KEY_LANES)].merge(health, on=_KEYS, how="outer", suffixes=("", "_red"))
-        chronic, blockers = self.results.of("chronic_failures"), self.results.of("blockers")
-        blocked = blockers.groupby(_KEYS, as_index=False).agg(
-            blocked_since=("since", "min"), url_blocked=("url", "first")
+    def _troubled(self) -> pd.DataFrame:
+        results = self.results
+        rates = results.of("branch_rates").loc[lambda own: own["lane"].isin(KEY_LANES)]
+        rows = rates.merge(results.of("branch_health"), on=_KEYS, how="outer", suffixes=("", "_red"))
+        rows = rows.fillna({"failed": 0, "passed": 0, "url": rows["url_red"]})
+        rows = rows[~_among(rows, results.of("blockers")) & ~_among(rows, results.of("chronic_failures"))]
+        if (rows := rows.loc[list(map(self._matters, rows.itertuples()))]).empty:
+            return rows
+        before = (
+            results.before.last_weeks().failure_rates(by="branch", lane=KEY_LANES) if results.has_past else rates[:0]
         )
-        rows = rows.merge(blocked, on=_KEYS, how="outer").assign(blocks=lambda own: own["blocked_since"].notna())
-        links = rows["url_red"].fillna(rows["url_blocked"])
-        rows = rows.fillna({"failed": 0, "passed": 0, "url": links, "red_since": rows["blocked_since"]})
-        rows["is_red"] = (rows["state"] == "red") | rows["blocks"]
-        rows["is_chronic"] = pd.MultiIndex.from_frame(rows[_KEYS]).isin(pd.MultiIndex.from_frame(chronic[_KEYS]))
-        rows = rows.loc[list(map(self._matters, rows.itertuples()))]
-        rows = rows.sort_values(["blocks", "is_red", "failed"], ascending=False, kind="stable")
-        for (project, branch), group in rows.groupby(["project", "branch"], sort=False, dropna=False):
-            clauses: list[Inline] = []
-            for row in group.itertuples():
-                pipeline = Text(shorten(row.pipeline) + (" (nightly)" if row.lane == "nightly" else ""), row.url)
-                facts = [f"failed {row.failed:,.0f} of {plural(row.failed + row.passed, 'run')}"] if row.failed else []
+        is_old = _among(rows, before.query("failed >= @REPEATED")) | (rows["red_since"] < results.week.start)
+        has_risen = _among(rows, results.of("rate_changes").query("change > 0"), ["project", "lane", "pipeline"])
+        hours = hours_of_failed_runs(results.last_weeks().query.where(lane=KEY_LANES))
+        return rows.assign(is_new=~is_old | has_risen).merge(hours, how="left")
+
+    def findings(self) -> Findings:
+        for row in self._troubled().itertuples():
+            runs = plural(row.failed + row.passed, "nightly run" if row.lane == "nightly" else "run")
+            facts = [f"failed {row.failed:,.0f} of {runs}"] if row.failed >= REPEATED else []
+            if row.state == "red" and (row.is_new or not facts):
                 unproven = "at least " if is_missing(row.last_green_sha) else ""  # No earlier pass is in the cache.
-                facts += [f"has been red since {unproven}{self.results.day(row.red_since)}"] if row.is_red else []
-                clauses += ["; " if clauses else "", pipeline, f" {' and '.join(facts)}"]
-            where = f"On {shorten(project)}{'' if is_missing(branch) else f' {shorten(branch)}'}, "
-            yield Finding("failures", project, [where, clauses, "."], url=group["url"].iloc[0], blocks_release=True)
+                facts.append(f"has been red since {unproven}{self.results.day(row.red_since)}")
+            ending = ", but passes again" * (row.is_new and row.state in ("green", "flaky"))
+            where: Inline = "" if is_missing(row.branch) else [" on ", name(row.branch)]
+            clause: Inline = [name(row.pipeline, row.url), where, f" {' and '.join(facts)}{ending}"]
+            filters = filters_of(row, "branch", "lane", "pipeline")
+            yield Finding("failures", row.project, clause, row.failed_h, row.url, row.is_new, filters=filters)
 
     def section(self, project: str) -> Blocks:
         columns: Columns = {
-            "Job": job_link,
+            "Job": self.job,
             "Pipeline": pipeline_name,
             "Branch": lambda row: [name(row.branch), " (nightly)" if row.lane == "nightly" else ""],
             "Status": _status,
@@ -77,4 +78,5 @@ class Failures(Topic):
             ),
         }
         changes = self.results.of("failure_changes", project)
-        return top("New, ongoing and fixed failures", changes, columns, "none on trunk, release or nightly runs.")
+        is_told = _among(changes, self.results.of("blockers"), [*_KEYS, "job"])
+        return self.top(FAILURES, changes[~is_told], columns)

@@ -1,11 +1,18 @@
 """How long contributors waited for results."""
 
+from typing import Any
+
 import pandas as pd
 
 from ciquery import charts
-from ciquery.core.text import amount, duration, percent, shorten
+from ciquery.core.text import WHOLE_NAME, amount, duration, percent, shorten
 from ciquery.core.times import Week
-from ciquery.report.topic import TREND_WEEKS, Blocks, Charts, Columns, Tables, Topic, about, name, top, trend
+from ciquery.report.results import TREND_WEEKS
+from ciquery.report.topic import Blocks, Charts, Columns, Headlines, Tables, Topic, about, name, trend
+
+
+def _median(row: Any) -> str:
+    return about(row.estimate) + duration(row.median_s)
 
 
 class Feedback(Topic):
@@ -27,14 +34,21 @@ pipeline that runs regularly. Pushes that a newer one cancelled are left out."""
         weeks = self.results.of("pipeline_feedback", project, week)
         return weeks[weeks["pipeline"].isin(self._regular(project)["pipeline"].head(1))]
 
-    def figures(self, project: str, week: Week) -> dict[str, str | None]:
-        slowest = next(self._of_slowest(project, week).itertuples(), None)
-        overall = next(self.results.of("weekly_feedback", project, week).itertuples(), None)
+    def headlines(self, project: str) -> Headlines:
+        now, before = self.results.both_weeks(self._of_slowest(project))
+        if not now:
+            return {"A contributor's wait": (None, None, "too few pull requests ran")}
         return {
-            "A contributor's wait, median": slowest
-            and f"{about(slowest.estimate)}{duration(slowest.median_s)} for {shorten(slowest.pipeline, 30)}",
-            "The same over all pushes": overall and about(overall.estimate) + duration(overall.median_s),
+            "A contributor's wait": (
+                _median(now),
+                before and _median(before),
+                f"for {shorten(now.pipeline, WHOLE_NAME)}",
+            )
         }
+
+    def figures(self, project: str, week: Week) -> dict[str, str | None]:
+        overall = next(self.results.of("weekly_feedback", project, week).itertuples(), None)
+        return {"From any push to its result, median": overall and _median(overall)}
 
     def trends(self, project: str) -> Charts:
         return trend(self._of_slowest(project), "median_s", charts.feedback_trend, "wait for results", duration)
@@ -42,10 +56,10 @@ pipeline that runs regularly. Pushes that a newer one cancelled are left out."""
     def section(self, project: str) -> Blocks:
         columns: Columns = {
             "Pipeline": lambda row: name(row.pipeline, row.url),
-            "Median": lambda row: f"{about(row.estimate)}{duration(row.median_s)} (n={amount(row.n)})",
+            "Median": lambda row: f"{_median(row)} (n={amount(row.n)})",
             "p90": lambda row: duration(row.p90_s),
             "Waiting": lambda row: duration(row.waiting_s),
             "Running": lambda row: duration(row.running_s),
             "Share of pushes": lambda row: percent(row.share),
         }
-        return top("From a push to its result", self._regular(project), columns)
+        return self.top("From a push to its result", self._regular(project), columns)

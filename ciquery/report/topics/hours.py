@@ -7,28 +7,23 @@ import pandas as pd
 from ciquery import charts
 from ciquery.core.text import amount, is_missing, percent
 from ciquery.core.times import Week
-from ciquery.metrics.cost import UNKNOWN_POOL, wasted_share
-from ciquery.report.topic import (
-    TREND_WEEKS,
-    Blocks,
-    Charts,
-    Columns,
-    Tables,
-    Topic,
-    about,
-    name,
-    pipeline_name,
-    top,
-    trend,
-)
-from ciquery.report.topics.coverage import may_lack_runs
+from ciquery.metrics.cost import wasted_share
+from ciquery.report.results import TREND_WEEKS
+from ciquery.report.topic import Blocks, Charts, Columns, Headlines, Tables, Topic, about, name, pipeline_name, trend
+
+
+def _is_doubtful(row: Any) -> bool:
+    return row.high_h - row.low_h > 0.02 * row.runner_h
 
 
 def _hours(row: Any) -> str:
     if is_missing(row.high_h):
         return f"at least {amount(row.runner_h)}"
-    is_doubtful = row.high_h - row.low_h > 0.02 * row.runner_h
-    return about(row.estimate) + amount(row.runner_h) + f" ({amount(row.low_h)} to {amount(row.high_h)})" * is_doubtful
+    return (
+        about(row.estimate)
+        + amount(row.runner_h)
+        + f" ({amount(row.low_h)} to {amount(row.high_h)})" * _is_doubtful(row)
+    )
 
 
 class Hours(Topic):
@@ -51,26 +46,42 @@ class Hours(Topic):
         currency = self.results.history.config.currency
         return None if is_missing(row.cost) else f"{about(row.estimate)}{amount(row.cost)} {currency}{unpriced}"
 
-    def figures(self, project: str, week: Week) -> dict[str, str | None]:
-        row = next(self.results.of("weekly_hours", project, week).dropna(subset="runner_h").itertuples(), None)
-        bound = " or more" if row and may_lack_runs(self.results, project, week) and not is_missing(row.high_h) else ""
-        wasted = wasted_share(self.results.of("outcome_hours", project, week))
+    def _weeks(self, project: str) -> pd.DataFrame:
+        return self.results.of("weekly_hours", project).query("runner_h > 0 and measured_h > 0")
+
+    def _total(self, row: Any) -> str:
+        if is_missing(row.high_h) or (row.partial and not _is_doubtful(row)):
+            return f"at least {amount(row.runner_h)}"
+        return about(row.estimate) + amount(row.runner_h) + " or more" * row.partial
+
+    def _wasted(self, row: Any) -> str | None:
+        share = wasted_share(self.results.of("outcome_hours", row.project, Week(row.period)))
+        return None if share is None else about(row.estimate) + percent(share)
+
+    def headlines(self, project: str) -> Headlines:
+        now, before = self.results.both_weeks(self._weeks(project).query("with_details > 0"))
+        if obstacle := self.obstacle(project) or (not now and "no job's time is known"):
+            return dict.fromkeys(("Runner-hours", "Share wasted"), (None, None, obstacle))
         return {
-            "Runner-hours": row and _hours(row) + bound,
-            "Share wasted": row and (None if wasted is None else about(row.estimate) + percent(wasted)),
-            "Cost": row and self._money(row),
+            "Runner-hours": (self._total(now), before and self._total(before), ""),
+            "Share wasted": (self._wasted(now), before and self._wasted(before), "in failed or cancelled jobs"),
         }
 
+    def figures(self, project: str, week: Week) -> dict[str, str | None]:
+        row = next(self._weeks(project).loc[lambda own: own["period"] == week.start].itertuples(), None)
+        span = f"{amount(row.low_h)} to {amount(row.high_h)}" if row and _is_doubtful(row) else None
+        return {"Runner-hours, 95% range": span, "Cost": row and self._money(row)}
+
     def trends(self, project: str) -> Charts:
-        return trend(self.results.of("weekly_hours", project), "runner_h", charts.hours_trend, "runner-hours", amount)
+        return trend(self._weeks(project), "runner_h", charts.hours_trend, "runner-hours", amount)
 
     def _costliest(self, table: str, project: str) -> pd.DataFrame:
-        used = self.results.of(table, project).query("runner_h > 0")
+        used = self.results.of(table, project).query("runner_h > 0 and measured_h > 0")
         return used.sort_values("runner_h", ascending=False, kind="stable")
 
     def section(self, project: str) -> Blocks:
         jobs, pools = (self._costliest(table, project) for table in ("job_hours", "pool_hours"))
         amounts: Columns = {"Runner-hours": _hours} | ({"Cost": self._money} if pools["cost"].notna().any() else {})
-        yield from top("Costliest jobs", jobs, {"Job": lambda row: name(row.job), "Pipeline": pipeline_name, **amounts})
-        if set(pools["pool"]) != {UNKNOWN_POOL}:
-            yield from top("Costliest pools", pools, {"Pool": lambda row: name(row.pool), **amounts})
+        yield from self.top("Costliest jobs", jobs, {"Job": self.job, "Pipeline": pipeline_name, **amounts})
+        if pools["pool"].nunique() > 1:
+            yield from self.top("Costliest pools", pools, {"Pool": lambda row: name(row.pool), **amounts})

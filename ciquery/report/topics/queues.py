@@ -3,55 +3,58 @@
 import pandas as pd
 
 from ciquery import charts
-from ciquery.core.text import amount, duration, plural, shorten
+from ciquery.core.text import amount, duration, is_missing, plural
 from ciquery.core.times import Week
-from ciquery.metrics.cost import UNKNOWN_POOL
-from ciquery.report.document import Text
-from ciquery.report.topic import (
-    TREND_WEEKS,
-    Blocks,
-    Charts,
-    Columns,
-    Finding,
-    Findings,
-    Tables,
-    Topic,
-    name,
-    top,
-    trend,
-)
+from ciquery.metrics.queues import STARVED_S, pools_or_jobs
+from ciquery.report.document import Inline
+from ciquery.report.results import TREND_WEEKS
+from ciquery.report.topic import Blocks, Charts, Columns, Finding, Findings, Tables, Topic, filters_of, name, trend
 
 
 class Queues(Topic):
     definitions = (
         "Starved: one wait in ten for the pool, or for the job where its pool is not known, took 15 minutes or more."
     )
+    looks_for = "long waits for a runner"
 
     def tables(self) -> Tables:
         weekly = self.results.last_weeks(TREND_WEEKS).queue_times(by="project", freq="W")
         week = self.results.last_weeks()
         return {"weekly_queues": weekly, "queue_times": week.queue_times(), "job_queues": week.queue_times(by="job")}
 
-    def _queues(self, project: str) -> pd.DataFrame:
-        """Pools or, where most waits name none, jobs."""
-        pools = self.results.of("queue_times", project)
-        if 2 * pools.loc[pools["pool"] == UNKNOWN_POOL, "n"].sum() <= pools["n"].sum():
-            return pools.assign(noun="pool", queue=pools["pool"])
-        jobs = self.results.of("job_queues", project).query("not is_chore")
-        return jobs.assign(noun="job", queue=jobs["job"]).sort_values(
-            ["starved", "waited_h"], ascending=False, kind="stable"
+    def obstacle(self, project: str) -> str | None:
+        return None if len(self.results.of("queue_times", project)) else "no wait is known"
+
+    def _starved(self, project: str) -> pd.DataFrame:
+        queues = pools_or_jobs(self.results.of("queue_times", project), self.results.of("job_queues", project))
+        return queues.query("starved")
+
+    def _with_week_before(self, starved: pd.DataFrame) -> pd.DataFrame:
+        keys = [key for key in ("project", "pipeline", "job", "pool") if key in starved]
+        before = self.results.before.last_weeks().queue_times(by=keys[-1])[[*keys, "median_s", "p90_s", "starved"]]
+        both = starved.merge(before, how="left", on=keys, suffixes=("", "_before"))
+        has_doubled = (both["p90_s"] >= 2 * both["p90_s_before"]) | (
+            both["median_s"] >= (2 * both["median_s_before"]).clip(lower=STARVED_S)
         )
+        return both.assign(is_new=both["starved_before"].ne(True) | has_doubled)
 
     def findings(self) -> Findings:
-        for project in self.results.projects:
-            starved = self._queues(project).query("starved")
-            for row in starved.head(1 if "job" in starved else None).itertuples():
-                text = f" ({shorten(project)}) waited a median of {duration(row.median_s)} for a runner, "
-                text += f"and one in ten over {duration(row.p90_s)}: "
-                text += f"{'at least ' if row.estimate else ''}{amount(row.waited_h)} hours of waiting."
-                text += f" {plural(row.never_served, 'job')} never got one." * bool(row.never_served)
-                subject = ["Work for the pool " if row.noun == "pool" else "The job ", name(row.queue, row.url)]
-                yield Finding("queue", project, [subject, text], row.waited_h, row.url)
+        for starved in filter(len, map(self._starved, self.results.projects)):
+            found, by_job = self._with_week_before(starved), "job" in starved
+            if by_job:  # Many wait for the same runners, so the one that usually waits tells the story.
+                found["waited_h"] = found["waited_h"].sum()
+                found = found.sort_values("median_s", key=lambda median: median < STARVED_S, kind="stable").head(1)
+            for row in found.itertuples():
+                text = f" waited a median of {duration(row.median_s)} for a runner"
+                if row.is_new and not is_missing(row.median_s_before):
+                    text += f" (week before: {duration(row.median_s_before)})"
+                text += f", and one time in ten over {duration(row.p90_s)}" * (row.is_new or row.median_s < STARVED_S)
+                text += f"; {plural(row.never_served, 'job')} never got one" * bool(row.never_served)
+                subject: Inline = self.job(row) if by_job else ["Work for ", name(row.pool, row.url)]
+                filters, pool = (filters_of(row, "pipeline", "job"), None) if by_job else (filters_of(row), row.pool)
+                yield Finding(
+                    "queue", row.project, [subject, text], row.waited_h, row.url, row.is_new, 0, filters, pool
+                )
 
     def figures(self, project: str, week: Week) -> dict[str, str | None]:
         row = next(self.results.of("weekly_queues", project, week).itertuples(), None)
@@ -62,14 +65,16 @@ class Queues(Topic):
         return trend(self.results.of("weekly_queues", project), "p90_s", charts.queue_trend, "p90 queue time", duration)
 
     def section(self, project: str) -> Blocks:
-        queues = self._queues(project)
-        columns: Columns = {
-            "Job" if "job" in queues else "Pool": lambda row: [
-                name(row.queue, row.url),
-                [" ", Text("starved", tone="bad")] if row.starved else "",
-            ],
+        starved = self._starved(project)
+        columns: Columns = (
+            {"Job": self.job, "Pipeline": lambda row: name(row.pipeline)}
+            if "job" in starved
+            else {"Pool": lambda row: name(row.pool, row.url)}
+        )
+        columns |= {
             "Median wait": lambda row: duration(row.median_s),
             "p90": lambda row: duration(row.p90_s),
             "Waits": lambda row: amount(row.n) + f", {amount(row.never_served)} in vain" * bool(row.never_served),
+            "Hours of waiting": lambda row: "at least " * row.estimate + amount(row.waited_h),
         }
-        return top("Queues", queues, columns, "no waits are known.")
+        return self.top("Starved of runners", starved, columns)

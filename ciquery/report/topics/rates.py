@@ -3,26 +3,31 @@
 from functools import partial
 
 from ciquery import charts
-from ciquery.core.text import amount, percent, plural, shorten
+from ciquery.core.text import amount, percent, plural, shorten, spoken
 from ciquery.core.times import Week
+from ciquery.metrics.cost import hours_of_failed_runs
 from ciquery.model.rows import KEY_LANES, LANES
-from ciquery.report.document import Figures
+from ciquery.report.document import Figures, Inline
+from ciquery.report.results import TREND_WEEKS
 from ciquery.report.topic import (
-    TREND_WEEKS,
     Blocks,
     Charts,
     Columns,
     Finding,
     Findings,
+    Headlines,
     Tables,
     Topic,
     about,
     course,
+    filters_of,
     lane_name,
     name,
     rate,
-    top,
 )
+
+MIN_RUNS = 5
+"""In a week. The rate of a lane with fewer swings too much to stand alone."""
 
 
 class Rates(Topic):
@@ -37,17 +42,42 @@ First try: the same on each run's first attempt. The difference is what re-runs 
         return {"weekly_rates": weekly, "rate_changes": changes.query("changed")}
 
     def findings(self) -> Findings:
-        for row in self.results.of("rate_changes").itertuples():
-            # The key lanes' failures are already told as counts.
-            if row.change > 0 and row.lane not in KEY_LANES:
-                runs, before = plural(row.failed_after + row.passed_after, "run"), percent(row.failure_rate_before)
-                text = f" ({shorten(row.project)}, {lane_name(row)}) failed {row.failed_after} of {runs}, "
-                text += f"up from {before} in the four weeks before."
-                text += " Some of those weeks' runs are missing." * bool(row.partial or row.partial_before)
-                yield Finding("rate", row.project, [name(row.pipeline, row.url), text], url=row.url)
+        # The key lanes' failures are already told as counts.
+        risen = (
+            self.results.of("rate_changes")
+            .query("change > 0")
+            .loc[lambda own: ~own["lane"].isin([*KEY_LANES, "other"])]
+        )
+        if risen.empty:
+            return
+        before = self.results.before
+        known = before.history.rate_changes(str(before.week)).query("changed and change > 0")
+        keys = ["project", "pipeline", "lane"]
+        hours = hours_of_failed_runs(self.results.last_weeks().query).groupby(keys)["failed_h"].sum(min_count=1)
+        for row in risen.join(hours, on=keys).merge(known[keys], how="left", indicator="seen").itertuples():
+            runs = plural(row.failed_after + row.passed_after, f"{lane_name(row)} run")
+            text = f" failed {percent(row.failure_rate_after)} of {runs}, "
+            text += f"up from {percent(row.failure_rate_before)} in the four weeks before"
+            cost, filters = row.failed_h * row.change / row.failure_rate_after, filters_of(row, "pipeline", "lane")
+            clause: Inline = [name(row.pipeline, row.url), text]
+            yield Finding("rate", row.project, clause, cost, row.url, row.seen == "left_only", filters=filters)
+
+    def headlines(self, project: str) -> Headlines:
+        """Of the trunk or, where little runs on it, of the busiest lane."""
+        rates = self.results.of("weekly_rates", project).query("lane != 'other'").eval("decided = passed + failed")
+        rates = rates.query("decided > 0")
+        lanes = rates[rates["period"] == self.results.week.start].set_index("lane")["decided"]
+        if lanes.empty:
+            return {"Failure rate": (None, None, "no run passed or failed")}
+        lane = "trunk" if lanes.get("trunk", 0) >= MIN_RUNS else lanes.idxmax()
+        now, before = (
+            row and about(row.maybe_failed) + percent(row.failure_rate)
+            for row in self.results.both_weeks(rates[rates["lane"] == lane])
+        )
+        return {"Failure rate": (now, before, f"of {plural(lanes[lane], f'{spoken(lane)} run')}")}
 
     def figures(self, project: str, week: Week) -> dict[str, str | None]:
-        labels = {lane: lane.replace("_", " ").capitalize() for lane in LANES}
+        labels = {lane: spoken(lane).capitalize() for lane in LANES}
         figures = dict.fromkeys(label + kind for label in labels.values() for kind in (" failure rate", ", first try"))
         reported = self.results.of("weekly_rates", project, self.results.week)
         telling = {"trunk", "nightly"} & set(reported.query("first_try_failed != failed")["lane"])
@@ -61,13 +91,10 @@ First try: the same on each run's first attempt. The difference is what re-runs 
         return figures
 
     def trends(self, project: str) -> Charts:
-        if len(
-            rates := self.results.of("weekly_rates", project).query("lane != 'other'").dropna(subset="failure_rate")
-        ):
-            lanes = (
-                f"{lane.replace('_', ' ')} {course(own, percent)}"
-                for lane, own in rates.groupby("lane")["failure_rate"]
-            )
+        rates = self.results.of("weekly_rates", project).query("lane != 'other'").dropna(subset="failure_rate")
+        usual = (rates["passed"] + rates["failed"]).groupby(rates["lane"]).transform("median")
+        if (rates := rates[usual >= min(MIN_RUNS, usual.max())])["period"].nunique() > 1:
+            lanes = (f"{spoken(lane)} {course(own, percent)}" for lane, own in rates.groupby("lane")["failure_rate"])
             yield partial(charts.failure_trend, rates), f"failure rate: {'; '.join(lanes)}."
 
     def section(self, project: str) -> Blocks:
@@ -77,9 +104,9 @@ First try: the same on each run's first attempt. The difference is what re-runs 
             "Four weeks before": lambda row: rate(row.failed_before, row.passed_before),
             "This week": lambda row: rate(row.failed_after, row.passed_after),
         }
-        changes = self.results.of("rate_changes", project)
+        changes = self.results.of("rate_changes", project).query("lane != 'other'")
         note = "Some of these weeks' runs are missing." * bool((changes["partial"] | changes["partial_before"]).any())
-        yield from top("Failure rates that really changed", changes, columns, note=note)
+        yield from self.top("Failure rates that really changed", changes, columns, note=note)
         lanes = self.results.of("weekly_rates", project, self.results.week)
         columns = {
             "Lane": lane_name,
@@ -88,11 +115,11 @@ First try: the same on each run's first attempt. The difference is what re-runs 
             "Passed without doing the work": lambda row: amount(row.skipped_work),
         }
         hidden = lanes.query("lane != 'other' and in_breakages + cancelled_failing + skipped_work > 0")
-        yield from top("Behind the failure rates", hidden, columns, note="The last two are not in the rates.")
+        yield from self.top("Behind the failure rates", hidden, columns, note="The last two are not in the rates.")
 
     def across_projects(self) -> Blocks:
         trunk = self.results.of("weekly_rates").query("lane == 'trunk'").dropna(subset="failure_rate")
         if len(latest := trunk.groupby("project")["failure_rate"].last()) > 1:
             shares = ", ".join(f"{shorten(project)} {percent(share)}" for project, share in latest.items())
             alt = f"Chart of the projects' weekly trunk failure rates. Latest: {shares}."
-            yield Figures([(partial(charts.failure_trend, trunk), alt)], size=(5.2, 2.7))
+            yield Figures([(partial(charts.failure_trend, trunk), alt)])

@@ -1,97 +1,137 @@
-"""What got slower, and with which commits."""
+"""What got slower or faster."""
 
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
 
 from ciquery import charts
-from ciquery.core.text import MISSING, Exact, amount, duration, is_missing, plural, short_sha, shorten
-from ciquery.metrics.slowdowns import by_cause, series_filters
+from ciquery.core.text import Exact, amount, duration, is_missing, listed, plural, shorten
+from ciquery.history import History
+from ciquery.metrics.commits import between, with_trunk_ranges
+from ciquery.metrics.slowdowns import by_cause, first_detectable, series_filters
 from ciquery.model.rows import KEY_LANES
 from ciquery.report.document import Figures, Inline, Text
-from ciquery.report.topic import TREND_WEEKS, Blocks, Columns, Finding, Findings, Tables, Topic, about, name, top
+from ciquery.report.results import TREND_WEEKS, JobNames, Results
+from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, about, filters_of, name
 
 LARGE_SPEEDUP = 0.2
+NEWS_LASTS = timedelta(weeks=3)
+"""A change late in one week can only be told from a bad day in the next, and one of a rare job later still."""
 
 
-def _commits(row: Any) -> Inline:
-    shas = f"{short_sha(row.last_good_sha)} and {short_sha(row.first_bad_sha)}"
-    return None if is_missing(row.compare_url) else Text(shas, row.compare_url)
+def commits_link(history: History, row: Any) -> Inline:
+    if is_missing(row.compare_url):
+        return ""
+    commits = between(history.query, row.last_good_sha, row.first_bad_sha)
+    count = (
+        "commits"
+        if not commits
+        else f"{len(commits)}+ commits"
+        if commits[0]["estimate"]
+        else plural(len(commits), "commit")
+    )
+    return Text(count + " merged meanwhile" * row.meanwhile, row.compare_url)
 
 
-def _subject(row: Any) -> str:
-    return str(getattr(row, row.level))
+def _subject(jobs: JobNames, row: Any) -> str:
+    return jobs.of(row) if row.level == "job" else str(getattr(row, row.level))
+
+
+def change_clause(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str) -> Inline:
+    """Of a row of `by_cause(changes)`."""
+    own, is_faster, subject = changes[changes["cause"] == row.cause], row.after_s < row.before_s, _subject(jobs, row)
+    is_placed = subject.startswith(row.pipeline) or own["pipeline"].nunique() > 1
+    where: Inline = "" if is_placed else [" in ", name(row.pipeline)]
+    text = f" takes {duration(row.after_s)} since {day}, {'down' if is_faster else 'up'} from {duration(row.before_s)}"
+    others = list(dict.fromkeys(other for one in own.itertuples() if (other := _subject(jobs, one)) != subject))
+    company = (
+        f"with {listed(others, 'other job')}"
+        if others
+        else f"in {row.jobs} jobs" * (row.level == "step" and row.jobs > 1)
+    )
+    unit = "hours of waiting" if row.level == "pipeline" else "runner-hours"
+    if not is_missing(row.hours_per_week):
+        text += f"; {company}, " if company else ": "
+        text += (
+            f"{about(row.estimate)}{amount(abs(row.hours_per_week))} {'fewer' if is_faster else 'more'} {unit} a week"
+        )
+    return [name(subject, row.url), where, text]
 
 
 def _levels(row: Any) -> str:
     return f"{duration(row.before_s)} to {duration(row.after_s)}"
 
 
+def _changes(results: Results) -> pd.DataFrame:
+    return results.last_weeks(TREND_WEEKS).slowdowns(speedups=True, level="any")
+
+
 class Slowdowns(Topic):
     definitions = """Slowdown: a lasting rise in the median of a step, job or pipeline, by at least 10% and 10 s. \
-Durations are of successes only, and shards are summed."""
+Durations are of successes only, and shards are summed. The cause may also lie outside the commits that are named."""
+    looks_for = "slowdowns"
+
+    @cached_property
+    def _changes(self) -> pd.DataFrame:
+        return _changes(self.results)
 
     def tables(self) -> Tables:
-        history, start = self.results.last_weeks(TREND_WEEKS), self.results.week.start
-        changes = history.slowdowns(speedups=True, level="any")
+        results, changes, start = self.results, self._changes, self.results.week.start
         series = pd.DataFrame(changes.attrs["by_project"], columns=["project", "checked", "too_thin"])
         found = by_cause(changes).loc[lambda own: ~(own["ended_at"] < start) & (own["last_seen"] >= start)]
-        is_slower, is_recent = found["after_s"] > found["before_s"], found["changed_at"] >= start - timedelta(weeks=1)
+        is_recent = found["changed_at"] >= start - NEWS_LASTS
+        is_new = is_recent & found["ended_at"].isna()
+        if (is_new & (found["changed_at"] < start)).any():
+            is_new &= found["cause"].isin(first_detectable(changes, _changes(results.before)))
+        found = with_trunk_ranges(results.history.query, found.assign(is_new=is_new))
+        is_slower = found["after_s"] > found["before_s"]
         return {"slowdowns": found[is_slower], "speedups": found[~is_slower & is_recent], "slowdown_series": series}
 
+    def obstacle(self, project: str) -> str | None:
+        return None if self.results.of("slowdown_series", project)["checked"].sum() else "too little history"
+
+    def _notable(self, table: str, project: str | None = None) -> pd.DataFrame:
+        found = self.results.of(table, project)
+        return found.loc[[not self.results.is_trivial(row.project, row.hours_per_week) for row in found.itertuples()]]
+
     def findings(self) -> Findings:
-        # A change late in one week can only be told from a bad day in the next.
-        speedups = self.results.of("speedups").query(f"after_s <= {1 - LARGE_SPEEDUP} * before_s")
-        for row in (*self.results.of("slowdowns").itertuples(), *speedups.itertuples()):
-            if row.changed_at >= self.results.week.shifted(-1).start and is_missing(row.ended_at):
-                is_faster = row.after_s < row.before_s
-                change = f" {'got faster,' if is_faster else 'went'} from {_levels(row)}"
-                change += f" on {self.results.day(row.changed_at)}"
-                commits = [", between ", _commits(row)] if _commits(row) else ""
-                cost = None if is_missing(row.hours_per_week) else abs(row.hours_per_week)
-                unit = "hours of waiting" if row.level == "pipeline" else "runner-hours"
-                price = (
-                    ""
-                    if cost is None
-                    else f": {about(row.estimate)}{amount(cost)} {unit} a week" + " saved" * is_faster
-                )
-                others = f", with {plural(row.jobs - 1, 'other job')}" * (row.jobs > 1)
-                places = {
-                    "step": f", in {plural(row.jobs, 'job')} of",
-                    "job": f"{others} in {shorten(row.pipeline)} of",
-                }
-                where = f"{places.get(row.level, ' in')} {shorten(row.project)}{price}."
+        results, speedups = self.results, self._notable("speedups").query(f"after_s <= {1 - LARGE_SPEEDUP} * before_s")
+        for kind, found in {"slowdown": self._notable("slowdowns"), "speedup": speedups}.items():
+            for row in found.query("is_new").itertuples():
+                clause = change_clause(results.jobs, row, self._changes, results.day(row.changed_at))
+                commits = commits_link(results.history, row)
+                cost, filters = abs(row.hours_per_week), filters_of(row, "pipeline", "lane", "job", "step")
                 yield Finding(
-                    "speedup" if is_faster else "slowdown",
-                    row.project,
-                    [name(_subject(row), row.url), change, commits, where],
-                    cost,
-                    row.url,
+                    kind, row.project, [clause, [" (", commits, ")"] if commits else ""], cost, row.url, filters=filters
                 )
 
     def section(self, project: str) -> Blocks:
-        results, day, found = self.results, self.results.day, self.results.of("slowdowns", project)
+        results, day, found = self.results, self.results.day, self._notable("slowdowns", project)
         columns: Columns = {
-            "What": lambda row: [name(_subject(row), row.url), f" ({row.level})"],
+            "What": lambda row: [
+                name(_subject(results.jobs, row), row.url),
+                f" (the costliest of {row.jobs} jobs)" if row.jobs > 1 else " (step)" * (row.level == "step"),
+            ],
+            "Pipeline": lambda row: name(row.pipeline),
             "Median": _levels,
             "Since": lambda row: (
                 day(row.changed_at) + ("" if is_missing(row.ended_at) else f", until {day(row.ended_at)}")
             ),
-            "Between": lambda row: _commits(row) or MISSING,
-            "Jobs": lambda row: amount(row.jobs),
+            "Commits": partial(commits_link, results.history),
             "Hours a week": lambda row: (
                 about(row.estimate and abs(row.hours_per_week) >= 0) + amount(abs(row.hours_per_week))
             ),
         }
         checked, too_thin = results.of("slowdown_series", project)[["checked", "too_thin"]].sum()
-        note = f"{amount(checked)} series of durations checked; {amount(too_thin)} had too little history."
-        nothing = f"none found. {note}" if checked else "not checked: no step, job or pipeline has enough history."
-        yield from top("Slowdowns", found, columns, nothing, note)
+        note = f"{amount(too_thin)} of {amount(checked + too_thin)} series of durations are too short to check."
+        yield from self.top("Slowdowns", found, columns, note if too_thin else "")
+        found = found.sort_values("is_new", ascending=False, kind="stable")
         for row in found.head(1).itertuples():
             branch = None if is_missing(row.branch) or row.lane not in KEY_LANES else Exact(row.branch)
             timings = results.last_weeks(TREND_WEEKS).where(branch=branch).timings(row.level, **series_filters(found))
-            alt = f"Chart of each run of {shorten(_subject(row))}: from {_levels(row)}."
-            yield Figures([(partial(charts.step_history, timings, found.head(1)), alt)], size=(5.2, 2.7))
-        yield from top("Recent speed-ups", results.of("speedups", project), columns)
+            timings[row.level] = subject = _subject(results.jobs, row)
+            alt = f"Chart of each run of {shorten(subject)}: from {_levels(row)}."
+            yield Figures([(partial(charts.step_history, timings, found.head(1)), alt)])
+        yield from self.top("Recent speed-ups", self._notable("speedups", project), columns)

@@ -1,7 +1,7 @@
 """Which tests failed."""
 
 from ciquery.core.text import amount
-from ciquery.report.topic import Blocks, Columns, Tables, Topic, logs_note, name, top
+from ciquery.report.topic import Blocks, Columns, Tables, Topic, logs_note, name
 
 
 class Tests(Topic):
@@ -13,10 +13,10 @@ class Tests(Topic):
     def section(self, project: str) -> Blocks:
         tests = self.results.of("failing_tests", project)
         columns: Columns = {
-            "Test": lambda row: name(row.test, row.url, 80),
+            "Test": lambda row: name(row.test, row.url, 200),
             "Failures": lambda row: amount(row.failures),
             "Commits": lambda row: amount(row.commits) + f" ({amount(row.flakes)} flaky)" * bool(row.flakes),
             "Branches": lambda row: amount(row.branches),
             "Runner-hours lost": lambda row: amount(row.wasted_h),
         }
-        return top("Failing tests", tests, columns, note=logs_note(tests))
+        return self.top("Failing tests", tests, columns, note=logs_note(tests))

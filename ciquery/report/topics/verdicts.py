@@ -1,18 +1,38 @@
-"""Whether each branch can ship."""
+"""Whether each branch can ship, and what blocks it."""
 
-from collections import Counter
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from ciquery.core.text import is_missing, matches, plural, short_sha, shorten
-from ciquery.metrics.verdict import NOT_READY, READY
-from ciquery.report.document import Inline, Paragraph, Text
-from ciquery.report.topic import Blocks, Columns, Tables, Topic, job_link, name, pipeline_name, top
+from ciquery.core.text import is_missing, listed, matches, plural, short_sha
+from ciquery.history import History
+from ciquery.metrics.verdict import NOT_READY, READY, WAIVED
+from ciquery.report.document import TONES, Inline, Paragraph, Table, Text
+from ciquery.report.topic import (
+    Blocks,
+    Columns,
+    Finding,
+    Findings,
+    Tables,
+    Topic,
+    anchor,
+    filters_of,
+    name,
+    pipeline_name,
+)
+from ciquery.report.topics.failures import FAILURES
 
 IDLE_AFTER = timedelta(days=30)
-TONES = {READY: "good", NOT_READY: "bad"}
+BLOCKERS = "Release blockers"
+_BRANCH = ["project", "repo", "branch"]
+
+
+def with_activity(history: History, verdicts: pd.DataFrame) -> pd.DataFrame:
+    trunks = [matches(row.branch, history.config.project(row.project).trunk) for row in verdicts.itertuples()]
+    is_trunk = pd.Series(trunks, verdicts.index, dtype=bool)
+    return verdicts.assign(is_trunk=is_trunk, is_active=is_trunk | (verdicts["last_run_at"] > history.now - IDLE_AFTER))
 
 
 class Verdicts(Topic):
@@ -23,54 +43,85 @@ class Verdicts(Topic):
 
     def tables(self) -> Tables:
         history = self.results.history  # A branch can have been red for longer than the trends go back.
-        verdicts, health, keys = history.readiness(), history.branch_health(), ["project", "repo", "branch"]
-        is_trunk = [matches(row.branch, history.config.project(row.project).trunk) for row in verdicts.itertuples()]
-        verdicts = verdicts.assign(is_trunk=pd.Series(is_trunk, dtype=bool))
-        is_shown = verdicts["is_trunk"] | (verdicts["last_run_at"] > history.now - IDLE_AFTER)
-        is_idle = pd.MultiIndex.from_frame(health[keys]).isin(pd.MultiIndex.from_frame(verdicts.loc[~is_shown, keys]))
+        verdicts, health = history.readiness(), history.branch_health()
+        verdicts = with_activity(history, verdicts)
+        is_shown = verdicts.pop("is_active")
+        hidden = pd.MultiIndex.from_frame(verdicts.loc[~is_shown, _BRANCH])
+        health = health[~pd.MultiIndex.from_frame(health[_BRANCH]).isin(hidden)]
         shown = verdicts[is_shown].sort_values(["is_trunk", "branch"], ascending=False, kind="stable")
         idle = verdicts[~is_shown & (verdicts["verdict"] == NOT_READY)].sort_values("last_run_at", ascending=False)
-        blockers = history.blockers().merge(shown[keys])
-        return {"verdicts": shown, "idle_verdicts": idle, "blockers": blockers, "branch_health": health[~is_idle]}
+        blockers = history.blockers().merge(shown[_BRANCH])
+        return {"verdicts": shown, "idle_verdicts": idle, "blockers": blockers, "branch_health": health}
 
     @property
     def all_clear(self) -> bool:
-        return self.results.of("idle_verdicts").empty and self.results.of("blockers").empty
+        return self.results.of("idle_verdicts").empty and set(self.results.of("verdicts")["verdict"]) <= {READY}
 
-    def idle(self) -> Blocks:
-        rows = self.results.of("idle_verdicts").itertuples()
-        links: list[Inline] = [part for row in rows for part in (", ", name(f"{row.project} {row.branch}", row.url))]
-        if links:
-            yield Paragraph([f"Not ready, and idle for over {IDLE_AFTER.days} days: ", links[1:], "."], "note")
+    def findings(self) -> Findings:
+        for _, blockers in self.results.of("blockers").groupby(_BRANCH, sort=False):
+            oldest = next(blockers.sort_values("since", kind="stable").itertuples())
+            since = "at least " * is_missing(oldest.last_good_sha) + self.results.day(oldest.since)
+            began, table = blockers.groupby("pipeline")["since"].min(), anchor(oldest.project, BLOCKERS)
+            new, branch = (began >= self.results.week.start).sum(), name(oldest.branch)
+            clause: Inline
+            if len(began) > 1:
+                ages = f"{'all' if new == len(began) else new or 'none'} of them new this week"
+                subject = Text(plural(len(began), "pipeline"), oldest.url, anchor=table)
+                clause = [subject, " block ", branch, f", {ages}; the first has been red since {since}"]
+            else:
+                jobs = listed(
+                    sorted({self.results.jobs.of(row) for row in blockers.dropna(subset="job").itertuples()}), "job"
+                )
+                failed = f": {jobs or 'it'} failed in {plural(blockers['runs'].max(), 'run')} since {since}"
+                clause = [name(oldest.pipeline, oldest.url), " blocks ", branch, failed]
+            filters = filters_of(oldest, "branch", *["pipeline"] * (len(began) == 1))
+            yield Finding("failures", oldest.project, clause, None, oldest.url, bool(new), blocks=2, filters=filters)
 
     def section(self, project: str) -> Blocks:
-        blockers = self.results.of("blockers", project)
         columns: Columns = {
-            "Job": job_link,
+            "Job": self.job,
             "Pipeline": pipeline_name,
             "Branch": lambda row: name(row.branch),
             "Failing": lambda row: f"{plural(row.runs, 'run')} since {self.results.day(row.since)}",
+            "Cause": lambda row: name(row.cause, width=400),
+            "Trunk": lambda row: "" if is_missing(row.trunk_text) else Text(row.trunk_text, row.trunk_url),
         }
-        if blockers["cause"].notna().any():
-            columns["Cause"] = lambda row: name(row.cause, width=100)
-        if blockers["trunk_text"].notna().any():
-            columns["Trunk"] = lambda row: "" if is_missing(row.trunk_text) else Text(row.trunk_text, row.trunk_url)
-        return top("Release blockers", blockers, columns)
+        return self.top(BLOCKERS, self.results.of("blockers", project), columns, shown=20)
 
-    def rows(self) -> list[list[Inline]]:
+    def overview(self) -> Blocks:
         results = self.results
-        return [self._row(row) for project in results.projects for row in results.of("verdicts", project).itertuples()]
+        shown = [row for project in results.projects for row in results.of("verdicts", project).itertuples()]
+        if rows := [self._row(row) for row in shown if not self._is_old_tag(row)]:
+            yield Table(["Branch", "Can it ship?", "Why"], rows, "verdicts")
+        elif results.projects:
+            yield Paragraph("Whether a branch can ship was not checked: no run is of a trunk or release branch.")
+        idle = results.of("idle_verdicts").itertuples()
+        links: list[Inline] = [part for row in idle for part in (", ", name(self._branch(row), row.url))]
+        if links:
+            yield Paragraph([f"Not ready, and idle for over {IDLE_AFTER.days} days: ", links[1:], "."], "note")
+
+    def _is_old_tag(self, row: Any) -> bool:
+        project = self.results.history.config.project(row.project)
+        is_tag = not matches(row.branch, project.trunk + project.release_branches)
+        return is_tag and row.verdict == READY and row.last_run_at < self.results.week.start
+
+    def _branch(self, row: Any) -> str:
+        repo, has_several = row.repo.rpartition("/")[2], self.results.of("verdicts", row.project)["repo"].nunique() > 1
+        project = f"{row.project} " * (self.results.projects != [row.project])
+        return f"{project}{row.branch}" + f" ({repo})" * (has_several and repo != row.project)
+
+    @cached_property
+    def _verdicts_before(self) -> dict[tuple[str, ...], str]:
+        rows = self.results.before.history.readiness().itertuples() if self.results.has_past else ()
+        return {(row.project, row.repo, row.branch): row.verdict for row in rows}
 
     def _row(self, row: Any) -> list[Inline]:
-        verdicts, health = self.results.of("verdicts", row.project), self.results.of("branch_health", row.project)
-        branch, repo = f"{shorten(row.project, 40)} {shorten(row.branch, 40)}", row.repo.rpartition("/")[2]
-        branch += f" ({shorten(repo, 30)})" if verdicts["repo"].nunique() > 1 and repo != row.project else ""
-        reason = Text(shorten(row.reason, 400), None if row.verdict == READY else row.url)
-        why: list[Inline] = [f"{short_sha(row.sha)}: ", reason, "."]
+        before = self._verdicts_before.get((row.project, row.repo, row.branch), row.verdict)
+        why: list[Inline] = [f"{short_sha(row.sha)}: " * (not is_missing(row.sha)), Text(row.why, row.url), "."]
         if row.verdict != READY and not is_missing(row.last_ready_sha) and row.last_ready_sha != row.sha:
             why.append(f" Last ready: {short_sha(row.last_ready_sha)}.")
-        why.append(f" Also red: {', '.join(map(shorten, row.also_red))}." if row.also_red else "")
-        nightly = health.query("repo == @row.repo and branch == @row.branch and lane == 'nightly' and state != 'red'")
-        if states := [f"{n} {state}" for state, n in Counter(nightly["state"]).items()]:
-            why.append(f" {'Other nightlies' if row.also_red else 'Nightly'}: {', '.join(states)}.")
-        return [branch, Text(row.verdict, tone=TONES.get(row.verdict, "warn")), why]
+        why += [f" {note}." for note in row.notes if row.verdict in (READY, WAIVED)]
+        red = Text(listed(row.also_red, "pipeline"), anchor=anchor(row.project, FAILURES))
+        why.append([" Red, but not required: ", red, "."] if row.also_red else "")
+        change = Text(f" (week before: {before})", tone="small") if before != row.verdict else ""
+        return [name(self._branch(row)), [Text(row.verdict, tone=TONES[row.verdict]), change], why]
