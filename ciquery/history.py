@@ -359,8 +359,8 @@ class History:
 
         Columns: project, provider, source, week, runs, with_details, gone, running, gap_h (never listed), doubtful,
         partial, requests_needed, last_good_sync, optional, passed_over (chores whose details are only sampled),
-        implied (of those with details: runs in which no job ran), decided (runs that passed or failed, but for
-        chores), decided_without_details.
+        implied (of those with details: runs in which no job ran), decided_without_details,
+        decided (runs that passed or failed and are no chores).
         """
         return self._ask(coverage.coverage, filters)
 

@@ -194,7 +194,7 @@ DRAWN = {
     "feedback_times": (
         {"pipeline": AB, "regular": True, "waiting_s": [2, 7]} | SPREAD,
         marks,
-        [("a", 10, 2, 10, 20), ("b", 30, 7, 30, 45)],
+        [("b", 30, 7, 30, 45), ("a", 10, 2, 10, 20)],
     ),
     "feedback_trend": trend("median_s"),
     "flaky_jobs": (
@@ -205,7 +205,7 @@ DRAWN = {
     "hours_trend": trend("runner_h", with_details=4),
     "job_steps": ({"step": AB, "duration_s": [236, 154], "outcome": "success"}, marks, [("a", 236), ("b", 154)]),
     "queue_by_hour": ({"pool": AB, "hour": [0, 23]} | SPREAD, cells, {("a", "0", 10), ("b", "23", 30)}),
-    "queue_times": ({"pool": AB, "starved": False} | SPREAD, marks, [("a", 10, 10, 20), ("b", 30, 30, 45)]),
+    "queue_times": ({"pool": AB, "starved": False} | SPREAD, marks, [("b", 30, 30, 45), ("a", 10, 10, 20)]),
     "queue_trend": trend("p90_s", waited_h=1),
     "runner_hours": (
         {"pipeline": AB, "runner_h": [40, 5], "low_h": [35, 5], "high_h": [44, 5], "with_details": 4},

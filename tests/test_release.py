@@ -68,10 +68,13 @@ def test_a_pass_whose_jobs_are_unknown_is_not_enough_to_ship(home):
     home.cli("check", expect=3)
 
 
-def test_time_to_recover_counts_an_open_outage_up_to_now(home):
+def test_time_to_recover_leaves_out_an_outage_that_never_ended(home):
     hours = {0: FAIL, 1: FAIL, 2: PASS, 10: FAIL}
     ci = home.load(*(commit(hour + 1, at=MONDAY + hour * HOUR, test=result) for hour, result in hours.items()))
-    assert rows(ci.branch_health(until="2026-03-02T20:00"), "outages time_to_recover_s") == [(2, (2 + 10) / 2 * HOUR)]
+    assert rows(ci.branch_health(until="2026-03-02T20:00"), "outages time_to_recover_s") == [(2, 2 * HOUR)]
+    assert rows(ci.branch_health(since="2026-03-02T09:00", until="2026-03-02T20:00"), "outages time_to_recover_s") == [
+        (1, None)
+    ]
 
 
 def test_a_silent_pipeline_is_stale_only_if_the_branch_moved_on(home):

@@ -17,7 +17,7 @@ def queue_times(queues: pd.DataFrame, ax: Axes | None = None, top: int = style.T
     )
     ax = style.canvas(ax, shown, f"Wait for a runner, by {main}", "bar: median, whisker: p90", len(shown) + 1)
     colors = [style.ORANGE if starved else style.BLUE for starved in shown["starved"]]
-    style.legend(ax, {"starved: p90 of 15m or more": style.ORANGE, "not starved": style.BLUE})
+    style.legend(ax, {"starved": style.ORANGE, "not starved, or under 5 waits": style.BLUE})
     return style.median_and_p90(ax, shown, style.row_labels(shown, main, ["project", "pipeline"]), colors)
 
 

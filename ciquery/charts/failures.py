@@ -200,7 +200,10 @@ def failure_causes(causes: pd.DataFrame, ax: Axes | None = None, top: int = styl
     messages = style.labels_of((row["example"] if row.get("from_log") else row["message"] for row in rows), 105)
     places = shown[["step", *(name for name in ("project", "lane") if shown[name].nunique() > 1)]]
     for row, said, place in zip(rows, messages, style.joined(places, 56), strict=True):
-        labels.append("\n".join([*textwrap.wrap(said, 58), *filter(None, [place])]) or "(not known)")
+        labels.append(
+            "\n".join([*(style.label(line, 64) for line in textwrap.wrap(said, 56)), *filter(None, [place])])
+            or "(not known)"
+        )
         hit = f", in {plural(row['runs'], 'run')} on {plural(row['branches'], 'branch')}" if "branches" in row else ""
         texts.append(f"{row['failures']:,}{hit}")
     style.bars(ax, labels, shown["failures"], shown["category"].map(CAUSES), texts, room=1)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ciquery.core.text import one_line, shorten
 
 _WORD = re.compile(r"[^ /_:-]+[ /_:-]*|[ /_:-]+")
-_LATER_ARGUMENTS = re.compile(r"(\([^,()]+),[^()]+\)")
+_CUTS = ((r"(\([^,()]+),[^()]+\)", r"\1)"), (r"^.* / (.{16,})", r"… / \1"))
 _PLACEHOLDER = re.compile(r"[ ,@_-]*<(sha|version|date|id|n)>")
 _ARGUMENTS = re.compile(r" ?\(([^,()]*)[^()]*\)")
 
@@ -31,11 +31,13 @@ def numbered(labels: list[str]) -> list[str]:
 
 
 def distinct(names: Iterable[str], width: int) -> dict[str, str]:
-    """A label for each name. What tells least gives way: a matrix's later values, then the words that most share."""
-    whole = {name: one_line(name)[:500] for name in names}
-    cut = {name: _LATER_ARGUMENTS.sub(r"\1)", text) if len(text) > width else text for name, text in whole.items()}
-    alike = Counter(cut.values())
-    words = {name: _WORD.findall(text if alike[text] == 1 else whole[name]) for name, text in cut.items()}
+    """A label for each name. What tells least gives way: a matrix's later values, a caller, the words most share."""
+    cut = {name: one_line(name)[:500] for name in names}
+    for pattern, replacement in _CUTS:
+        tried = {name: re.sub(pattern, replacement, text) if len(text) > width else text for name, text in cut.items()}
+        alike = Counter(tried.values())
+        cut |= {name: text for name, text in tried.items() if alike[text] == 1}
+    words = {name: _WORD.findall(text) for name, text in cut.items()}
     uses = Counter(word for own in words.values() for word in set(own))
     labels = []
     for name, own in words.items():

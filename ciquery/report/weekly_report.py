@@ -32,8 +32,10 @@ JSON_VERSION = 1
 MAX_FINDINGS = 5
 MAX_SIDE_BY_SIDE = 4
 MAX_STANDING = 3
-MARKS = "“About” marks an estimate from the runs whose details are known; n/a means not known. "
+MARKS = (
+    "“About” marks an estimate from the runs whose details are known; n/a means not known. "
     "“By version” and the like tell apart jobs whose names differ only in that part."
+)
 
 
 @dataclass
