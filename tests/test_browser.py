@@ -72,16 +72,28 @@ def lab(home, sample_folder):
     process.wait(30)
 
 
-def test_a_notebook_runs_in_jupyterlab_and_a_widget_changes_a_chart(page, lab):
+def test_a_notebook_runs_in_jupyterlab_with_live_tables_and_widgets_and_reopens(page, lab, home):
     page.set_default_timeout(120_000)
-    page.set_viewport_size({"width": 1280, "height": 5000})
+    page.set_viewport_size({"width": 1280, "height": 7000})
     page.goto(f"{lab}/lab/tree/03-step-durations.ipynb?token=test")
     page.get_by_text("| Idle").wait_for()
     page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
     chart = page.locator(".widget-html img")
     before = chart.get_attribute("src")
+    assert page.locator(".answer").inner_text().startswith("Clone OpenVINO takes 5m")
     assert page.locator(".jp-RenderedImage img").count() == 7
     assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
-    page.get_by_label("pipeline").select_option("Windows")
-    page.locator(".widget-html img[alt^='The jobs']").wait_for()
+    page.get_by_label("pipeline", exact=True).select_option("Windows")
+    page.locator(".widget-html img[alt*='the jobs']").wait_for()
     assert chart.get_attribute("src") != before
+
+    steps = page.locator(".dt-container", has_text="p90")
+    steps.locator("input[type=search]").fill("Clone")
+    steps.get_by_text("filtered from").wait_for()
+    steps.locator("th", has_text="total").locator(".dt-column-order").click()
+    hours = [float(text) for text in steps.locator("tbody td:last-child").all_inner_texts()]
+    assert hours == sorted(hours) != sorted(hours, key=str)
+
+    page.evaluate("window.jupyterapp.shell.currentWidget.context.save()")
+    saved = (home.path / "notebooks/03-step-durations.ipynb").read_text(encoding="utf-8")
+    assert "Run the notebook to explore" in saved and "widget-view" not in saved

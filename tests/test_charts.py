@@ -1,6 +1,7 @@
 """What each chart draws is what its frame holds."""
 
 import io
+import re
 import warnings
 
 import numpy as np
@@ -14,7 +15,7 @@ from ciquery import charts
 from ciquery.notebook import notable_run
 from tests import hostile
 from tests.builders import PAGE
-from tests.payloads import MONDAY, WEEK, job, run
+from tests.payloads import MONDAY, WEEK, azure_job, build, job, run, timeline
 
 FRAMES = {
     "azp_requests": lambda ci: ci.azp_requests(),
@@ -296,3 +297,38 @@ def test_a_week_without_runs_is_a_gap_and_time_reads_as_minutes(home):
     assert list(map(str, ax.lines[0].get_ydata())) == ["250.0", "nan", "250.0"]
     assert "4m" in [label.get_text() for label in ax.get_yticklabels()]
     pyplot.close("all")
+
+
+def subtitle(ax):
+    return ax.texts[0].get_text().replace("\n", " · ")
+
+
+def test_the_axis_spans_the_whole_window(home):
+    ci = home.load(run(1, MONDAY + WEEK))
+    ax = charts.failure_trend(ci.failure_rates(freq="W", since="2026-W09", until="2026-W14"), Figure().add_subplot())
+    assert list(map(str, ax.lines[0].get_ydata())) == ["nan", "nan", "0.0", "nan", "nan"]
+    assert "23 Feb to 29 Mar 2026" in subtitle(ax)
+
+
+def test_the_health_chart_keeps_a_blocked_branch_and_says_what_it_left_out():
+    """The blocked branch is the least active of nine, and its pipeline has gone stale."""
+    columns = {"branch": [f"rel/{n}" for n in range(9)], "state": ["stale"] + ["green"] * 8, "runs": 1}
+    ax = draw("branch_health", red_since=[DAY_1] + [None] * 8, last_run_at=at(*range(9)), **columns)
+    assert states(ax) == [("CI", "red, 02 Mar", *["green"] * 6)]
+    assert "left out: 2 green" in subtitle(ax)
+
+
+def test_a_chart_says_how_many_rows_it_left_out_and_gives_each_a_name_of_its_own():
+    names = [f"Tests of the storage service in variant {n} with all the optional features enabled" for n in range(30)]
+    ax = draw("queue_times", job=names, median_s=range(30), p90_s=40, starved=False)
+    assert [re.findall(r"\d+", label.get_text()) for label in ax.get_yticklabels()] == [[str(n)] for n in range(12)][
+        ::-1
+    ]
+    assert "12 of 30 shown" in subtitle(ax)
+
+
+def test_a_large_azure_runs_timeline_keeps_its_wait_and_its_failure(home):
+    records = [azure_job(f"j{n}", f"job {n}", "failed" if n == 1 else "succeeded", MONDAY + 300 + n) for n in range(9)]
+    ci = home.load(build(1, wait=300), timeline(1, [record for own in records for record in own]))
+    ax = charts.timeline(ci.timeline(1), Figure().add_subplot(), top=3)
+    assert marks(ax) == [("job 0", 300, 900), ("job 1", 0, 901), ("job 8", 0, 908)]

@@ -43,7 +43,7 @@ def test_ionic_report(home, recorded):
     ]
     assert [row["state"] for row in report["tables"]["branch_health"]] == ["green"]
     assert report["findings"] == []
-    assert "0 of 5 runs" in report["notices"][0]
+    assert "lacks the job lists of the 5 runs" in report["notices"][0]
 
 
 def test_tenstorrent(home, recorded):

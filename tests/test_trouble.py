@@ -81,7 +81,7 @@ def test_within_a_pipeline_that_is_always_red_the_jobs_that_turned_are_news(home
     )
     assert rows(ci.chronic_failures("2026-W13"), "newly_failing newly_passing") == [(["cpu"], ["arm"])]
     assert rows(ci.failure_changes("2026-W13").head(1), "job status chronic") == [("cpu", "new", False)]
-    assert "only began to fail this week: cpu" in weekly(ci, "2026-W13").to_dict()["findings"][0]["text"]
+    assert "but cpu began to fail only this week" in weekly(ci, "2026-W13").to_dict()["findings"][0]["text"]
 
 
 def test_a_failure_since_last_week_is_not_yet_chronic(home):
@@ -100,4 +100,4 @@ def test_a_week_with_a_hole_is_partial_and_its_comparison_says_so(home):
     hours = [hour for hour in range(0, 4 * WEEK, 2 * HOUR) if not 15 * DAY <= hour < 17 * DAY]
     ci = home.load(*(run(index + 1, MONDAY + hour) for index, hour in enumerate(hours)))
     assert list(ci.failure_rates(freq="W")["partial"]) == [False, False, True, False]
-    assert "2d01h of the week before" in weekly(ci, "2026-W13").to_dict()["notices"][0]
+    assert "49 hours of the week before" in weekly(ci, "2026-W13").to_dict()["notices"][0]

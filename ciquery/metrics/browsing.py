@@ -31,7 +31,7 @@ _RUNS = """
         WHERE $pool = '' OR chosen.run_key IS NOT NULL OR runs.pool = $pool)
     ORDER BY {order} created_at DESC, run_id, project, pipeline LIMIT $size OFFSET $skipped"""
 _STEPS = """
-    SELECT run_key, steps.outcome, steps.duration_s, pool, queue_s
+    SELECT run_key, steps.outcome, steps.duration_s, jobs.pool, queue_s
     FROM steps JOIN jobs USING (run_key, job_id, attempt)"""
 
 

@@ -101,7 +101,7 @@ class Report:
             yield Bullets([[self._clause(one), "."] for one in numbered], numbered=True)
         else:
             obstacles = [text for project in self.results.projects for text in self._unchecked(project, self._topics)]
-            is_quiet = self._topic(Verdicts).all_clear and not (line or obstacles or self._notices)
+            is_quiet = self._topic(Verdicts).all_clear and not (line or self._notices)
             yield Paragraph("A quiet week: nothing new was found." if is_quiet else "Nothing new was found.")
             yield from [Paragraph(" ".join(dict.fromkeys(obstacles)), "note")] * bool(obstacles)
         if line:
