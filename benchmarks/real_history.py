@@ -3,6 +3,7 @@
 Usage: python -m benchmarks.real_history FOLDER, where FOLDER holds that history's saved runs and jobs.
 """
 
+import re
 import shutil
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from benchmarks.measure import measure, typical
 from ciquery.cache import parquet, writing
 from ciquery.cache.layout import Cache
 from ciquery.model.schema import TABLES
+from ciquery.report import weekly
 
 # A part of the job's name, the day, and the minutes before and after.
 CHANGES = [
@@ -86,6 +88,13 @@ def estimates(cache: Path, scratch: Path) -> None:
         )
 
 
+def reports(ci: ciquery.History) -> None:
+    for week in ("2026-W10", "2026-W12", "2026-W17"):
+        summary = re.sub(r"\]\(http.*?\)|\[", "", weekly(ci, week).summary().markdown())
+        findings = re.search(r"(?s)## Findings(.*?)(<details|\| Failure rate)", summary)[1]
+        print(f"{week}: {len(findings.split())} words of findings{findings}")
+
+
 def speed(cache: Path, out: Path) -> None:
     report = typical(
         [measure("-m", "ciquery", "report", "--data", cache, "--week", "2026-W12", "--out", out) for _ in range(3)]
@@ -102,5 +111,6 @@ if __name__ == "__main__":
         cache = Path(folder, "cache")
         measure("-m", "ciquery", "import", sys.argv[1], "--data", cache)
         events(ciquery.open(cache))
+        reports(ciquery.open(cache))
         estimates(cache, Path(folder, "thinned"))
         speed(cache, Path(folder, "report"))

@@ -93,6 +93,8 @@ class Explorer(widgets.VBox):
         self.page = widgets.BoundedIntText(1, min=1, description="page")
         wide = {"width": "98%"}
         self.choices = {level: widgets.Dropdown(description=level, options=[("all", "")]) for level in _NAMES}
+        for level in ("pipeline", "job", "step"):
+            self.choices[level].layout.width = "604px"
         self.choices["run"] = widgets.Select(description="run", options=[("all", "")], rows=8, layout=wide)
         self.finding = widgets.Dropdown(description="finding", options=self._findings(view), layout=wide)
         self.count, self.output = widgets.HTML(), widgets.HTML()
@@ -192,7 +194,12 @@ class Explorer(widgets.VBox):
         parts = [Paragraph(answers.one_run(history, run["run_id"])).html()]
         parts += [_picture(charts.timeline(jobs), "No job of it ran.")] * bool(len(jobs))
         parts += [table(failed).html()] * bool(len(failed))
-        parts += [table(worst_first(jobs), "job attempt outcome queue_s duration_s url").html()] * bool(len(jobs))
+        parts += [
+            table(
+                worst_first(jobs.sort_values("finished_at", ascending=False)),
+                "job attempt outcome queue_s duration_s url",
+            ).html()
+        ] * bool(len(jobs))
         return "".join(parts)
 
 

@@ -23,7 +23,7 @@ def recent(history: History, since: Moment | None = None) -> History:
     """An age counts back from the newest run. A cache that is not kept fresh is seen as of that run."""
     query = history.query.without("since")
     if not (newest := newest_run(query)):
-        return history.where(since=since)
+        return History(query)  # Its runs, if any, have no dates.
     with suppress(UsageError):  # It may be a tag.
         since = since and parse_moment(since, newest, query.config.timezone)
     query = query.where(since=since)

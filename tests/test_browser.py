@@ -44,8 +44,8 @@ def test_the_report_at_desktop_and_phone_width(page, home, sample_folder, conten
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.alt)")
         if content == "sample" and width == 1280:
-            last_finding = page.locator("ol li").last.bounding_box()
-            assert last_finding["y"] + last_finding["height"] < 800
+            figures = page.locator(".tiles").bounding_box()
+            assert figures["y"] + figures["height"] < 800
     assert problems == []
 
 

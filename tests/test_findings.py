@@ -74,7 +74,7 @@ def test_old_blockers_come_first_and_an_idle_branch_is_only_named(home):
     old = [commit(n, at=MONDAY - 9 * DAY + n * HOUR, name="GPU", gpu=FAIL if n == 5 else PASS) for n in range(1, 6)]
     new = (commit(n, at=MONDAY + (n - 10) * DAY, test=PASS) for n in range(10, 17))
     report = weekly(home.load(*old, *new, run(99, MONDAY - 5 * WEEK, FAIL, branch="rel/old")), "2026-W10")
-    assert texts(report) == ["GPU blocks main: gpu failed in 1 run since 21 February."]
+    assert texts(report) == ["GPU blocks main: gpu failed on 21 February."]
     summary = report.summary().markdown()
     assert "Not ready, and idle for over 30 days: [rel/old]" in summary
     assert not re.search("quiet|required`", summary)

@@ -9,7 +9,7 @@ import pytest
 
 import ciquery
 import ciquery.report
-from ciquery import charts, explore, notebook, sample
+from ciquery import answers, charts, explore, notebook, sample
 from ciquery.cli import main
 from ciquery.core import config
 from tests.builders import FAIL, GITHUB_CONFIG, PASS, ROOT, rows, sha
@@ -37,9 +37,11 @@ def public_names(ci):
         notebook.banner,
         notebook.table,
     )
-    functions |= {
-        item.__name__: item for item in (*others, notebook.first_step, notebook.notable_run, notebook.longest_job_steps)
-    }
+    helpers = """first_step first_timings series_checked notable_run longest_job_steps failed_jobs recent on_lanes show
+        worst_first"""
+    functions |= {item.__name__: item for item in (*others, *(getattr(notebook, name) for name in helpers.split()))}
+    sentences = "verdicts can_ship slowest lasting got_slower what_fails time_spent one_run"
+    functions |= {f"answers.{name}": getattr(answers, name) for name in sentences.split()}
     report = ciquery.report.weekly(ci, "2026-W10")
     results = report.to_dict()
     return {

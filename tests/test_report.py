@@ -73,9 +73,14 @@ def test_the_samples_report(home, sample_folder):
     markup, markdown = ((folder / name).read_text(encoding="utf-8") for name in ("report.html", "report.md"))
     page, results = Page(markup), json.loads((folder / "report.json").read_text())
 
-    assert [
-        finding["kind"] for finding in results["findings"]
-    ] == ["failures", "queue", "slowdown", "chronic", "flaky", "timeout"]
+    assert [finding["kind"] for finding in results["findings"]] == [
+        "failures",
+        "queue",
+        "slowdown",
+        "chronic",
+        "flaky",
+        "timeout",
+    ]
     assert re.search(
         r"Clone OpenVINO takes 5m\d\ds since 15 December, up from 3m5\ds; in 3 jobs, .* \(\d\+ commits\)", page.text
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ciquery.core.text import one_line, shorten
 
 _WORD = re.compile(r"[^ /_:-]+[ /_:-]*|[ /_:-]+")
-_CUTS = ((r"(\([^,()]+),[^()]+\)", r"\1)"), (r"^.* / (.{16,})", r"… / \1"))
+_CUTS = ((r"\b([\da-f]{7})[\da-f]{33}\b", r"\1"), (r"(\([^,()]+),[^()]+\)", r"\1)"), (r"^.* / (.{16,})", r"… / \1"))
 _PLACEHOLDER = re.compile(r"[ ,@_-]*<(sha|version|date|id|n)>")
 _ARGUMENTS = re.compile(r" ?\(([^,()]*)[^()]*\)")
 
@@ -31,7 +31,7 @@ def numbered(labels: list[str]) -> list[str]:
 
 
 def distinct(names: Iterable[str], width: int) -> dict[str, str]:
-    """A label for each name. What tells least gives way: a matrix's later values, a caller, the words most share."""
+    """A label for each name. What tells least gives way: a sha's end, a matrix's values, a caller, common words."""
     cut = {name: one_line(name)[:500] for name in names}
     for pattern, replacement in _CUTS:
         tried = {name: re.sub(pattern, replacement, text) if len(text) > width else text for name, text in cut.items()}

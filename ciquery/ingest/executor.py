@@ -68,11 +68,11 @@ def _fetch(feed: Feed, task: Task) -> Batch:
     with feed.probe if task.if_forbidden and kind not in feed.permitted else nullcontext():
         try:
             batch = task.fetch() if feed.permitted.get(kind, True) else Batch()
-            feed.failed_downloads = 0
+            feed.failed_downloads[kind] = 0
         except DownloadError as error:
             # A firewall may let the API through and not its storage. The runs are whole without their logs.
-            feed.failed_downloads, batch = feed.failed_downloads + 1, Batch()
-            if feed.failed_downloads >= MAX_FAILED_DOWNLOADS and feed.permitted.get(kind, True):
+            feed.failed_downloads[kind], batch = feed.failed_downloads.get(kind, 0) + 1, Batch()
+            if feed.failed_downloads[kind] >= MAX_FAILED_DOWNLOADS and feed.permitted.get(kind, True):
                 feed.permitted[kind] = False
                 say(f"{feed.name}: logs were not fetched: {error}")
         except RequestError as error:

@@ -77,7 +77,8 @@ class Feed:
     """Tasks that were tried when no request was left."""
     has_failures: bool = False
     failures_in_a_row: int = 0
-    failed_downloads: int = 0
+    failed_downloads: dict[type, int] = field(default_factory=dict)
+    """In a row, by the kind of task."""
     profile: Profile = field(default_factory=Profile)
     profiled: set[str] = field(default_factory=set)
     """The pipelines that were cached when that was made."""

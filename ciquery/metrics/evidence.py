@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 
-from ciquery.core.text import WHOLE_NAME, duration, first_few, matches, plural, short_sha, shorten
+from ciquery.core.text import WHOLE_NAME, duration, listed, matches, plural, short_sha, shorten
 from ciquery.core.titles import pull_request_number
 from ciquery.metrics.lineage import RUN_COLUMNS, Landing, Lineage, with_reach
 from ciquery.model.rows import Json
@@ -169,8 +169,8 @@ class Witnesses:
         if any(isinstance(want, RunDetails) for want in wants):
             doubt = "no evidence yet that the runs which passed did not skip their work"
             return Evidence(text=doubt, wants=wants, advice="; check --fetch would settle it")
-        ran = first_few(sorted({run["pipeline"] for run in own if run["outcome"] != "skipped"}), width=WHOLE_NAME)
-        why = "nothing that builds or tests has passed on it" + f" (only {ran} ran)" * bool(ran)
+        ran = sorted({run["pipeline"] for run in own if run["outcome"] != "skipped"})
+        why = "nothing that builds or tests has passed on it" + f" (only {listed(ran, 'pipeline')} ran)" * bool(ran)
         why = "some of the nightlies on it failed" if any(map(_has_passed, _newest(own))) else why
         lookup = ", or let check --fetch look for its pull request" if wants else ""
         return Evidence(text=f"no evidence, as {why}", wants=wants, advice=f"; run the tests on it{lookup}")

@@ -62,10 +62,12 @@ def to_html(inline: Inline) -> str:
     for piece in _pieces(inline):
         # JupyterLab typesets what lies between two dollars or after a backslash, unless a tag interrupts it.
         text = re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(piece.text))
+        if re.search(r"[^\s-]{26}", piece.text):  # Only such a word may be broken to narrow a column.
+            text = f'<span class="long">{text}</span>'
         if piece.anchor:
             text = f'<a href="#{quote(piece.anchor, errors="replace")}">{text}</a>'
         elif url := safe_url(piece.url):
-            text = f'<a href="{html.escape(url)}" rel="noreferrer">{text}</a>'
+            text = f'<a href="{html.escape(url)}" rel="noreferrer" target="_blank">{text}</a>'
         parts.append(f'<span class="{piece.tone}">{text}</span>' if piece.tone else text)
     return "".join(parts)
 
@@ -206,7 +208,8 @@ class Figures:
 
 
 _NOTEBOOK_STYLE = """<style>
-.ciquery td, .ciquery th { text-align: left !important; }
+.ciquery { line-height: 1.4; } .ciquery a, .ciquery summary { color: var(--jp-content-link-color); cursor: pointer; }
+.ciquery td, .ciquery th { text-align: left !important; } .ciquery .grid :is(td, th) { padding: .2em 1em .2em 0; }
 .ciquery table { table-layout: auto !important; margin-left: 0 !important; }
 .ciquery .alert { background: #fff4d6; color: #222; padding: .5em .8em; }
 .ciquery .note, .ciquery .quiet { opacity: .75; }

@@ -14,6 +14,7 @@ from ciquery.report.document import Block, Chart, Folded, Heading, Inline, Parag
 from ciquery.report.results import Results
 
 TOP_ROWS, MAX_ROWS = 5, 100
+MAX_SUBJECT = 70
 NOT_KNOWN = "(not known)"
 Columns = dict[str, Callable[[Any], Inline]]
 
@@ -81,6 +82,11 @@ class Topic:
 
     def job(self, row: Any) -> Text:
         return name(self.results.job_label(row), getattr(row, "url", None))
+
+    def job_in_words(self, row: Any) -> Text:
+        """For a sentence, which a long name would bury."""
+        label = self.results.job_label(row)
+        return name(label if len(label) <= MAX_SUBJECT else "A job", row.url)
 
     def top(
         self, title: str, frame: pd.DataFrame, columns: Columns, note: str = "", shown: int = TOP_ROWS, level: int = 3

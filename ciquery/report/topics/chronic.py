@@ -8,6 +8,7 @@ from ciquery.report.document import Inline, Text
 from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, anchor, filters_of, name
 
 TITLE = "Chronic trouble"
+_KEYS = ["project", "branch", "lane", "pipeline"]
 
 
 def _passing(row: Any) -> str:
@@ -26,20 +27,22 @@ class Chronic(Topic):
         return listed(sorted(set(map(self.results.jobs.of, rows))), "job")
 
     def findings(self) -> Findings:
-        blocking = self.results.of("blockers")[["project", "branch", "lane", "pipeline"]].drop_duplicates()
+        blocking = self.results.of("blockers")[_KEYS].drop_duplicates()
         chronic = self.results.of("chronic_failures").merge(blocking, how="left", indicator="blocks")
         for row in (row for row in chronic.itertuples() if row.newly_failing):
             text = f" has long been red, but {self._jobs(row, row.newly_failing)} began to fail only this week"
-            filters = filters_of(row, "branch", "lane", "pipeline")
+            filters = filters_of(row, *_KEYS[1:])
             yield Finding("chronic", row.project, [name(row.pipeline, row.url), text], url=row.url, filters=filters)
         for project, own in chronic.query("blocks == 'left_only'").groupby("project"):
+            if own["newly_failing"].map(bool).all():
+                continue
             pipelines, url = list(own["pipeline"].unique()), own["url"].iloc[0]
             states = " or ".join(sorted(set(own["state"]), reverse=True))
             clause: Inline = [
                 Text(listed(pipelines, "pipeline"), url, anchor=anchor(project, TITLE)),
-                f" {'has' if len(pipelines) == 1 else 'have'} been {states} for weeks",
+                f" {'has' if len(pipelines) == 1 else 'have'} long been {states}",
             ]
-            filters = filters_of(next(own.itertuples()), *["pipeline"] * (len(pipelines) == 1))
+            filters = filters_of(next(own.itertuples()), *(key for key in _KEYS[1:] if own[key].nunique() == 1))
             yield Finding("chronic", project, clause, url=url, is_new=False, filters=filters)
 
     def _state(self, row: Any) -> str:

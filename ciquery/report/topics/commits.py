@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ciquery.core.text import amount, is_missing, short_sha, shorten
+from ciquery.metrics.commits import with_trunk_ranges
 from ciquery.report.document import Inline, Text
 from ciquery.report.topic import Blocks, Columns, Tables, Topic, name, pipeline_name
 
@@ -27,10 +28,12 @@ class Commits(Topic):
     def tables(self) -> Tables:
         results = self.results
         turned = results.of("failure_changes").query("status == 'new' and red")
+        slower = with_trunk_ranges(results.history.query, results.of("slowdowns"))
         changes = {
             "turned red": pd.concat([results.of("blockers"), turned]),
-            "got slower": results.of("slowdowns").query("not meanwhile"),
+            "got slower": slower[~slower["meanwhile"]],
         }
+        changes["got slower on pull requests"] = slower[slower["meanwhile"]]
         found = (results.history.suspects(frame).assign(kind=kind) for kind, frame in changes.items())
         return {"suspects": pd.concat(found, ignore_index=True)}
 

@@ -36,13 +36,12 @@ class Failures(Topic):
     def _matters(self, row: Any) -> bool:
         required = self.results.history.config.project(row.project).required_on(str(row.branch))
         is_watched = row.lane == "nightly" or not required or matches(row.pipeline, required)
-        return is_watched and (row.state == "red" or row.failed >= REPEATED)
+        return is_watched and row.failed >= (1 if row.state == "red" else REPEATED)
 
     def _troubled(self) -> pd.DataFrame:
         results = self.results
         rates = results.of("branch_rates").loc[lambda own: own["lane"].isin(KEY_LANES)]
-        rows = rates.merge(results.of("branch_health"), on=_KEYS, how="outer", suffixes=("", "_red"))
-        rows = rows.fillna({"failed": 0, "passed": 0, "url": rows["url_red"]})
+        rows = rates.merge(results.of("branch_health"), on=_KEYS, how="left", suffixes=("", "_red"))
         rows = rows[~_among(rows, results.of("blockers")) & ~_among(rows, results.of("chronic_failures"))]
         if (rows := rows.loc[list(map(self._matters, rows.itertuples()))]).empty:
             return rows

@@ -45,7 +45,7 @@ class Flakes(Topic):
             text = f" flaked on {row.flakes} of {plural(row.commits, 'commit')}"
             if row.is_new and row.cost_h > 0:
                 text += f": {'at least ' * row.estimate}{amount(row.cost_h)} hours of running and waiting"
-            clause: Inline = [name(self.results.jobs.of(row), row.url), " in ", name(row.pipeline), text]
+            clause: Inline = [self.job_in_words(row), " in ", name(row.pipeline), text]
             filters = filters_of(row, "pipeline", "job")
             yield Finding("flaky", row.project, clause, row.cost_h, row.url, row.is_new, filters=filters)
 

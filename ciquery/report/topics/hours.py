@@ -73,7 +73,9 @@ class Hours(Topic):
         return {"Runner-hours, 95% range": span, "Cost": row and self._money(row)}
 
     def trends(self, project: str) -> Charts:
-        return trend(self._weeks(project), "runner_h", charts.hours_trend, "runner-hours", amount)
+        return trend(
+            self._weeks(project).query("with_details > 0"), "runner_h", charts.hours_trend, "runner-hours", amount
+        )
 
     def _costliest(self, table: str, project: str) -> pd.DataFrame:
         used = self.results.of(table, project).query("runner_h > 0 and measured_h > 0")

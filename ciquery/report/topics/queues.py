@@ -1,5 +1,7 @@
 """Where work waited for a runner."""
 
+from typing import Any
+
 import pandas as pd
 
 from ciquery import charts
@@ -9,6 +11,21 @@ from ciquery.metrics.queues import STARVED_S, pools_or_jobs
 from ciquery.report.document import Inline
 from ciquery.report.results import TREND_WEEKS
 from ciquery.report.topic import Blocks, Charts, Columns, Finding, Findings, Tables, Topic, filters_of, name, trend
+
+
+def _waited(row: Any) -> str:
+    """By the median where that is long, and else by the longest waits."""
+    is_usual = row.median_s >= STARVED_S
+    median, tail = duration(row.median_s), duration(row.p90_s)
+    text = (
+        f" waited a median of {median} for a runner"
+        if is_usual
+        else f" waited over {tail} for a runner one time in ten"
+    )
+    if row.is_new and not is_missing(before_s := row.median_s_before if is_usual else row.p90_s_before):
+        text += f" (week before: {duration(before_s)})"
+    text += f", and one time in ten over {tail}" * (is_usual and row.is_new)
+    return text + f"; {plural(row.never_served, 'job')} never got one" * bool(row.never_served)
 
 
 class Queues(Topic):
@@ -31,12 +48,12 @@ class Queues(Topic):
 
     def _with_week_before(self, starved: pd.DataFrame) -> pd.DataFrame:
         keys = [key for key in ("project", "pipeline", "job", "pool") if key in starved]
-        before = self.results.before.last_weeks().queue_times(by=keys[-1])[[*keys, "median_s", "p90_s", "starved"]]
+        before = self.results.before.last_weeks().queue_times(by=keys[-1])[[*keys, "median_s", "p90_s"]]
         both = starved.merge(before, how="left", on=keys, suffixes=("", "_before"))
         has_doubled = (both["p90_s"] >= 2 * both["p90_s_before"]) | (
             both["median_s"] >= (2 * both["median_s_before"]).clip(lower=STARVED_S)
         )
-        return both.assign(is_new=both["starved_before"].ne(True) | has_doubled)
+        return both.assign(is_new=~(both["p90_s_before"] >= STARVED_S) | has_doubled)
 
     def findings(self) -> Findings:
         for starved in filter(len, map(self._starved, self.results.projects)):
@@ -45,15 +62,14 @@ class Queues(Topic):
                 found["waited_h"] = found["waited_h"].sum()
                 found = found.sort_values("median_s", key=lambda median: median < STARVED_S, kind="stable").head(1)
             for row in found.itertuples():
-                text = f" waited a median of {duration(row.median_s)} for a runner"
-                if row.is_new and not is_missing(row.median_s_before):
-                    text += f" (week before: {duration(row.median_s_before)})"
-                text += f", and one time in ten over {duration(row.p90_s)}" * (row.is_new or row.median_s < STARVED_S)
-                text += f"; {plural(row.never_served, 'job')} never got one" * bool(row.never_served)
-                subject: Inline = self.job(row) if by_job else ["Work for ", name(row.pool, row.url)]
+                subject: Inline = (
+                    [self.job_in_words(row), " in ", name(row.pipeline)]
+                    if by_job
+                    else ["Work for ", name(row.pool, row.url)]
+                )
                 filters, pool = (filters_of(row, "pipeline", "job"), None) if by_job else (filters_of(row), row.pool)
                 yield Finding(
-                    "queue", row.project, [subject, text], row.waited_h, row.url, row.is_new, 0, filters, pool
+                    "queue", row.project, [subject, _waited(row)], row.waited_h, row.url, row.is_new, 0, filters, pool
                 )
 
     def figures(self, project: str, week: Week) -> dict[str, str | None]:

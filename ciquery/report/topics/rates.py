@@ -26,8 +26,8 @@ from ciquery.report.topic import (
     rate,
 )
 
-MIN_RUNS = 5
-"""In a week. The rate of a lane with fewer swings too much to stand alone."""
+MIN_RUNS, MIN_SHARE = 5, 0.05
+"""Of a week's runs. The rate of a lane with fewer swings too much to stand alone."""
 
 
 class Rates(Topic):
@@ -69,7 +69,7 @@ First try: the same on each run's first attempt. The difference is what re-runs 
         lanes = rates[rates["period"] == self.results.week.start].set_index("lane")["decided"]
         if lanes.empty:
             return {"Failure rate": (None, None, "no run passed or failed")}
-        lane = "trunk" if lanes.get("trunk", 0) >= MIN_RUNS else lanes.idxmax()
+        lane = "trunk" if lanes.get("trunk", 0) >= max(MIN_RUNS, MIN_SHARE * lanes.sum()) else lanes.idxmax()
         now, before = (
             row and about(row.maybe_failed) + percent(row.failure_rate)
             for row in self.results.both_weeks(rates[rates["lane"] == lane])

@@ -85,15 +85,14 @@ Durations are of successes only, and shards are summed. The cause may also lie o
         is_new = is_recent & found["ended_at"].isna()
         if (is_new & (found["changed_at"] < start)).any():
             is_new &= found["cause"].isin(first_detectable(changes, _changes(results.before)))
-        found = with_trunk_ranges(results.history.query, found.assign(is_new=is_new))
-        is_slower = found["after_s"] > found["before_s"]
+        found, is_slower = found.assign(is_new=is_new), found["after_s"] > found["before_s"]
         return {"slowdowns": found[is_slower], "speedups": found[~is_slower & is_recent], "slowdown_series": series}
 
     def obstacle(self, project: str) -> str | None:
         return None if self.results.of("slowdown_series", project)["checked"].sum() else "too little history"
 
     def _notable(self, table: str, project: str | None = None) -> pd.DataFrame:
-        found = self.results.of(table, project)
+        found = with_trunk_ranges(self.results.history.query, self.results.of(table, project))
         return found.loc[[not self.results.is_trivial(row.project, row.hours_per_week) for row in found.itertuples()]]
 
     def findings(self) -> Findings:
@@ -127,11 +126,12 @@ Durations are of successes only, and shards are summed. The cause may also lie o
         checked, too_thin = results.of("slowdown_series", project)[["checked", "too_thin"]].sum()
         note = f"{amount(too_thin)} of {amount(checked + too_thin)} series of durations are too short to check."
         yield from self.top("Slowdowns", found, columns, note if too_thin else "")
-        found = found.sort_values("is_new", ascending=False, kind="stable")
+        yield from self.top("Recent speed-ups", speedups := self._notable("speedups", project), columns)
+        # The chart is of the news, if there is any.
+        found = pd.concat([found, speedups.query("is_new")]).sort_values("is_new", ascending=False, kind="stable")
         for row in found.head(1).itertuples():
             branch = None if is_missing(row.branch) or row.lane not in KEY_LANES else Exact(row.branch)
             timings = results.last_weeks(TREND_WEEKS).where(branch=branch).timings(row.level, **series_filters(found))
             timings[row.level] = subject = _subject(results.jobs, row)
             alt = f"Chart of each run of {shorten(subject)}: from {_levels(row)}."
             yield Figures([(partial(charts.step_history, timings, found.head(1)), alt)])
-        yield from self.top("Recent speed-ups", self._notable("speedups", project), columns)

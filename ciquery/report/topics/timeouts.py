@@ -35,7 +35,7 @@ class Timeouts(Topic):
             hit = "hit its timeout" + ("" if is_missing(row.timeout_s) else f" of {limit}")
             hit += f" {plural(row.timeouts, 'time')} in {WEEKS} weeks"
             close = f"needs over {percent(row.used)} of its {limit} timeout in one run of ten"
-            clause: Inline = [name(self.results.jobs.of(row), row.url), f" {hit if row.timeouts else close}"]
+            clause: Inline = [self.job_in_words(row), f" {hit if row.timeouts else close}"]
             is_new = is_missing(row.timeouts_before) or row.timeouts > 2 * row.timeouts_before
             filters = filters_of(row, "pipeline", "job")
             yield Finding("timeout", row.project, clause, row.lost_h / WEEKS, row.url, is_new, filters=filters)

@@ -72,7 +72,9 @@ class Verdicts(Topic):
                 jobs = listed(
                     sorted({self.results.jobs.of(row) for row in blockers.dropna(subset="job").itertuples()}), "job"
                 )
-                failed = f": {jobs or 'it'} failed in {plural(blockers['runs'].max(), 'run')} since {since}"
+                runs = blockers["runs"].max()
+                when = f"in {runs:,} runs since {since}" if runs > 1 else f"on {self.results.day(oldest.since)}"
+                failed = f": {jobs or 'it'} failed {when}"
                 clause = [name(oldest.pipeline, oldest.url), " blocks ", branch, failed]
             filters = filters_of(oldest, "branch", *["pipeline"] * (len(began) == 1))
             yield Finding("failures", oldest.project, clause, None, oldest.url, bool(new), blocks=2, filters=filters)
@@ -103,7 +105,7 @@ class Verdicts(Topic):
     def _is_old_tag(self, row: Any) -> bool:
         project = self.results.history.config.project(row.project)
         is_tag = not matches(row.branch, project.trunk + project.release_branches)
-        return is_tag and row.verdict == READY and row.last_run_at < self.results.week.start
+        return is_tag and row.verdict != NOT_READY and row.last_run_at < self.results.week.start
 
     def _branch(self, row: Any) -> str:
         repo, has_several = row.repo.rpartition("/")[2], self.results.of("verdicts", row.project)["repo"].nunique() > 1
