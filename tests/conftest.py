@@ -7,6 +7,7 @@ import duckdb
 import matplotlib
 import pytest
 from click.testing import CliRunner
+from filelock import FileLock
 from hypothesis import settings
 
 import ciquery
@@ -123,6 +124,19 @@ def sample_folder(tmp_path_factory):
 @pytest.fixture
 def sample(sample_folder):
     return ciquery.open(sample_folder)
+
+
+@pytest.fixture
+def sample_report(home, sample_folder):
+    """Its folder. The first test to ask writes it, with notes, for all workers."""
+    folder = sample_folder.parent / "reports/2026-W51"
+    with FileLock(sample_folder.parent / "report.lock"):
+        if not folder.exists():
+            (home.path / "notes").mkdir()
+            notes = "We **ship** Friday. ![chart](https://x.example/a.png) <script>x</script>"
+            (home.path / "notes/2026-W51.md").write_text(notes)
+            assert "Simulated" in home.cli("report", "--data", sample_folder, "--out", folder).stderr
+    return folder
 
 
 @pytest.fixture

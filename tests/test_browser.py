@@ -29,11 +29,12 @@ def page():
 
 
 @pytest.mark.parametrize("content", ["sample", "hostile"])
-def test_the_report_at_desktop_and_phone_width(page, home, sample_folder, content):
+def test_the_report_at_desktop_and_phone_width(page, home, request, content):
     if content == "hostile":
         hostile.load(home)
-    home.cli("report", "--out", "out", *(["--data", sample_folder] if content == "sample" else ["--week", "2026-W10"]))
-    address, problems = (home.path / "out/report.html").as_uri(), []
+        home.cli("report", "--project", "widget")
+    folder = request.getfixturevalue("sample_report") if content == "sample" else home.path / "reports/2026-W10/widget"
+    address, problems = (folder / "report.html").as_uri(), []
     page.on("console", lambda message: problems.append(message.text))
     page.on("pageerror", lambda error: problems.append(error))
     page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))

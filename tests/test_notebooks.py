@@ -17,10 +17,11 @@ from tests.payloads import DAY, HOUR, MONDAY, WEEK, job, run
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
-def outputs_of(paths, monkeypatch, data):
+def outputs_of(paths, monkeypatch, data, explores=False):
     """By notebook. One kernel runs them all, to save starting more."""
     monkeypatch.setenv("CIQUERY_DATA", str(data))
     cells = [cell | {"id": f"{path.stem[:2]}-{cell.id}"} for path in paths for cell in nbformat.read(path, 4).cells]
+    cells = [cell for cell in cells if explores or not cell["source"].startswith("Explorer(")]
     nbformat.write(nbformat.from_dict(nbformat.v4.new_notebook() | {"cells": cells}), "all.ipynb")
     outputs = {path.stem[:2]: [] for path in paths}
     for cell in execute(Path("all.ipynb"), {}).cells:
@@ -56,7 +57,7 @@ def test_the_notebooks_show_one_run_of_long_ago(home, monkeypatch):
     home.load_runs(
         (made := run(7, MONDAY, FAIL), job(made, steps=[("Clone", 236)]), job(made, "test", FAIL, [("Check", 60)]))
     )
-    told = openings(outputs_of(NOTEBOOKS, monkeypatch, home.data))
+    told = openings(outputs_of(NOTEBOOKS, monkeypatch, home.data, explores=True))
     assert told["01"].startswith("build in CI takes the most runner time: a median of 3m56s, over 1 pass.")
     assert "1 run of acme/widget, 8 Dec 2025 to 2 Mar 2026" in told["01"]
     assert told["02"].startswith("As of 2 March 2026, not ready: main.")

@@ -1,10 +1,10 @@
 """Real responses and pages, against values that were counted apart from ciquery."""
 
-import json
 
 import pandas as pd
 import pytest
 
+from ciquery.report import weekly
 from tests.builders import rows
 
 
@@ -30,8 +30,8 @@ def test_ionic(home, recorded):
 
 def test_ionic_report(home, recorded):
     home.cli("import", recorded / "data/github/ionic")
-    home.cli("report", "--week", "2024-W07")
-    report = json.loads((home.path / "reports/2024-W07/report.json").read_text())
+    report = weekly(home.open()).to_dict()
+    assert report["week"] == "2024-W07"
     (rates,) = report["tables"]["branch_rates"]
     # Five nightly runs passed, Monday's only at its second attempt. The failure of the 22nd belongs to the next week.
     assert [rates[name] for name in ("lane", "passed", "failed", "unresolved", "first_try_failure_rate")] == [

@@ -63,13 +63,8 @@ def test_the_samples_untidiness_is_seen_through(sample):
     assert set(linux.runs(lane="merge_queue")["sha"]) == set(linux.runs(lane="trunk")["sha"])
 
 
-def test_the_samples_report(home, sample_folder):
-    (home.path / "notes").mkdir()
-    (home.path / "notes/2026-W51.md").write_text(
-        "We **ship** Friday. ![chart](https://x.example/a.png) <script>x</script>"
-    )
-    assert "Simulated" in home.cli("report", "--data", sample_folder).stderr
-    folder = home.path / "reports/2026-W51"
+def test_the_samples_report(sample_report):
+    folder = sample_report
     markup, markdown = ((folder / name).read_text(encoding="utf-8") for name in ("report.html", "report.md"))
     page, results = Page(markup), json.loads((folder / "report.json").read_text())
 
@@ -102,7 +97,7 @@ def test_the_samples_report(home, sample_folder):
     assert all(source.startswith("data:") for source in page.values("src"))
     assert len(page.values("src")) == len([alt for alt in page.values("alt") if len(alt) > 30]) >= 6
     assert len(markup) < 2_000_000
-    assert Page((home.path / "reports/index.html").read_text()).values("href")[1:] == ["2026-W51/report.html"]
+    assert Page((folder.parent / "index.html").read_text()).values("href")[1:] == ["2026-W51/report.html"]
 
 
 def test_the_golden_report(home):
