@@ -1,6 +1,5 @@
 """Real responses and pages, against values that were counted apart from ciquery."""
 
-
 import pandas as pd
 import pytest
 
