@@ -1,5 +1,7 @@
 """The computed sentence with which each notebook opens."""
 
+from datetime import timedelta
+
 import pandas as pd
 
 from ciquery.core.text import amount, duration, is_missing, listed, percent, plural, short_sha, spoken
@@ -17,7 +19,7 @@ from ciquery.report.topics.slowdowns import change_clause, commits_link
 from ciquery.report.topics.verdicts import with_activity
 
 MAX_TITLES = 3
-MIN_MEASURED = 0.2
+MAX_DOUBT = 0.25
 _ENDINGS = {"success": "passed", "failure": "failed", "cancelled": "was cancelled", "skipped": "was skipped"}
 
 
@@ -45,7 +47,7 @@ def can_ship(history: History, found: pd.DataFrame) -> Inline:
     for verdict, own in active.groupby("verdict", sort=False):
         names = [f"{row.project} " * (len(history.projects) > 1) + row.branch for row in own.itertuples()]
         parts += ["; ", Text(verdict, tone=TONES[verdict]), f": {listed(list(dict.fromkeys(names)), 'branch', 4)}"]
-    return [f"As of {_day(history, history.now)}, ", parts[1:], "."]
+    return [f"As of {_day(history, history.now - timedelta(seconds=1))}, ", parts[1:], "."]
 
 
 def slowest(history: History, durations: pd.DataFrame) -> Inline:
@@ -102,10 +104,10 @@ def time_spent(history: History, outcomes: pd.DataFrame) -> Inline:
     """From `runner_hours(by="outcome")`."""
     told: list[Inline] = ["No job's time is known."]
     if (wasted := wasted_share(outcomes)) is not None:
-        total, measured = outcomes[["runner_h", "measured_h"]].sum()
+        total, measured, highest = outcomes[["runner_h", "measured_h", "high_h"]].sum()
         told = [f"CI used {about(outcomes['estimate'].any())}{amount(total)} runner-hours, "]
         told += [f"{percent(wasted)} of them in jobs that failed or were cancelled."]
-        if outcomes["high_h"].isna().any() or measured < MIN_MEASURED * total:
+        if outcomes["high_h"].isna().any() or highest > (1 + MAX_DOUBT) * total:
             told = [
                 f"The jobs that are known used {amount(measured)} runner-hours; they are too few to tell the total."
             ]

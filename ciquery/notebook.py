@@ -55,7 +55,7 @@ def banner(history: History, answer: Inline = None) -> Section:
         detailed < runs - (coverage["running"] + coverage["passed_over"]).sum()
         or past_weeks["requests_needed"].fillna(1).any()
     )
-    held += " The cache is partial, so figures rest on part of the runs." * bool(is_lacking and not history.simulated)
+    held += " Runs or details may be missing, so figures rest on a part." * bool(is_lacking and not history.simulated)
     return Opening([*blocks, Paragraph(held, "note")])
 
 

@@ -87,7 +87,7 @@ def first(frame: pd.DataFrame, top: int, drawn: str | None = None) -> pd.DataFra
 
 def _scope(frame: pd.DataFrame) -> list[str]:
     since, until = (frame.attrs.get(key) and pd.Timestamp(frame.attrs[key]) for key in ("since", "until"))
-    window = period(since, until) or "all cached runs" * ("since" in frame.attrs)
+    window = frame.attrs.get("window") or period(since, until) or "all cached runs" * ("since" in frame.attrs)
     lanes = list(frame["lane"].unique()) if "lane" in frame else frame.attrs.get("lane") or ()
     is_estimate = bool("estimate" in frame and frame["estimate"].any())
     lane = ", ".join(map(spoken, lanes)) if 0 < len(lanes) < 3 else ""

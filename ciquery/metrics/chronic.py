@@ -63,4 +63,6 @@ def chronic_failures(query: Query, week: str | None) -> pd.DataFrame:
     columns = """project branch lane pipeline state since never_passed runs job_pass_rate job_pass_rate_before
         newly_failing newly_passing url"""
     kinds = {"float64": "job_pass_rate job_pass_rate_before", "object": "newly_failing newly_passing"}
-    return frame_of(rows, columns, time="since", bool="never_passed", int64="runs", **kinds)
+    frame = frame_of(rows, columns, time="since", bool="never_passed", int64="runs", **kinds)
+    frame.attrs["window"] = str(chosen)
+    return frame
