@@ -208,7 +208,8 @@ class Figures:
 
 
 _NOTEBOOK_STYLE = """<style>
-.ciquery { line-height: 1.4; } .ciquery a, .ciquery summary { color: var(--jp-content-link-color, #005f96); cursor: pointer; }
+.ciquery { line-height: 1.4; }
+.ciquery a, .ciquery summary { color: var(--jp-content-link-color, #005f96); cursor: pointer; }
 .ciquery td, .ciquery th { text-align: left !important; } .ciquery .grid :is(td, th) { padding: .2em 1em .2em 0; }
 .ciquery table { table-layout: auto !important; margin-left: 0 !important; }
 .ciquery .alert { background: #fff4d6; color: #222; padding: .5em .8em; }
