@@ -1,17 +1,15 @@
 """Widgets that lead from a finding, a pool or a job to its runs, and from a run to its timeline and its cause."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import ipywidgets as widgets
-import pandas as pd
 from matplotlib.axes import Axes
 
 from ciquery import answers, charts
 from ciquery.core.labels import distinct
-from ciquery.core.text import Exact, duration, is_missing, one_line, plural, shorten, spoken
+from ciquery.core.text import Exact, duration, one_line, plural, shorten, spoken
 from ciquery.core.times import period
 from ciquery.core.workspace import EXPLORER_TEXT
 from ciquery.display import png_of, table, worst_first
@@ -113,21 +111,16 @@ class Explorer(widgets.VBox):
         options = [(shorten(f"{one.project}: {plain_text(one.clause)}", 240), one) for one in found]
         return [("choose one" if found else "the weekly report has none", None), *options]
 
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _update(self, change: Any) -> None:
+        if self._busy:  # It sets controls itself.
+            return
         self._busy = True
         try:
-            yield
-        finally:
-            self._busy = False
-
-    def _update(self, change: Any) -> None:
-        if self._busy:
-            return
-        with self._alone():
             if (changed := change["owner"]) is not self.choices["run"]:
                 self._list_runs(self._choose(changed), changed)
             self.output.value = in_notebook(self._draw())
+        finally:
+            self._busy = False
 
     def _wanted(self, changed: Any) -> Chosen:
         if changed is self.finding and (finding := self.finding.value):
@@ -192,23 +185,16 @@ class Explorer(widgets.VBox):
         )
         jobs, failed = history.timeline(run["run_id"]), failed_jobs(history, run["run_id"])
         parts = [Paragraph(answers.one_run(history, run["run_id"])).html()]
-        parts += [_picture(charts.timeline(jobs), "No job of it ran.")] * bool(len(jobs))
-        parts += [table(failed).html()] * bool(len(failed))
-        parts += [
-            table(
-                worst_first(jobs.sort_values("finished_at", ascending=False)),
-                "job attempt outcome queue_s duration_s url",
-            ).html()
-        ] * bool(len(jobs))
+        if len(jobs):
+            worst = worst_first(jobs.sort_values("finished_at", ascending=False))
+            parts.append(_picture(charts.timeline(jobs), "No job of it ran."))
+            parts += [table(failed).html()] * bool(len(failed))
+            parts.append(table(worst, "job attempt outcome queue_s duration_s url").html())
         return "".join(parts)
 
 
 def _label(run: dict[str, Any], zone: Any) -> str:
-    when = (
-        "undated"
-        if is_missing(run["created_at"])
-        else f"{pd.Timestamp(run['created_at']).tz_convert(zone):%Y-%m-%d %H:%M}"
-    )
+    when = f"{run['created_at'].astimezone(zone):%Y-%m-%d %H:%M}" if run["created_at"] else "undated"
     times = [
         f"{what} {duration(run[key])}" for what, key in (("took", "duration_s"), ("waited", "queue_s")) if run[key]
     ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 
-from ciquery.core.text import Exact, first_few, matches, plural, short_sha, shorten
+from ciquery.core.text import WHOLE_NAME, Exact, first_few, matches, plural, short_sha, shorten
 from ciquery.metrics.evidence import Evidence, Witnesses
 from ciquery.metrics.lineage import Landing, Lineage
 from ciquery.metrics.outages import Outage, Track, tracks
@@ -212,7 +212,7 @@ class Judgement:
             names_all = members and all(any(matches(name, [waiver.job]) for name in names) for names in members)
             covers = waiver.job == "*" or (job and (names_all or matches(job, [waiver.job])))
             if fits and covers and today <= waiver.expires:
-                return f"{shorten(job) + ' ' if job else ''}waived until {waiver.expires} ({waiver.reason})"
+                return f"{shorten(job, WHOLE_NAME) + ' ' if job else ''}waived until {waiver.expires} ({waiver.reason})"
         return None
 
     def _is_excused(self, run: Json) -> bool:
@@ -223,7 +223,10 @@ class Judgement:
     @cached_property
     def notes(self) -> list[str]:
         """What would block, but does not."""
-        notes = [f"{shorten(track.names['pipeline'])} no longer blocks: {why}" for track, why in self._retired.items()]
+        notes = [
+            f"{shorten(track.names['pipeline'], WHOLE_NAME)} no longer blocks: {why}"
+            for track, why in self._retired.items()
+        ]
         ended, required = defaultdict(list), self.required_tracks
         for track in self.tracks:
             for job, (*_, outage) in track.job_outages.items():
@@ -237,7 +240,9 @@ class Judgement:
         ended["not seen"] = [result.job for result in self.results if result.reason == NOT_SEEN]
         most = {"not seen": len(ended["not seen"])}
         return notes + [
-            f"{text}: {first_few(ended[how], most=most.get(how, 2))}" for how, text in _NOTES.items() if ended[how]
+            f"{text}: {first_few(ended[how], width=WHOLE_NAME, most=most.get(how, 2))}"
+            for how, text in _NOTES.items()
+            if ended[how]
         ]
 
 

@@ -51,7 +51,7 @@ class Coverage(Topic):
         if results.history.simulated:
             yield SIMULATED
         if results.in_progress:
-            yield "This week is still in progress, so it is not compared with earlier ones."
+            yield "This week is still in progress, so its totals are not compared with earlier ones."
         yield from misdated_runs(results.history.query)
         for source, state, row in self._sources:
             if not state.entries and not state.ledger.listed:
