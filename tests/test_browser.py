@@ -92,8 +92,9 @@ def test_a_notebook_runs_in_jupyterlab_with_live_tables_and_widgets_and_reopens(
     steps.locator("input[type=search]").fill("Clone")
     steps.get_by_text("filtered from").wait_for()
     assert all("Clone" in row for row in steps.locator("tbody tr").all_inner_texts())
-    for _ in ("ascending", "descending"):
+    for order in ("ascending", "descending"):
         steps.locator("th", has_text="total").locator(".dt-column-order").click()
+        steps.locator(f"th[aria-sort={order}]").wait_for()
     hours = [float(text) for text in steps.locator("tbody td:last-child").all_inner_texts()][::-1]
     assert hours == sorted(hours) != sorted(hours, key=str)
 
