@@ -10,13 +10,12 @@ from matplotlib.axes import Axes
 from ciquery import answers, charts
 from ciquery.core.labels import distinct
 from ciquery.core.text import Exact, duration, one_line, plural, shorten, spoken
-from ciquery.core.times import period
 from ciquery.core.workspace import EXPLORER_TEXT
 from ciquery.display import png_of, table, worst_first
 from ciquery.history import History
 from ciquery.metrics import browsing
 from ciquery.metrics.common import choose
-from ciquery.notebook import failed_jobs, recent
+from ciquery.notebook import failed_jobs, period_of, recent
 from ciquery.report import weekly
 from ciquery.report.document import Paragraph, image_html, in_notebook, plain_text
 
@@ -117,7 +116,8 @@ class Explorer(widgets.VBox):
         self._busy = True
         try:
             if (changed := change["owner"]) is not self.choices["run"]:
-                self._list_runs(self._choose(changed), changed)
+                self._choose(changed)
+                self._list_runs(changed)
             self.output.value = in_notebook(self._draw())
         finally:
             self._busy = False
@@ -138,7 +138,7 @@ class Explorer(widgets.VBox):
         self.choices["pool"].layout.display = None if self.view.value == "queues" else "none"
         return wanted if self.view.value == "queues" else wanted | {"pool": ""}
 
-    def _choose(self, changed: Any) -> Chosen:
+    def _choose(self, changed: Any) -> None:
         """Each control offers what those before it leave. Another period keeps what was chosen, even without runs."""
         wanted, keeps = self._wanted(changed), changed not in self.choices.values()
         self._selected, names = self._in_period(self.period.value), self._names(self.period.value)
@@ -157,17 +157,16 @@ class Explorer(widgets.VBox):
                 names = names[names[level] == value]
             if value and level != "pool":
                 self._selected = History(self._selected.query.where(**{level: Exact(value)}))
-        return self._chosen
 
-    def _list_runs(self, chosen: Chosen, changed: Any) -> None:
+    def _list_runs(self, changed: Any) -> None:
         query, zone = self._selected.query, self._history.config.timezone
         page = self.page.value if changed is self.page else 1
-        self._runs, total = browsing.runs(query, chosen["pool"], self.order.value, MAX_OPTIONS, page)
+        self._runs, total = browsing.runs(query, self._chosen["pool"], self.order.value, MAX_OPTIONS, page)
         self.page.max, self.page.value = max(1, -(-total // MAX_OPTIONS)), page
         self.page.layout.display = None if total > MAX_OPTIONS else "none"
         self.choices["run"].options = [("all", ""), *((_label(run, zone), run["run_id"]) for run in self._runs)]
         self.choices["run"].index = 0
-        days = period(query.since and query.since.astimezone(zone), query.now.astimezone(zone))
+        days = period_of(self._selected)
         pages = f", on {self.page.max:,} pages" * (total > MAX_OPTIONS)
         simulated = "Simulated data. " * self._history.simulated
         count = f"{simulated}{plural(total, 'run') if total else 'No runs'} in this selection, {days}{pages}."

@@ -32,6 +32,11 @@ def recent(history: History, since: Moment | None = None) -> History:
     return History(query.where(until=newest + timedelta(seconds=1)) if is_stale else query)
 
 
+def period_of(history: History) -> str:
+    since, zone = history.query.since, history.config.timezone
+    return period(since and since.astimezone(zone), history.now.astimezone(zone))
+
+
 def on_lanes(history: History, *lanes: str) -> History:
     """Those of these lanes in which runs passed or failed; if there is none, all lanes."""
     used = history.query.rows("SELECT DISTINCT lane FROM chosen_runs WHERE outcome IN ('success', 'failure')")
@@ -48,7 +53,7 @@ def banner(history: History, answer: Inline = None) -> Section:
     blocks: list[Block] = [Paragraph(SIMULATED, "alert")] * history.simulated
     blocks += [Paragraph(answer, "answer")] if answer else []
     projects = list(coverage.query("runs > 0")["project"].unique())
-    days = period(history.query.since and history.query.since.astimezone(zone), history.now.astimezone(zone))
+    days = period_of(history)
     held = f"{plural(runs, 'run')} of {listed(projects, 'project', 5)}, {days}; {amount(detailed)} with details."
     past_weeks = coverage[~coverage["optional"] & (coverage["week"] != str(Week.containing(history.now, zone)))]
     is_lacking = (

@@ -36,9 +36,11 @@ def feedback_times(feedback: pd.DataFrame, ax: Axes | None = None, top: int = st
 def queue_by_hour(queues: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `queue_times(by="hour")`."""
     known = queues.dropna(subset="hour")
-    pools = known.groupby(["project", "pool"])["median_s"].max().sort_values(ascending=False).index
+    worst = style.first(
+        known.groupby(["project", "pool"])[["median_s"]].max().sort_values("median_s", ascending=False), top
+    )
     note = f"n={known['n'].sum():,} · hours in {queues.attrs.get('timezone', 'UTC')} · blank: no waits"
-    note, pools = note + f" · {top} of {len(pools)} shown" * (len(pools) > top), pools[:top]
+    note, pools = f"{note} · {worst.attrs['left_out']}", worst.index
     ax = style.canvas(ax, known, "Median wait by hour of the day", note, len(pools))
     if len(known):
         grid = known.pivot(index=["project", "pool"], columns="hour", values="median_s")

@@ -9,7 +9,7 @@ from ciquery.core.errors import UsageError
 from ciquery.core.text import is_missing
 from ciquery.core.titles import pull_request_number
 from ciquery.metrics.common import frame_of
-from ciquery.metrics.lineage import lineages
+from ciquery.metrics.lineage import Lineage, lineages
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
@@ -49,11 +49,15 @@ def fetched_range(query: Query, base: str, head: str) -> list[Json] | None:
     return None
 
 
+def _whole_branches(query: Query) -> list[Lineage]:
+    return lineages(query.without("pipeline", "lane", "job", "step", "branch", "since"))
+
+
 def between(query: Query, base: str, head: str) -> list[Json]:
     """Oldest first. Runs show only the last commit of each push that started one, so their list is an estimate."""
     if fetched := fetched_range(query, base, head):
         return fetched
-    for lineage in lineages(query.without("pipeline", "lane", "job", "step", "branch", "since")):
+    for lineage in _whole_branches(query):
         ends = [
             next((one for one in reversed(lineage.commits) if (one.sha or "").startswith(end)), None)
             for end in (base, head)
@@ -74,9 +78,8 @@ def has_range(change: Any) -> bool:
 def with_trunk_ranges(query: Query, changes: pd.DataFrame) -> pd.DataFrame:
     """A slowdown of pull requests has no range of its own, so it gets what reached the trunk meanwhile."""
     lacking = changes[changes["last_good_sha"].isna()]
-    everything = query.without("pipeline", "lane", "job", "step", "branch", "since")
     trunks = {
-        one.names["repo"]: one for one in (lineages(everything) if len(lacking) else ()) if one.runs[0]["on_trunk"]
+        one.names["repo"]: one for one in (_whole_branches(query) if len(lacking) else ()) if one.runs[0]["on_trunk"]
     }
     changes = changes.assign(meanwhile=False)
     for row in lacking[lacking["repo"].isin(trunks)].itertuples():

@@ -28,11 +28,12 @@ Chart = tuple[Callable[[Any], object], str]
 """What draws it on given axes, and its alt text."""
 PLAIN_HTML = "text/vnd.ciquery.html"
 """In a cell's output: what goes into the report, which has its own style and allows no script."""
+FIGURE_INCHES = (5.2, 2.7)
 _JOINER = "\u2060"
 
 
 TONES = {"not ready": "bad", "not enough data": "warn", "ready with waivers": "warn", "ready": "good"}
-"""Of the verdicts, the worst first."""
+"""Of the verdicts, the worst first. They are spelt out because importing the metrics would load pandas."""
 
 
 def safe_url(url: Any) -> str | None:
@@ -197,10 +198,9 @@ class Figures:
     """Charts in a row. Markdown leaves them out."""
 
     charts: Sequence[Chart]
-    size: tuple[float, float] = (5.2, 2.7)
 
     def html(self) -> str:
-        images = "".join(image_html(render_png(draw, self.size), alt, "narrow") for draw, alt in self.charts)
+        images = "".join(image_html(render_png(draw, FIGURE_INCHES), alt, "narrow") for draw, alt in self.charts)
         return f'<div class="figures">{images}</div>'
 
     def markdown(self) -> str:

@@ -28,14 +28,15 @@ class JobNames:
             jobs[row["project"], row["pipeline"]] |= {row["stable_job"], row["job_group"]}
         return {key: job_names(own) for key, own in jobs.items()}
 
-    def of(self, row: Any) -> str:
-        named = self._by_pipeline.get((row.project, row.pipeline), {})
-        return named.get(row.job) or job_names([*named, row.job])[row.job]
+    def of(self, row: Any, job: str | None = None) -> str:
+        """The row's job, or another of its pipeline."""
+        named, whole = self._by_pipeline.get((row.project, row.pipeline), {}), job or row.job
+        return named.get(whole) or job_names([*named, whole])[whole]
 
     def twins(self, row: Any) -> list[str]:
         """The jobs that go by the same name, with the row's own."""
-        named = self._by_pipeline.get((row.project, row.pipeline), {})
-        return sorted({row.job, *(job for job, name in named.items() if name == self.of(row))})
+        named, own = self._by_pipeline.get((row.project, row.pipeline), {}), self.of(row)
+        return sorted({row.job, *(job for job, name in named.items() if name == own)})
 
 
 @dataclass

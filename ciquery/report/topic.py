@@ -16,6 +16,7 @@ from ciquery.report.results import Results
 TOP_ROWS, MAX_ROWS = 5, 100
 MAX_SUBJECT = 70
 NOT_KNOWN = "(not known)"
+TRACK = ["project", "branch", "lane", "pipeline"]
 Columns = dict[str, Callable[[Any], Inline]]
 
 
@@ -103,6 +104,10 @@ class Topic:
             cut = f" (the first {MAX_ROWS - shown}; the JSON has all)" * (len(frame) > MAX_ROWS)
             yield Folded(f"And {len(frame) - shown:,} more{cut}", Table(list(cells), rows[shown:]), False)
         yield from [Paragraph(note, "note")] if note else []
+
+
+def among(frame: pd.DataFrame, others: pd.DataFrame, keys: list[str] = TRACK) -> Any:
+    return pd.MultiIndex.from_frame(frame[keys]).isin(pd.MultiIndex.from_frame(others[keys]))
 
 
 def anchor(project: str, title: str) -> str:

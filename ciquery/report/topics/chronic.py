@@ -1,14 +1,24 @@
 """Pipelines that have long been red or cancelled, and which of their jobs changed."""
 
-from types import SimpleNamespace
 from typing import Any
 
 from ciquery.core.text import is_missing, listed, percent, spoken
 from ciquery.report.document import Inline, Text
-from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, anchor, filters_of, name
+from ciquery.report.topic import (
+    TRACK,
+    Blocks,
+    Columns,
+    Finding,
+    Findings,
+    Tables,
+    Topic,
+    among,
+    anchor,
+    filters_of,
+    name,
+)
 
 TITLE = "Chronic trouble"
-_KEYS = ["project", "branch", "lane", "pipeline"]
 
 
 def _passing(row: Any) -> str:
@@ -23,17 +33,15 @@ class Chronic(Topic):
         return {"chronic_failures": self.results.history.chronic_failures(str(self.results.week))}
 
     def _jobs(self, row: Any, jobs: list[str]) -> str:
-        rows = (SimpleNamespace(project=row.project, pipeline=row.pipeline, job=job) for job in jobs)
-        return listed(sorted(set(map(self.results.jobs.of, rows))), "job")
+        return listed(sorted({self.results.jobs.of(row, job) for job in jobs}), "job")
 
     def findings(self) -> Findings:
-        blocking = self.results.of("blockers")[_KEYS].drop_duplicates()
-        chronic = self.results.of("chronic_failures").merge(blocking, how="left", indicator="blocks")
+        chronic = self.results.of("chronic_failures")
         for row in (row for row in chronic.itertuples() if row.newly_failing):
             text = f" has long been red, but {self._jobs(row, row.newly_failing)} began to fail only this week"
-            filters = filters_of(row, *_KEYS[1:])
+            filters = filters_of(row, *TRACK[1:])
             yield Finding("chronic", row.project, [name(row.pipeline, row.url), text], url=row.url, filters=filters)
-        for project, own in chronic.query("blocks == 'left_only'").groupby("project"):
+        for project, own in chronic[~among(chronic, self.results.of("blockers"))].groupby("project"):
             if own["newly_failing"].map(bool).all():
                 continue
             pipelines, url = list(own["pipeline"].unique()), own["url"].iloc[0]
@@ -42,7 +50,7 @@ class Chronic(Topic):
                 Text(listed(pipelines, "pipeline"), url, anchor=anchor(project, TITLE)),
                 f" {'has' if len(pipelines) == 1 else 'have'} long been {states}",
             ]
-            filters = filters_of(next(own.itertuples()), *(key for key in _KEYS[1:] if own[key].nunique() == 1))
+            filters = filters_of(next(own.itertuples()), *(key for key in TRACK[1:] if own[key].nunique() == 1))
             yield Finding("chronic", project, clause, url=url, is_new=False, filters=filters)
 
     def _state(self, row: Any) -> str:

@@ -8,11 +8,22 @@ from ciquery.core.text import is_missing, matches, plural
 from ciquery.metrics.cost import hours_of_failed_runs
 from ciquery.model.rows import KEY_LANES
 from ciquery.report.document import Inline, Text
-from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, filters_of, name, pipeline_name
+from ciquery.report.topic import (
+    TRACK,
+    Blocks,
+    Columns,
+    Finding,
+    Findings,
+    Tables,
+    Topic,
+    among,
+    filters_of,
+    name,
+    pipeline_name,
+)
 
 FAILURES = "New, ongoing and fixed failures"
 REPEATED = 2
-_KEYS = ["project", "branch", "lane", "pipeline"]
 
 
 def _status(row: Any) -> Inline:
@@ -23,14 +34,10 @@ def _status(row: Any) -> Inline:
     return [Text(row.status, tone="bad" if row.red else "warn"), ", still red" if row.red else ", passing again"]
 
 
-def _among(frame: pd.DataFrame, others: pd.DataFrame, keys: list[str] = _KEYS) -> Any:
-    return pd.MultiIndex.from_frame(frame[keys]).isin(pd.MultiIndex.from_frame(others[keys]))
-
-
 class Failures(Topic):
     def tables(self) -> Tables:
         results = self.results
-        changes = results.history.failure_changes(str(results.week)).merge(results.of("branch_health")[_KEYS])
+        changes = results.history.failure_changes(str(results.week)).merge(results.of("branch_health")[TRACK])
         return {"failure_changes": changes, "branch_rates": results.last_weeks().failure_rates(by="branch")}
 
     def _matters(self, row: Any) -> bool:
@@ -41,15 +48,15 @@ class Failures(Topic):
     def _troubled(self) -> pd.DataFrame:
         results = self.results
         rates = results.of("branch_rates").loc[lambda own: own["lane"].isin(KEY_LANES)]
-        rows = rates.merge(results.of("branch_health"), on=_KEYS, how="left", suffixes=("", "_red"))
-        rows = rows[~_among(rows, results.of("blockers")) & ~_among(rows, results.of("chronic_failures"))]
+        rows = rates.merge(results.of("branch_health"), on=TRACK, how="left", suffixes=("", "_red"))
+        rows = rows[~among(rows, results.of("blockers")) & ~among(rows, results.of("chronic_failures"))]
         if (rows := rows.loc[list(map(self._matters, rows.itertuples()))]).empty:
             return rows
         before = (
             results.before.last_weeks().failure_rates(by="branch", lane=KEY_LANES) if results.has_past else rates[:0]
         )
-        is_old = _among(rows, before.query("failed >= @REPEATED")) | (rows["red_since"] < results.week.start)
-        has_risen = _among(rows, results.of("rate_changes").query("change > 0"), ["project", "lane", "pipeline"])
+        is_old = among(rows, before.query("failed >= @REPEATED")) | (rows["red_since"] < results.week.start)
+        has_risen = among(rows, results.of("rate_changes").query("change > 0"), ["project", "lane", "pipeline"])
         hours = hours_of_failed_runs(results.last_weeks().query.where(lane=KEY_LANES))
         return rows.assign(is_new=~is_old | has_risen).merge(hours, how="left")
 
@@ -77,5 +84,5 @@ class Failures(Topic):
             ),
         }
         changes = self.results.of("failure_changes", project)
-        is_told = _among(changes, self.results.of("blockers"), [*_KEYS, "job"])
+        is_told = among(changes, self.results.of("blockers"), [*TRACK, "job"])
         return self.top(FAILURES, changes[~is_told], columns)

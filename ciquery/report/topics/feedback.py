@@ -30,8 +30,8 @@ pipeline that runs regularly. Pushes that a newer one cancelled are left out."""
         pipelines = self.results.of("pipeline_feedback", project, self.results.week).query("regular")
         return pipelines.sort_values("median_s", ascending=False, kind="stable")
 
-    def _of_slowest(self, project: str, week: Week | None = None) -> pd.DataFrame:
-        weeks = self.results.of("pipeline_feedback", project, week)
+    def _of_slowest(self, project: str) -> pd.DataFrame:
+        weeks = self.results.of("pipeline_feedback", project)
         return weeks[weeks["pipeline"].isin(self._regular(project)["pipeline"].head(1))]
 
     def headlines(self, project: str) -> Headlines:

@@ -46,8 +46,12 @@ class Hours(Topic):
         currency = self.results.history.config.currency
         return None if is_missing(row.cost) else f"{about(row.estimate)}{amount(row.cost)} {currency}{unpriced}"
 
+    def _measured(self, table: str, project: str, week: Week | None = None) -> pd.DataFrame:
+        """Without the rows that are nothing but a guess."""
+        return self.results.of(table, project, week).query("runner_h > 0 and measured_h > 0")
+
     def _weeks(self, project: str) -> pd.DataFrame:
-        return self.results.of("weekly_hours", project).query("runner_h > 0 and measured_h > 0")
+        return self._measured("weekly_hours", project).query("with_details > 0")
 
     def _total(self, row: Any) -> str:
         if is_missing(row.high_h) or (row.partial and not _is_doubtful(row)):
@@ -59,7 +63,7 @@ class Hours(Topic):
         return None if share is None else about(row.estimate) + percent(share)
 
     def headlines(self, project: str) -> Headlines:
-        now, before = self.results.both_weeks(self._weeks(project).query("with_details > 0"))
+        now, before = self.results.both_weeks(self._weeks(project))
         if obstacle := self.obstacle(project) or (not now and "no job's time is known"):
             return dict.fromkeys(("Runner-hours", "Share wasted"), (None, None, obstacle))
         return {
@@ -68,22 +72,19 @@ class Hours(Topic):
         }
 
     def figures(self, project: str, week: Week) -> dict[str, str | None]:
-        row = next(self._weeks(project).loc[lambda own: own["period"] == week.start].itertuples(), None)
+        row = next(self._measured("weekly_hours", project, week).itertuples(), None)
         span = f"{amount(row.low_h)} to {amount(row.high_h)}" if row and _is_doubtful(row) else None
         return {"Runner-hours, 95% range": span, "Cost": row and self._money(row)}
 
     def trends(self, project: str) -> Charts:
-        return trend(
-            self._weeks(project).query("with_details > 0"), "runner_h", charts.hours_trend, "runner-hours", amount
-        )
+        return trend(self._weeks(project), "runner_h", charts.hours_trend, "runner-hours", amount)
 
     def _costliest(self, table: str, project: str) -> pd.DataFrame:
-        used = self.results.of(table, project).query("runner_h > 0 and measured_h > 0")
-        return used.sort_values("runner_h", ascending=False, kind="stable")
+        return self._measured(table, project).sort_values("runner_h", ascending=False, kind="stable")
 
     def section(self, project: str) -> Blocks:
         jobs, pools = (self._costliest(table, project) for table in ("job_hours", "pool_hours"))
-        amounts: Columns = {"Runner-hours": _hours} | ({"Cost": self._money} if pools["cost"].notna().any() else {})
+        amounts: Columns = {"Runner-hours": _hours, "Cost": self._money}
         yield from self.top("Costliest jobs", jobs, {"Job": self.job, "Pipeline": pipeline_name, **amounts})
         if pools["pool"].nunique() > 1:
             yield from self.top("Costliest pools", pools, {"Pool": lambda row: name(row.pool), **amounts})

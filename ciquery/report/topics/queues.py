@@ -1,5 +1,7 @@
 """Where work waited for a runner."""
 
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Any
 
 import pandas as pd
@@ -10,7 +12,19 @@ from ciquery.core.times import Week
 from ciquery.metrics.queues import STARVED_S, pools_or_jobs
 from ciquery.report.document import Inline
 from ciquery.report.results import TREND_WEEKS
-from ciquery.report.topic import Blocks, Charts, Columns, Finding, Findings, Tables, Topic, filters_of, name, trend
+from ciquery.report.topic import (
+    Blocks,
+    Charts,
+    Columns,
+    Finding,
+    Findings,
+    Tables,
+    Topic,
+    filters_of,
+    name,
+    pipeline_name,
+    trend,
+)
 
 
 def _waited(row: Any) -> str:
@@ -46,9 +60,14 @@ class Queues(Topic):
         queues = pools_or_jobs(self.results.of("queue_times", project), self.results.of("job_queues", project))
         return queues.query("starved")
 
+    @cached_property
+    def _waits_before(self) -> Callable[[str], pd.DataFrame]:
+        """By pool or by job, each asked once for all projects."""
+        return cache(self.results.before.last_weeks().queue_times)
+
     def _with_week_before(self, starved: pd.DataFrame) -> pd.DataFrame:
         keys = [key for key in ("project", "pipeline", "job", "pool") if key in starved]
-        before = self.results.before.last_weeks().queue_times(by=keys[-1])[[*keys, "median_s", "p90_s"]]
+        before = self._waits_before(keys[-1])[[*keys, "median_s", "p90_s"]]
         both = starved.merge(before, how="left", on=keys, suffixes=("", "_before"))
         has_doubled = (both["p90_s"] >= 2 * both["p90_s_before"]) | (
             both["median_s"] >= (2 * both["median_s_before"]).clip(lower=STARVED_S)
@@ -83,7 +102,7 @@ class Queues(Topic):
     def section(self, project: str) -> Blocks:
         starved = self._starved(project)
         columns: Columns = (
-            {"Job": self.job, "Pipeline": lambda row: name(row.pipeline)}
+            {"Job": self.job, "Pipeline": pipeline_name}
             if "job" in starved
             else {"Pool": lambda row: name(row.pool, row.url)}
         )

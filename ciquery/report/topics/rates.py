@@ -19,6 +19,7 @@ from ciquery.report.topic import (
     Tables,
     Topic,
     about,
+    among,
     course,
     filters_of,
     lane_name,
@@ -54,13 +55,13 @@ First try: the same on each run's first attempt. The difference is what re-runs 
         known = before.history.rate_changes(str(before.week)).query("changed and change > 0")
         keys = ["project", "pipeline", "lane"]
         hours = hours_of_failed_runs(self.results.last_weeks().query).groupby(keys)["failed_h"].sum(min_count=1)
-        for row in risen.join(hours, on=keys).merge(known[keys], how="left", indicator="seen").itertuples():
+        for row in risen.join(hours, on=keys).assign(is_new=~among(risen, known, keys)).itertuples():
             runs = plural(row.failed_after + row.passed_after, f"{lane_name(row)} run")
             text = f" failed {percent(row.failure_rate_after)} of {runs}, "
             text += f"up from {percent(row.failure_rate_before)} in the four weeks before"
             cost, filters = row.failed_h * row.change / row.failure_rate_after, filters_of(row, "pipeline", "lane")
             clause: Inline = [name(row.pipeline, row.url), text]
-            yield Finding("rate", row.project, clause, cost, row.url, row.seen == "left_only", filters=filters)
+            yield Finding("rate", row.project, clause, cost, row.url, row.is_new, filters=filters)
 
     def headlines(self, project: str) -> Headlines:
         """Of the trunk or, where little runs on it, of the busiest lane."""

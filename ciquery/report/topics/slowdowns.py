@@ -14,7 +14,18 @@ from ciquery.metrics.slowdowns import by_cause, first_detectable, series_filters
 from ciquery.model.rows import KEY_LANES
 from ciquery.report.document import Figures, Inline, Text
 from ciquery.report.results import TREND_WEEKS, JobNames, Results
-from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, about, filters_of, name
+from ciquery.report.topic import (
+    Blocks,
+    Columns,
+    Finding,
+    Findings,
+    Tables,
+    Topic,
+    about,
+    filters_of,
+    name,
+    pipeline_name,
+)
 
 LARGE_SPEEDUP = 0.2
 NEWS_LASTS = timedelta(weeks=3)
@@ -25,13 +36,9 @@ def commits_link(history: History, row: Any) -> Inline:
     if is_missing(row.compare_url):
         return ""
     commits = between(history.query, row.last_good_sha, row.first_bad_sha)
-    count = (
-        "commits"
-        if not commits
-        else f"{len(commits)}+ commits"
-        if commits[0]["estimate"]
-        else plural(len(commits), "commit")
-    )
+    count = plural(len(commits), "commit") if commits else "commits"
+    if commits and commits[0]["estimate"]:
+        count = f"{len(commits)}+ commits"
     return Text(count + " merged meanwhile" * row.meanwhile, row.compare_url)
 
 
@@ -113,7 +120,7 @@ Durations are of successes only, and shards are summed. The cause may also lie o
                 name(_subject(results.jobs, row), row.url),
                 f" (the costliest of {row.jobs} jobs)" if row.jobs > 1 else " (step)" * (row.level == "step"),
             ],
-            "Pipeline": lambda row: name(row.pipeline),
+            "Pipeline": pipeline_name,
             "Median": _levels,
             "Since": lambda row: (
                 day(row.changed_at) + ("" if is_missing(row.ended_at) else f", until {day(row.ended_at)}")

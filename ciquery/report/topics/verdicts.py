@@ -17,6 +17,7 @@ from ciquery.report.topic import (
     Findings,
     Tables,
     Topic,
+    among,
     anchor,
     filters_of,
     name,
@@ -46,8 +47,7 @@ class Verdicts(Topic):
         verdicts, health = history.readiness(), history.branch_health()
         verdicts = with_activity(history, verdicts)
         is_shown = verdicts.pop("is_active")
-        hidden = pd.MultiIndex.from_frame(verdicts.loc[~is_shown, _BRANCH])
-        health = health[~pd.MultiIndex.from_frame(health[_BRANCH]).isin(hidden)]
+        health = health[~among(health, verdicts[~is_shown], _BRANCH)]
         shown = verdicts[is_shown].sort_values(["is_trunk", "branch"], ascending=False, kind="stable")
         idle = verdicts[~is_shown & (verdicts["verdict"] == NOT_READY)].sort_values("last_run_at", ascending=False)
         blockers = history.blockers().merge(shown[_BRANCH])
