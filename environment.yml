@@ -20,6 +20,7 @@ dependencies:
   - nbformat>=5.10
   - numpy>=2.0
   - pandas>=3.0
+  - platformdirs>=4.2
   - pyarrow>=25
   - pydantic>=2.9
   - pyyaml>=6.0

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -27,7 +28,6 @@ from ciquery.metrics import (
     health,
     queues,
     rates,
-    readiness,
     releases,
     slowdowns,
     tables,
@@ -36,6 +36,7 @@ from ciquery.metrics import (
 )
 from ciquery.query import Filters, Query
 from ciquery.query.names import warn_of_unknown_names
+from ciquery.release import readiness
 from ciquery.sample import ensure_sample
 
 MAX_ROWS = 5_000_000
@@ -63,7 +64,7 @@ class History:
 
     @property
     def simulated(self) -> bool:
-        return self.query.cache.simulated_until is not None
+        return self.query.simulated_until is not None
 
     @property
     def now(self) -> datetime:
@@ -88,7 +89,7 @@ class History:
 
     def _ask(self, metric: Callable[..., pd.DataFrame], filters: Filters, **arguments: Any) -> pd.DataFrame:
         query, zone = self.where(**filters).query, self.config.timezone
-        frame = metric(query, **arguments)
+        frame = query.at_one_commit(partial(metric, **arguments))
         since, until = (moment and moment.astimezone(zone).isoformat() for moment in (query.since, query.until))
         if "job" in frame and "stable_job" not in frame and metric is not Query.user_sql:
             frame["stable_job"] = frame["job"]
@@ -108,7 +109,8 @@ class History:
     def jobs(self, *, max_rows: int | None = MAX_ROWS, **filters: Unpack[Filters]) -> pd.DataFrame:
         """One row per job in any attempt, up to `max_rows`.
 
-        Main columns: project, pipeline, run_id, job, attempt, outcome, duration_s, pool, queue_s, error, cause, url.
+        Main columns: project, pipeline, run_id, job, attempt, outcome, duration_s, pool, runner, queue_s, error,
+        cause, url.
         """
         return self._ask(tables.table_rows, filters, table="jobs", max_rows=max_rows)
 
@@ -170,8 +172,10 @@ class History:
         Columns: project, pipeline, lane; passed, failed, maybe_failed, failure_rate and median_s, each with _before and
         _after; change, p_value, changed (beyond doubt), newly_failing (it only passed before), estimate, url.
         """
-        sides = [self.where(**filters).where(**side).query for side in (before, after)]
-        return self._ask(lambda _: comparison.compare(sides[0], sides[1], by), filters)
+        old, new = (self.where(**filters).where(**side).query for side in (before, after))
+        return self._ask(
+            lambda own: comparison.compare(own.with_filters_of(old), own.with_filters_of(new), by), filters
+        )
 
     def failure_changes(self, week: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
         """New, ongoing and fixed failures of `week` (default: the last complete one) on trunk, release and nightly.

@@ -1,99 +1,31 @@
 """What notebooks import: the period, the opening, tables and charts, and sensible first choices."""
 
-from contextlib import suppress
-from datetime import timedelta
+from ciquery.lab.choices import (
+    banner,
+    failed_jobs,
+    first_step,
+    first_timings,
+    longest_job_steps,
+    notable_run,
+    on_lanes,
+    period_of,
+    recent,
+    series_checked,
+)
+from ciquery.lab.display import show, table, worst_first
 
-import pandas as pd
-
-from ciquery.core.errors import UsageError
-from ciquery.core.text import amount, listed, plural
-from ciquery.core.times import HOUR, Moment, Week, parse_moment, period, to_ms
-from ciquery.display import Opening, show, table, worst_first  # noqa: F401  Notebooks import them from here.
-from ciquery.history import History
-from ciquery.metrics.common import newest_run
-from ciquery.metrics.slowdowns import series_filters
-from ciquery.metrics.sources import source_states
-from ciquery.metrics.timeline import LONGEST_JOBS_STEPS, NOTABLE_RUN, failures_of_run
-from ciquery.query import Filters
-from ciquery.report.document import Block, Inline, Paragraph, Section
-from ciquery.report.topics.coverage import SIMULATED
-
-
-def recent(history: History, since: Moment | None = None) -> History:
-    """An age counts back from the newest run. A cache that is not kept fresh is seen as of that run."""
-    query = history.query.without("since")
-    if not (newest := newest_run(query)):
-        return History(query)  # Its runs, if any, have no dates.
-    with suppress(UsageError):  # It may be a tag.
-        since = since and parse_moment(since, newest, query.config.timezone)
-    query = query.where(since=since)
-    known_until = max(state.known_until or 0 for state in source_states(query))
-    is_stale = known_until < to_ms(query.now) - query.config.fresh_hours * HOUR and (query.since or newest) <= newest
-    return History(query.where(until=newest + timedelta(seconds=1)) if is_stale else query)
-
-
-def period_of(history: History) -> str:
-    since, zone = history.query.since, history.config.timezone
-    return period(since and since.astimezone(zone), history.now.astimezone(zone))
-
-
-def on_lanes(history: History, *lanes: str) -> History:
-    """Those of these lanes in which runs passed or failed; if there is none, all lanes."""
-    used = history.query.rows("SELECT DISTINCT lane FROM chosen_runs WHERE outcome IN ('success', 'failure')")
-    return history.where(lane=[lane for lane in lanes if {"lane": lane} in used] or None)
-
-
-def banner(history: History, answer: Inline = None) -> Section:
-    """A notebook's answer, and what it rests on."""
-    coverage, zone = history.coverage(), history.config.timezone
-    runs, detailed = coverage["runs"].sum(), coverage["with_details"].sum()
-    if not runs:
-        advice = "The cache has no runs in this selection. Run ciquery sync, or widen the period."
-        return Opening([Paragraph(advice, "alert")])
-    blocks: list[Block] = [Paragraph(SIMULATED, "alert")] * history.simulated
-    blocks += [Paragraph(answer, "answer")] if answer else []
-    projects = list(coverage.query("runs > 0")["project"].unique())
-    days = period_of(history)
-    held = f"{plural(runs, 'run')} of {listed(projects, 'project', 5)}, {days}; {amount(detailed)} with details."
-    past_weeks = coverage[~coverage["optional"] & (coverage["week"] != str(Week.containing(history.now, zone)))]
-    is_lacking = (
-        detailed < runs - (coverage["running"] + coverage["passed_over"]).sum()
-        or past_weeks["requests_needed"].fillna(1).any()
-    )
-    held += " Runs or details may be missing, so figures rest on a part." * bool(is_lacking and not history.simulated)
-    return Opening([*blocks, Paragraph(held, "note")])
-
-
-def first_step(frame: pd.DataFrame) -> Filters:
-    """Filters for the step, job or pipeline in a frame's first row."""
-    return series_filters(frame)
-
-
-def first_timings(history: History, changes: pd.DataFrame) -> pd.DataFrame:
-    """The runs behind the first row of `slowdowns()`."""
-    return history.timings(next(iter(changes["level"]), "step"), **series_filters(changes))
-
-
-def series_checked(changes: pd.DataFrame) -> Section:
-    """How much `slowdowns()` could look at."""
-    checked, too_thin = (amount(changes.attrs[key]) for key in ("checked", "too_thin"))
-    return Section([Paragraph(f"{checked} series of durations were checked, and {too_thin} had too little history.")])
-
-
-def notable_run(history: History) -> str | None:
-    """The id of the newest run with jobs: one that was re-run if there is any, else one that failed."""
-    rows = history.query.rows(NOTABLE_RUN)
-    return rows[0]["run_id"] if rows else None
-
-
-def longest_job_steps(history: History, run_id: str | int | None) -> pd.DataFrame:
-    steps = history.query.frame(LONGEST_JOBS_STEPS, run_id=str(run_id))
-    steps.attrs["simulated"] = history.simulated
-    return steps
-
-
-def failed_jobs(history: History, run_id: str | int | None) -> pd.DataFrame:
-    """Each with the step in which it failed, and the line that says why."""
-    jobs = failures_of_run(history.query, run_id)
-    jobs.attrs["simulated"] = history.simulated
-    return jobs
+__all__ = [
+    "banner",
+    "failed_jobs",
+    "first_step",
+    "first_timings",
+    "longest_job_steps",
+    "notable_run",
+    "on_lanes",
+    "period_of",
+    "recent",
+    "series_checked",
+    "show",
+    "table",
+    "worst_first",
+]

@@ -90,6 +90,7 @@ def home(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("CIQUERY_", "GITHUB_", "GH_", "AZURE_", "SYSTEM_ACCESS")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("CIQUERY_FACTS", str(tmp_path))
     monkeypatch.setenv("GITHUB_API_URL", "unset-in-this-test")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
     monkeypatch.setattr(http, "BACKOFF_S", 0.001)

@@ -6,12 +6,11 @@ import shutil
 
 import duckdb
 import pandas as pd
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
 import ciquery
-from ciquery.cache import upgrade
+from ciquery.cache import migrations, writing
 from ciquery.model.rows import Job, Run, Step
 from tests.builders import GITHUB_CONFIG, NOW, Killed, add_build, add_simple, fail_at, make_older, rows
 from tests.payloads import DAY, MONDAY, WEEK, job, run
@@ -70,24 +69,27 @@ def test_a_column_from_a_later_release_is_read_past_but_never_dropped(home):
 
 
 def test_a_migration_happens_exactly_once_wherever_it_is_killed(older, monkeypatch):
-    def double(table, part):
-        place = part.schema.get_field_index("duration_s")
-        return part.set_column(place, "duration_s", pc.multiply(part["duration_s"], 2))
-
-    monkeypatch.setitem(upgrade.MIGRATIONS, 2, double)
+    doubled = {
+        table: f"SELECT * REPLACE (2 * duration_s AS duration_s) FROM {{{table}}}" for table in ("jobs", "steps")
+    }
+    monkeypatch.setitem(migrations.MIGRATIONS, 2, doubled)
     (older.data / "format.json").write_text('{"format": 1}')
+    before = older.contents()
+    assert list(older.open().steps()["duration_s"]) == [120, 120]
+    assert older.contents() == before
     for count in itertools.count():
-        copy = shutil.copytree(older.data, f"cache{count}")
+        copy = shutil.copytree(older.data, older.path / f"cache{count}")
         with monkeypatch.context() as patch:
             fail_at(patch, count, Killed())
             try:
-                ciquery.open(copy).jobs()
-                break
+                with writing(copy):
+                    break
             except Killed:
                 pass
-        assert rows(ciquery.open(copy).jobs(), "outcome duration_s") == [("failure", 120), ("success", 120)]
+        assert rows(ciquery.open(copy).steps(), "run_id duration_s") == [("1", 120), ("2", 120)]
     assert count > 15
-    assert list(pd.read_parquet(f"{copy}/steps")["duration_s"]) == [120, 120]
+    assert list(pd.read_parquet(copy / "jobs")["duration_s"]) == [120, 120]
+    assert list(ciquery.open(copy).jobs()["duration_s"]) == [120, 120]
 
 
 @pytest.mark.parametrize("repair_first", [False, True])

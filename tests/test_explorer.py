@@ -2,9 +2,9 @@
 
 from matplotlib import pyplot
 
-from ciquery import explore
 from ciquery.core.workspace import forget_explorers
 from ciquery.explore import Explorer
+from ciquery.lab import explorer as explore
 from tests.builders import FAIL, PASS, Page, commit
 from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, job, run, timeline
 

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ciquery
-from ciquery.cache.merge import settle
 from ciquery.cache.parquet import to_tables
+from ciquery.cache.settle import settle
 from ciquery.core.errors import CiqueryError
 from ciquery.providers.azure import rows as azure_rows
 from ciquery.providers.files import reader as files

@@ -34,7 +34,7 @@ def test_sync_keeps_what_explains_a_failure_and_no_token_follows_the_link(home, 
     assert FAILED_TEST in row.excerpt and row.error == "Process completed with exit code 1."
     (download,) = server.storage.log
     assert "authorization" not in download.headers and not server.asked("annotations")
-    stored = home.open().query.rows("SELECT log FROM jobs")[0]["log"]
+    stored = home.open().query.rows("SELECT log FROM logs")[0]["log"]
     assert len(stored.splitlines()) <= 200 and "using" in stored
     assert not [secret for secret in (TOKEN, "someone@", SIGNATURE) if secret in stored + output]
 

@@ -20,14 +20,13 @@ LAYERS = [
     "providers cache",
     "query",
     "metrics sample",
+    "release",
     "ingest",
     "history",
     "charts",
     "report",
-    "display",
-    "notebook",
-    "answers",
-    "explore",
+    "lab",
+    "notebook answers explore",
     "__init__",
     "cli",
     "__main__",
@@ -41,10 +40,23 @@ def test_imports_run_one_way():
         imported = set()
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("ciquery"):
+                if node.module == "ciquery.providers.conventions" and layer[own] >= layer["providers"]:
+                    continue
                 imported |= {node.module.split(".")[1]} if "." in node.module else {alias.name for alias in node.names}
         assert [name for name in imported - {own} if layer[name] >= layer[own]] == [], path
         assert "providers" not in imported or own in ("providers", "ingest"), path
         assert own != "charts" or imported <= {"charts", "core"}, path
+
+
+def test_only_providers_name_a_provider_and_they_hold_no_sql():
+    """The config has a key for each provider, and a migration describes the past."""
+    exceptions = {"core/config.py", "core/sources.py", "cache/migrations.py", "ingest/feeds.py"}
+    for path in (path for path in (ROOT / "ciquery").rglob("*") if path.suffix in (".py", ".sql")):
+        name, text = path.relative_to(ROOT / "ciquery").as_posix(), path.read_text(encoding="utf-8")
+        if name.startswith("providers/"):
+            assert not re.search(r"\b(SELECT|WHERE|IS (NOT )?NULL)\b", text), name
+        elif name not in exceptions and not name.startswith("sample/"):
+            assert not re.search(r"""["'](github|azure)[:"']""", text), name
 
 
 def test_no_test_module_imports_another():

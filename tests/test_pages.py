@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ciquery.cache.merge import settle
 from ciquery.cache.parquet import to_tables
+from ciquery.cache.settle import settle
 from ciquery.core.errors import CiqueryError
 from ciquery.providers.files.pages import read_page
 from ciquery.providers.github import workflows

@@ -13,7 +13,7 @@ from ciquery.core.errors import CiqueryError
 from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
 
-FORMAT = 2
+FORMAT = 3
 HEADER = Path("format.json")
 FIRST_TABLES = ("runs", "jobs", "steps")
 REPAIR_HINT = "Restore it, or run `ciquery repair` to set it aside and keep the rest."
@@ -29,6 +29,17 @@ def week_of(path: Path) -> str:
 
 def meta_file(name: str) -> Path:
     return Path("meta", f"{name}.json")
+
+
+def parse_entries(path: Path, content: bytes, advice: str) -> Json:
+    """The content of one of the cache's JSON files. `advice` says what to do if it is damaged."""
+    try:
+        entries = json.loads(content)
+    except ValueError:
+        entries = None
+    if not isinstance(entries, dict):
+        raise CiqueryError(f"{path} is damaged. {advice}")
+    return entries
 
 
 @dataclass(frozen=True)
@@ -83,20 +94,20 @@ class Cache:
         found = {week_of(path): path for root in self._roots() for path in root.glob(str(table_file(table, "*")))}
         return dict(sorted(found.items()))
 
+    def meta_files(self) -> dict[str, Path]:
+        """Each JSON file's current path, by its name."""
+        found = {path.stem: path for root in self._roots() for path in root.glob(str(meta_file("*")))}
+        return dict(sorted(found.items()))
+
     def meta(self, name: str) -> Json:
         return self._read_json(meta_file(name), REPAIR_HINT) or {}
 
     def _read_json(self, relative: Path, advice: str) -> Json | None:
         for root in reversed(self._roots()):
             try:
-                entries = json.loads((root / relative).read_bytes())
+                return parse_entries(root / relative, (root / relative).read_bytes(), advice)
             except FileNotFoundError:
                 continue
-            except ValueError:
-                entries = None
-            if not isinstance(entries, dict):
-                raise CiqueryError(f"{root / relative} is damaged. {advice}")
-            return entries
         return None
 
     def version(self) -> tuple[Any, ...]:

@@ -1,27 +1,29 @@
-"""Joins two sightings of a run, so that their order does not matter, and derives what jobs decide."""
+"""Joins two sightings of a run, so that their order does not matter. The columns come from the schema."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any
 
-from ciquery.core.times import seconds_between
-from ciquery.model.rows import Job, LatestAttempt, Result, Run, RunFacts, Step
-from ciquery.model.schema import TABLES
+from ciquery.model.rows import LatestAttempt, Run, RunFacts
+from ciquery.model.schema import TABLES, Table
 
-Row = TypeVar("Row", Job, Step)
 # A timeout is first seen as a cancel, so failure outranks cancelled.
 _RANK = {None: 0, "running": 1, "unknown": 2, "skipped": 3, "cancelled": 4, "success": 5, "failure": 6}
-_GROWING, _SETS = ("jobs_expected", "details_until", "misses", "missed_at"), ("list_totals", "copies")
-_FACTS, _ATTEMPT = ([name for name in part.__annotations__ if name != "_"] for part in (RunFacts, LatestAttempt))
+_ATTEMPT_COLUMNS = {item.name for item in fields(LatestAttempt)} - {item.name for item in fields(RunFacts)}
 
 
-def _combine(older: object, newer: object, tied: bool, names: Iterable[str]) -> dict[str, Any]:
-    """The newer values, with their nulls filled. A tie takes the larger value, to stay symmetric."""
-    values = {}
-    for name in names:
+def _combined(table: Table, older: Any, newer: Any, is_tie: bool) -> Any:
+    """The newer row, with its nulls filled and the nested rows of both. A tie takes the larger value of each column."""
+    values = {name: getattr(older, name) + getattr(newer, name) for name in table.children}
+    for name, combine in table.reported.items():
         old, new = getattr(older, name), getattr(newer, name)
-        values[name] = old if new is None else max(old, new) if tied and old is not None else new
-    return values
+        if old is None or new is None:
+            values[name] = old if new is None else new
+        elif combine:
+            values[name] = combine(old, new)
+        else:
+            values[name] = max(old, new) if is_tie else new
+    return table.row(**values)
 
 
 def _run_version(run: Run) -> tuple[Any, ...]:
@@ -29,147 +31,38 @@ def _run_version(run: Run) -> tuple[Any, ...]:
     return outcome is not None, run.reported_attempt or 0, run.updated_at or 0, _RANK[outcome]
 
 
-def _result_version(row: Result) -> tuple[int, int]:
-    return _RANK[row.outcome], row.finished_at or 0
+def _row_version(row: Any) -> tuple[int, int]:
+    """Rows of a table without results all tie."""
+    return _RANK[getattr(row, "outcome", None)], getattr(row, "finished_at", None) or 0
 
 
-def _extreme(pick: Callable[..., Any], values: Iterable[Any]) -> Any:
-    return pick((value for value in values if value is not None), default=None)
-
-
-def merge(first: Run, second: Run) -> Run:
-    older, newer = sorted((first, second), key=_run_version)
-    tied = _run_version(older) == _run_version(newer)
+def _is_same_attempt(older: Run, newer: Run) -> bool:
     # Azure does not number attempts: a build that had finished and now says otherwise was re-run.
     same_finish = older.reported_finished_at in (None, newer.reported_finished_at)
     has_ended = older.gone and older.reported_outcome == "running" != newer.reported_outcome  # So it was not gone.
-    same_attempt = older.reported_attempt == newer.reported_attempt and same_finish and not has_ended
-    gathered = {name: _extreme(max, (getattr(first, name), getattr(second, name))) for name in _GROWING}
-    for name in _SETS:
-        gathered[name] = sorted({*(getattr(first, name) or ()), *(getattr(second, name) or ())}) or None
-    return Run(
-        **_combine(older, newer, tied, _FACTS),
-        **_combine(older if same_attempt else newer, newer, tied, _ATTEMPT),
-        reported_created_at=_extreme(min, (first.reported_created_at, second.reported_created_at)),
-        **gathered,
-        listed_attempts=sorted({*(first.listed_attempts or ()), *(second.listed_attempts or ())}),
-        jobs=first.jobs + second.jobs,
-    )
+    return older.reported_attempt == newer.reported_attempt and same_finish and not has_ended
 
 
-def _each_once(rows: list[Row], identity: Callable[[Row], Any], table: str) -> list[Row]:
-    found: dict[Any, Row] = {}
-    for row in rows:
-        if (known := found.setdefault(key := identity(row), row)) is not row:
-            older, newer = sorted((known, row), key=_result_version)
-            tied = _result_version(older) == _result_version(newer)
-            children = {name: getattr(known, name) + getattr(row, name) for name in TABLES if hasattr(row, name)}
-            found[key] = type(row)(**_combine(older, newer, tied, TABLES[table].own), **children)
-    return [found[key] for key in sorted(found)]
-
-
-def _without_copies(jobs: list[Job]) -> list[Job]:
-    """Re-running part of a run copies its other jobs into the new attempt, with their old times."""
-    kept: list[Job] = []
-    originals: dict[tuple[Any, ...], Job] = {}
-    for job in jobs:
-        original = job
-        if job.carried_over is not None and job.started_at and job.finished_at:
-            original = originals.setdefault((job.job, job.started_at, job.finished_at), job)
-        if original.attempt == job.attempt:
-            kept.append(job)
-        elif not original.steps:
-            original.steps = job.steps
-    return kept
-
-
-def _labels(jobs: list[Job]) -> set[str]:
-    return {f"{job.attempt} {job.job_id}" for job in jobs}
-
-
-def _counted_attempts(run: Run) -> set[int]:
-    """Those of which as many jobs are known as a page said. Its list may be of one attempt, or of all."""
-    known = Counter(int(label.split()[0]) for label in (*_labels(run.jobs), *(run.copies or ())))
-    pages = [(int(attempt), int(total)) for attempt, total in map(str.split, run.list_totals or ())]
-    totals = Counter(total for _, total in pages)
-    is_of_all = totals[known.total()] > 1 or (set(totals) == {known.total()} and not run.listed_attempts)
-    counted = set(known) if is_of_all else {attempt for attempt, total in pages if known[attempt] == total}
-    return counted - {job.attempt for job in run.jobs if job.outcome == "running"}
-
-
-def _settle_jobs(run: Run) -> list[Job]:
-    jobs = _without_copies(listed := _each_once(run.jobs, lambda job: (job.attempt, job.job_id), "jobs"))
-    run.copies = sorted({*(run.copies or ()), *_labels(listed)} - _labels(jobs)) or None
-    # An earlier attempt can arrive without the stage that qualifies its name.
-    latest_name = {job.job_ref: job.job for job in jobs if job.job_ref}
-    for job in jobs:
-        job.job, job.pool = latest_name.get(job.job_ref or "", job.job), job.pool or run.pool
-        job.steps = _each_once(job.steps, lambda step: step.number, "steps")
-        seen: Counter[str] = Counter()
-        for step in job.steps:
-            step.occurrence = seen[step.step] = seen.get(step.step, 0) + 1
-            if step.outcome == "running" and job.outcome != "running":
-                step.outcome = "unknown"
-        if job.outcome == "failure" and (failed := [step for step in job.steps if step.outcome == "failure"]):
-            failed[0].error = failed[0].error or job.error
-    return jobs
-
-
-def _has_details(run: Run) -> bool:
-    return bool(run.jobless) or (
-        run.reported_outcome != "running"
-        and {*(run.listed_attempts or ()), *(_counted_attempts(run) if run.list_totals else ())}
-        >= set(range(1, run.attempt + 1))
-        and len(run.jobs) >= (run.jobs_expected or 0)
-        and not (run.reported_finished_at and run.details_until and run.reported_finished_at > run.details_until)
-    )
-
-
-def _first_outcome(run: Run) -> str | None:
-    if not run.rerun or not run.has_details:
-        return None if run.rerun else run.outcome
-    # A job that still fails in a run that passed is allowed to fail.
-    last = {job.job: job.outcome for job in run.jobs}
-    tolerated = {name for name, outcome in last.items() if outcome == "failure" and run.outcome == "success"}
-    first_try = {job.outcome for job in run.jobs if job.attempt == run.jobs[0].attempt and job.job not in tolerated}
-    return next((outcome for outcome in ("failure", "cancelled", "unknown") if outcome in first_try), "success")
-
-
-def _derive_times(run: Run) -> None:
-    run.started_at, run.finished_at = run.reported_started_at, run.reported_finished_at
-    ran = [job for job in run.jobs if job.duration_s is not None and job.started_at]
-    if run.has_details and ran:
-        earlier_start = _extreme(min, (job.started_at for job in ran if job.attempt < run.attempt))
-        if run.started_at is None or (earlier_start and run.started_at <= earlier_start):
-            run.started_at = _extreme(min, (job.started_at for job in ran if job.attempt == run.attempt))
-        run.finished_at = _extreme(max, (job.finished_at for job in ran))
-    run.duration_s = None if run.outcome in ("skipped", "running") else seconds_between(run.started_at, run.finished_at)
-    # A re-run moves the start and may leave the queue time, so their distance is no wait.
-    run.queue_s = None if run.rerun else run.reported_queue_s
-    job_times = (time for job in run.jobs for time in (job.created_at, job.started_at))
-    run.created_at = run.reported_created_at or _extreme(min, job_times)
-
-
-def settle(run: Run) -> Run:
-    """Makes the run as it is stored: each job once, and the derived columns filled in."""
-    run.jobs, run.listed_attempts = _settle_jobs(run), run.listed_attempts or []
-    run.job_count = len(run.jobs)
-    tries = {job.attempt for job in run.jobs}
-    run.attempt = max(run.reported_attempt or 1, *tries, *run.listed_attempts, 1)
-    run.has_details = _has_details(run)
-    # An attempt that only waited for approval has no jobs, and is no try.
-    run.rerun = any(attempt < run.attempt for attempt in tries) if run.has_details else run.attempt > 1
-
-    last_attempt = {job.job: job.attempt for job in run.jobs}
-    is_current = run.has_details or run.attempt in tries
-    final_jobs = [job for job in run.jobs if is_current and job.attempt == last_attempt[job.job]]
-    outcome = run.reported_outcome or "unknown"
-    if outcome == "cancelled" and any(job.timed_out for job in final_jobs):
-        outcome = "failure"
-    run.outcome = "unknown" if outcome == "running" and run.gone else outcome
-    unread = [job for job in run.jobs if job.error_ref and not job.error_checked]
-    run.errors_pending = bool(unread)
-    run.maybe_timed_out = outcome == "cancelled" and any(job.outcome == outcome and job in final_jobs for job in unread)
-    run.first_outcome = _first_outcome(run)
-    _derive_times(run)
+def merge(first: Run, second: Run) -> Run:
+    """One run from two sightings. Its nested rows may still repeat; `merge_nested` joins those."""
+    older, newer = sorted((first, second), key=_run_version)
+    run = _combined(TABLES["runs"], older, newer, _run_version(older) == _run_version(newer))
+    if not _is_same_attempt(older, newer):
+        for name in _ATTEMPT_COLUMNS:
+            setattr(run, name, getattr(newer, name))
     return run
+
+
+def merge_nested(parent: Any, table: Table = TABLES["runs"]) -> None:
+    """Leaves each row that is nested in `parent` once, at every depth, in the order of its key."""
+    for name in table.children:
+        child = TABLES[name]
+        key_of = attrgetter(*(column for column in child.key if column in child.own))
+        found: dict[Any, Any] = {}
+        for row in getattr(parent, name):
+            if (known := found.setdefault(key := key_of(row), row)) is not row:
+                older, newer = sorted((known, row), key=_row_version)
+                found[key] = _combined(child, older, newer, _row_version(older) == _row_version(newer))
+        setattr(parent, name, [found[key] for key in sorted(found)])
+        for row in found.values() if child.children else ():
+            merge_nested(row, child)

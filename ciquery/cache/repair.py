@@ -9,7 +9,7 @@ from pathlib import Path
 from ciquery.cache import parquet
 from ciquery.cache.commit import commit, locked, staged
 from ciquery.cache.layout import Cache, meta_file, table_file, week_of
-from ciquery.cache.merge import settle
+from ciquery.cache.settle import settle
 from ciquery.cache.upgrade import upgrade
 from ciquery.core.times import UNDATED, Week
 from ciquery.model.ledger import ledgers

@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 from ciquery.cache import parquet
 from ciquery.cache.commit import commit, locked, staged
 from ciquery.cache.layout import Cache, meta_file, raise_if_any, table_file
-from ciquery.cache.merge import merge, settle
+from ciquery.cache.merge import merge
+from ciquery.cache.settle import settle
 from ciquery.cache.upgrade import upgrade
 from ciquery.core.errors import CiqueryError
 from ciquery.core.times import partition_of
@@ -130,9 +131,11 @@ class Writer:
         """A run can move to another week, when its creation becomes known."""
         root, weeks = self.cache.root, self.cache.files("runs")
         for week, runs in leaving.items():
-            if with_jobs := [key for key, run in runs.items() if run.job_count]:
+            # Only the jobs are counted in a run's row, so the rows of any other nested table must be looked for.
+            has_other_tables = TABLES["runs"].children != ["jobs"]
+            if with_nested := [key for key, run in runs.items() if run.job_count or has_other_tables]:
                 paths = {table: root / table_file(table, week) for table in TABLES}
-                runs |= {run.run_key: run for run in parquet.read_runs(paths, with_jobs)}
+                runs |= {run.run_key: run for run in parquet.read_runs(paths, with_nested)}
         before = {week: parquet.to_tables(runs.values()) for week, runs in leaving.items()}
         stored = {key: run for runs in leaving.values() for key, run in runs.items()}
         arriving: dict[str, list[Run]] = defaultdict(list)

@@ -9,9 +9,9 @@ from ciquery.core.config import check_project
 from ciquery.core.records import records
 from ciquery.core.text import first_few, one_line, plural, short_sha, shorten
 from ciquery.history import History
-from ciquery.metrics.readiness import Branch, asked_branches, blockers_frame, summary_frame
-from ciquery.metrics.verdict import NOT_READY, READY, UNKNOWN, Result, job_label, worst
 from ciquery.model.rows import Json
+from ciquery.release.readiness import Branch, asked_branches, blockers_frame, summary_frame
+from ciquery.release.verdict import NOT_READY, READY, UNKNOWN, Result, job_label, worst
 
 MAX_LINES = 8
 """Of blockers and doubts, for one branch."""

@@ -168,7 +168,7 @@ def status_command(config: Path | None, data: Path | None) -> None:
 def check_command(config: Path | None, data: Path | None, fetch: bool, style: str, **asked: Any) -> int:
     """Say whether a commit can ship: exit 0 ready, 1 not ready, 3 not enough data."""
     from ciquery.cli import check
-    from ciquery.metrics.verdict import NOT_READY, UNKNOWN
+    from ciquery.release.verdict import NOT_READY, UNKNOWN
 
     problems = {}
     if fetch:

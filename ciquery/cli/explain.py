@@ -11,6 +11,7 @@ from typing import Any
 from ciquery.core.config import Config
 from ciquery.core.text import one_line, plural
 from ciquery.logs import Digest, Explanation, read_logs, rules_with
+from ciquery.logs.category import failure_category
 
 MAX_TESTS_SHOWN = 20
 _JOB = re.compile(r"(?i)https?://.+|\d{1,20}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -29,8 +30,7 @@ class Answer:
     @staticmethod
     def of(name: str, digest: Digest, config: Config) -> "Answer":
         found = digest.explain(rules_with(config.log_rules))
-        own = (rule.category for rule in config.failure_rules if rule.fits("", found.cause or ""))
-        category = next(own, found.category) or ("test" if digest.tests else "other")
+        category = failure_category(config, found.cause or "", found.category, bool(digest.tests))
         return Answer(name, found, category if found.headline else None, digest.tests)
 
     def as_dict(self) -> dict[str, Any]:
@@ -74,15 +74,15 @@ def from_file(argument: str, config: Config) -> list[Answer]:
 
 
 def from_cache(argument: str, history: Any) -> list[Answer]:
-    from ciquery.metrics.causes import category
+    from ciquery.metrics.causes import category_of
     from ciquery.metrics.job_logs import failed_jobs
 
     answers = []
     for job in failed_jobs(history.query, argument):
         digest = Digest.from_text(job["log"] or "", job["failed_tests"] or [])
         own = Answer.of(f"{job['pipeline']} / {job['job']}", digest, history.config)
-        message = job["error"] if job["timed_out"] or not own.explanation.headline else None
-        kind = category("", message, history.config.failure_rules) if message else own.category
+        message = job["message"] if job["timed_out"] or not own.explanation.headline else None
+        kind = category_of(job, history.config) if message or own.category else None
         answers.append(Answer(own.name, own.explanation, kind, own.tests, message, job["log"] is not None))
     return answers
 

@@ -139,7 +139,7 @@ class Project(Table, frozen=True):
         return self
 
     def required_on(self, branch: str) -> list[str]:
-        """The configured pipeline patterns; none means those that pushes start."""
+        """The configured pipeline patterns."""
         return _for_branch(self.required, branch)
 
     def required_jobs_on(self, branch: str) -> list[str]:

@@ -14,6 +14,8 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 UNDATED = "undated"
+CLOCK_SLACK = timedelta(hours=1)
+"""A run that is further ahead of our clock has a wrong date."""
 
 Moment = str | date | datetime
 Span = tuple[int, int]

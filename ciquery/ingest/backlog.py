@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ciquery.core.text import matches
-from ciquery.core.times import DAY, Span, from_ms
+from ciquery.core.times import DAY, HOUR, Span, from_ms
 from ciquery.model.rows import Job, Json
 from ciquery.model.wants import JobLog, RunDetails, Want
 from ciquery.providers.remote import Remote
@@ -24,16 +24,23 @@ _BACKLOG = """
                count(*) OVER stratum AS peers, count(*) FILTER (outcome = 'failure') OVER stratum AS peers_failed,
                sum(least(greatest(elapsed_s, 1), 43_200)) OVER stratum
                    * coalesce(($widths::DOUBLE[])[list_position($pipelines::TEXT[], pipeline)], 1) AS peers_s
-        FROM placed_runs('runs', $chores) WHERE provider = $provider AND source = $source AND server = $server
+        FROM placed_runs WHERE provider = $provider AND source = $source AND server = $server
         WINDOW stratum AS (PARTITION BY pipeline, lane, week, uses_runners))"""
 _RUNS = _BACKLOG + f"SELECT {', '.join(CachedRun._fields)} FROM backlog WHERE {{}}"
-_JOBS = (
+_UNREAD_MESSAGES = (
     _BACKLOG
     + """
     SELECT run_key, struct_pack(job_id, job, attempt, outcome, error_ref) AS job
-    FROM jobs SEMI JOIN (FROM backlog WHERE {}) USING (run_key) WHERE {} ORDER BY ALL"""
+    FROM jobs SEMI JOIN (FROM backlog WHERE errors_pending) USING (run_key)
+    WHERE error_ref IS NOT NULL AND error_checked IS NOT true AND NOT is_gate AND NOT {} ORDER BY ALL"""
 )
-_UNREAD = (
+_OLDEST_UNNUMBERED = (
+    _BACKLOG
+    + """
+    SELECT min(created_at) AS at FROM backlog
+    WHERE event = 'pull_request' AND pr_number IS NULL AND (created_at < {} OR created_at >= {})"""
+)
+_UNREAD_LOGS = (
     _BACKLOG
     + """
     SELECT run_key, stable_job, struct_pack(job_id, job, attempt, outcome, error, log_ref,
@@ -135,26 +142,50 @@ class CacheBacklog:
         widths = {row["pipeline"]: row["width"] for row in rows}
         return Profile([name for own, name in chores if own == project], widths, messages)
 
-    def runs(self, condition: str) -> list[CachedRun]:
+    def _chosen_runs(self, condition: str) -> list[CachedRun]:
+        """The runs that meet a condition. For a verdict, only those that it asked about."""
         if self.only_wanted:
             if not self._asked_runs:
                 return []
             condition = f"({condition}) AND list_contains($asked::BIGINT[], run_key)"
         return self._runs(condition)
 
-    def oldest(self, condition: str) -> int | None:
-        return self._rows(f"{_BACKLOG} SELECT min(created_at) AS at FROM backlog WHERE {condition}")[0]["at"]
+    def unfinished_runs(self) -> list[CachedRun]:
+        return self._chosen_runs("coalesce(reported_outcome, 'running') = 'running' AND gone IS NOT true")
 
-    def jobs(self, run_condition: str, condition: str) -> list[tuple[CachedRun, Job]]:
-        runs = {run.run_key: run for run in self.runs(run_condition)}
+    def runs_without_details(self) -> list[CachedRun]:
+        # After a miss the next sync asks again; after further ones, six hours later, a day later, and so on.
+        wait = f"if(misses > 1, {6 * HOUR} * 4 ** (misses - 2), 0)"
+        is_due = f"coalesce(epoch_ms(missed_at) + {wait} < {self.remote.now}, true)"
+        return self._chosen_runs(f"is_wanted AND {is_due} AND reported_outcome IS NOT NULL")
+
+    def runs_without(self, column: str) -> list[CachedRun]:
+        return self._chosen_runs(f"has_details AND {column} IS NULL")
+
+    def sampled_runs(self) -> list[CachedRun]:
+        """The runs outside the key lanes whose details were fetched."""
+        return self._chosen_runs("has_details AND uses_runners AND NOT is_key_lane")
+
+    def oldest_run_without_pull_request(self, outside: Span) -> int | None:
+        return self._rows(_OLDEST_UNNUMBERED.format(*outside))[0]["at"]
+
+    @property
+    def _lacks_log(self) -> str:
+        """The condition for a job whose log is worth asking for."""
+        has_link = "log_ref IS NOT NULL" if self.remote.needs_log_ref else "true"
+        return f"""coalesce(outcome = 'failure' AND log_checked IS NULL AND ran AND NOT is_gate AND NOT is_copy
+            AND epoch_ms(finished_at) > {self.remote.kept_since} AND {has_link}, false)"""
+
+    def unread_messages(self) -> list[tuple[CachedRun, Job]]:
+        runs = {run.run_key: run for run in self._chosen_runs("errors_pending")}
         oldest = min((run.created_at for run in runs.values()), default=None)  # Older weeks' jobs need not be read.
-        rows = self._rows(_JOBS.format(run_condition, condition), oldest) if oldest else []
+        comes_with_log = self._lacks_log if self.remote.reads_logs else "false"
+        rows = self._rows(_UNREAD_MESSAGES.format(comes_with_log), oldest) if oldest else []
         return [(runs[row["run_key"]], Job(**row["job"])) for row in rows if row["run_key"] in runs]
 
-    def unread_logs(self, condition: str) -> list[tuple[CachedRun, Job, int | None]]:
-        """Each job with the start of its first failed step."""
+    def unread_logs(self) -> list[tuple[CachedRun, Job, int | None]]:
         wanted = {(want.run_key, want.job) for want in self.wanted() if isinstance(want, JobLog)}
-        rows = self._rows(_UNREAD.format(condition)) if wanted or not self.only_wanted else []
+        rows = self._rows(_UNREAD_LOGS.format(self._lacks_log)) if wanted or not self.only_wanted else []
         if not (rows := [row for row in rows if not self.only_wanted or (row["run_key"], row["stable_job"]) in wanted]):
             return []
         keys = ", ".join({str(row["run_key"]) for row in rows})
@@ -176,7 +207,7 @@ class CacheBacklog:
         own = [
             entry for entry in query.catalog if (entry["provider"], entry["source"]) == (source.provider, source.name)
         ]
-        listed = {key.rpartition(":")[2]: item for key, item in query.cache.meta("pipelines").items()}
+        listed = {key.rpartition(":")[2]: item for key, item in query.meta("pipelines").items()}
         names = {key: item["name"] for key, item in listed.items() if item.get("source") == source.name}
         names |= {entry["pipeline_id"]: entry["pipeline"] for entry in own if entry["pipeline_id"]}
         return [key for key, name in names.items() if matches(name or "", [pattern])]

@@ -14,6 +14,7 @@ from ciquery.core.sources import Source
 from ciquery.core.text import matches, one_line
 from ciquery.ingest.backlog import Profile
 from ciquery.providers.azure.remote import Azure
+from ciquery.providers.conventions import conventions_of
 from ciquery.providers.github.remote import GitHub
 from ciquery.providers.http import AuthError, Client, RequestError
 from ciquery.providers.limits import Budget, Gate, OutOfRequests
@@ -87,7 +88,7 @@ class Feed:
     @property
     def name(self) -> str:
         source = self.remote.source
-        return source.name if source.provider == "github" else f"{source.name} ({source.provider})"
+        return source.name if conventions_of(source.provider).hosts_repository else f"{source.name} ({source.provider})"
 
     @property
     def is_active(self) -> bool:

@@ -74,7 +74,7 @@ class Outstanding:
         work = [run for run in lacking if not run.is_chore]
         to_sample = sum(run.week.date() == last_week.start.date() and not run.is_key_lane for run in work)
         if to_sample:
-            sampled = self._backlog(last_week.span).runs("has_details AND uses_runners AND NOT is_key_lane")
+            sampled = self._backlog(last_week.span).sampled_runs()
             to_sample = min(to_sample, max(0, SAMPLE_FOR_A_REPORT - len(sampled)))
         first = sum(run.is_key_lane for run in work) + to_sample
         return Forecast(self.listing_cost() + len(lacking) + unlisted * held["costly"], messages, first, unlisted > 0)

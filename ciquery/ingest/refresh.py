@@ -10,10 +10,10 @@ from ciquery.core.times import now_ms
 from ciquery.ingest.feeds import Feed
 from ciquery.ingest.planner import Round
 from ciquery.ingest.sync import Sync, chosen_sources, session
-from ciquery.metrics.readiness import Branch, asked_branches
 from ciquery.model.wants import CommitRuns, Want
 from ciquery.providers.limits import Budget
 from ciquery.providers.tasks import Need
+from ciquery.release.readiness import Branch, asked_branches
 
 MAX_REQUESTS = 300
 
@@ -22,13 +22,13 @@ def refresh(config: Config, data: Path, project: str | None, branch: str | None,
     """Returns, for each project whose runs could not all be read, why not."""
     sources, now = chosen_sources(config, [project] if project else []), now_ms()
     with session(config, data, now, now, Budget(MAX_REQUESTS, config.concurrency), wait=False) as sync:
+        sync.applies_rules = True
         job = Refresh(sync, branch, sha)
         # The verdict that follows gives each warning once more.
         with sync.connected(), warnings.catch_warnings(action="ignore", category=CiqueryWarning):
             for own, source in sources:
                 sync.connect(own, source, None, needs_all=True)
-            with sync.query.inferring():
-                job.run()
+            job.run()
         sync.save()
     problems = {own.name: f"{source.name} could not be reached" for own, source in sync.unconnected}
     for feed in (feed for feed in sync.feeds if not feed.is_optional):

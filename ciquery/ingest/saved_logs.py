@@ -9,6 +9,7 @@ from ciquery.core.errors import CiqueryError
 from ciquery.core.times import from_ms, parse_ms
 from ciquery.logs import Digest
 from ciquery.model.rows import Job, Json, Run
+from ciquery.providers.conventions import conventions_of
 from ciquery.providers.logs import with_log
 from ciquery.query import Query
 
@@ -26,7 +27,7 @@ _JOBS = """
 
 class SavedLogs:
     def __init__(self, data: Path, config: Config) -> None:
-        self._query = Query.on(data, config, infers=False)
+        self._query = Query.live(data, config)
 
     def attach(self, name: str, digest: Digest) -> Run:
         """By a job's id in the file's name, or else by the job's name and the times that the log holds."""
@@ -46,8 +47,7 @@ class SavedLogs:
             return first - job["started_at"] <= SLACK and job["finished_at"] - last <= SLACK
 
         named = [job for job in jobs if job["job_id"] in ids]
-        # Azure gives a job the same id in every build and attempt.
-        found = named if len(named) == 1 and named[0]["provider"] == "github" else []
+        found = named if len(named) == 1 and conventions_of(named[0]["provider"]).has_unique_job_ids else []
         found = found or [job for job in named or jobs if not first or ran_then(job)]
         found = found if named else [job for job in found if (is_namesake if digest.job else spans_it)(job)]
         if digest.errors and len(found) > 1:

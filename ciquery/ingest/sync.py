@@ -113,6 +113,8 @@ class Sync:
     unconnected: list[tuple[Project, Source]] = field(default_factory=list)
     ask: Callable[[], list[Want]] = list
     """What the metrics want to know, given what is cached."""
+    applies_rules: bool = False
+    """Whether its queries know stable names, shards and chores. Working those out after each commit takes time."""
     _has_told_cost: bool = False
     _asked: tuple[object, list[Want]] = (None, [])
 
@@ -163,7 +165,7 @@ class Sync:
 
     @cached_property
     def query(self) -> Query:
-        return Query.on(self.writer.cache.root, self.config, infers=False).frugally()
+        return Query.live(self.writer.cache.root, self.config, self.applies_rules)
 
     def _wanted(self) -> list[Want]:
         if self._asked[0] != (state := (self.ask, self.budget.used)):
@@ -247,11 +249,11 @@ class Sync:
             return
         seen = [self._of(feed).held()["fingerprint"] for feed in self.active]
         if any(seen) and any(feed.remote.ledger.memo.get("questioned") != seen for feed in feeds):
-            from ciquery.metrics.questions import open_questions
+            from ciquery.ingest.questions import open_questions
 
-            recent = self.save().inferring(from_ms(self.now - QUESTIONED_DAYS * DAY))
-            with warnings.catch_warnings(action="ignore", category=CiqueryWarning), recent as query:
-                questions = open_questions(query)
+            root, horizon = self.save().cache.root, from_ms(self.now - QUESTIONED_DAYS * DAY)
+            with warnings.catch_warnings(action="ignore", category=CiqueryWarning):
+                questions = Query.live(root, self.config, True, horizon).at_one_commit(open_questions)
             self.ask = lambda: questions
             self.spend(Round(Need.ANSWERS), (0, self.end))
             if any(isinstance(want, RunDetails) for want in questions):  # A chore can hold a required check.

@@ -16,7 +16,7 @@ FOLLOWS_WITHIN = timedelta(hours=24)
 ALL_PIPELINES = "(all)"
 _PULL_REQUEST_BUILDS = """
     SELECT project, repo, pr_number, pipeline, run_name, run_id, outcome, created_at, url FROM runs
-    WHERE provider = 'azure' AND pr_number IS NOT NULL AND created_at IS NOT NULL ORDER BY created_at"""
+    WHERE answers_azp_comments(provider) AND pr_number IS NOT NULL AND created_at IS NOT NULL ORDER BY created_at"""
 
 
 def azp_requests(query: Query) -> pd.DataFrame:
@@ -27,12 +27,12 @@ def azp_requests(query: Query) -> pd.DataFrame:
         everything = query.unfiltered().where(since=min(times) - CLOCK_SKEW)
         for build in everything.rows(_PULL_REQUEST_BUILDS):
             builds[build["project"], build["pr_number"]].append(build)
-    azure = [state for state in source_states(query) if state.provider == "azure"]
+    builders = [state for state in source_states(query) if state.conventions.answers_azp_comments]
     rows = []
     for request in asked:
         at = request["requested_at"]
         own = [build for build in builds[request["project"], request["pr_number"]] if _follows(build, request)]
-        ledgers = [state.ledger for state in azure if state.project == request["project"]]
+        ledgers = [state.ledger for state in builders if state.project == request["project"]]
         span = at and (to_ms(at), to_ms(at + FOLLOWS_WITHIN))
         is_settled = span and ledgers and not any(holes(span, ledger.listed) for ledger in ledgers)
         for name in request["pipelines"] or dict.fromkeys(build["pipeline"] for build in own) or [ALL_PIPELINES]:
@@ -54,7 +54,7 @@ def _follows(build: Json, request: Json) -> bool:
 
 def _requests(query: Query) -> list[Json]:
     requests = []
-    for entry in query.cache.meta("requests").values():
+    for entry in query.meta("requests").values():
         at = from_ms(entry["requested_at"]) if entry["requested_at"] else None
         if (query.since and not (at and at >= query.since)) or (query.until and not (at and at < query.until)):
             continue

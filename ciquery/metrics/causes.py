@@ -8,25 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery.core.config import FailureRule
+from ciquery.core.config import Config
 from ciquery.core.text import one_line
+from ciquery.logs.category import failure_category
 from ciquery.metrics.common import frame_of
 from ciquery.model.rows import Json
 from ciquery.query import Query
 from ciquery.query.kinds import fine_kind
 
-MESSAGE_RULES = (
-    FailureRule(category="timeout", message=r"maximum (execution )?time|has timed out"),
-    FailureRule(
-        category="infrastructure",
-        message=r"lost communication|stopped hearing from agent|shutdown signal|deprovision|provisioning resources"
-        r"|not acquired by runner|no space left|disk space|could not resolve host|connection (reset|refused|timed out)"
-        r"|rate limit|docker (pull|create|start)|unable to download|failed to download",
-    ),
-    FailureRule(category="infrastructure", step=r"^(set up (job|runner)|initialize (job|containers)|stop containers)"),
-)
-CATEGORY_OF_KIND = {"build": "build", "test": "test"}
-CATEGORY_OF_KIND |= dict.fromkeys(("checkout", "download", "upload"), "infrastructure")
 MAX_CHARS = 300
 _COUNTED = {"runs": "run_key", "pipelines": "pipeline", "branches": "branch_id"}
 _MASKS: tuple[tuple[str, Any], ...] = (
@@ -50,25 +39,27 @@ BRANCH_OF_RUN = """
 """Forks can share a branch's name, but not a number."""
 LOGS_READ = """
     SELECT project, logs_read, failed_jobs, logs_read < failed_jobs OR lacks_jobs IS true AS estimate
-    FROM (SELECT project, count(log) AS logs_read, count(*) AS failed_jobs
+    FROM (SELECT project, count(*) FILTER (has_log) AS logs_read, count(*) AS failed_jobs
           FROM jobs WHERE outcome = 'failure' AND NOT is_gate GROUP BY ALL)
     LEFT JOIN (SELECT project, bool_or(lacks_details AND (outcome = 'failure' OR rerun)) AS lacks_jobs
                FROM all_runs GROUP BY ALL) USING (project)"""
 # Only the message tells that a job timed out; its log says that it was cancelled.
 _SAID = "if(timed_out AND failed.error IS NOT NULL, NULL, log_cause(log)) AS headline"
+CULPRITS = """
+    SELECT run_key, job_id, attempt, arg_min({step: step, error: error}, (outcome <> 'failure', number)) AS culprit
+    FROM steps SEMI JOIN failed USING (run_key, job_id, attempt)
+    WHERE NOT is_group AND (outcome IN ('failure', 'cancelled') OR (outcome = 'unknown' AND started_at IS NOT NULL))
+    GROUP BY ALL"""
+"""The step in which each job of `failed` failed."""
+FAILURE = f"""
+    culprit.step AS step, timed_out, concat_ws(chr(10), failed.error, culprit.error) AS error, {_SAID},
+    log_category(log) AS logged_category, failed_tests"""
+"""What a job's category rests on, from `failed` and its `culprits`."""
 _FAILURES = f"""
-    WITH failed AS MATERIALIZED (FROM jobs WHERE outcome = 'failure' AND NOT is_gate),
-    culprits AS (
-        SELECT run_key, job_id, attempt,
-               arg_min({{step: step, error: error}}, (outcome <> 'failure', number)) AS culprit
-        FROM steps SEMI JOIN failed USING (run_key, job_id, attempt)
-        WHERE NOT is_group
-          AND (outcome IN ('failure', 'cancelled') OR (outcome = 'unknown' AND started_at IS NOT NULL))
-        GROUP BY ALL),
+    WITH failed AS MATERIALIZED (FROM jobs_with_logs WHERE outcome = 'failure' AND NOT is_gate),
+    culprits AS ({CULPRITS}),
     branches AS (SELECT run_key, created_at, url, {BRANCH_OF_RUN} AS branch_id FROM all_runs)
-    SELECT failed.project, failed.lane, failed.pipeline, stable_job, run_key, culprit.step AS step, timed_out,
-           concat_ws(chr(10), failed.error, culprit.error) AS error, {_SAID},
-           coalesce(log_category(log), if(len(failed_tests) > 0, 'test', NULL)) AS logged_category,
+    SELECT failed.project, failed.lane, failed.pipeline, stable_job, run_key, {FAILURE},
            branch_id, branches.created_at, coalesce(failed.url, branches.url) AS url
     FROM failed LEFT JOIN culprits USING (run_key, job_id, attempt) JOIN branches USING (run_key)
     UNION ALL BY NAME
@@ -76,8 +67,8 @@ _FAILURES = f"""
     FROM runs JOIN branches USING (run_key) WHERE outcome = 'failure' AND has_details AND job_count = 0
     ORDER BY created_at NULLS FIRST, url"""
 _OF_RUNS = f"""
-    SELECT run_key, job, attempt, stable_job, job_group, error, {_SAID} FROM jobs failed
-    WHERE outcome = 'failure' AND run_key IN (SELECT unnest($runs::BIGINT[])) AND (log IS NOT NULL OR error IS NOT NULL)
+    SELECT run_key, job, attempt, stable_job, job_group, error, {_SAID} FROM jobs_with_logs failed
+    WHERE outcome = 'failure' AND run_key IN (SELECT unnest($runs::BIGINT[])) AND (has_log OR error IS NOT NULL)
     ORDER BY attempt, job_id"""
 
 
@@ -96,11 +87,17 @@ def masked(message: str) -> str:
     return line[:MAX_CHARS]
 
 
-def category(step: str, message: str, own_rules: tuple[FailureRule, ...] = (), logged: str | None = None) -> str:
-    """`logged` is what the log's rules make of it."""
-    rules = (*own_rules, *(() if logged else MESSAGE_RULES))
-    ruled = next((rule.category for rule in rules if rule.fits(step, message)), logged)
-    return ruled or CATEGORY_OF_KIND.get(fine_kind(step), "other")
+def _said(failure: Json) -> str:
+    return "\n".join(filter(None, (failure["headline"], failure["error"])))
+
+
+def category_of(failure: Json, config: Config) -> str:
+    """Takes a row with the columns of `FAILURE`."""
+    said, step = _said(failure), failure["step"] or ""
+    if failure["timed_out"] and not said:
+        return "timeout"
+    headline_category = failure["logged_category"] if failure["headline"] else None
+    return failure_category(config, said, headline_category, bool(failure["failed_tests"]), step, fine_kind(step))
 
 
 def known_causes(query: Query, run_keys: Iterable[int]) -> list[Json]:
@@ -118,10 +115,8 @@ def failure_causes(query: Query) -> pd.DataFrame:
     groups: dict[tuple[Any, ...], list[Json]] = {}
     for row in query.without("step").rows(_FAILURES):
         if query.accepts("step", step := row["step"] or ""):
-            said, logged = "\n".join(filter(None, (row["headline"], row["error"]))), row["logged_category"]
+            said, kind = _said(row), category_of(row, query.config)
             is_from_log = bool(row["headline"]) and not _ONLY_AN_EXIT_CODE.search(row["headline"])
-            kind = category(step, said, query.config.failure_rules, logged if is_from_log else None)
-            kind = "timeout" if row["timed_out"] and not said else kind
             # A line of a log stands for itself, in whichever step it was printed. A bare message needs its step.
             key = (row["project"], row["lane"], masked(said) or None, None if is_from_log else (step, kind))
             groups.setdefault(key, []).append(row | {"category": kind, "example": telling_line(said) or None})

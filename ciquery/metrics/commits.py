@@ -36,7 +36,7 @@ def _row(project: str, repo_url: str | None, sha: str, title: str | None, is_par
 
 def fetched_range(query: Query, base: str, head: str) -> list[Json] | None:
     """From a range that sync fetched, or a part of one. It is empty if the provider could not compare the two."""
-    for known in query.cache.meta("commits").values():
+    for known in query.meta("commits").values():
         listed, is_cut = known["commits"], known["total"] > len(known["commits"])
         if not (known["base"].startswith(base) and known["head"].startswith(head)):
             shas = [known["base"], *(sha for sha, _ in listed)]

@@ -26,7 +26,7 @@ def pick_week(query: Query, week: str | None) -> Week:
 
 
 def newest_run(query: Query) -> datetime | None:
-    return query.rows("SELECT max(created_at) AS at FROM chosen_runs WHERE created_at <= $now", now=query.now)[0]["at"]
+    return query.rows("SELECT max(created_at) AS at FROM all_runs WHERE created_at <= $now", now=query.now)[0]["at"]
 
 
 def frame_of(rows: list[Json], columns: str, **dtypes: str) -> pd.DataFrame:

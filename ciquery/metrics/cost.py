@@ -72,8 +72,7 @@ _HOURS = """
            CASE WHEN lacking = coalesce(guessable, 0) THEN runner_h + coalesce(margin, 0) END AS high_h,
            cost, unpriced_h
     FROM groups LEFT JOIN covered USING (group_id) LEFT JOIN parts USING (group_id) ORDER BY {scope}, part, period"""
-# GitHub bills each job in whole minutes.
-_JOBS = "SELECT *, if(provider = 'github', ceil(duration_s / 60), duration_s / 60) AS minutes FROM jobs"
+_JOBS = "SELECT *, if(bills_whole_minutes(provider), ceil(duration_s / 60), duration_s / 60) AS minutes FROM jobs"
 _STEPS = """
     SELECT *, duration_s / 60 AS minutes FROM steps
     LEFT JOIN (SELECT unnest($steps::TEXT[]) AS step, unnest($kinds::TEXT[]) AS kind) USING (step) WHERE NOT is_group"""

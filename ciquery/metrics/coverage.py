@@ -13,7 +13,6 @@ from ciquery.model.rows import Json
 from ciquery.query import Query
 
 RETENTION_NOTICE_DAYS = 7
-AZURE_PULL_REQUEST_DAYS = 10
 _COUNTED = "runs with_details gone running passed_over implied decided decided_without_details"
 _COUNTS = """
     SELECT project, provider, source, coalesce(strftime(week, '%G-W%V'), 'undated') AS week, count(*) AS runs,
@@ -25,12 +24,12 @@ _COUNTS = """
            count(*) FILTER (outcome IN ('success', 'failure') AND NOT is_chore AND lacks_details)
                AS decided_without_details,
            count(*) FILTER (can_get_details OR outcome = 'running' OR errors_pending) - passed_over AS requests_needed
-    FROM placed_runs('runs', []) GROUP BY ALL"""
+    FROM placed_runs GROUP BY ALL"""
 _EXPIRING = "SELECT count(*) AS runs FROM runs WHERE can_get_details AND NOT is_chore AND source = $source"
 
 
 def coverage(query: Query) -> pd.DataFrame:
-    counts = {tuple(row.values())[:4]: row for row in query.rows(_COUNTS)}
+    counts = {tuple(row.values())[:4]: row for row in query.rows(_COUNTS, chores=[])}
     zero = dict.fromkeys((*_COUNTED.split(), "requests_needed"), 0)
     rows = []
     for state in source_states(query):
@@ -88,8 +87,8 @@ def retention_warnings(query: Query) -> Iterator[str]:
     for state in (state for state in source_states(query) if state.ledger.listed):
         days = getattr(query.config.project(state.project).retention_days, state.provider)
         limits = {"runs": days}
-        if state.provider == "azure" and days > AZURE_PULL_REQUEST_DAYS:
-            limits["pull request builds"] = AZURE_PULL_REQUEST_DAYS
+        if (fewer_days := state.conventions.pull_request_retention_days) and days > fewer_days:
+            limits["pull request builds"] = fewer_days
         for what, kept_days in limits.items():
             notice = min(RETENTION_NOTICE_DAYS, kept_days // 3)
             expiring = (now - kept_days * DAY, now - (kept_days - notice) * DAY)

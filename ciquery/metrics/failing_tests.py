@@ -33,5 +33,5 @@ _TESTS = f"""
 
 
 def failing_tests(query: Query) -> pd.DataFrame:
-    has_tests = query.rows("SELECT 1 FROM stored_jobs WHERE len(failed_tests) > 0 LIMIT 1")
+    has_tests = query.rows("SELECT 1 FROM jobs WHERE len(failed_tests) > 0 LIMIT 1")
     return query.frame(_TESTS, **broken_jobs(query if has_tests else None))

@@ -12,7 +12,9 @@ _GROUPS = {"project": "project", "pipeline": "project, pipeline"}
 # The path runs back from the job that ended last, each time to the last one that had ended when that job was ready.
 _FEEDBACK = """
     WITH asked AS MATERIALIZED (
-        SELECT run_key, project, pipeline, outcome, has_details, rerun, has_copies, created_at, url, did_work,
+        SELECT run_key, project, pipeline, outcome, has_details, rerun, created_at, url, did_work,
+               -- The first try of such a re-run is not known.
+               run_key IN (SELECT run_key FROM jobs WHERE is_copy AND attempt = 1) AS has_copies,
                hash(project, repo, coalesce(sha, run_key::TEXT)) AS push, elapsed_s,
                -- A run that waited for approval starts when it gets it.
                epoch_ms(if(attempt > 1 AND NOT rerun, coalesce(reported_started_at, created_at), created_at)) AS start,
@@ -39,7 +41,7 @@ _FEEDBACK = """
         GROUP BY run_key),
     answers AS (
         SELECT *, outcome IN ('success', 'failure') AS is_result,
-               CASE WHEN is_result AND has_copies IS NOT true
+               CASE WHEN is_result AND NOT has_copies
                     THEN coalesce(last_end - (1000 * coalesce(path.for_person, 0))::BIGINT,
                                   if(rerun, NULL, reported_end)) END AS finish,
                greatest((finish - start) / 1000 - path.running, 0) + 0 * path.running AS waiting_s

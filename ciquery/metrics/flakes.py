@@ -15,7 +15,7 @@ TRIES = f"""
            bool_or(jobs.outcome = 'failure') AS failed, max(jobs.finished_at) AS finished_at,
            sum(jobs.duration_s) FILTER (jobs.outcome = 'failure') AS failed_s,
            max(coalesce(jobs.url, runs.url)) FILTER (jobs.outcome = 'failure') AS url
-    FROM jobs LEFT JOIN job_roles USING (pipeline_key, job) LEFT JOIN {BROKEN} USING (run_key, job_group)
+    FROM jobs LEFT JOIN {BROKEN} USING (run_key, job_group)
     JOIN all_runs runs USING (run_key)
     WHERE (jobs.outcome = 'success' OR (jobs.outcome = 'failure' AND is_broken IS NULL)) AND NOT is_gate
       AND NOT (runs.lane = 'pull_request' AND (is_chore OR judges_request IS true))

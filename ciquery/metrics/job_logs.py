@@ -4,15 +4,18 @@ import re
 from urllib.parse import parse_qs, urlsplit
 
 from ciquery.core.errors import CiqueryError
+from ciquery.metrics.causes import CULPRITS, FAILURE
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
-_JOBS = """
-    SELECT run_key, pipeline, job_id, job, attempt, outcome, timed_out, error, log, failed_tests, log_checked, is_gate
-    FROM jobs WHERE url = $asked OR CASE WHEN $bare THEN $asked IN (job_id, run_id)
-                                         ELSE coalesce(job_id = $job, true) AND coalesce(run_id = $run, true)
-                                              AND coalesce($job, $run) IS NOT NULL END
-    ORDER BY attempt, job"""
+_JOBS = f"""
+    WITH failed AS MATERIALIZED (
+        FROM jobs_with_logs
+        WHERE url = $asked OR CASE WHEN $bare THEN $asked IN (job_id, run_id)
+                                   ELSE coalesce(job_id = $job, true) AND coalesce(run_id = $run, true)
+                                        AND coalesce($job, $run) IS NOT NULL END)
+    SELECT run_key, pipeline, job, outcome, failed.error AS message, log, log_checked, is_gate, {FAILURE}
+    FROM failed LEFT JOIN ({CULPRITS}) USING (run_key, job_id, attempt) ORDER BY attempt, job"""
 
 
 def _ids(link: str) -> tuple[str | None, str | None]:
@@ -39,7 +42,7 @@ def failed_jobs(query: Query, asked: str) -> list[Json]:
     failed = [row for row in found if row["outcome"] == "failure" or row["log"]]
     if not (failed := [row for row in failed if not row["is_gate"]] or failed):
         raise CiqueryError("no job failed there.")
-    if not any(row["log"] is not None or row["error"] for row in failed):
+    if not any(row["log"] is not None or row["message"] for row in failed):
         gone = all(row["log_checked"] for row in failed)
         raise CiqueryError(
             "the provider no longer has the log." if gone else "the log is not cached; run `ciquery sync`."

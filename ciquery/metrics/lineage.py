@@ -7,10 +7,11 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from ciquery.core.sources import Source
+from ciquery.core.times import CLOCK_SLACK
 from ciquery.core.titles import commit_title
 from ciquery.model.rows import Json
+from ciquery.providers.conventions import conventions_of
 from ciquery.query import Query
-from ciquery.query.catalog import CLOCK_SLACK
 
 SAME_PUSH = timedelta(minutes=1)
 """GitHub creates the runs of a push within this time. Azure may build a commit much later."""
@@ -30,7 +31,6 @@ _BRANCH_RUNS = f"""
                list([final_jobs.job, stable_job]) FILTER (last_failed) AS members,
                arg_min(url, final_jobs.job) FILTER (last_failed) AS url
         FROM final_jobs JOIN (SELECT run_key, pipeline_key, did_work IS false AS is_idle FROM watched) USING (run_key)
-        LEFT JOIN job_roles USING (pipeline_key, job)
         WHERE lane IN ('trunk', 'release', 'nightly', 'other') GROUP BY run_key, pipeline_key, job_group
         WINDOW same_job AS (PARTITION BY pipeline_key, job_group)),
     lists AS (
@@ -105,11 +105,12 @@ def _lineage(names: Json, runs: list[Json]) -> Lineage:
     placed = []
     for run in runs:
         sha, is_push = run["sha"], run["event"] == "push"
+        starts_on_head = conventions_of(run["provider"]).runs_start_on_head
         commit = landed.get(sha) if sha or not commits else commits[-1]
-        if commit is None and not run["is_key_lane"] and run["provider"] != "github":
+        if commit is None and not run["is_key_lane"] and not starts_on_head:
             continue  # It may have been started on any old commit.
         if commit and commit is not commits[-1] and is_push:
-            is_late = run["provider"] == "github" and run["created_at"] - commits[-1].at >= SAME_PUSH
+            is_late = starts_on_head and run["created_at"] - commits[-1].at >= SAME_PUSH
             if is_late or (run["pipeline"], sha) in pushed:
                 while commit.dropped_at == math.inf and on_branch[-1] is not commit:
                     on_branch.pop().dropped_at = len(commits)

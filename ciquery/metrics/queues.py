@@ -14,11 +14,11 @@ _GROUPS = {
     "project": "project",
     "job": "project, pipeline, job",
 }
-# Azure only tells how long a build waited. That was for the pool of its first job.
+# Where only a run's wait is told, that was for the pool of its first job.
 _WAITS = """
     WITH first_jobs AS (
         SELECT run_key, arg_min_null(pool, started_at) AS job_pool, arg_min(stable_job, (started_at, job)) AS job
-        FROM jobs WHERE provider = 'azure' AND duration_s IS NOT NULL GROUP BY run_key),
+        FROM jobs WHERE tells_only_run_waits(provider) AND duration_s IS NOT NULL GROUP BY run_key),
     waits AS (
         SELECT project, pipeline, stable_job AS job, pool, queue_s, run_at AS created_at, coalesce(url, run_url) AS url,
                hour(local_time(jobs.created_at)) AS hour, estimate, never_served, is_chore
@@ -28,7 +28,8 @@ _WAITS = """
         SELECT project, pipeline, job, coalesce(job_pool, pool), queue_s, created_at, url,
                hour(local_time(created_at)), false, false, is_chore
         FROM runs LEFT JOIN first_jobs USING (run_key)
-        WHERE provider = 'azure' AND NOT (outcome = 'cancelled' AND job IS NULL AND (has_details OR gone IS true)))
+        WHERE tells_only_run_waits(provider)
+          AND NOT (outcome = 'cancelled' AND job IS NULL AND (has_details OR gone IS true)))
     SELECT {keys}, period_of(created_at, $freq) AS period, count(*) AS n,
            median(queue_s) AS median_s, quantile_cont(queue_s, 0.9) AS p90_s, sum(queue_s) / 3600 AS waited_h,
            count(*) FILTER (never_served) AS never_served, n >= 5 AND p90_s >= $starved_s AS starved,

@@ -16,7 +16,7 @@ SAME_MOMENT = timedelta(minutes=5)
 """Two lines of releases are often tagged together, and nothing happens in between."""
 _REFS = """
     SELECT project, branch AS name, min(created_at) AS at, on_trunk, on_release
-    FROM chosen_runs WHERE event IN ('push', 'manual') AND branch IS NOT NULL AND created_at IS NOT NULL
+    FROM all_runs WHERE event IN ('push', 'manual') AND branch IS NOT NULL AND created_at IS NOT NULL
     GROUP BY ALL ORDER BY 3, 2"""
 
 

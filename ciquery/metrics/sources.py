@@ -7,9 +7,10 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from ciquery.core.times import DAY, HOUR, Span, from_ms, holes, to_ms, union
+from ciquery.core.times import CLOCK_SLACK, DAY, HOUR, Span, from_ms, holes, to_ms, union
 from ciquery.model.ledger import FIRST_SYNC_DAYS, Ledger
 from ciquery.model.rows import Json
+from ciquery.providers.conventions import Conventions, conventions_of
 from ciquery.query import Query
 
 OPTIONAL_SOURCE_IDLE = 7 * DAY
@@ -21,7 +22,12 @@ SILENT_SHARE, SILENT_RUNS = 0.07, 5
 _HOURLY = f"""
     SELECT project, provider, source, list(hour) AS hours, list(runs) AS runs
     FROM (SELECT project, provider, source, (epoch_ms(created_at) - {FIRST_MONDAY}) // {HOUR} AS hour, count(*) AS runs
-          FROM named_runs WHERE created_at IS NOT NULL GROUP BY ALL) GROUP BY ALL"""
+          FROM all_runs WHERE created_at IS NOT NULL GROUP BY ALL) GROUP BY ALL"""
+_ACTIVITY = """
+    SELECT catalog_key, max(epoch_ms(coalesce(updated_at, created_at))) FILTER (NOT is_misdated) AS updated,
+           max(run_id) FILTER (is_misdated) AS misdated
+    FROM (SELECT *, coalesce(greatest(created_at, updated_at) > $latest, false) AS is_misdated FROM all_runs)
+    GROUP BY ALL"""
 
 
 @dataclass
@@ -34,6 +40,10 @@ class SourceState:
     entries: list[Json] = field(default_factory=list)
     silences: list[Span] = field(default_factory=list)
     """Of a source that was only imported: times without a run in which it usually has many."""
+
+    @property
+    def conventions(self) -> Conventions:
+        return conventions_of(self.provider)
 
     def holes_in(self, window: Span) -> list[Span]:
         if self.ledger.listed:
@@ -69,13 +79,19 @@ def _silences(query: Query) -> dict[tuple[str, str], list[Span]]:
     return found
 
 
+def _dated_catalog(query: Query) -> list[Json]:
+    """Each entry with its last sign of life, and a run of it that is dated in the future. Both depend on the clock."""
+    activity = {row["catalog_key"]: row for row in query.rows(_ACTIVITY, latest=query.clock + CLOCK_SLACK)}
+    return [entry | activity.get(entry["catalog_key"], {"updated": None, "misdated": None}) for entry in query.catalog]
+
+
 def source_states(query: Query) -> list[SourceState]:
     ledgers, states = query.ledgers, {}
     for project in query.config.projects.values():
         for source, optional in project.sources.items():
             ledger = ledgers.get(source.key, Ledger())
             states[project.name, source.key] = SourceState(project.name, source.provider, source.name, ledger, optional)
-    for entry in query.catalog:
+    for entry in query.unfiltered().shared(_dated_catalog):
         key = f"{entry['provider']}:{entry['source'].lower()}"
         state = SourceState(entry["project"], entry["provider"], entry["source"], ledgers.get(key, Ledger()))
         states.setdefault((entry["project"], key), state).entries.append(entry)
@@ -86,7 +102,7 @@ def source_states(query: Query) -> list[SourceState]:
 
 
 def misdated_runs(query: Query) -> Iterator[str]:
-    for entry in query.catalog:
+    for entry in query.unfiltered().shared(_dated_catalog):
         if entry["misdated"] and query.accepts("project", entry["project"]):
             yield f"{entry['source']}: run {entry['misdated']} is dated in the future, so only a failure of it counts."
 
@@ -96,7 +112,8 @@ def blind_spots(query: Query, commit: Json, since: datetime) -> Iterator[tuple[s
     fresh_until, repo = query.now - timedelta(hours=query.config.fresh_hours), commit["repo"]
     for state in source_states(query):
         serves_repo = state.source == repo or any(entry["repo"] == repo for entry in state.entries)
-        if state.project != commit["project"] or not (serves_repo or (state.provider == "azure" and not state.entries)):
+        may_serve_repo = not state.conventions.hosts_repository and not state.entries
+        if state.project != commit["project"] or not (serves_repo or may_serve_repo):
             continue
         ledger, known_until = state.ledger, state.known_until
         was_fetched = ledger.fetched_at(commit) >= to_ms(fresh_until)

@@ -25,8 +25,8 @@ _USE = """
 _OBSERVED = f"""
     SELECT project, pipeline, stable_job AS job, {_USE},
            coalesce(arg_max(pool, started_at), max(pool)) AS pool, arg_max(url, (duration_s, url)) AS url
-    FROM (SELECT *, NOT never_served AND (timeout_s IS NOT NULL OR (timed_out AND provider = 'github')) AS hit_limit
-          FROM jobs)
+    FROM (SELECT *, NOT never_served AND (timeout_s IS NOT NULL OR (timed_out AND timeouts_are_limits(provider)))
+                        AS hit_limit FROM jobs)
     WHERE NOT is_gate GROUP BY ALL"""
 _OBSERVED_STEPS = f"""
     SELECT project, pipeline, stable_job AS job, step, {_USE}, arg_max(url, (duration_s, url)) AS url

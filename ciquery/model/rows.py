@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any
 
@@ -27,6 +28,20 @@ HOSTED_POOL = r"(ubuntu|windows|macos)-(latest|slim|\d+(\.\d+)?)(-(arm|intel|x?l
 """GitHub's own runners."""
 MIN_SAMPLE = 5
 """How many runs of a pipeline, lane and week need details before a total is estimated from them."""
+
+
+def gathered(combine: Callable[[Any, Any], Any]) -> Any:
+    """A column whose known values are combined when two sightings meet. By default, the newer value wins."""
+    return field(default=None, metadata={"combine": combine})
+
+
+def derived(default: Any = None) -> Any:
+    """A column that the cache works out from the others after each merge."""
+    return field(default=default, metadata={"derived": True})
+
+
+def _union(first: list[Any], second: list[Any]) -> list[Any]:
+    return sorted({*first, *second})
 
 
 @dataclass(slots=True, kw_only=True)
@@ -69,6 +84,8 @@ class Job(Result):
     log_checked: Flag = None
     log: Text = None  # The few lines that are kept of it.
     failed_tests: Texts = None
+    runner: Text = None
+    is_copy: Flag = derived()  # A re-run took it over from an earlier attempt, with its old times.
     steps: list[Step] = field(default_factory=list)
 
 
@@ -131,34 +148,35 @@ class LatestAttempt(RunFacts):
     pool_id: Text = None
     jobless: Flag = None
     gone: Flag = None
+    never_started: Flag = None  # It ended before any job could start, so its job list would tell nothing.
 
 
 @dataclass(slots=True, kw_only=True)
 class Run(LatestAttempt):
     """One sighting of a run: it may know only a part, and the cache merges it with the others."""
 
-    reported_created_at: Time = None
+    reported_created_at: Time = gathered(min)
     jobs: list[Job] = field(default_factory=list)
     # How far the job list is known to be complete:
-    listed_attempts: Annotated[list[int] | None, pa.list_(pa.int32())] = None
-    jobs_expected: Count = None
-    details_until: Time = None
-    list_totals: Texts = None  # "attempt total", from each saved page that held only a part of its list.
-    copies: Texts = None  # "attempt id" of the copied jobs, which count towards those totals.
+    listed_attempts: Annotated[list[int] | None, pa.list_(pa.int32())] = gathered(_union)
+    jobs_expected: Count = gathered(max)
+    details_until: Time = gathered(max)
+    list_totals: Texts = gathered(_union)  # "attempt total", from each saved page that held only a part of its list.
+    copies: Texts = gathered(_union)  # "attempt id" of the copied jobs, which count towards those totals.
     # How often the provider had no answer of it, and when last:
-    misses: Count = None
-    missed_at: Time = None
-    # The cache derives the rest:
-    attempt: Ordinal = 1
-    outcome: Text = None
-    first_outcome: Text = None
-    created_at: Time = None
-    started_at: Time = None
-    finished_at: Time = None
-    duration_s: Seconds = None
-    queue_s: Seconds = None
-    has_details: Flag = None
-    rerun: Flag = None
-    job_count: Count = None
-    maybe_timed_out: Flag = None
-    errors_pending: Flag = None
+    misses: Count = gathered(max)
+    missed_at: Time = gathered(max)
+    # See cache/settle.py:
+    attempt: Ordinal = derived(1)
+    outcome: Text = derived()
+    first_outcome: Text = derived()
+    created_at: Time = derived()
+    started_at: Time = derived()
+    finished_at: Time = derived()
+    duration_s: Seconds = derived()
+    queue_s: Seconds = derived()
+    has_details: Flag = derived()
+    rerun: Flag = derived()
+    job_count: Count = derived()
+    maybe_timed_out: Flag = derived()
+    errors_pending: Flag = derived()

@@ -1,5 +1,6 @@
 """The parquet tables, as they follow from the typed rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -24,13 +25,24 @@ class Table:
         return {item.name: hint[0] for item in fields(self.row) if (hint := getattr(item.type, "__metadata__", None))}
 
     @cached_property
+    def reported(self) -> dict[str, Callable[[Any, Any], Any] | None]:
+        """The columns that a merge keeps, each with its own way to combine two values if it has one."""
+        kept = (item for item in fields(self.row) if item.name in self.own and not item.metadata.get("derived"))
+        return {item.name: item.metadata.get("combine") for item in kept}
+
+    @cached_property
+    def children(self) -> list[str]:
+        """The tables whose rows are nested in this one's."""
+        return [name for name, table in TABLES.items() if table.parent and TABLES[table.parent] is self]
+
+    @cached_property
     def schema(self) -> pa.Schema:
         inherited = [TABLES[self.parent].schema.field(name) for name in self.inherited if self.parent]
         return pa.schema([*(inherited or [("run_key", pa.int64())]), *self.own.items()])
 
 
 _RUN = ("run_key", "provider", "server", "run_id")
-_JOB_KEY = ("run_key", "job_id", "attempt")
+_JOB_KEY = ("run_key", "attempt", "job_id")
 TABLES = {
     "runs": Table(Run, ("run_key",)),
     "jobs": Table(Job, _JOB_KEY, "runs", _RUN),

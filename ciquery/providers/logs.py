@@ -36,7 +36,7 @@ class LogTask(RunTask):
 
     @classmethod
     def due(cls, remote: Remote, backlog: Backlog) -> Iterable[Self]:
-        return [cls(remote, *unread) for unread in backlog.unread_logs(remote.lacks_log)] if remote.reads_logs else []
+        return [cls(remote, *unread) for unread in backlog.unread_logs()] if remote.reads_logs else []
 
     @classmethod
     def following(cls, details: RunTask, jobs: list[Job]) -> Iterable[Self]:

@@ -37,6 +37,8 @@ class Remote(ABC):
     paced_hosts: ClassVar[tuple[str, ...]] = ()
     """Those whose limits per minute we keep to without being told."""
     has_request_quota: ClassVar[bool] = False
+    needs_log_ref: ClassVar[bool] = False
+    """Whether a log is asked for by the job's `log_ref`, and not by its id."""
     config: Config
     project: Project
     source: Source
@@ -64,13 +66,6 @@ class Remote(ABC):
     @property
     def reads_logs(self) -> bool:
         return self.project.logs
-
-    @property
-    def lacks_log(self) -> str:
-        """The SQL condition for a job whose log is worth asking for."""
-        return f"""coalesce(outcome = 'failure' AND log_checked IS NULL AND ran AND NOT is_gate
-            AND NOT is_copy(outcome, created_at, finished_at)
-            AND epoch_ms(finished_at) > {self.kept_since}, false)"""
 
     @property
     def reaches_now(self) -> bool:

@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
-from ciquery.core.times import DAY, HOUR
+from ciquery.core.times import DAY, Span
 from ciquery.model.rows import Job, Json, Run
 from ciquery.model.wants import Want
 
@@ -72,16 +72,24 @@ class CachedRun(NamedTuple):
 
 
 class Backlog(Protocol):
-    """One source's cached rows that meet a SQL condition, and what the metrics want to know of it."""
+    """What the cache lacks of one source, and what the metrics want to know of it."""
 
-    def runs(self, condition: str) -> list[CachedRun]: ...
+    def unfinished_runs(self) -> list[CachedRun]: ...
 
-    def oldest(self, condition: str) -> int | None:
-        """When the first such run was created."""
+    def runs_without_details(self) -> list[CachedRun]:
+        """The finished runs whose job lists are worth asking for now."""
 
-    def jobs(self, run_condition: str, condition: str) -> list[tuple[CachedRun, Job]]: ...
+    def runs_without(self, column: str) -> list[CachedRun]:
+        """The runs that have their details, but no value in this column."""
 
-    def unread_logs(self, condition: str) -> list[tuple[CachedRun, Job, int | None]]: ...
+    def oldest_run_without_pull_request(self, outside: Span) -> int | None:
+        """When the first pull request run that has no number was created, leaving out those within a span."""
+
+    def unread_messages(self) -> list[tuple[CachedRun, Job]]:
+        """The jobs whose error messages need a request of their own, since no log will bring them."""
+
+    def unread_logs(self) -> list[tuple[CachedRun, Job, int | None]]:
+        """The failed jobs whose logs are worth asking for, each with the start of its first failed step."""
 
     def branches(self) -> list[str]: ...
 
@@ -141,8 +149,7 @@ class StateTask(RunTask):
 
     @classmethod
     def due(cls, remote: Any, backlog: Backlog) -> Iterable[Self]:
-        runs = backlog.runs("coalesce(reported_outcome, 'running') = 'running' AND gone IS NOT true")
-        return [cls(remote, run) for run in runs if run.run_key not in remote.seen_running]
+        return [cls(remote, run) for run in backlog.unfinished_runs() if run.run_key not in remote.seen_running]
 
 
 class DetailsTask(RunTask):
@@ -152,10 +159,7 @@ class DetailsTask(RunTask):
 
     @classmethod
     def due(cls, remote: Any, backlog: Backlog) -> Iterable[Self]:
-        # After a miss the next sync asks again; after further ones, six hours later, a day later, and so on.
-        wait = f"if(misses > 1, {6 * HOUR} * 4 ** (misses - 2), 0)"
-        is_due = f"coalesce(epoch_ms(missed_at) + {wait} < {remote.now}, true) AND reported_outcome IS NOT NULL"
-        return [cls(remote, run) for run in backlog.runs(f"is_wanted AND {is_due}")]
+        return [cls(remote, run) for run in backlog.runs_without_details()]
 
     def missing(self, is_sure: bool) -> Batch:
         """A provider can briefly deny what it has, so it is only believed of a run old enough to be gone."""

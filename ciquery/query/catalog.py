@@ -1,41 +1,32 @@
 """Gives each stored source its project, and each pipeline one stable name."""
 
 from collections import Counter, defaultdict
-from datetime import timedelta
 from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
 
-from ciquery.core.config import Config
+from ciquery.core.config import Config, Project
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import PASTED, Json
+from ciquery.providers.conventions import conventions_of
 
 UNKNOWN_PIPELINE = "(unknown pipeline)"
 UNKNOWN_SOURCE = "(unknown source)"
-CLOCK_SLACK = timedelta(hours=1)
-"""A run that is further ahead of our clock has a wrong date."""
 
 SCHEMA = pa.schema(
     dict.fromkeys(("catalog_key", "pipeline_key"), pa.int64())
     | dict.fromkeys(("project", "source", "repo", "pipeline"), pa.string())
 )
-KEY_MACRO = """
-    CREATE MACRO catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline) AS
-    (hash(provider, server, source, source_id, project, repo, pipeline_id,
-          CASE WHEN pipeline_id IS NULL THEN pipeline END) >> 1)::BIGINT;"""
 SUMMARY = """
     SELECT catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline) AS catalog_key,
            provider, server, source, source_id, project, repo, pipeline_id,
            max(epoch_ms(created_at)) AS newest, min(epoch_ms(created_at)) AS oldest,
-           max(epoch_ms(coalesce(updated_at, created_at))) FILTER (NOT is_misdated) AS updated,
-           max(run_id) FILTER (is_misdated) AS misdated,
            arg_max(pipeline, (created_at, run_key))
                FILTER (pipeline IS DISTINCT FROM title AND pipeline IS DISTINCT FROM pipeline_path) AS own_name,
            min(pipeline) AS first_name, max(pipeline) AS last_name,
            arg_max(pipeline_path, (created_at, run_key)) AS path
-    FROM (SELECT *, coalesce(greatest(created_at, updated_at) > $latest, false) AS is_misdated FROM stored_runs)
-    GROUP BY ALL ORDER BY newest NULLS FIRST, catalog_key"""
+    FROM stored_runs GROUP BY ALL ORDER BY newest NULLS FIRST, catalog_key"""
 
 
 def resolve(entries: list[Json], config: Config, ledgers: dict[str, Ledger], pipelines: dict[str, Json]) -> list[Json]:
@@ -48,10 +39,21 @@ def resolve(entries: list[Json], config: Config, ledgers: dict[str, Ledger], pip
     return entries
 
 
+def _repositories(project: Project) -> list[str]:
+    return [source.name for source in project.sources if conventions_of(source.provider).hosts_repository]
+
+
+def _origin(provider: str, source: str) -> str:
+    """What tells a pipeline from a namesake that comes from elsewhere."""
+    conventions = conventions_of(provider)
+    return source if conventions.hosts_repository else conventions.title
+
+
 def project_of(source: str, config: Config, entries: list[Json]) -> str:
-    """The project of a GitHub repository that may have no runs in the cache."""
-    key = f"github:{source.lower()}"
-    configured = (name for name, item in config.projects.items() if key in {own.key for own in item.sources})
+    """The project of a repository that may have no runs in the cache."""
+    configured = (
+        name for name, project in config.projects.items() if source.lower() in map(str.lower, _repositories(project))
+    )
     cached = (entry["project"] for entry in entries if entry["source"] == source != PASTED)
     return next(configured, None) or next(cached, source)
 
@@ -83,12 +85,12 @@ def _resolve_sources(entries: list[Json], config: Config, ledgers: dict[str, Led
         entry["source"], entry["project"] = source, project or entry["project"]
     for entry in entries:
         entry["project"] = entry["project"] or imported_as.get((entry["provider"], entry["source"]), entry["source"])
-        github = [item.name for item in config.project(entry["project"]).sources if item.provider == "github"]
-        if entry["provider"] == "github":
+        if conventions_of(entry["provider"]).hosts_repository:
             entry["repo"] = entry["source"]
         else:
-            same = (name for name in github if name.lower() == (entry["repo"] or "").lower())
-            entry["repo"] = next(same, None) or entry["repo"] or next(iter(github), entry["source"])
+            repositories = _repositories(config.project(entry["project"]))
+            same = (name for name in repositories if name.lower() == (entry["repo"] or "").lower())
+            entry["repo"] = next(same, None) or entry["repo"] or next(iter(repositories), entry["source"])
 
 
 def _best_name(sightings: list[Json], listed: Json) -> str:
@@ -114,7 +116,7 @@ def _resolve_pipelines(entries: list[Json], config: Config, listed: dict[str, Js
             entry["path"] = known.get("path") or latest["path"]
     plain = dict(names)
     for describe in (
-        lambda key: key[2] if key[1] == "github" else "Azure",
+        lambda key: _origin(key[1], key[2]),
         lambda key: PurePosixPath(groups[key][-1]["path"] or "").name or f"{key[2]} {key[3]}",
         lambda key: f"{key[2]} {key[3]}",
     ):

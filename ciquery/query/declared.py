@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import PurePosixPath
 
 from ciquery.model.rows import PASTED, Json
+from ciquery.providers.conventions import conventions_of
 
 MAX_CALL_DEPTH, MAX_JOBS = 10, 2_000
 CUT_AT = 97
@@ -15,6 +16,8 @@ _EXPRESSION = re.compile(r"\$\{\{.*?\}\}")
 _INPUT = re.compile(
     r"\$\{\{\s*(?:fromJSON\(\s*)?inputs\.([\w-]+)\s*\)?\s*(?:\|\|\s*'?([\w.-]+)'?\s*)?\}\}", re.IGNORECASE
 )
+Declared = dict[tuple[str, str], list[Json]]
+"""The jobs of workflow files, by project and pipeline."""
 Files = dict[tuple[str, str | None], Json]
 
 
@@ -26,17 +29,15 @@ def _callee(file: Json, job: Json) -> tuple[str, str]:
     return file["source"].lower(), calls.removeprefix("./").removeprefix("$/")
 
 
-def declared_jobs(
-    workflows: Iterable[Json], catalog: list[Json], project_of: Callable[[str], str]
-) -> dict[tuple[str, str], list[Json]]:
-    """By project and pipeline, oldest file first."""
+def declared_jobs(workflows: Iterable[Json], catalog: list[Json], project_of: Callable[[str], str]) -> Declared:
+    """Each pipeline's jobs come in the order of their files, oldest first."""
     files = sorted(workflows, key=lambda file: file.get("seen_at") or 0)
     by_path = {(file["source"].lower(), file.get("path")): file for file in files}
     called = {_callee(file, job) for file in files for job in file["jobs"]}
-    github = [entry for entry in catalog if entry["provider"] == "github"]
-    declared: dict[tuple[str, str], list[Json]] = defaultdict(list)
+    hosted = [entry for entry in catalog if conventions_of(entry["provider"]).hosts_repository]
+    declared: Declared = defaultdict(list)
     for file in files:
-        own = [entry for entry in github if file["source"] in (entry["source"], PASTED)]
+        own = [entry for entry in hosted if file["source"] in (entry["source"], PASTED)]
         own = [entry for entry in own if file.get("project") in (None, entry["project"])]
         homes = [entry for entry in own if file.get("path") and entry["path"] == file["path"]]
         homes = homes or [entry for entry in own if entry["plain_name"] == file["name"]]

@@ -31,7 +31,7 @@ def warn_of_unknown_names(query: Query, keys: Iterable[str]) -> None:
 
 def _declared_names(query: Query, key: str) -> list[str]:
     """Names that workflow files and comments mention, though no run may have them."""
-    files, requests = query.cache.meta("workflows").values(), query.cache.meta("requests").values()
+    files, requests = query.meta("workflows").values(), query.meta("requests").values()
     jobs = [job for file in files for job in file["jobs"]]
     names = {
         "project": (entry.get("project") or query.project_of(entry["source"] or "") for entry in (*files, *requests)),

@@ -1,78 +1,78 @@
 """A cache with filters applied: what every metric starts from."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any
 
-import duckdb
 import pyarrow as pa
 
 from ciquery.cache import Cache
 from ciquery.core.config import Config
-from ciquery.core.errors import CiqueryError, UsageError
-from ciquery.core.text import matches, pattern_regex, suggest
+from ciquery.core.errors import UsageError
+from ciquery.core.text import matches, suggest
 from ciquery.core.times import Moment, from_ms, parse_moment, to_ms
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import Json
-from ciquery.model.schema import TABLES
-from ciquery.query import catalog, views
-from ciquery.query.fetch import fetch
-from ciquery.query.reader import Reader, Result, Snapshot
+from ciquery.query import catalog
+from ciquery.query.connection import to_arrow
+from ciquery.query.declared import Declared
+from ciquery.query.facts import Facts, KeptFacts, LiveFacts, Result, Run
+from ciquery.query.filters import NAME_FILTERS, Filters, filtered_views
+from ciquery.query.reader import LiveReader, Reader
+from ciquery.query.user_sql import run_user_sql
+from ciquery.query.views import Views
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Names = str | Iterable[str] | None
-MAX_REMEMBERED = 4
+MAX_REMEMBERED = 24
+"""A report needs fewer results than this."""
 _PUSHES = """
-    SELECT sha, min(created_at) AS at FROM chosen_runs WHERE head_branch = $name AND sha IS NOT NULL
+    SELECT sha, min(created_at) AS at FROM all_runs WHERE head_branch = $name AND sha IS NOT NULL
     AND created_at IS NOT NULL AND (event = 'push' OR trigger IN ('release', 'create')) GROUP BY sha ORDER BY 2 DESC"""
-
-
-class Filters(TypedDict, total=False):
-    project: Names
-    pipeline: Names
-    job: Names
-    step: Names
-    lane: Names
-    branch: Names
-    since: Moment | None
-    until: Moment | None
 
 
 @dataclass(frozen=True)
 class Query:
-    """Runs SQL as written, against `runs`, `jobs`, `steps` and the other views of views.sql."""
+    """Runs SQL as written, against `runs`, `jobs`, `steps` and the other views of facts.sql and views.sql."""
 
     _reader: Reader
     names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     since: datetime | None = None
     until: datetime | None = None
+    _pinned: Facts | None = None
+    """The facts to stay with, while the cache moves on."""
+    _is_restartable: bool = False
+    """Set within `at_one_commit`, which starts its whole action again if a commit overtakes it."""
 
     @staticmethod
-    def on(root: Path, config: Config, infers: bool = True) -> "Query":
-        return Query(Reader(Cache(root), config, infers))
+    def on(root: Path, config: Config) -> "Query":
+        return Query(Reader(Cache(root), config))
 
-    def frugally(self) -> "Query":
-        """For a long process that has other work to do: one thread, and memory is given back."""
-        thresholds = (f"SET allocator_{kind}_threshold = '1MB';" for kind in ("flush", "bulk_deallocation_flush"))
-        self._reader.connection.execute(
-            "SET threads = 1; SET allocator_background_threads = true;" + "".join(thresholds)
-        )
-        return self
+    @staticmethod
+    def live(root: Path, config: Config, applies_rules: bool = False, horizon: datetime | None = None) -> "Query":
+        """For the process that writes the cache. See `LiveReader`."""
+        return Query(LiveReader(Cache(root), config, applies_rules, horizon))
 
-    @contextmanager
-    def inferring(self, horizon: datetime | None = None) -> Iterator["Query"]:
-        """Turns on, for a while, the rules that a query was opened without. With a `horizon`, on later weeks only."""
-        self._reader.infers, self._reader.horizon = True, horizon
-        try:
-            yield self
-        finally:
-            self._reader.infers, self._reader.horizon = False, None
+    def at_one_commit(self, action: Callable[["Query"], Result]) -> Result:
+        """Runs an action whose queries must all see the same rows, whatever a sync commits meanwhile."""
+        return self._read(lambda facts: action(replace(self, _pinned=facts, _is_restartable=True)))
+
+    def pinned(self) -> "Query":
+        """It stays with today's runs and jobs. Only a question that needs steps or logs which are gone moves on."""
+        return replace(self, _pinned=self._facts)
+
+    def _read(self, action: Callable[[Facts], Result]) -> Result:
+        if self._pinned and self._is_restartable:
+            return action(self._pinned)
+        return self._reader.read(action, self._pinned)
+
+    @property
+    def _facts(self) -> Facts:
+        return self._read(lambda facts: facts)
 
     @property
     def config(self) -> Config:
@@ -84,26 +84,33 @@ class Query:
 
     @property
     def catalog(self) -> list[Json]:
-        return self._reader.read(lambda snapshot: snapshot.catalog)
+        return self._facts.catalog
 
     @property
     def ledgers(self) -> dict[str, Ledger]:
-        return self._reader.read(lambda snapshot: snapshot.ledgers)
+        return self._facts.ledgers
 
     @property
-    def declared(self) -> dict[tuple[str, str], list[Json]]:
-        """The jobs of workflow files, by project and pipeline."""
-        found = self._reader.read(lambda snapshot: snapshot.declared)
+    def declared(self) -> Declared:
         return {
-            key: jobs
-            for key, jobs in found.items()
-            if self.accepts("project", key[0]) and self.accepts("pipeline", key[1])
+            (project, pipeline): jobs
+            for (project, pipeline), jobs in self._facts.declared.items()
+            if self.accepts("project", project) and self.accepts("pipeline", pipeline)
         }
+
+    def meta(self, name: str) -> Json:
+        """The entries of one of the cache's JSON files. Do not change them."""
+        return self._facts.snapshot.meta(name)
+
+    @property
+    def simulated_until(self) -> int | None:
+        """The end of the sample history; None for real data."""
+        return (self._pinned.snapshot.header if self._pinned else self.cache.header()).get("simulated_until")
 
     @property
     def clock(self) -> datetime:
         """The sample's stops where its history ends."""
-        return datetime.now(UTC) if (end := self.cache.simulated_until) is None else from_ms(end)
+        return datetime.now(UTC) if (end := self.simulated_until) is None else from_ms(end)
 
     @property
     def now(self) -> datetime:
@@ -111,8 +118,10 @@ class Query:
         return min(self.clock, self.until) if self.until else self.clock
 
     def chores(self) -> set[tuple[str, str]]:
-        """Projects and pipelines, going by the selected weeks. For a query that was opened without the rules."""
-        return self._reader.read(lambda snapshot: self._reader.inference(snapshot, self.since).chores())
+        """Projects and pipelines, going by the selected weeks. For a live query that does not apply the rules."""
+        facts = self._facts
+        assert isinstance(facts, LiveFacts)
+        return facts.inference(self.since).chores()
 
     def project_of(self, source: str) -> str:
         return catalog.project_of(source, self.config, self.catalog)
@@ -123,7 +132,7 @@ class Query:
         for key, value in filters.items():
             if key not in Filters.__annotations__:
                 raise TypeError(f"Unknown filter {key!r}.{suggest(key, Filters.__annotations__)}")
-            if value is not None and key in views.NAME_FILTERS:
+            if value is not None and key in NAME_FILTERS:
                 values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
                 names[key] = tuple(item if isinstance(item, str) else str(item) for item in values)
             elif value is not None:
@@ -142,8 +151,8 @@ class Query:
 
     def tag(self, name: str) -> Json | None:
         """Its `sha`, and when it was pushed (`at`) if that started a run. A run does not say that its ref is a tag."""
-        scope = Query(self._reader, {key: own for key, own in self.names.items() if key == "project"})
-        stated = [item for item in self.cache.meta("tags").values() if item["name"] == name]
+        scope = self.unfiltered().where(project=self.names.get("project"))
+        stated = [item for item in self.meta("tags").values() if item["name"] == name]
         stated = [item for item in stated if self.accepts("project", self.project_of(item["source"]))]
         pushed = scope.rows(_PUSHES, name=name)
         for item in stated[:1]:  # A tag can be moved, before it was looked up or after.
@@ -160,7 +169,11 @@ class Query:
         tagged = {
             own: item.model_copy(update={"release_tags": (*item.release_tags, name)}) for own, item in projects.items()
         }
-        return replace(self, _reader=Reader(self.cache, self.config.model_copy(update={"projects": tagged})))
+        reader = replace(self._reader, config=self.config.model_copy(update={"projects": tagged}))
+        return replace(self, _reader=reader, _pinned=None, _is_restartable=False)
+
+    def with_filters_of(self, other: "Query") -> "Query":
+        return replace(self, names=other.names, since=other.since, until=other.until)
 
     def without(self, *keys: str) -> "Query":
         names = {key: value for key, value in self.names.items() if key not in keys}
@@ -168,68 +181,48 @@ class Query:
         return replace(self, names=names, **moments)
 
     def unfiltered(self) -> "Query":
-        return Query(self._reader)
+        return replace(self, names={}, since=None, until=None)
 
     def accepts(self, key: str, name: str | None) -> bool:
         """The name filters, for rows that do not come from SQL."""
         return key not in self.names or (name is not None and matches(name, self.names[key]))
 
     @property
-    def _chosen(self) -> Json:
-        patterns = {key: pattern_regex(self.names[key]) if key in self.names else None for key in views.NAME_FILTERS}
-        return patterns | {key: (moment := getattr(self, key)) and to_ms(moment) * 1000 for key in ("since", "until")}
+    def _views(self) -> Views:
+        return filtered_views(self.names, self.since, self.until)
 
-    def _connection(self) -> duckdb.DuckDBPyConnection:
-        since = max(filter(None, (self.since, self._reader.horizon)), default=None)
-        for table in TABLES:
-            self._reader.show_weeks(table, since, self.until)
-        return self._reader.connection.execute("SET VARIABLE chosen = ?", [self._chosen])
+    def _select(self, sql: str, run: Run[Result]) -> Result:
+        since = self._reader.first_week_read(self.since)
+        return self._read(lambda facts: facts.select(sql, self._views, since, self.until, run))
 
     def frame(self, sql: str, **parameters: Any) -> "pd.DataFrame":
-        return self._reader.read(lambda _: self._connection().execute(sql, parameters).df())
+        return self._select(sql, lambda connection, whole: connection.execute(whole, parameters).df())
 
     def table(self, sql: str, **parameters: Any) -> pa.Table:
-        return self._reader.read(lambda _: self._connection().sql(sql, params=parameters).to_arrow_table())
+        """For millions of rows. It needs less memory than `fetch`, but plans the query twice."""
+        return self._select(sql, lambda connection, whole: connection.sql(whole, params=parameters).to_arrow_table())
+
+    def fetch(self, sql: str, **parameters: Any) -> pa.Table:
+        return self._select(sql, partial(to_arrow, parameters=parameters))
 
     def rows(self, sql: str, **parameters: Any) -> list[Json]:
         return self.fetch(sql, **parameters).to_pylist()
 
-    def fetch(self, sql: str, **parameters: Any) -> pa.Table:
-        """Quicker than `table`, but for millions of rows."""
-        return self._reader.read(lambda _: fetch(self._connection(), sql, **parameters))
-
     def shared(self, compute: Callable[["Query"], Result]) -> Result:
-        """A costly result that several metrics ask for in a row. Do not change it."""
+        """A costly result that several metrics ask for. It is worked out once for these filters. Do not change it."""
 
-        def recall(snapshot: Snapshot) -> Result:
-            key, remembered = (compute, *self._chosen.values()), snapshot.remembered
-            remembered[key] = result = remembered.pop(key) if key in remembered else compute(self)
+        def recall(query: Query) -> Result:
+            key, remembered = (compute, *self._views.values()), query._facts.remembered
+            remembered[key] = result = remembered.pop(key) if key in remembered else compute(query)
             if len(remembered) > MAX_REMEMBERED:
                 del remembered[next(iter(remembered))]
             return result
 
-        return self._reader.read(recall)
+        return self.at_one_commit(recall)
 
     def user_sql(self, sql: str) -> "pd.DataFrame":
-        """A user's SELECT, on a connection that can open no file: pyarrow hands it the tables."""
-        from pyarrow.dataset import dataset
+        def run(facts: Facts) -> "pd.DataFrame":
+            assert isinstance(facts, KeptFacts)
+            return run_user_sql(facts, self._views, self.since, self.until, sql)
 
-        def run(snapshot: Snapshot) -> "pd.DataFrame":
-            with views.connect(self.config, self._reader.explainer, for_users=True) as connection:
-                for name, table in TABLES.items():
-                    paths = snapshot.paths(name, self.since, self.until)
-                    connection.register(f"no_{name}", dataset(paths, table.schema))
-                for name, rows in snapshot.lookups.items():
-                    views.fill(connection, name, rows)
-                connection.execute("SET VARIABLE chosen = ?", [self._chosen])
-                connection.execute("SET enable_external_access = false; SET lock_configuration = true")
-                try:
-                    if [statement.type.name for statement in connection.extract_statements(sql)] != ["SELECT"]:
-                        raise CiqueryError("SQL is read-only: give exactly one SELECT statement.")
-                    return connection.execute(sql).df()
-                except duckdb.Error as error:
-                    if re.search("arrow_scan|reading the stream", message := str(error).partition("\n\nLINE")[0]):
-                        raise  # A file would not read. Any other error is the query's own.
-                    raise CiqueryError(" ".join(message.split())) from None
-
-        return self._reader.read(run)
+        return self._read(run)

@@ -3,22 +3,21 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
-import duckdb
 import pyarrow as pa
 
 from ciquery.core.config import Config, Project
 from ciquery.core.text import matches
 from ciquery.model.rows import Json
-from ciquery.query.declared import declaration
-from ciquery.query.fetch import fetch
+from ciquery.query.declared import Declared, declaration
 from ciquery.query.job_names import shard_groups, stable_names
 from ciquery.query.kinds import builds_or_tests, fine_kind, sounds_like_chore
 from ciquery.query.work import SHORTEST_WORK_S, looks_like_chore, tests_code, work_jobs
 
 _KEY, _TEXT, _FLAG, _SECONDS = pa.int64(), pa.string(), pa.bool_(), pa.float64()
 _JOB = {"pipeline_key": _KEY, "job": _TEXT}
-_RUN_FLAGS = ("skipped_work", "has_copies", "has_failed_job", "only_gate_failed", "has_unread_cancel")
+_RUN_FLAGS = ("skipped_work", "has_failed_job", "only_gate_failed", "has_unread_cancel")
 SCHEMAS = {
     "job_names": pa.schema(_JOB | {"stable_job": _TEXT, "shard_group": _TEXT, "needs_approval": _FLAG}),
     "job_roles": pa.schema(_JOB | {"shortest_work_s": _SECONDS, "is_brief": _FLAG, "judges_request": _FLAG}),
@@ -27,9 +26,9 @@ SCHEMAS = {
         {"pipeline_key": _KEY, "is_chore": _FLAG, "tests_code": _FLAG, "too_quick_s": _SECONDS}
     ),
     "run_pulls": pa.schema({"run_key": _KEY, "pull_number": _KEY, "pull_base": _TEXT}),
-    "azure_pools": pa.schema({"source": _TEXT, "pool_id": _TEXT, "pool_name": _TEXT}),
+    "pool_names": pa.schema({"source": _TEXT, "pool_id": _TEXT, "pool_name": _TEXT}),
 }
-"""The tables that views.sql joins. A name or run of which there is nothing to say has no row."""
+"""The tables that facts.sql joins. A name or run of which there is nothing to say has no row."""
 
 # Runs of one day with the same jobs are one line-up.
 _LINEUPS = """
@@ -52,7 +51,6 @@ _JOBS = """
 _RUNS = """
     WITH flagged AS (
         SELECT run_key, job, attempt, outcome, is_gate(project, job) AS is_gate,
-               is_copy(outcome, created_at, finished_at) AS is_copy,
                error_ref IS NOT NULL AND error_checked IS NOT true AS is_unread, attempt = last_attempt AS is_last,
                shortest_work_s IS NOT NULL
                    AND outcome <> 'skipped' AND (is_last OR outcome = 'success') AS is_work,
@@ -65,13 +63,12 @@ _RUNS = """
         SELECT run_key,
                NOT bool_or(is_work AND NOT is_hollow) AND bool_or(outcome = 'skipped' OR is_hollow OR skips_groups)
                    AS skipped_work,
-               bool_or(is_copy AND attempt = 1) AS has_copies,
                bool_or(outcome = 'failure' AND is_last AND NOT is_gate) AS has_failed_job,
                NOT bool_or(outcome = 'failure' AND NOT is_gate AND is_last) AND bool_or(outcome = 'failure' AND is_last)
                    AND bool_or(outcome = 'cancelled' AND is_last) AS only_gate_failed,
                bool_or(outcome = 'cancelled' AND is_unread) AS has_unread_cancel
         FROM flagged GROUP BY run_key)
-    FROM summed WHERE skipped_work OR has_copies OR has_failed_job OR only_gate_failed"""
+    FROM summed WHERE skipped_work OR has_failed_job OR only_gate_failed"""
 _PIPELINES = """
     SELECT pipeline_key, project, pipeline,
            list(DISTINCT trigger) FILTER (trigger IS NOT NULL AND event <> 'manual') AS triggers,
@@ -95,7 +92,7 @@ _PULL = pa.schema(
 _RUN_PULLS = """
     SELECT run_key, min(number) AS pull_number, min(base) AS pull_base
     FROM stored_runs run JOIN pull_requests pull USING (source_id, head_branch)
-    WHERE provider = 'github' AND event = 'pull_request' AND pr_number IS NULL
+    WHERE hosts_repository(provider) AND event = 'pull_request' AND pr_number IS NULL
       AND (run.sha = pull.head_sha OR run.head_repo_id = pull.head_repo_id)
       AND epoch_ms(created_at) BETWEEN opened_at - 60_000 AND coalesce(closed_at + 300_000, epoch_ms(created_at))
     GROUP BY run_key HAVING count(*) = 1"""
@@ -105,33 +102,30 @@ _RUN_PULLS = """
 class Inference:
     """Each table is registered as it is yielded, since the next builds on it."""
 
-    connection: duckdb.DuckDBPyConnection
+    select: Callable[..., pa.Table]
+    """Runs SQL with named parameters."""
     config: Config
     pipelines: dict[int, tuple[str, str]]
-    declared: dict[tuple[str, str], list[Json]]
 
     def chores(self) -> set[tuple[str, str]]:
         """It needs none of the tables."""
         found = self._pipelines(self._by_pipeline(_JOBS))
         return {(item["project"], item["pipeline"]) for item in found if item["is_chore"]}
 
-    def tables(self, pulls: list[Json]) -> Iterator[tuple[str, pa.Table]]:
+    def tables(self, pulls: list[Json], declared: Declared) -> Iterator[tuple[str, pa.Table]]:
         if pulls:
-            self.connection.register("pull_requests", pa.Table.from_pylist(pulls, _PULL))
-        yield "run_pulls", self._table(_RUN_PULLS) if pulls else SCHEMAS["run_pulls"].empty_table()
-        yield "azure_pools", self._table(_POOLS)
-        yield "job_names", self._each("job_names", self._by_pipeline(_LINEUPS), self._names)
+            yield "pull_requests", pa.Table.from_pylist(pulls, _PULL)
+            yield "run_pulls", self.select(_RUN_PULLS)
+        yield "pool_names", self.select(_POOLS)
+        yield "job_names", self._each("job_names", self._by_pipeline(_LINEUPS), partial(self._names, declared))
         jobs = self._by_pipeline(_JOBS)
         yield "job_roles", self._each("job_roles", jobs, self._roles)
-        yield "run_traits", self._table(_RUNS)
+        yield "run_traits", self.select(_RUNS)
         yield "pipeline_traits", pa.Table.from_pylist(self._pipelines(jobs), SCHEMAS["pipeline_traits"])
-
-    def _table(self, sql: str, **parameters: object) -> pa.Table:
-        return fetch(self.connection, sql, **parameters)
 
     def _by_pipeline(self, sql: str) -> dict[int, list[Json]]:
         grouped = defaultdict(list)
-        for row in self._table(sql).to_pylist():
+        for row in self.select(sql).to_pylist():
             grouped[row["pipeline_key"]].append(row)
         return grouped
 
@@ -142,14 +136,14 @@ class Inference:
             rows += [row | {"pipeline_key": key} for row in describe(self.config.project(project), pipeline, own)]
         return pa.Table.from_pylist(rows, SCHEMAS[table])
 
-    def _names(self, project: Project, pipeline: str, jobs: list[Json]) -> Iterator[Json]:
+    def _names(self, workflows: Declared, project: Project, pipeline: str, jobs: list[Json]) -> Iterator[Json]:
         lineups = {job["job"]: set(job["lineups"]) for job in jobs}
         guessed, stable, joined = stable_names(lineups), {}, defaultdict[str, set[int]](set)
         for job, guess in guessed.items():
             alias = _configured(project.job_aliases, job, guess)
             stable[job] = guess if alias is None else job if alias == job else guessed.get(alias, alias)
             joined[stable[job]] |= lineups[job]
-        groups, declared = shard_groups(joined), self.declared.get((project.name, pipeline), [])
+        groups, declared = shard_groups(joined), workflows.get((project.name, pipeline), [])
         has_environments = any(item.get("environment") for item in declared)
         for job, name in stable.items():
             group = groups.get(name) if (own := _configured(project.shard_groups, job, name)) is None else own or None
@@ -171,10 +165,10 @@ class Inference:
             yield from (role | {"job": name} for name in job["raw_names"])
 
     def _pipelines(self, jobs: dict[int, list[Json]]) -> list[Json]:
-        pipelines = self._table(_PIPELINES).to_pylist()
+        pipelines = self.select(_PIPELINES).to_pylist()
         suspects = [item for item in pipelines if looks_like_chore(item, jobs[item["pipeline_key"]])]
         examples = [item["example"] for item in suspects if item["example"]]
-        steps = self._table(_STEPS, keys=examples).to_pylist() if examples else []
+        steps = self.select(_STEPS, keys=examples).to_pylist() if examples else []
         # "Build owner/action@v1" only prepares an action's container.
         cleared = {
             row["run_key"] for row in steps if "@" not in row["step"] and fine_kind(row["step"]) in ("build", "test")

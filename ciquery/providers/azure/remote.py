@@ -22,10 +22,7 @@ OVERLAP = HOUR
 class Azure(Remote):
     token_hint = "Check AZURE_DEVOPS_EXT_PAT (scope: Build, read)."
     tasks = (State, Timeline, Log)
-
-    @property
-    def lacks_log(self) -> str:
-        return f"{super().lacks_log} AND log_ref IS NOT NULL"
+    needs_log_ref = True
 
     @staticmethod
     def api_url(source: Source) -> str:

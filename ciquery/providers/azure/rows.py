@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from ciquery.core.times import SECOND, parse_ms, seconds_between
 from ciquery.model.rows import Job, Json, Result, Run, Step
+from ciquery.providers.github.rows import MERGE_QUEUE_BRANCH
 from ciquery.providers.values import ShapeError, attempt_number, count, expecting, identifier, message, text
 
 Row = TypeVar("Row", bound=Result)
@@ -17,7 +18,7 @@ OUTCOMES = {
     "failed": "failure",
     "skipped": "skipped",
 }
-EVENTS = {"pullRequest": "pull_request", "schedule": "schedule", "manual": "manual"}
+EVENTS = {"pullRequest": "pull_request", "schedule": "schedule", "scheduleForced": "schedule", "manual": "manual"}
 EVENTS |= dict.fromkeys(("individualCI", "batchedCI"), "push")
 FINALISING_TIME = 60 * SECOND
 """A build finishes a little after its timeline's last change. Any later, and it was re-run since."""
@@ -69,6 +70,8 @@ def build_row(build: Json, default_url: str = "") -> Run:
             head_branch = _branch(trigger.get("pr.sourceBranch") or parameters.get("system.pullRequest.sourceBranch"))
             # sourceVersion is a throw-away merge commit, which must not pass for the pull request's own.
             sha = text(trigger.get("pr.sourceSha") or parameters.get("system.pullRequest.sourceCommitId"))
+        if queued := MERGE_QUEUE_BRANCH.match(head_branch or ""):
+            event, branch, number = "merge_queue", queued[1], number or queued[2]
         queued_at, started_at = parse_ms(build["queueTime"]), parse_ms(build.get("startTime"))
         outcome = _outcome(build.get("status"), build.get("result"))
         finished_at = None if outcome == "running" else parse_ms(build.get("finishTime"))
@@ -96,6 +99,7 @@ def build_row(build: Json, default_url: str = "") -> Run:
             pool_id=text((build.get("queue") or {}).get("id")),
             error=message(invalid),
             jobless=bool(invalid) and outcome == "failure",
+            never_started=outcome == "cancelled" and started_at is None,
             reported_outcome=outcome,
             conclusion=None if outcome == "running" else text(build.get("result")),
             reported_created_at=queued_at,
@@ -142,13 +146,11 @@ def _job_row(record: Json, name: str, tasks: list[Json], build_url: str | None, 
         # A task's log is much shorter than its job's.
         failed = [task for task in tasks if task.get("result") in ("failed", "canceled") and task.get("log")]
         job.log_ref = text(((failed[0] if len(failed) == 1 else record).get("log") or {}).get("id"))
-    job.pool_id = text(record.get("queueId") or None)
+    job.runner, job.pool_id = text(record.get("workerName")), text(record.get("queueId") or None)
     job.pool = job.pool_id and f"queue {job.pool_id}"
     if job.outcome not in ("skipped", "running"):
         # An agentless job, such as a manual validation, only waits.
-        job.had_runner = bool(record.get("workerName")) or (
-            not names_agents and (job.outcome != "cancelled" or bool(tasks))
-        )
+        job.had_runner = bool(job.runner) or (not names_agents and (job.outcome != "cancelled" or bool(tasks)))
         for row in () if job.had_runner else (job, *job.steps):
             row.duration_s = None
     return job

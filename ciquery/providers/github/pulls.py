@@ -12,7 +12,6 @@ from ciquery.providers.tasks import Backlog, Batch, Need, Task
 from ciquery.providers.values import count, expecting, identifier, text
 
 REFUSAL_LASTS = 3 * DAY
-_UNNUMBERED = "event = 'pull_request' AND pr_number IS NULL AND (created_at < {} OR created_at >= {})"
 
 
 def pull_entries(pulls: list[Json]) -> dict[str, Json]:
@@ -48,7 +47,7 @@ class Pulls(Task):
             return [cls(remote, *memo["pass"])]
         if remote.now - memo.get("refused_at", 0) < REFUSAL_LASTS or memo.get("until") == remote.now:
             return []
-        oldest = backlog.oldest(_UNNUMBERED.format(memo.get("from", 0), memo.get("until", 0)))
+        oldest = backlog.oldest_run_without_pull_request(outside=(memo.get("from", 0), memo.get("until", 0)))
         return [cls(remote, 1, oldest - DAY, remote.now)] if oldest else []
 
     def fetch(self) -> Batch:

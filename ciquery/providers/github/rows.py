@@ -23,7 +23,7 @@ SHORTEST_TIMEOUT_S = 50
 SHORTEST_GIVING_UP_S = 600
 """GitHub gives up on finding one of its own runners after about 15 minutes, and only the annotation says so."""
 _CLI_FIELDS = {"attempt": "run_attempt", "workflowDatabaseId": "workflow_id"}
-_MERGE_QUEUE = re.compile(r"gh-readonly-queue/(.+)/pr-(\d{1,12})-\w+")
+MERGE_QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(.+)/pr-(\d{1,12})-\w+")
 _TIMEOUT = re.compile(
     r"exceeded the maximum execution time(?! while awaiting)"
     r"(?: of (?:(\d+) minutes?|(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?))?"
@@ -69,7 +69,7 @@ def run_row(run: Json, default_server: str = "github.com") -> Run:
             pull = _own_pull_request(run)
             branch, number = text((pull.get("base") or {}).get("ref")), pull.get("number")
         elif event == "merge_queue":
-            queued = _MERGE_QUEUE.fullmatch(head_branch or "")
+            queued = MERGE_QUEUE_BRANCH.fullmatch(head_branch or "")
             branch, number = queued.groups() if queued else (None, None)
         elif (run.get("head_repository") or repository).get("id") != repository.get("id"):
             branch = None
@@ -104,6 +104,7 @@ def run_row(run: Json, default_server: str = "github.com") -> Run:
             reported_started_at=parse_ms(run.get("run_started_at")),
             updated_at=parse_ms(run.get("updated_at")),
             jobless=(attempt or 1) == 1 and run.get("conclusion") in ("action_required", "startup_failure"),
+            never_started=run.get("conclusion") == "skipped",
         )
 
 
@@ -130,13 +131,14 @@ def job_row(job: Json) -> Job:
         created_at, started_at, finished_at = map(parse_ms, map(job.get, ("created_at", "started_at", "completed_at")))
         row.created_at, row.started_at, row.finished_at = created_at, started_at, finished_at
         row.carried_over = bool(row.attempt > 1 and created_at and finished_at and finished_at < created_at)
+        row.runner = text(job.get("runner_name"))
         row.steps = [_step_row(step) for step in job.get("steps") or ()]
         is_cut_off = row.outcome == "cancelled" or (row.outcome == "failure" and "runner_name" in job)
         # Some collectors drop the runner. A job that never got one starts when it is created, or when it ends.
         has_started = (
             "runner_name" not in job and bool(created_at and started_at) and started_at not in (created_at, finished_at)
         )
-        is_on_runner = bool(row.steps or job.get("runner_name") or job.get("runner_id")) or has_started
+        is_on_runner = bool(row.steps or row.runner or job.get("runner_id")) or has_started
         if row.outcome not in ("skipped", "running"):
             row.had_runner = is_on_runner or not is_cut_off
             row.duration_s = seconds_between(started_at, finished_at) if row.had_runner else None

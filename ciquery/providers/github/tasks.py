@@ -89,8 +89,7 @@ class Annotations(RunTask):
 
     @classmethod
     def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
-        lacking = "error_ref IS NOT NULL AND error_checked IS NOT true AND NOT is_gate"
-        unread = backlog.jobs("errors_pending", lacking + f" AND NOT {remote.lacks_log}" * remote.reads_logs)
+        unread = backlog.unread_messages()
         # Cancels first: they may be timeouts, which changes a rate.
         return [cls(remote, run, job) for run, job in sorted(unread, key=lambda pair: pair[1].outcome != "cancelled")]
 

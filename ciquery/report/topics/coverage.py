@@ -20,6 +20,11 @@ def _was_synced(row: Any) -> bool:
     return not is_missing(row.last_good_sync)
 
 
+def _label(state: SourceState) -> str:
+    source = shorten(state.source, WHOLE_NAME)
+    return source if state.conventions.hosts_repository else f"{source} ({state.conventions.title})"
+
+
 class Coverage(Topic):
     def tables(self) -> Tables:
         return {"coverage": self.results.last_weeks(TREND_WEEKS).coverage()}
@@ -40,7 +45,7 @@ class Coverage(Topic):
         weeks = results.of("coverage", week=results.week).assign(partial_before=lambda own: own["source"].isin(before))
         rows = {(row.project, row.provider, row.source): row for row in weeks.itertuples()}
         return [
-            (shorten(state.source, WHOLE_NAME) + " (Azure)" * (state.provider == "azure"), state, row)
+            (_label(state), state, row)
             for state in source_states(results.history.query)
             for row in [rows.get((state.project, state.provider, state.source))]
         ]

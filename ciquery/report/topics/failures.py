@@ -4,9 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery.core.text import is_missing, matches, plural
+from ciquery.core.text import is_missing, plural
 from ciquery.metrics.cost import hours_of_failed_runs
 from ciquery.model.rows import KEY_LANES
+from ciquery.release.required import is_required
 from ciquery.report.document import Inline, Text
 from ciquery.report.topic import (
     TRACK,
@@ -41,8 +42,8 @@ class Failures(Topic):
         return {"failure_changes": changes, "branch_rates": results.last_weeks().failure_rates(by="branch")}
 
     def _matters(self, row: Any) -> bool:
-        required = self.results.history.config.project(row.project).required_on(str(row.branch))
-        is_watched = row.lane == "nightly" or not required or matches(row.pipeline, required)
+        project = self.results.history.config.project(row.project)
+        is_watched = row.lane == "nightly" or is_required(project, str(row.branch), row.pipeline, runs_on_pushes=True)
         return is_watched and row.failed >= (1 if row.state == "red" else REPEATED)
 
     def _troubled(self) -> pd.DataFrame:

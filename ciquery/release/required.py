@@ -18,7 +18,6 @@ from ciquery.query import Query
 
 MIN_PUSHES, USUAL_SHARE = 5, 0.9
 PUSHES_WITHOUT, TIME_WITHOUT = 20, timedelta(days=3)
-# Azure reports a whole build as a check, under its pipeline's name.
 _NAMED = """
     WITH named AS (
         SELECT run_key, job, stable_job, job_group,
@@ -27,9 +26,15 @@ _NAMED = """
         FROM jobs WHERE regexp_full_match(job, $names) OR regexp_full_match(stable_job, $names)
                      OR regexp_full_match(job_group, $names) GROUP BY run_key, job, stable_job, job_group
         UNION ALL SELECT run_key, pipeline, pipeline, pipeline, outcome, url FROM runs
-        WHERE provider = 'azure' AND regexp_full_match(pipeline, $names))
+        WHERE reports_runs_as_checks(provider) AND regexp_full_match(pipeline, $names))
     SELECT named.*, pipeline FROM named JOIN runs USING (run_key) WHERE repo = $repo"""
 _RUNS_ELSEWHERE = "SELECT 1 FROM runs WHERE repo = $repo AND pipeline = $pipeline AND created_at > $after LIMIT 1"
+
+
+def is_required(project: Project, branch: str, pipeline: str, runs_on_pushes: bool) -> bool:
+    """The config names what must pass on a branch. Where it is silent, that is every pipeline that pushes start."""
+    patterns = project.required_on(branch)
+    return matches(pipeline, patterns) if patterns else runs_on_pushes
 
 
 @dataclass
@@ -43,14 +48,14 @@ class Requirements:
 
     @cached_property
     def pipelines(self) -> list[str]:
-        """Configured patterns. With none, every pipeline that pushes start is required."""
+        """The patterns that the config requires on this branch, if any."""
         return self.project.required_on(self.lineage.names["branch"])
 
     @cached_property
     def protection(self) -> Json:
         """The branch's head and required checks, as the provider last gave them."""
         names = self.lineage.names
-        known = self.query.cache.meta("branches").values()
+        known = self.query.meta("branches").values()
         return next(
             (item for item in known if (item["source"], item["branch"]) == (names["repo"], names["branch"])), {}
         )
@@ -62,11 +67,10 @@ class Requirements:
         return checks | dict.fromkeys(self.project.required_jobs_on(self.lineage.names["branch"]), "config")
 
     def includes(self, track: Track) -> bool:
-        if self.pipelines:
-            return matches(track.names["pipeline"], self.pipelines)
+        pushes = (run for run in track.runs if run["event"] == "push" and run["outcome"] != "skipped")
         # An invalid file fails on a push even if it never runs on one.
-        started = (run for run in track.runs if run["event"] == "push" and run["outcome"] != "skipped")
-        return any(track.is_red or not run["is_invalid"] for run in started)
+        runs_on_pushes = any(track.is_red or not run["is_invalid"] for run in pushes)
+        return is_required(self.project, self.lineage.names["branch"], track.names["pipeline"], runs_on_pushes)
 
     def absent(self, tracks: list[Track]) -> list[str]:
         """Patterns that match no pipeline here, nor one of the project's other repositories."""
@@ -113,7 +117,7 @@ class Requirements:
     def _workflow_files(self, run: Json) -> Iterator[Json]:
         """A file that was read without naming a branch is the trunk's."""
         for name in ("workflows", "triggers"):
-            for file in self.query.cache.meta(name).values():
+            for file in self.query.meta(name).values():
                 is_here = file["branch"] == run["branch"] if "branch" in file else run["on_trunk"]
                 is_own = file["source"] in (run["repo"], PASTED) and file.get("path") == run["pipeline_path"]
                 if is_here and is_own:

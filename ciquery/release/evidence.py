@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 
-from ciquery.core.text import WHOLE_NAME, duration, listed, matches, plural, short_sha, shorten
+from ciquery.core.text import WHOLE_NAME, duration, listed, plural, short_sha, shorten
 from ciquery.core.titles import pull_request_number
 from ciquery.metrics.lineage import RUN_COLUMNS, Landing, Lineage, with_reach
 from ciquery.model.rows import Json
 from ciquery.model.wants import CommitRuns, PullRequestOf, RunDetails, Want
 from ciquery.query import Query
+from ciquery.release.required import is_required
 
 COMMITS_SEARCHED = 200
 RECENT_COMMITS = 50
@@ -52,7 +53,7 @@ class Witnesses:
     @cached_property
     def _pulls(self) -> dict[str, Json]:
         """What the provider said of the pull request that brought a commit."""
-        known = self.query.cache.meta("pulls").values()
+        known = self.query.meta("pulls").values()
         return {entry["sha"]: entry for entry in known if entry["source"] == self.lineage.names["repo"]}
 
     @cached_property
@@ -147,10 +148,13 @@ class Witnesses:
 
     def _without_outvoted(self, runs: list[Json]) -> list[Json]:
         """A nightly that nobody requires does not vouch for a commit on which another has failed."""
-        required = self.query.config.project(self.lineage.names["project"]).required_on(self.lineage.names["branch"])
-        is_disputed = any(run["tests_code"] and run["outcome"] == "failure" for run in runs)
+        project, branch = self.query.config.project(self.lineage.names["project"]), self.lineage.names["branch"]
+        if not any(run["tests_code"] and run["outcome"] == "failure" for run in runs):
+            return runs
         return [
-            run for run in runs if not is_disputed or run["event"] != "schedule" or matches(run["pipeline"], required)
+            run
+            for run in runs
+            if run["event"] != "schedule" or is_required(project, branch, run["pipeline"], runs_on_pushes=False)
         ]
 
     def _tell(self, kind: str, run: Json, commit: Landing) -> str:

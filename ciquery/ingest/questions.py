@@ -6,11 +6,11 @@ from datetime import timedelta
 from ciquery.metrics.commits import fetched_range, has_range
 from ciquery.metrics.common import pick_week
 from ciquery.metrics.outages import decided_tracks
-from ciquery.metrics.readiness import branches
 from ciquery.metrics.slowdowns import slowdowns
 from ciquery.model.rows import KEY_LANES
 from ciquery.model.wants import CommitRange, PullRequestOf, RunDetails, Trigger, Want
 from ciquery.query import Query
+from ciquery.release.readiness import branches
 
 FAILURES_SINCE, ACTIVE_SINCE = timedelta(weeks=2), timedelta(days=30)
 MAX_RANGES = 100

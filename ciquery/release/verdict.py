@@ -7,12 +7,12 @@ from datetime import timedelta
 from functools import cached_property
 
 from ciquery.core.text import WHOLE_NAME, Exact, first_few, matches, plural, short_sha, shorten
-from ciquery.metrics.evidence import Evidence, Witnesses
 from ciquery.metrics.lineage import Landing, Lineage
 from ciquery.metrics.outages import Outage, Track, tracks
-from ciquery.metrics.required import Requirements
 from ciquery.model.rows import Json
 from ciquery.model.wants import PipelineRuns, RunDetails, Want
+from ciquery.release.evidence import Evidence, Witnesses
+from ciquery.release.required import Requirements
 
 READY, WAIVED, UNKNOWN, NOT_READY = VERDICTS = ("ready", "ready with waivers", "not enough data", "not ready")
 """From best to worst."""

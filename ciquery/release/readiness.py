@@ -16,13 +16,16 @@ from ciquery.core.times import from_ms
 from ciquery.metrics.causes import known_causes
 from ciquery.metrics.commits import fetched_range
 from ciquery.metrics.common import frame_of
-from ciquery.metrics.evidence import COMMITS_SEARCHED, Witnesses
 from ciquery.metrics.lineage import Landing, Lineage, lineages
 from ciquery.metrics.outages import Outage, Track, tracks
-from ciquery.metrics.required import Requirements
 from ciquery.metrics.sources import blind_spots, misdated_runs
-from ciquery.metrics.trunk import on_trunk
-from ciquery.metrics.verdict import (
+from ciquery.model.rows import Json
+from ciquery.model.wants import CommitRange, JobLog, PipelineRuns, Want
+from ciquery.query import Query
+from ciquery.release.evidence import COMMITS_SEARCHED, Witnesses
+from ciquery.release.required import Requirements
+from ciquery.release.trunk import on_trunk
+from ciquery.release.verdict import (
     NOT_READY,
     NOT_SEEN,
     READY,
@@ -33,9 +36,6 @@ from ciquery.metrics.verdict import (
     failed_job,
     worst,
 )
-from ciquery.model.rows import Json
-from ciquery.model.wants import CommitRange, JobLog, PipelineRuns, Want
-from ciquery.query import Query
 
 MAX_COMMITS_JUDGED = 20
 LOGS_WANTED = 4
@@ -118,7 +118,7 @@ def _requirements(query: Query) -> Iterator[Requirements]:
 def _without_runs(query: Query) -> Iterator[Lineage]:
     """Where all tests run before the merge, only the provider knows of the branch."""
     known = [lineage.names for lineage in lineages(query)]
-    for head in query.cache.meta("branches").values():
+    for head in query.meta("branches").values():
         names = {"project": query.project_of(head["source"]), "branch": head["branch"], "repo": head["source"]}
         if names not in known and query.accepts("project", names["project"]) and from_ms(head["seen_at"]) <= query.now:
             yield Lineage(names, [], []).with_head(head["sha"], from_ms(head["seen_at"]))

@@ -1,0 +1,1 @@
+"""What notebooks show. Users reach it through `ciquery.notebook`, `ciquery.answers` and `ciquery.explore`."""

@@ -1,0 +1,51 @@
+"""What a provider's rows mean, where providers differ. Other code asks here, and never names a provider."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """The defaults are those of a CI service that builds repositories which are hosted elsewhere."""
+
+    title: str
+    hosts_repository: bool = False
+    """A source is one repository, with its own pull requests and workflow files."""
+    runs_start_on_head: bool = False
+    """A run is created as soon as it is asked for, on its branch's newest commit. Else it may build any old one."""
+    reports_runs_as_checks: bool = False
+    """A whole run is a check on the commit, under its pipeline's name."""
+    tells_only_run_waits: bool = False
+    """It says how long a run waited for its first runner, but not how long each job did."""
+    bills_whole_minutes: bool = False
+    timeouts_are_limits: bool = False
+    """A job's `timed_out` always means that it ran into its time limit, and never that its runner was lost."""
+    has_unique_job_ids: bool = False
+    """No two runs or attempts give a job the same id."""
+    answers_azp_comments: bool = False
+    """A comment `/azp run` on a pull request starts its pipelines."""
+    pull_request_retention_days: int | None = None
+    """Set if it deletes the runs of pull requests sooner than others."""
+
+
+CONVENTIONS = {
+    "github": Conventions(
+        "GitHub",
+        hosts_repository=True,
+        runs_start_on_head=True,
+        bills_whole_minutes=True,
+        timeouts_are_limits=True,
+        has_unique_job_ids=True,
+    ),
+    "azure": Conventions(
+        "Azure",
+        reports_runs_as_checks=True,
+        tells_only_run_waits=True,
+        answers_azp_comments=True,
+        pull_request_retention_days=10,
+    ),
+}
+
+
+def conventions_of(provider: str) -> Conventions:
+    """A cache from a later release may hold a provider that this one does not know. It gets the defaults."""
+    return CONVENTIONS.get(provider) or Conventions(provider)

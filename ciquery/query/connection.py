@@ -1,0 +1,91 @@
+"""Opens a DuckDB connection with the macros that queries use, and gets results out of it."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import fields
+from datetime import UTC
+
+import duckdb
+import pyarrow as pa
+
+from ciquery.core.config import Config, Project
+from ciquery.core.text import pattern_regex
+from ciquery.model.rows import MIN_SAMPLE
+from ciquery.providers.conventions import CONVENTIONS, Conventions
+from ciquery.query.explained import Explainer
+from ciquery.query.views import literal
+
+Connection = duckdb.DuckDBPyConnection
+_TURNED_OFF = ("autoinstall_known_extensions", "python_enable_replacements", "enable_external_file_cache")
+_MACROS = {
+    "period_of(moment, freq)": """CASE freq WHEN 'D' THEN date_trunc('day', local_time(moment))
+                                            WHEN 'W' THEN date_trunc('week', local_time(moment)) END::TIMESTAMP""",
+    # A build that fails in ten seconds is not fast.
+    "is_timed_success(outcome, duration_s)": "outcome = 'success' AND duration_s IS NOT NULL",
+    "plus(a, b)": "coalesce(a + b, a, b)",
+    "seconds(start, finish)": "(epoch_ms(finish) - epoch_ms(start)) / 1000",
+    "min_sample()": str(MIN_SAMPLE),
+    "catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline)": """
+        (hash(provider, server, source, source_id, project, repo, pipeline_id,
+              CASE WHEN pipeline_id IS NULL THEN pipeline END) >> 1)::BIGINT""",
+}
+
+
+def _config_macros(config: Config) -> dict[str, str]:
+    def matching(patterns: Callable[[Project], tuple[str, ...]]) -> str:
+        def test(project: Project) -> str:
+            return f"regexp_full_match(name, {literal(pattern_regex(own))})" if (own := patterns(project)) else "false"
+
+        cases = "".join(f"WHEN {literal(name)} THEN {test(project)} " for name, project in config.projects.items())
+        return f"coalesce(CASE project WHEN NULL THEN false {cases}ELSE {test(Project())} END, false)"
+
+    def has_label(pattern: str) -> str:
+        """A pool is its labels, joined by commas; a price may name all of them or one."""
+        return f"regexp_full_match(pool, {literal(f'(.*, )?({pattern_regex([pattern])})(, .*)?')})"
+
+    prices = "".join(
+        f"WHEN project = {literal(name)} AND {has_label(pool)} THEN {price} "
+        for name, project in config.projects.items()
+        for pool, price in project.price_per_minute.items()
+    )
+    tested = "".join(
+        f"WHEN project = {literal(name)} AND regexp_full_match(pipeline, {literal(pattern_regex([pipeline]))}) "
+        f"THEN {literal(branch)} "
+        for name, project in config.projects.items()
+        for pipeline, branch in project.tests_branch.items()
+    )
+    zoned = f"timezone({literal(config.timezone)}, moment)"
+    return {
+        "local_time(moment)": "make_timestamp(epoch_us(moment))" if config.timezone is UTC else zoned,
+        "is_trunk(project, name)": matching(lambda project: project.trunk),
+        "is_release(project, name)": matching(lambda project: project.release_branches + project.release_tags),
+        "is_gate(project, name)": matching(lambda project: project.gate_jobs),
+        "price_per_minute(project, pool)": f"CASE WHEN false THEN 0 {prices}END::DOUBLE",
+        "tested_branch(event, project, pipeline)": f"if(event = 'schedule', CASE WHEN false THEN '' {tested}END, NULL)",
+    }
+
+
+def _convention_macros() -> dict[str, str]:
+    """One for each yes-or-no convention, such as `bills_whole_minutes(provider)`."""
+    macros = {}
+    for name in (item.name for item in fields(Conventions) if item.type is bool):
+        tests = [f"provider = {literal(key)}" for key, own in CONVENTIONS.items() if getattr(own, name)]
+        macros[f"{name}(provider)"] = " OR ".join(tests) or "false"
+    return macros
+
+
+def connect(config: Config, explainer: Explainer) -> Connection:
+    """A database in memory, without tables."""
+    connection = duckdb.connect(config={"temp_directory": "", **dict.fromkeys(_TURNED_OFF, False)})
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    macros = _config_macros(config) | _convention_macros() | _MACROS
+    connection.execute("".join(f"CREATE MACRO {name} AS {body};" for name, body in macros.items()))
+    explainer.register(connection)
+    return connection
+
+
+def to_arrow(connection: Connection, sql: str, parameters: dict[str, object]) -> pa.Table:
+    """DuckDB advises `connection.sql`, which saves a copy of the rows but plans each query twice."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
+        return connection.execute(sql, parameters).to_arrow_table()

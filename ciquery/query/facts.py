@@ -1,0 +1,190 @@
+"""The facts of one snapshot under one config: the runs and jobs of facts.sql, and the names that they rest on."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import duckdb
+import pyarrow as pa
+
+from ciquery.cache.snapshot import Snapshot
+from ciquery.core.config import Config
+from ciquery.model.ledger import Ledger, ledgers
+from ciquery.model.rows import Json
+from ciquery.model.schema import TABLES
+from ciquery.query import catalog, store, traits
+from ciquery.query.connection import Connection, connect, to_arrow
+from ciquery.query.declared import Declared, declared_jobs
+from ciquery.query.explained import Explainer
+from ciquery.query.stored import ParquetFiles, create_empty_tables, stored_views
+from ciquery.query.views import VIEWS, Views, literal, views_read_by, with_views
+
+Result = TypeVar("Result")
+Run = Callable[[Connection, str], Result]
+"""Runs a whole statement, and returns its rows."""
+KEPT_TABLES = ("fact_runs", "fact_jobs", "job_names")
+_KEPT_VIEWS = {name: f"FROM kept.{name}" for name in KEPT_TABLES}
+_KEPT_VIEWS["run_names"] = VIEWS["run_names"].replace("laned_runs", "fact_runs")
+
+
+@dataclass(eq=False)
+class Facts:
+    """What the two ways of holding the facts share."""
+
+    snapshot: Snapshot
+    config: Config
+    remembered: dict[object, Any] = field(default_factory=dict, init=False)
+    """Costly results that rest on these facts."""
+    catalog: list[Json] = field(default_factory=list, init=False)
+    _files: ParquetFiles = field(default_factory=ParquetFiles, init=False)
+
+    @cached_property
+    def ledgers(self) -> dict[str, Ledger]:
+        return ledgers(self.snapshot.meta("sync"))
+
+    @cached_property
+    def declared(self) -> Declared:
+        project_of = partial(catalog.project_of, config=self.config, entries=self.catalog)
+        return declared_jobs(self.snapshot.meta("workflows").values(), self.catalog, project_of)
+
+    @cached_property
+    def views(self) -> Views:
+        return VIEWS | stored_views(self.snapshot)
+
+    def select(
+        self, sql: str, views: Views, since: datetime | None, until: datetime | None, run: Run[Result]
+    ) -> Result:
+        """Runs SQL that may also read these `views`. Of the cache's files it reads only those of the period."""
+        views = self.views | views
+        read = views_read_by(sql, views | {f"files_{table}": "" for table in TABLES})
+        paths = {table: self.snapshot.paths(table, since, until) for table in TABLES if f"files_{table}" in read}
+        views |= {f"files_{table}": self._files.select(table, own) for table, own in paths.items()}
+        result = self._execute(with_views(sql, views), run)
+        self.snapshot.raise_if_overtaken(path for own in paths.values() for path in own)
+        return result
+
+    def _execute(self, sql: str, run: Run[Result]) -> Result:
+        raise NotImplementedError
+
+
+def live_connection(config: Config, explainer: Explainer) -> Connection:
+    """For `LiveFacts`. Until the rules have been applied, their tables are empty."""
+    connection = connect(config, explainer)
+    create_empty_tables(connection)
+    for name, schema in traits.SCHEMAS.items():
+        connection.from_arrow(schema.empty_table()).create(name)
+    return connection
+
+
+@dataclass(eq=False)
+class LiveFacts(Facts):
+    """Each query works them out from the files. That suits sync, which asks only a few things between its commits."""
+
+    connection: Connection
+
+    def __post_init__(self) -> None:
+        self.connection = self.connection.cursor()  # Its temporary tables are its own, and go when it does.
+        entries = self._table(None, catalog.SUMMARY).to_pylist()
+        self.catalog = catalog.resolve(entries, self.config, self.ledgers, self.snapshot.meta("pipelines"))
+        self._register("catalog", pa.Table.from_pylist(self.catalog, catalog.SCHEMA))
+
+    def inference(self, since: datetime | None) -> traits.Inference:
+        """The rules, looking at the weeks from `since` on."""
+        pipelines = {entry["pipeline_key"]: (entry["project"], entry["pipeline"]) for entry in self.catalog}
+        return traits.Inference(partial(self._table, since), self.config, pipelines)
+
+    def apply_rules(self, since: datetime | None = None) -> None:
+        pulls = list(self.snapshot.meta("pull_requests").values())
+        for name, rows in self.inference(since).tables(pulls, self.declared):
+            self._register(name, rows)
+
+    def keep(self) -> None:
+        """Writes the facts into the database `kept`."""
+        self._keep_table("job_names", {})
+        self._keep_table("fact_runs", {})
+        self._keep_table("fact_jobs", {name: _KEPT_VIEWS[name] for name in ("fact_runs", "run_names")})
+        self.connection.execute(f"CREATE TABLE kept.catalog AS SELECT {literal(json.dumps(self.catalog))}")
+
+    def _keep_table(self, name: str, views: Views) -> None:
+        self.select(
+            f"FROM {name}", views, None, None, lambda own, sql: own.execute(f"CREATE TABLE kept.{name} AS {sql}")
+        )
+
+    def _table(self, since: datetime | None, sql: str, **parameters: object) -> pa.Table:
+        return self.select(sql, {}, since, None, partial(to_arrow, parameters=parameters))
+
+    def _register(self, name: str, rows: pa.Table) -> None:
+        self.connection.register("new_rows", rows)
+        self.connection.execute(f"CREATE TEMP TABLE {name} AS FROM new_rows").unregister("new_rows")
+
+    def _execute(self, sql: str, run: Run[Result]) -> Result:
+        return run(self.connection, sql)
+
+
+@dataclass(eq=False)
+class KeptFacts(Facts):
+    """They are worked out once, and kept in the store. Where that cannot be written, they are kept in memory."""
+
+    explainer: Explainer
+    path: Path | None = field(default=None, init=False)
+    """The store's file, if they are read from one."""
+
+    def __post_init__(self) -> None:
+        if not self._open(store.file_for(self.snapshot, self.config)):
+            self._work_out()
+
+    @cached_property
+    def views(self) -> Views:
+        return super().views | _KEPT_VIEWS
+
+    def _open(self, path: Path) -> bool:
+        connection = connect(self.config, self.explainer)
+        try:
+            if not store.attach(connection, path):
+                return False
+            self.catalog = json.loads(connection.execute("FROM kept.catalog").fetchall()[0][0])
+        except duckdb.Error:
+            return False
+        create_empty_tables(connection)
+        self._connection, self.path = connection, path
+        return True
+
+    def _work_out(self) -> None:
+        path, live = store.file_for(self.snapshot, self.config), self._live()
+        if store.write(live.connection, path, live.keep) and self._open(path):
+            return
+        live = self._live()  # A failed write can leave a connection unusable.
+        live.connection.execute("ATTACH ':memory:' AS kept")
+        live.keep()
+        self._connection, self.path, self.catalog = live.connection, None, live.catalog
+
+    def _live(self) -> LiveFacts:
+        live = LiveFacts(self.snapshot, self.config, live_connection(self.config, self.explainer))
+        live.apply_rules()
+        return live
+
+    def mended(self, action: Callable[[], Result]) -> Result:
+        """Damage to the store's file shows only when its block is read. Then the action runs again, on a new file."""
+        try:
+            return action()
+        except duckdb.Error:
+            self.snapshot.raise_if_overtaken()
+            if not self.path:
+                raise
+        self._work_out()
+        return action()
+
+    def lend_to(self, connection: Connection) -> None:
+        """Gives another connection the database `kept`."""
+        if self.path and store.attach(connection, self.path):
+            return
+        connection.execute("DETACH DATABASE IF EXISTS kept; ATTACH ':memory:' AS kept")
+        for name in KEPT_TABLES:
+            connection.from_arrow(to_arrow(self._connection, _KEPT_VIEWS[name], {})).create(f"kept.{name}")
+
+    def _execute(self, sql: str, run: Run[Result]) -> Result:
+        return self.mended(lambda: run(self._connection.cursor(), sql))

@@ -1,0 +1,1 @@
+"""The release verdict: whether a commit can ship, and what blocks it."""
