@@ -25,13 +25,13 @@ dependencies:
   - pydantic>=2.9
   - pyyaml>=6.0
   - requests>=2.32
-  - scipy>=1.14
   - tqdm>=4.66
   - python-tzdata>=2024.1
   - hatchling>=1.27
   - hypothesis>=6.100
   - pytest>=8
   - pytest-xdist>=3.6
+  - scipy>=1.14
   - pip
   - pip:
       - --editable .

@@ -123,7 +123,8 @@ def sample_folder(tmp_path_factory):
 
 
 @pytest.fixture
-def sample(sample_folder):
+def sample(sample_folder, monkeypatch):
+    monkeypatch.setenv("CIQUERY_FACTS", str(sample_folder.parent))  # All tests share its facts.
     return ciquery.open(sample_folder)
 
 

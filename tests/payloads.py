@@ -168,3 +168,17 @@ def azure_job(record_id, name="Build", result="succeeded", at=MONDAY, takes=600,
 def timeline(build_id, records, timeline_id="main"):
     url = f"https://dev.azure.com/acme/1234-guid/_apis/build/builds/{build_id}/Timeline/{timeline_id}"
     return {"id": timeline_id, "url": url, "records": records}
+
+
+def quirks():
+    """Runs whose event, `has_details` or `rerun` takes more than one field to tell."""
+    carried = run(2, MONDAY + 2)
+    jobs = [copy_of(job(carried, "lint"), 1, MONDAY + HOUR), job(carried, "test", at=MONDAY + HOUR)]
+    return [
+        run(1, MONDAY + 1, "skipped"),
+        carried,
+        job_list(jobs),
+        build(3, MONDAY + 3, "canceled", startTime=None),
+        build(4, MONDAY + 4, reason="scheduleForced"),
+        build(5, MONDAY + 5, sourceBranch=f"refs/heads/gh-readonly-queue/rel/1/pr-12-{'a' * 40}"),
+    ]

@@ -170,3 +170,8 @@ def test_a_job_that_gained_a_step_is_told_as_the_job(home):
 def test_series_with_too_little_history_are_counted_apart(home):
     changes = home.load_runs(*daily(lambda day: {"old": 9} | ({"young": 9} if day > 24 else {}))).slowdowns(level="job")
     assert (changes.attrs["checked"], changes.attrs["too_thin"]) == (1, 1)
+
+
+def test_thousands_of_numbered_jobs_that_overlap_in_time_stay_apart():
+    lineups = {f"Job {number}": {(number + 60 * turn) % 300 for turn in range(5)} for number in range(2000)}
+    assert stable_names(lineups) == {name: name for name in lineups}

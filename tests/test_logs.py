@@ -6,7 +6,7 @@ import json
 import pytest
 
 from ciquery.metrics.causes import masked
-from tests.builders import AT, FAIL, GITHUB_CONFIG, NOW, PASS, TODAY, TOKEN, add_build, sha
+from tests.builders import AT, FAIL, GITHUB_CONFIG, NOW, PASS, TODAY, TOKEN, YESTERDAY, add_build, rows, sha
 from tests.payloads import DAY, azure_task, job, job_list, job_log, record, run, script_step, timed
 from tests.server import CUT_CONNECTION, SIGNATURE, answer
 
@@ -189,3 +189,28 @@ def test_a_saved_log_finds_its_job_by_name_and_time_or_says_that_it_cannot(home)
     stray = home.save(job_log(FAILED_TEST, name="linux", at=TODAY + DAY), ".txt")
     assert "a log of no cached job" in home.cli("import", stray, log, expect=1).stderr
     assert home.contents() == before
+
+
+def test_the_same_words_have_one_category_as_a_message_and_in_a_log(home, server):
+    categories = {
+        "502 Bad Gateway": "infrastructure",
+        "Error: docker pull failed": "infrastructure",
+        "main.c:3:5: error: expected ';'": "build",
+        "Error: the licence has expired": "timeout",
+    }
+    home.configure(f'[[failure_rules]]\ncategory = "timeout"\nmessage = "licence"\n{GITHUB_CONFIG}')
+    expected = {}
+    for run_id, (words, category) in enumerate(categories.items(), 1):
+        made = run(run_id, YESTERDAY, "failure")
+        with_message, with_log = (job(made, name, "failure", [("Do it", 60)]) for name in ("a", "b"))
+        server.add(made, [with_message, with_log])
+        server.annotations[with_message["id"]] = [words]
+        server.add_log(with_log, job_log(words, at=YESTERDAY + 10))
+        expected |= dict.fromkeys((with_message["id"], with_log["id"], home.save(job_log(words), ".log")), category)
+    home.cli("sync")
+    causes = home.open().failure_causes()
+    assert sorted(rows(causes, "example category from_log")) == sorted(
+        (*item, from_log) for item in categories.items() for from_log in (False, True)
+    )
+    told = json.loads(home.cli("explain", *expected, "--format", "json").stdout)
+    assert [answer["category"] for answer in told] == list(expected.values())

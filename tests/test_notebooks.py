@@ -10,7 +10,7 @@ from matplotlib import pyplot
 from ciquery import answers, charts
 from ciquery.notebook import on_lanes, recent, show, table, worst_first
 from ciquery.report.document import PLAIN_HTML, plain_text
-from ciquery.report.publish import execute
+from ciquery.report.notebooks import execute
 from tests.builders import FAIL, NOW, PASS, ROOT, Page, commit, sha
 from tests.payloads import DAY, HOUR, MONDAY, WEEK, job, run
 

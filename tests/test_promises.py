@@ -13,7 +13,7 @@ from ciquery import answers, charts, explore, notebook, sample
 from ciquery.cli import main
 from ciquery.core import config
 from tests.builders import FAIL, GITHUB_CONFIG, PASS, ROOT, rows, sha
-from tests.payloads import job, run
+from tests.payloads import job, quirks, run
 
 RELEASED = ROOT / "tests/released"
 ARGUMENTS = {"sql": ("FROM runs",), "timeline": ("1",), "compare": ({}, {})}
@@ -117,3 +117,27 @@ def test_a_cache_of_format_2_opens_with_its_branches_tags_and_commits(home):
     assert rows(ci.commits(sha(1), sha(3)), "title pr_number") == [("Two (#2)", 2), ("Three", None)]
     assert rows(ci.blockers("v1"), "branch job trunk_fix_sha") == [("rel/1", "gpu", sha(3))]
     assert "codecov" in set(ci.required_results(branch="rel/1")["job"])
+
+
+@pytest.mark.parametrize("cache", ["cache-2-quirks", "cache-3", None])
+def test_old_and_new_caches_and_their_plain_files_agree_on_what_a_run_was(home, cache):
+    """Both caches hold `quirks()`, as their releases imported them."""
+    if cache:
+        shutil.copytree(RELEASED / cache, home.data)
+    else:
+        home.load(*quirks())
+    columns = "run_id event branch has_details rerun first_outcome"
+    expected = [
+        ("1", "push", "main", True, False, "skipped"),
+        ("2", "push", "main", True, True, "success"),
+        ("3", "push", "main", True, False, "cancelled"),
+        ("4", "schedule", "main", False, False, "success"),
+        ("5", "merge_queue", "rel/1", False, False, "success"),
+    ]
+    before = home.contents()
+    assert rows(home.open().runs(), columns) == expected
+    assert rows(home.open().runs().tail(1), "pr_number") == [(12,)]
+    assert rows(home.open().jobs(), "job queue_s") == [("lint", None), ("test", 5)]
+    assert home.contents() == before
+    assert rows(home.load().runs(), columns) == expected
+    assert sorted(rows(pd.read_parquet("data/runs"), columns)) == expected

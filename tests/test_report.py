@@ -1,5 +1,6 @@
 """The weekly report: what it says, and that it is written by a real kernel."""
 
+import hashlib
 import json
 import os
 import re
@@ -10,7 +11,7 @@ import mistune
 import nbformat
 import pytest
 
-from ciquery.report import weekly
+from ciquery.report import publish, weekly
 from tests import hostile
 from tests.builders import (
     FAIL,
@@ -154,6 +155,16 @@ def test_ctrl_c_while_the_notebook_runs_is_one_line_and_leaves_no_kernel(home):
     assert (process.communicate(timeout=30)[1], process.returncode) == ("Interrupted.\n", 3)
     with pytest.raises(ProcessLookupError):
         os.kill(int((home.path / "pid").read_text()), 0)
+
+
+def test_the_shipped_notebook_is_known_and_gives_the_page_that_is_made_without_it(home):
+    content = (ROOT / "notebooks" / publish.NOTEBOOK).read_bytes().replace(b"\r\n", b"\n")
+    assert hashlib.sha256(content).hexdigest() == publish.UNEDITED
+    home.load_runs(*((made, job(made)) for made in (run(1), run(2, MONDAY + WEEK))))
+    home.cli("report", "--out", "direct")
+    home.cli("report", "--out", "executed", "--notebook", home.save(content + b"\n", ".ipynb"))
+    for name in ("report.html", "report.md", "report.json"):
+        assert (home.path / "direct" / name).read_bytes() == (home.path / "executed" / name).read_bytes()
 
 
 def test_a_users_own_notebook(home):

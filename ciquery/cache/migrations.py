@@ -20,7 +20,9 @@ _RUNS_3 = r"""
                     reported_outcome = 'cancelled' AND reported_started_at IS NULL) AS is_unstarted
           FROM {runs})"""
 
-MIGRATIONS: dict[int, dict[str, str]] = {3: {"runs": _RUNS_3, "jobs": _JOBS_3}}
+MIGRATIONS: dict[int, dict[str, str]] = {
+    3: {"runs": _RUNS_3, "jobs": _JOBS_3},
+}  # fmt: skip
 """By the format that it leads to: a SELECT for each table that changes. New columns and tables need none.
 
 `{runs}`, `{jobs}` and `{steps}` stand for the tables before the change, with all of today's columns. A SELECT may see

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need themselves, so that `--help` starts at once."""
 
+import atexit
 import functools
 import gc
 import os
@@ -69,6 +70,13 @@ def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
     return register
 
 
+def _favour_throughput() -> None:
+    """For the commands that work for seconds, on several threads."""
+    sys.setswitchinterval(0.001)  # A thread that wakes with an answer should not wait long for a busy one.
+    gc.set_threshold(200_000)  # Rows hold no cycles, and looking for some stops every thread.
+    atexit.register(gc.freeze)  # Nor is there any need to look for them on the way out.
+
+
 def load_config(path: Path | None) -> Any:
     from ciquery.core.config import load
 
@@ -99,9 +107,7 @@ def sync_command(config: Path | None, data: Path | None, projects: tuple[str, ..
     from ciquery.ingest.sync import sync
 
     settings = load_config(config)
-    # Workers that wake with an answer should not wait long for the thread that writes parquet.
-    sys.setswitchinterval(0.001)
-    gc.set_threshold(200_000)  # Rows hold no cycles, and looking for some stops every worker.
+    _favour_throughput()
     result = sync(settings, data or settings.data, list(projects), **options)
     click.echo("\n".join(result.summary))
     if result.incomplete:
@@ -215,8 +221,7 @@ def explain_command(config: Path | None, data: Path | None, logs: tuple[str, ...
 @click.option("--notebook", type=PATH, metavar="FILE", help="Your own copy of the report notebook.")
 def report_command(config: Path | None, data: Path | None, **options: Any) -> None:
     """Write the weekly report as HTML, Markdown and JSON."""
-    # jsonschema would spend over a second on this optional checker of IRIs, which notebooks do not have.
-    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    _favour_throughput()
     from ciquery.report.publish import publish
 
     paths, notices = publish(load_config(config).home, config=config, data=data, **options)

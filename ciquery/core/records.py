@@ -25,4 +25,5 @@ def plain(value: Any) -> Any:
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    return [dict(zip(frame.columns, plain(row), strict=True)) for row in frame.itertuples(index=False, name=None)]
+    columns = (plain(values.tolist()) for _, values in frame.items())
+    return [dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -16,65 +16,51 @@ from ciquery.providers.tasks import CachedRun
 from ciquery.query import Query
 
 # An update can come days after a run's end, so its length is capped.
-_BACKLOG = """
-    WITH backlog AS (
-        SELECT * REPLACE (epoch_ms(created_at) AS created_at, epoch_ms(updated_at) AS updated_at,
-                          epoch_ms(reported_finished_at) AS reported_finished_at),
-               can_get_details AND (NOT is_passed_over OR list_contains($asked::BIGINT[], run_key)) AS is_wanted,
-               count(*) OVER stratum AS peers, count(*) FILTER (outcome = 'failure') OVER stratum AS peers_failed,
-               sum(least(greatest(elapsed_s, 1), 43_200)) OVER stratum
-                   * coalesce(($widths::DOUBLE[])[list_position($pipelines::TEXT[], pipeline)], 1) AS peers_s
-        FROM placed_runs WHERE provider = $provider AND source = $source AND server = $server
-        WINDOW stratum AS (PARTITION BY pipeline, lane, week, uses_runners))"""
-_RUNS = _BACKLOG + f"SELECT {', '.join(CachedRun._fields)} FROM backlog WHERE {{}}"
-_UNREAD_MESSAGES = (
-    _BACKLOG
-    + """
+_BACKLOG = f"""
+    SELECT {", ".join(CachedRun._fields)}, is_wanted, is_asked, outcome, has_details, can_get_details, uses_runners,
+           is_passed_over, gone, missed_at, errors_pending, event, pr_number, branch, capped_s
+    FROM (SELECT * REPLACE (epoch_ms(created_at) AS created_at, epoch_ms(updated_at) AS updated_at,
+                            epoch_ms(reported_finished_at) AS reported_finished_at, epoch_ms(missed_at) AS missed_at),
+                 list_contains($asked::BIGINT[], run_key) AS is_asked,
+                 can_get_details AND (NOT is_passed_over OR is_asked) AS is_wanted,
+                 count(*) OVER stratum AS peers, count(*) FILTER (outcome = 'failure') OVER stratum AS peers_failed,
+                 sum(capped_s) OVER stratum
+                     * coalesce(($widths::DOUBLE[])[list_position($pipelines::TEXT[], pipeline)], 1) AS peers_s
+          FROM (SELECT *, least(greatest(elapsed_s, 1), 43_200) AS capped_s FROM placed_runs)
+          WHERE provider = $provider AND source = $source AND server = $server
+          WINDOW stratum AS (PARTITION BY pipeline, lane, week, uses_runners))"""
+_RUNS = f"SELECT {', '.join(CachedRun._fields)} FROM backlog WHERE {{}}"
+_UNREAD_MESSAGES = """
     SELECT run_key, struct_pack(job_id, job, attempt, outcome, error_ref) AS job
     FROM jobs SEMI JOIN (FROM backlog WHERE errors_pending) USING (run_key)
     WHERE error_ref IS NOT NULL AND error_checked IS NOT true AND NOT is_gate AND NOT {} ORDER BY ALL"""
-)
-_OLDEST_UNNUMBERED = (
-    _BACKLOG
-    + """
+_OLDEST_UNNUMBERED = """
     SELECT min(created_at) AS at FROM backlog
     WHERE event = 'pull_request' AND pr_number IS NULL AND (created_at < {} OR created_at >= {})"""
-)
-_UNREAD_LOGS = (
-    _BACKLOG
-    + """
+_UNREAD_LOGS = """
     SELECT run_key, stable_job, struct_pack(job_id, job, attempt, outcome, error, log_ref,
                                             finished_at := epoch_ms(finished_at)) AS job
     FROM jobs SEMI JOIN backlog USING (run_key) WHERE {} ORDER BY ALL"""
-)
 _FAILING_SINCE = """
     SELECT run_key, job_id, attempt, min(epoch_ms(started_at)) AS since FROM stored_steps
     WHERE outcome = 'failure' GROUP BY ALL"""
-_HELD = (
-    _BACKLOG
-    + """
+_HELD = """
     SELECT count(*) AS runs, count(*) FILTER (has_details) AS detailed,
            count(*) FILTER (uses_runners AND NOT is_passed_over) AS costly,
            count(*) FILTER (outcome = 'failure') AS failure, count(*) FILTER (outcome = 'cancelled') AS cancelled,
            count(*) FILTER (can_get_details AND misses > 0) AS missed,
            sum(hash(run_key, updated_at, has_details)) FILTER (is_key_lane)::TEXT AS fingerprint FROM backlog"""
-)
-_BRANCHES = (
-    _BACKLOG
-    + """
-    SELECT DISTINCT branch FROM backlog WHERE (is_key_lane OR lane = 'merge_queue') AND branch IS NOT NULL ORDER BY 1"""
-)
-_PROFILE = (
-    _BACKLOG
-    + """
-    SELECT pipeline, sum(busy_s) / sum(least(greatest(elapsed_s, 1), 43_200)) AS width,
+_BRANCHES = """
+    SELECT DISTINCT branch FROM backlog
+    WHERE (is_key_lane OR lane = 'merge_queue') AND branch IS NOT NULL AND created_at >= {} ORDER BY 1"""
+_PROFILE = """
+    SELECT pipeline, sum(busy_s) / sum(capped_s) AS width,
            count(*) FILTER (outcome = 'failure') AS failures, count(*) FILTER (outcome = 'cancelled') AS cancels,
            coalesce(sum(failed), 0)::INT AS failed, coalesce(sum(in_doubt), 0)::INT AS in_doubt
     FROM backlog LEFT JOIN (SELECT run_key, sum(duration_s) AS busy_s, count(*) FILTER (outcome = 'failure') AS failed,
                                    count(error_ref) FILTER (outcome = 'cancelled') AS in_doubt
                             FROM stored_jobs GROUP BY ALL) USING (run_key)
-    WHERE has_details AND uses_runners GROUP BY ALL"""
-)
+    WHERE has_details AND uses_runners AND created_at >= {} GROUP BY ALL"""
 IN_USE_DAYS = 30
 USUAL_FAILED_JOBS, USUAL_LATE_CANCELS, WORTH_RUNS = 1.4, 0.6, 20
 """To a failed or a cancelled run. A project's own figures take over as its runs outnumber these."""
@@ -117,21 +103,26 @@ class CacheBacklog:
         parts = self._table(_RUNS.format(condition)).to_batches(2_000)
         return [CachedRun(*map(shared, row)) for part in parts for row in zip(*part.to_pydict().values(), strict=True)]
 
-    def _table(self, sql: str, since: int = 0) -> pa.Table:
-        remote = self.remote
-        start = min(max(since, self.window[0], remote.window[0]), self.window[1])
+    def _query(self, since: int = 0) -> Query:
+        start, end = min(max(since, self.window[0], self.remote.window[0]), self.window[1]), self.window[1]
         # Without an upper end, runs from a server whose clock is ahead count too.
-        query = self.saved().where(since=from_ms(start), until=None if remote.reaches_now else from_ms(self.window[1]))
-        source, server = remote.source, remote.ledger.identity.get("server")
-        widths = self.profile.widths
+        return self.saved().where(since=from_ms(start), until=None if self.remote.reaches_now else from_ms(end))
+
+    def _table(self, sql: str, since: int = 0) -> pa.Table:
+        """Runs SQL on the table `backlog`. It reads no jobs of runs from before `since`."""
+        query, source, widths = self._query(), self.remote.source, self.profile.widths
         known: Json = {"chores": self.profile.chores, "pipelines": list(widths), "widths": list(widths.values())}
-        known |= {"provider": source.provider, "source": source.name, "server": server, "asked": self._asked_runs}
-        if (key := (sql, query.since, query.until, repr(known))) not in self.answers:
-            self.answers[key] = query.fetch(sql, **known)
+        known |= {"provider": source.provider, "source": source.name, "asked": self._asked_runs}
+        known["server"] = self.remote.ledger.identity.get("server")
+        state = (query.since, query.until, repr(known))
+        if (key := (sql, since, state)) not in self.answers:
+            if state not in self.answers:
+                self.answers[state] = query.fetch(_BACKLOG, **known)
+            self.answers[key] = self._query(since).fetch(sql, backlog=self.answers[state])
         return self.answers[key]
 
     def profiled(self, since: int) -> Profile:
-        project, rows = self.remote.project.name, self._rows(_PROFILE, since)
+        project, rows = self.remote.project.name, self._rows(_PROFILE.format(since), since)
         chores = self.saved().where(since=from_ms(since)).chores()
 
         def usual(jobs: str, runs: str, prior: float) -> float:
@@ -147,7 +138,7 @@ class CacheBacklog:
         if self.only_wanted:
             if not self._asked_runs:
                 return []
-            condition = f"({condition}) AND list_contains($asked::BIGINT[], run_key)"
+            condition = f"({condition}) AND is_asked"
         return self._runs(condition)
 
     def unfinished_runs(self) -> list[CachedRun]:
@@ -156,11 +147,11 @@ class CacheBacklog:
     def runs_without_details(self) -> list[CachedRun]:
         # After a miss the next sync asks again; after further ones, six hours later, a day later, and so on.
         wait = f"if(misses > 1, {6 * HOUR} * 4 ** (misses - 2), 0)"
-        is_due = f"coalesce(epoch_ms(missed_at) + {wait} < {self.remote.now}, true)"
+        is_due = f"coalesce(missed_at + {wait} < {self.remote.now}, true)"
         return self._chosen_runs(f"is_wanted AND {is_due} AND reported_outcome IS NOT NULL")
 
     def runs_without(self, column: str) -> list[CachedRun]:
-        return self._chosen_runs(f"has_details AND {column} IS NULL")
+        return self._chosen_runs(f"has_details AND run_key IN (SELECT run_key FROM runs WHERE {column} IS NULL)")
 
     def sampled_runs(self) -> list[CachedRun]:
         """The runs outside the key lanes whose details were fetched."""
@@ -198,7 +189,7 @@ class CacheBacklog:
     def branches(self) -> list[str]:
         """The trunk and the release branches that are in use."""
         project = self.remote.project
-        rows = [] if self.only_wanted else self._rows(_BRANCHES, self.remote.now - IN_USE_DAYS * DAY)
+        rows = [] if self.only_wanted else self._rows(_BRANCHES.format(self.remote.now - IN_USE_DAYS * DAY))
         return [row["branch"] for row in rows if matches(row["branch"], project.trunk + project.release_branches)]
 
     def pipeline_ids(self, pattern: str) -> list[str]:

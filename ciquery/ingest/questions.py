@@ -5,8 +5,9 @@ from datetime import timedelta
 
 from ciquery.metrics.commits import fetched_range, has_range
 from ciquery.metrics.common import pick_week
+from ciquery.metrics.lineage import lineages
 from ciquery.metrics.outages import decided_tracks
-from ciquery.metrics.slowdowns import slowdowns
+from ciquery.metrics.slowdowns import MIN_DAYS, slowdowns
 from ciquery.model.rows import KEY_LANES
 from ciquery.model.wants import CommitRange, PullRequestOf, RunDetails, Trigger, Want
 from ciquery.query import Query
@@ -17,9 +18,11 @@ MAX_RANGES = 100
 
 
 def _ranges(query: Query) -> Iterator[CommitRange]:
-    for row in slowdowns(query.where(lane=KEY_LANES), False, "any").itertuples():
-        if has_range(row):
-            yield CommitRange(row.repo, row.last_good_sha, row.first_bad_sha)
+    days = {run["created_at"].date() for lineage in lineages(query) for run in lineage.runs}
+    if len(days) >= MIN_DAYS:  # In a shorter history no slowdown can be found.
+        for row in slowdowns(query.where(lane=KEY_LANES), False, "any").itertuples():
+            if has_range(row):
+                yield CommitRange(row.repo, row.last_good_sha, row.first_bad_sha)
     outages = [own[-1] for track in decided_tracks(query) for own in track.job_outages.values()]
     for outage in sorted(outages, key=lambda one: (bool(one.end), -one.since.timestamp())):
         bad, good = outage.failures[0], outage.last_good

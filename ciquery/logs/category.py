@@ -25,6 +25,8 @@ def _first_fit(rules: Iterable[FailureRule], step: str, said: str) -> str | None
 
 def _by_log_rules(said: str, config: Config) -> str | None:
     """The category of the heaviest line that has one."""
+    if not said:
+        return None  # Most failures say nothing, and compiling the rules takes a moment.
     lines = rules_with(config.log_rules).tag(Line(*line) for line in enumerate(said.splitlines(), 1))
     telling = [line.rule for line in lines if line.rule.category]
     return max(telling, key=lambda rule: rule.weight).category if telling else None

@@ -9,6 +9,7 @@ from ciquery.core.times import DAY, HOUR, from_ms
 from ciquery.metrics.causes import BRANCH_OF_RUN, known_causes, masked
 from ciquery.metrics.common import frame_of
 from ciquery.metrics.cost import hours_of_runs
+from ciquery.metrics.stats.bursts import MIN_PARTIES, find_bursts
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
@@ -18,6 +19,7 @@ PASSES_THAT_END_IT = 2
 SUDDEN, MANY_FAILURES = 2 * DAY, 8
 """A few failures in a row that are spread over longer than this are too often chance."""
 SAME_CAUSE = timedelta(hours=3)
+_TIMES = "started_at ended_at last_seen"
 # One trial per run, attempt and job, with its shards taken together.
 _TRIALS = f"""
     WITH trials AS (
@@ -39,8 +41,7 @@ _TRIALS = f"""
 
 
 def _detect(query: Query) -> list[Json]:
-    from ciquery.metrics.stats.bursts import MIN_PARTIES, find_bursts
-
+    """Its times are in milliseconds, so that the result is plain JSON."""
     found = []
     for job in query.rows(_TRIALS, min_branches=MIN_PARTIES):
         trials = zip(*map(job.pop, ("starts", "run_keys", "failed_at", "branches", "urls")), strict=True)
@@ -54,13 +55,13 @@ def _detect(query: Query) -> list[Json]:
             hit = sorted((index for index in range(start, end) if failed_at[index]), key=failed_at.__getitem__)
             if len(hit) < MANY_FAILURES and failed_at[hit[MIN_PARTIES - 1]] - failed_at[hit[0]] > SUDDEN:
                 continue
-            first, last = from_ms(failed_at[hit[0]]), from_ms(failed_at[hit[-1]])
+            first, last = failed_at[hit[0]], failed_at[hit[-1]]
             has_ended = failed_at[end:].count(None) >= PASSES_THAT_END_IT
             found.append(
                 job
                 | {"started_at": first, "last_seen": last, "ended_at": last if has_ended else None, "url": urls[hit[0]]}
                 | {"failures": len(hit), "tries": end - start, "branches": len({branches[index] for index in hit})}
-                | {"run_keys": {keys[index] for index in hit}}
+                | {"run_keys": sorted({keys[index] for index in hit})}
             )
     return sorted(found, key=lambda row: (row["project"], row["started_at"]))
 
@@ -68,7 +69,11 @@ def _detect(query: Query) -> list[Json]:
 def _overlapping(query: Query) -> list[Json]:
     """Whether a job broke for everybody is judged on all branches, and against the time before the selection."""
     wide = query.without("lane", "branch", "step").where(since=query.since and query.since - LOOKBACK)
-    return [row for row in wide.shared(_detect) if not query.since or row["last_seen"] >= query.since]
+    found: list[Json] = [
+        row | {name: row[name] and from_ms(row[name]) for name in _TIMES.split()} | {"run_keys": set(row["run_keys"])}
+        for row in wide.shared(_detect, keep=True)
+    ]
+    return [row for row in found if not query.since or row["last_seen"] >= query.since]
 
 
 def broken_jobs(query: Query | None) -> dict[str, list[object]]:
@@ -113,6 +118,4 @@ def breakages(query: Query) -> pd.DataFrame:
     columns = """project pipeline job started_at ended_at failures branches url last_seen tries runs cause cause_runs
         estimate message with_message cause_h"""
     counts = "failures branches tries runs cause cause_runs with_message"
-    return frame_of(
-        rows, columns, time="started_at ended_at last_seen", int64=counts, float64="cause_h", bool="estimate"
-    )
+    return frame_of(rows, columns, time=_TIMES, int64=counts, float64="cause_h", bool="estimate")

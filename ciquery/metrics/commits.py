@@ -81,7 +81,7 @@ def with_trunk_ranges(query: Query, changes: pd.DataFrame) -> pd.DataFrame:
     trunks = {
         one.names["repo"]: one for one in (_whole_branches(query) if len(lacking) else ()) if one.runs[0]["on_trunk"]
     }
-    changes = changes.assign(meanwhile=False)
+    changes, ranges = changes.assign(meanwhile=False), {}
     for row in lacking[lacking["repo"].isin(trunks)].itertuples():
         trunk = trunks[row.repo]
         good, bad = (
@@ -89,8 +89,11 @@ def with_trunk_ranges(query: Query, changes: pd.DataFrame) -> pd.DataFrame:
             for moment in (row.last_good_at, row.first_bad_at)
         )
         if good and bad and good != bad and (repo_url := trunk.runs[-1]["repo_url"]):
-            columns = ["last_good_sha", "first_bad_sha", "compare_url", "meanwhile"]
-            changes.loc[row.Index, columns] = [good, bad, f"{repo_url}/compare/{good}...{bad}", True]
+            ranges[row.Index] = (good, bad, f"{repo_url}/compare/{good}...{bad}", True)
+    if ranges:
+        columns = ["last_good_sha", "first_bad_sha", "compare_url", "meanwhile"]
+        for column, values in zip(columns, zip(*ranges.values(), strict=True), strict=True):
+            changes.loc[list(ranges), column] = list(values)
     return changes
 
 

@@ -1,6 +1,7 @@
 """Where does the runner time go?"""
 
 import pandas as pd
+import pyarrow as pa
 
 from ciquery.metrics.common import choose
 from ciquery.metrics.periods import by_period
@@ -12,38 +13,45 @@ WASTED = ("failure", "cancelled")
 _SCOPES = {"pipeline": "project, pipeline, lane", "job": "project, pipeline"}
 _PARTS = {"outcome": "outcome", "job": "stable_job", "pool": f"coalesce(pool, '{UNKNOWN_POOL}')", "kind": "kind"}
 # A run without details is taken to cost the mean of its nearest `circle` of runs that have them. In the widest, other
-# pipelines of its kind, that mean is scaled by how long the run took. The variance is that of a sample's total, plus a
-# share of the amount itself where the circle is small or wide.
-_HOURS = """
+# pipelines of its kind, that mean is scaled by how long the run took.
+_CIRCLES = """
     WITH finished AS MATERIALIZED (
-        SELECT run_key, {scope}, period_of(created_at, $freq) AS period, has_details, elapsed_s,
-               dense_rank() OVER (ORDER BY {scope}, period) AS group_id,
-               uses_runners AND has_details AS is_known, uses_runners AND NOT has_details AS is_missing,
+        SELECT run_key, elapsed_s, has_details,
                hash(pipeline_key, lane, outcome) AS alike, floor(log2(greatest(elapsed_s, 60))) AS length,
                [hash(alike, length, week), hash(alike, length), alike,
-                hash(pipeline_key), hash(project, is_chore)][:$widest] AS circles
+                hash(pipeline_key), hash(project, is_chore)] AS circles
+        FROM all_runs WHERE uses_runners),
+    ringed AS MATERIALIZED (
+        SELECT run_key, elapsed_s, has_details, unnest(circles) AS circle, generate_subscripts(circles, 1) AS width
+        FROM finished),
+    sizes AS (SELECT circle, count(*) AS n, avg(elapsed_s) AS usual_s FROM ringed WHERE has_details GROUP BY ALL),
+    nearest AS MATERIALIZED (
+        SELECT run_key, circle, width, n, if(width = 5, coalesce(elapsed_s / nullif(usual_s, 0), 1), 1) AS scale
+        FROM ringed JOIN sizes USING (circle) WHERE NOT has_details AND n >= if(width = 1, min_sample(), 1)
+        QUALIFY width = min(width) OVER (PARTITION BY run_key))
+    SELECT *, false AS is_member FROM nearest
+    UNION ALL BY NAME
+    SELECT run_key, circle, true AS is_member FROM ringed SEMI JOIN nearest USING (circle) WHERE has_details"""
+# The variance is that of a sample's total, plus a share of the amount itself where the circle is small or wide.
+_HOURS = """
+    WITH finished AS MATERIALIZED (
+        SELECT run_key, {scope}, period_of(created_at, $freq) AS period, has_details,
+               dense_rank() OVER (ORDER BY {scope}, period) AS group_id, uses_runners AND NOT has_details AS is_missing
         FROM all_runs WHERE outcome <> 'running'),
     spent AS MATERIALIZED (
         SELECT run_key, {part} AS part, sum(duration_s) / 3600 AS hours, sum(minutes * price) AS cost,
                coalesce(sum(duration_s) FILTER (price IS NULL), 0) / 3600 AS unpriced
         FROM (SELECT *, price_per_minute(project, pool) AS price
               FROM ({work}) WHERE duration_s IS NOT NULL) GROUP BY ALL),
-    members AS (SELECT run_key, elapsed_s, unnest(circles) AS circle FROM finished WHERE is_known),
-    sizes AS MATERIALIZED (SELECT circle, count(*) AS n, avg(elapsed_s) AS usual_s FROM members GROUP BY ALL),
-    nearest AS (
-        FROM (SELECT *, unnest(circles) AS circle, generate_subscripts(circles, 1) AS width
-              FROM finished WHERE is_missing)
-        JOIN sizes USING (circle) WHERE n >= if(width = 1, min_sample(), 1)
-        QUALIFY width = min(width) OVER (PARTITION BY run_key)),
     missing AS MATERIALIZED (
-        SELECT group_id, circle, n, count(*) AS runs,
-               greatest([0, 0.25, 0.5, 0.75, 1][width], if(n < min_sample(), 1 / n, 0)) AS doubt,
-               sum(if(width = 5, coalesce(elapsed_s / nullif(usual_s, 0), 1), 1)) AS m
-        FROM nearest GROUP BY group_id, circle, n, width),
+        SELECT group_id, circle, n, count(*) AS runs, sum(scale) AS m,
+               greatest([0, 0.25, 0.5, 0.75, 1][width], if(n < min_sample(), 1 / n, 0)) AS doubt
+        FROM circles JOIN finished USING (run_key) WHERE NOT is_member AND width <= $widest
+        GROUP BY group_id, circle, n, width),
     sums AS (
         SELECT circle, part, sum(hours) AS hours, sum(hours * hours) AS squares,
                sum(cost) AS cost, sum(unpriced) AS unpriced
-        FROM members SEMI JOIN missing USING (circle) JOIN spent USING (run_key) GROUP BY ALL),
+        FROM circles JOIN spent USING (run_key) WHERE is_member GROUP BY ALL),
     guessed AS (
         SELECT group_id, part, sum(m * hours / n) AS hours, sum(m * cost / n) AS cost,
                sum(m * unpriced / n) AS unpriced,
@@ -84,6 +92,11 @@ _HOURS_OF_FAILED_RUNS = """
     SEMI JOIN (FROM all_runs WHERE outcome = 'failure') USING (run_key) GROUP BY ALL"""
 
 
+def _circles(query: Query) -> pa.Table:
+    """The nearest circle of each run without details, and the members of those circles."""
+    return query.fetch(_CIRCLES)
+
+
 def runner_hours(query: Query, by: str, freq: str | None) -> pd.DataFrame:
     choose("by", by, ("pipeline", "project", *_PARTS))
     parameters: dict[str, object] = {"widest": 4 if by == "job" or query.names.keys() & {"job", "step"} else 5}
@@ -91,7 +104,9 @@ def runner_hours(query: Query, by: str, freq: str | None) -> pd.DataFrame:
         steps = query.table("SELECT DISTINCT step FROM steps")["step"].to_pylist()
         parameters |= {"steps": steps, "kinds": list(map(step_kind, steps))}
     sql = _HOURS.format(scope=_SCOPES.get(by, "project"), part=_PARTS.get(by, "''"), work=_STEPS if of_steps else _JOBS)
-    frame = by_period(query, sql, freq, **parameters)
+    frame = by_period(query, sql, freq, circles=query.without("job", "step").shared(_circles), **parameters)
+    # Threads add up in any order. The last digits that this changes must not decide a tie or a rounded figure.
+    frame = frame.round(dict.fromkeys(frame.select_dtypes("float"), 9))
     frame = frame.dropna(subset="part").rename(columns={"part": by}) if by in _PARTS else frame.drop(columns="part")
     frame = frame if freq else frame.sort_values(["runner_h", "measured_h"], ascending=False, kind="stable")
     return frame.reset_index(drop=True)

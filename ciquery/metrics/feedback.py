@@ -1,6 +1,7 @@
 """How long does a contributor wait for results?"""
 
 import pandas as pd
+import pyarrow as pa
 
 from ciquery.metrics.common import choose
 from ciquery.metrics.periods import by_period
@@ -10,7 +11,7 @@ REGULAR_SHARE = 0.05
 MIN_PUSHES = 5
 _GROUPS = {"project": "project", "pipeline": "project, pipeline"}
 # The path runs back from the job that ended last, each time to the last one that had ended when that job was ready.
-_FEEDBACK = """
+_ANSWERS = """
     WITH asked AS MATERIALIZED (
         SELECT run_key, project, pipeline, outcome, has_details, rerun, created_at, url, did_work,
                -- The first try of such a re-run is not known.
@@ -26,17 +27,17 @@ _FEEDBACK = """
     paths AS (
         SELECT run_key, max(epoch_ms(finished_at)) FILTER (duration_s IS NOT NULL) AS last_end,
                list_reduce(list(link ORDER BY finished_at DESC, started_at) FILTER (is_link),
-                   lambda later, earlier: if(earlier.finish > later.ready + 2000, later, {{
+                   lambda later, earlier: if(earlier.finish > later.ready + 2000, later, {
                        ready: earlier.ready, finish: later.finish, running: later.running + earlier.running,
-                       for_person: later.for_person + earlier.for_person}})) AS path
+                       for_person: later.for_person + earlier.for_person})) AS path
         FROM (SELECT run_key, started_at, finished_at, duration_s,
                      started_at <= finished_at AND (duration_s IS NOT NULL OR outcome = 'success') AND finished_at
                          <= max(finished_at) FILTER (duration_s IS NOT NULL) OVER (PARTITION BY run_key) AS is_link,
-                     {{ready: epoch_ms(least(created_at, started_at)), finish: epoch_ms(finished_at),
+                     {ready: epoch_ms(least(created_at, started_at)), finish: epoch_ms(finished_at),
                       running: coalesce(duration_s, 0),
                       for_person: CASE WHEN needs_approval THEN greatest(seconds(created_at, started_at), 0)
                                        WHEN duration_s IS NULL THEN seconds(started_at, finished_at) ELSE 0 END
-                     }} AS link
+                     } AS link
               FROM first_tries)
         GROUP BY run_key),
     answers AS (
@@ -48,9 +49,12 @@ _FEEDBACK = """
         FROM asked LEFT JOIN paths USING (run_key)
         -- A run that was called off at once kept nobody waiting.
         WHERE is_result OR outcome <> 'cancelled' OR elapsed_s >= 60
-        QUALIFY row_number() OVER (PARTITION BY push, pipeline ORDER BY is_result DESC, start, run_key) = 1),
-    -- Time in which none of a push's runs was under way, such as until someone added a label, does not count.
-    pushes AS (
+        QUALIFY row_number() OVER (PARTITION BY push, pipeline ORDER BY is_result DESC, start, run_key) = 1)
+    SELECT run_key, project, pipeline, push, created_at, start, finish, waiting_s, has_details, is_result, url
+    FROM answers"""
+# Time in which none of a push's runs was under way, such as until someone added a label, does not count.
+_FEEDBACK = """
+    WITH pushes AS (
         SELECT {keys}, push, period_of(min(created_at), $freq) AS period,
                CASE WHEN bool_and(coalesce(finish >= start, false))
                     THEN sum(greatest(finish - greatest(start, busy_until), 0)) / 1000 END AS total_s,
@@ -70,7 +74,13 @@ _FEEDBACK = """
     GROUP BY {keys}, period HAVING n > 0 ORDER BY {first} {keys}, period"""
 
 
+def _answers(query: Query) -> pa.Table:
+    """For each push and pipeline, the run that first gave a result."""
+    return query.fetch(_ANSWERS)
+
+
 def feedback_times(query: Query, by: str, freq: str | None) -> pd.DataFrame:
     choose("by", by, _GROUPS)
     sql = _FEEDBACK.format(keys=_GROUPS[by], first="" if freq else "regular DESC, median_s DESC,")
-    return by_period(query.without("job", "step"), sql, freq, regular_share=REGULAR_SHARE, min_pushes=MIN_PUSHES)
+    answers = query.without("job", "step").shared(_answers)
+    return by_period(query, sql, freq, answers=answers, regular_share=REGULAR_SHARE, min_pushes=MIN_PUSHES)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ciquery.core.text import Exact
+from ciquery.core.text import Exact, is_missing
 from ciquery.core.times import DAY, from_ms, to_ms
 from ciquery.metrics.common import choose, frame_of
 from ciquery.metrics.stats.shifts import Shift, find_shifts
@@ -86,6 +86,7 @@ def slowdowns(query: Query, speedups: bool, level: str) -> pd.DataFrame:
     passes = math.ceil(sum(run["job_count"] for run in runs.values()) / JOBS_PER_PASS)
     # A filter on steps or jobs asks about those, not about what holds them.
     levels = LEVELS[: 1 if "step" in query.names else 2 if "job" in query.names else 3] if level == "any" else [level]
+    levels = [own for own in levels if own != "step" or query.has_steps]
     changes, counts = [], defaultdict[str, list[int]](lambda: [0, 0])
     for names, times, seconds, keys in (series for own in levels for series in _series(query, own, passes)):
         counts[names["project"]][names["days"] < MIN_DAYS] += 1
@@ -235,12 +236,18 @@ def by_cause(changes: pd.DataFrame) -> pd.DataFrame:
 def first_detectable(changes: pd.DataFrame, earlier: pd.DataFrame) -> set[int]:
     """The causes of which an earlier look had seen less than half. More runs may move a change's date or level."""
 
+    looks = defaultdict(list)
+    for row in earlier.itertuples():
+        looks[row.project, row.pipeline, row.after_s > row.before_s].append(row)
+
+    def agree(one: Any, other: Any) -> bool:
+        return is_missing(one) or is_missing(other) or one == other
+
     def was_seen(row: Any) -> bool:
-        alike = earlier[(earlier["project"] == row.project) & (earlier["pipeline"] == row.pipeline)]
-        alike = alike[(alike["after_s"] > alike["before_s"]) == (row.after_s > row.before_s)]
-        for name in ("job", "step"):
-            alike = alike[alike[name].isna() | (alike[name] == getattr(row, name)) | pd.isna(getattr(row, name))]
-        return bool((abs(alike["changed_at"] - row.changed_at) <= REDATED_BY).any())
+        return any(
+            agree(old.job, row.job) and agree(old.step, row.step) and abs(old.changed_at - row.changed_at) <= REDATED_BY
+            for old in looks[row.project, row.pipeline, row.after_s > row.before_s]
+        )
 
     seen = pd.Series(map(was_seen, changes.itertuples()), changes.index, dtype=float).groupby(changes["cause"]).mean()
     return set(seen.index[seen < 0.5])

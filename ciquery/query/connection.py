@@ -1,9 +1,11 @@
 """Opens a DuckDB connection with the macros that queries use, and gets results out of it."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from datetime import UTC
+from typing import TYPE_CHECKING
 
 import duckdb
 import pyarrow as pa
@@ -14,6 +16,9 @@ from ciquery.model.rows import MIN_SAMPLE
 from ciquery.providers.conventions import CONVENTIONS, Conventions
 from ciquery.query.explained import Explainer
 from ciquery.query.views import literal
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Connection = duckdb.DuckDBPyConnection
 _TURNED_OFF = ("autoinstall_known_extensions", "python_enable_replacements", "enable_external_file_cache")
@@ -82,6 +87,26 @@ def connect(config: Config, explainer: Explainer) -> Connection:
     connection.execute("".join(f"CREATE MACRO {name} AS {body};" for name, body in macros.items()))
     explainer.register(connection)
     return connection
+
+
+@contextmanager
+def registered(connection: Connection, tables: dict[str, pa.Table]) -> Iterator[None]:
+    """Lets SQL read these Arrow tables by their names."""
+    for name, rows in tables.items():
+        connection.register(name, rows)
+    try:
+        yield
+    finally:
+        for name in tables:
+            connection.unregister(name)
+
+
+def to_frame(connection: Connection, sql: str, parameters: dict[str, object]) -> "pd.DataFrame":
+    return connection.execute(sql, parameters).df()
+
+
+def to_large_arrow(connection: Connection, sql: str, parameters: dict[str, object]) -> pa.Table:
+    return connection.sql(sql, params=parameters).to_arrow_table()
 
 
 def to_arrow(connection: Connection, sql: str, parameters: dict[str, object]) -> pa.Table:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
@@ -17,11 +16,11 @@ from ciquery.model.ledger import Ledger, ledgers
 from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
 from ciquery.query import catalog, store, traits
-from ciquery.query.connection import Connection, connect, to_arrow
+from ciquery.query.connection import Connection, connect, registered, to_arrow
 from ciquery.query.declared import Declared, declared_jobs
 from ciquery.query.explained import Explainer
-from ciquery.query.stored import ParquetFiles, create_empty_tables, stored_views
-from ciquery.query.views import VIEWS, Views, literal, views_read_by, with_views
+from ciquery.query.stored import ParquetFiles, empty_select, stored_views
+from ciquery.query.views import VIEWS, Views, views_read_by, with_views
 
 Result = TypeVar("Result")
 Run = Callable[[Connection, str], Result]
@@ -29,6 +28,8 @@ Run = Callable[[Connection, str], Result]
 KEPT_TABLES = ("fact_runs", "fact_jobs", "job_names")
 _KEPT_VIEWS = {name: f"FROM kept.{name}" for name in KEPT_TABLES}
 _KEPT_VIEWS["run_names"] = VIEWS["run_names"].replace("laned_runs", "fact_runs")
+_WITHOUT_RULES = {name: empty_select(schema) for name, schema in traits.SCHEMAS.items()}
+"""Until a rule has been applied, its table is empty."""
 
 
 @dataclass(eq=False)
@@ -67,17 +68,11 @@ class Facts:
         self.snapshot.raise_if_overtaken(path for own in paths.values() for path in own)
         return result
 
+    def kept_result(self, name: str, compute: Callable[[], Result]) -> Result:
+        return compute()
+
     def _execute(self, sql: str, run: Run[Result]) -> Result:
         raise NotImplementedError
-
-
-def live_connection(config: Config, explainer: Explainer) -> Connection:
-    """For `LiveFacts`. Until the rules have been applied, their tables are empty."""
-    connection = connect(config, explainer)
-    create_empty_tables(connection)
-    for name, schema in traits.SCHEMAS.items():
-        connection.from_arrow(schema.empty_table()).create(name)
-    return connection
 
 
 @dataclass(eq=False)
@@ -88,6 +83,7 @@ class LiveFacts(Facts):
 
     def __post_init__(self) -> None:
         self.connection = self.connection.cursor()  # Its temporary tables are its own, and go when it does.
+        self.views |= _WITHOUT_RULES
         entries = self._table(None, catalog.SUMMARY).to_pylist()
         self.catalog = catalog.resolve(entries, self.config, self.ledgers, self.snapshot.meta("pipelines"))
         self._register("catalog", pa.Table.from_pylist(self.catalog, catalog.SCHEMA))
@@ -101,13 +97,13 @@ class LiveFacts(Facts):
         pulls = list(self.snapshot.meta("pull_requests").values())
         for name, rows in self.inference(since).tables(pulls, self.declared):
             self._register(name, rows)
+            self.views.pop(name, None)
 
     def keep(self) -> None:
         """Writes the facts into the database `kept`."""
         self._keep_table("job_names", {})
         self._keep_table("fact_runs", {})
         self._keep_table("fact_jobs", {name: _KEPT_VIEWS[name] for name in ("fact_runs", "run_names")})
-        self.connection.execute(f"CREATE TABLE kept.catalog AS SELECT {literal(json.dumps(self.catalog))}")
 
     def _keep_table(self, name: str, views: Views) -> None:
         self.select(
@@ -118,8 +114,8 @@ class LiveFacts(Facts):
         return self.select(sql, {}, since, None, partial(to_arrow, parameters=parameters))
 
     def _register(self, name: str, rows: pa.Table) -> None:
-        self.connection.register("new_rows", rows)
-        self.connection.execute(f"CREATE TEMP TABLE {name} AS FROM new_rows").unregister("new_rows")
+        with registered(self.connection, {"new_rows": rows}):
+            self.connection.execute(f"CREATE TEMP TABLE {name} AS FROM new_rows")
 
     def _execute(self, sql: str, run: Run[Result]) -> Result:
         return run(self.connection, sql)
@@ -130,40 +126,35 @@ class KeptFacts(Facts):
     """They are worked out once, and kept in the store. Where that cannot be written, they are kept in memory."""
 
     explainer: Explainer
-    path: Path | None = field(default=None, init=False)
-    """The store's file, if they are read from one."""
 
     def __post_init__(self) -> None:
-        if not self._open(store.file_for(self.snapshot, self.config)):
+        self._file = store.file_for(self.snapshot, self.config)
+        self._connection = connect(self.config, self.explainer)
+        if not self._open():
             self._work_out()
 
     @cached_property
     def views(self) -> Views:
         return super().views | _KEPT_VIEWS
 
-    def _open(self, path: Path) -> bool:
-        connection = connect(self.config, self.explainer)
-        try:
-            if not store.attach(connection, path):
-                return False
-            self.catalog = json.loads(connection.execute("FROM kept.catalog").fetchall()[0][0])
-        except duckdb.Error:
-            return False
-        create_empty_tables(connection)
-        self._connection, self.path = connection, path
-        return True
+    def _open(self) -> bool:
+        """Returns whether the store has these facts."""
+        note = store.attach(self._connection, self._file)
+        self.catalog, self._is_on_disk = json.loads(note or "[]"), note is not None
+        return self._is_on_disk
 
     def _work_out(self) -> None:
-        path, live = store.file_for(self.snapshot, self.config), self._live()
-        if store.write(live.connection, path, live.keep) and self._open(path):
+        live = self._live()
+        if store.write(live.connection, self._file, live.keep, json.dumps(live.catalog)) and self._open():
             return
-        live = self._live()  # A failed write can leave a connection unusable.
+        self._connection = connect(self.config, self.explainer)  # A failed write can leave it unusable.
+        live = self._live()
         live.connection.execute("ATTACH ':memory:' AS kept")
         live.keep()
-        self._connection, self.path, self.catalog = live.connection, None, live.catalog
+        self.catalog, self._is_on_disk = live.catalog, False
 
     def _live(self) -> LiveFacts:
-        live = LiveFacts(self.snapshot, self.config, live_connection(self.config, self.explainer))
+        live = LiveFacts(self.snapshot, self.config, self._connection)
         live.apply_rules()
         return live
 
@@ -173,16 +164,20 @@ class KeptFacts(Facts):
             return action()
         except duckdb.Error:
             self.snapshot.raise_if_overtaken()
-            if not self.path:
+            if not self._is_on_disk:
                 raise
+        self._connection = connect(self.config, self.explainer)  # The error can leave it unusable.
         self._work_out()
         return action()
 
+    def kept_result(self, name: str, compute: Callable[[], Result]) -> Result:
+        return store.kept_result(self._file, name, compute) if self._is_on_disk else compute()
+
     def lend_to(self, connection: Connection) -> None:
         """Gives another connection the database `kept`."""
-        if self.path and store.attach(connection, self.path):
+        if self._is_on_disk and store.attach(connection, self._file):
             return
-        connection.execute("DETACH DATABASE IF EXISTS kept; ATTACH ':memory:' AS kept")
+        connection.execute("ATTACH ':memory:' AS kept")
         for name in KEPT_TABLES:
             connection.from_arrow(to_arrow(self._connection, _KEPT_VIEWS[name], {})).create(f"kept.{name}")
 

@@ -3,8 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from operator import eq
+
+import numpy as np
 
 # From what changes fastest to what changes least. Each pass lets one more of them differ.
 _VALUE = re.compile(
@@ -33,54 +36,94 @@ class Lineage:
     names: list[str]
     lineups: set[int]
 
-    @property
+    @cached_property
     def heyday(self) -> tuple[int, int]:
+        """The line-ups between which the middle half of its own lie."""
         ordered = sorted(self.lineups)
         return ordered[len(ordered) // 4], ordered[len(ordered) * 3 // 4]
+
+    def joined_by(self, other: "Lineage") -> "Lineage":
+        return Lineage(self.names + other.names, self.lineups | other.lineups)
+
+
+class Namesakes:
+    """The lineages whose names have one shape. There can be thousands, so their dates are compared all at once."""
+
+    def __init__(self, most: int) -> None:
+        self.lineages: list[Lineage] = []
+        self._heyday_starts, self._ends = np.zeros((2, most), int)
+
+    def put(self, place: int, lineage: Lineage) -> None:
+        """Replaces the lineage at this place or, just past the last, adds one."""
+        self.lineages[place : place + 1] = [lineage]
+        self._heyday_starts[place], self._ends[place] = lineage.heyday[0], max(lineage.lineups)
+
+    def apart_in_time(self, new: Lineage) -> list[int]:
+        """The places of those that ended before the new one's heyday, or had theirs after it ended."""
+        heyday_starts, ends = self._heyday_starts[: len(self.lineages)], self._ends[: len(self.lineages)]
+        return np.flatnonzero((ends <= new.heyday[0]) | (heyday_starts >= max(new.lineups))).tolist()
 
 
 def _side_by_side(one: Lineage, other: Lineage, stage: int) -> bool:
     fewest = min(len(one.lineups), len(other.lineups))
     if len(one.lineups & other.lineups) >= TRIAL_SHARE * fewest:
         return True
-    if stage == _PASS["sha"]:
-        return False
-    if stage == _PASS["n"]:  # A bare number says little, so one must have ended before the other took over.
-        return max(one.lineups) > other.heyday[0] and max(other.lineups) > one.heyday[0]
-    if fewest < MIN_TURNS:
+    if stage != _PASS["version"] or fewest < MIN_TURNS:
         return False
     (start, end), (other_start, other_end) = sorted((one.heyday, other.heyday))
     return 2 * (min(end, other_end) - other_start) > max(end, other_end) - start
 
 
+@lru_cache(4096)
+def _values(name: str) -> list[str]:
+    return [value[0] for value in _VALUE.finditer(name)]
+
+
+@lru_cache(4096)
+def _words(name: str) -> list[str]:
+    return _WORD.findall(name)
+
+
 def _likeness(one: str, other: str) -> tuple[int, int]:
-    pairs = [(a[0], b[0]) for a, b in zip(_VALUE.finditer(one), _VALUE.finditer(other), strict=True)]
+    """How many values are the same, and how many characters they start with alike."""
+    pairs = list(zip(_values(one), _values(other), strict=True))
     return sum(a == b for a, b in pairs), sum(sum(takewhile(bool, map(eq, a, b))) for a, b in pairs)
 
 
 def _words_meet(one: str, other: str, words: dict[str, set[int]]) -> bool:
     """In any of the pipeline's jobs, as "2-gpu" and "4-gpu" do."""
-    pairs = zip(_WORD.findall(one), _WORD.findall(other), strict=False)
-    return any(a != b and not _VALUE.fullmatch(a) and words[a] & words[b] for a, b in pairs)
+    pairs = zip(_words(one), _words(other), strict=False)
+    return any(a != b and not words[a].isdisjoint(words[b]) and not _VALUE.fullmatch(a) for a, b in pairs)
+
+
+def _joined_namesakes(lineages: list[Lineage], stage: int, words: dict[str, set[int]]) -> list[Lineage]:
+    """Each lineage joins the most similar earlier one that it did not run side by side with."""
+    alike = Namesakes(len(lineages))
+    known = alike.lineages
+    for new in lineages:
+        name = new.names[0]
+        if stage == _PASS["n"]:  # A bare number says little, so one must have ended before the other took over.
+            places = [old for old in alike.apart_in_time(new) if not _words_meet(known[old].names[0], name, words)]
+        else:
+            places = list(range(len(known)))
+        if free := [old for old in places if not _side_by_side(known[old], new, stage)]:
+            best = max(free, key=lambda old: _likeness(known[old].names[0], name))
+            alike.put(best, known[best].joined_by(new))
+        else:
+            alike.put(len(known), new)
+    return known
 
 
 def _joined(lineages: list[Lineage], stage: int, words: dict[str, set[int]]) -> list[Lineage]:
     by_shape: dict[str, list[Lineage]] = defaultdict(list)
-    for new in sorted(lineages, key=lambda lineage: (-len(lineage.lineups), lineage.names[0])):
-        name = new.names[0]
-        alike = by_shape[_VALUE.sub(lambda value: "\0" if _PASS[str(value.lastgroup)] <= stage else value[0], name)]
-        free = [old for old in alike if not _side_by_side(old, new, stage)]
-        if free := [old for old in free if stage < _PASS["n"] or not _words_meet(old.names[0], name, words)]:
-            old = max(free, key=lambda old: _likeness(old.names[0], name))
-            old.names += new.names
-            old.lineups |= new.lineups
-        else:
-            alike.append(new)
-    return [lineage for alike in by_shape.values() for lineage in alike]
+    for lineage in sorted(lineages, key=lambda lineage: (-len(lineage.lineups), lineage.names[0])):
+        shape = _VALUE.sub(lambda value: "\0" if _PASS[str(value.lastgroup)] <= stage else value[0], lineage.names[0])
+        by_shape[shape].append(lineage)
+    return [lineage for alike in by_shape.values() for lineage in _joined_namesakes(alike, stage, words)]
 
 
 def _label(names: list[str]) -> str:
-    values = iter(zip(*([value[0] for value in _VALUE.finditer(name)] for name in names), strict=True))
+    values = iter(zip(*map(_values, names), strict=True))
     return _VALUE.sub(lambda value: value[0] if len(set(next(values))) == 1 else f"<{value.lastgroup}>", names[0])
 
 

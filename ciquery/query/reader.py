@@ -12,9 +12,9 @@ from ciquery.cache.layout import Cache, raise_if_any
 from ciquery.cache.snapshot import Overtaken, Snapshot, take_private_snapshot, take_snapshot
 from ciquery.core.config import Config
 from ciquery.core.errors import CiqueryError
-from ciquery.query.connection import Connection
+from ciquery.query.connection import Connection, connect
 from ciquery.query.explained import Explainer
-from ciquery.query.facts import Facts, KeptFacts, LiveFacts, Result, live_connection
+from ciquery.query.facts import Facts, KeptFacts, LiveFacts, Result
 
 
 @dataclass(eq=False)
@@ -75,7 +75,7 @@ class LiveReader(Reader):
     def _connection(self) -> Connection:
         thresholds = (f"SET allocator_{kind}_threshold = '1MB';" for kind in ("flush", "bulk_deallocation_flush"))
         settings = "SET threads = 1; SET allocator_background_threads = true;" + "".join(thresholds)
-        return live_connection(self.config, self.explainer).execute(settings)
+        return connect(self.config, self.explainer).execute(settings)
 
     def _facts_of(self, snapshot: Snapshot) -> Facts:
         facts = LiveFacts(snapshot, self.config, self._connection)

@@ -17,9 +17,9 @@ from ciquery.core.times import Moment, from_ms, parse_moment, to_ms
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import Json
 from ciquery.query import catalog
-from ciquery.query.connection import to_arrow
+from ciquery.query.connection import Connection, registered, to_arrow, to_frame, to_large_arrow
 from ciquery.query.declared import Declared
-from ciquery.query.facts import Facts, KeptFacts, LiveFacts, Result, Run
+from ciquery.query.facts import Facts, KeptFacts, LiveFacts, Result
 from ciquery.query.filters import NAME_FILTERS, Filters, filtered_views
 from ciquery.query.reader import LiveReader, Reader
 from ciquery.query.user_sql import run_user_sql
@@ -97,6 +97,11 @@ class Query:
             for (project, pipeline), jobs in self._facts.declared.items()
             if self.accepts("project", project) and self.accepts("pipeline", pipeline)
         }
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether the selected weeks hold any step. Imported history often has none."""
+        return bool(self.rows("SELECT 1 FROM stored_steps LIMIT 1"))
 
     def meta(self, name: str) -> Json:
         """The entries of one of the cache's JSON files. Do not change them."""
@@ -191,31 +196,48 @@ class Query:
     def _views(self) -> Views:
         return filtered_views(self.names, self.since, self.until)
 
-    def _select(self, sql: str, run: Run[Result]) -> Result:
+    def _select(self, sql: str, parameters: dict[str, Any], run: Callable[[Connection, str, Json], Result]) -> Result:
+        """SQL reads a parameter as `$name`, or as the table `name` if it is an Arrow table."""
+        tables = {name: value for name, value in parameters.items() if isinstance(value, pa.Table)}
+        values = {name: value for name, value in parameters.items() if name not in tables}
+
+        def run_with_tables(connection: Connection, statement: str) -> Result:
+            with registered(connection, tables):
+                return run(connection, statement, values)
+
         since = self._reader.first_week_read(self.since)
-        return self._read(lambda facts: facts.select(sql, self._views, since, self.until, run))
+        return self._read(lambda facts: facts.select(sql, self._views, since, self.until, run_with_tables))
 
     def frame(self, sql: str, **parameters: Any) -> "pd.DataFrame":
-        return self._select(sql, lambda connection, whole: connection.execute(whole, parameters).df())
+        return self._select(sql, parameters, to_frame)
 
     def table(self, sql: str, **parameters: Any) -> pa.Table:
         """For millions of rows. It needs less memory than `fetch`, but plans the query twice."""
-        return self._select(sql, lambda connection, whole: connection.sql(whole, params=parameters).to_arrow_table())
+        return self._select(sql, parameters, to_large_arrow)
 
     def fetch(self, sql: str, **parameters: Any) -> pa.Table:
-        return self._select(sql, partial(to_arrow, parameters=parameters))
+        return self._select(sql, parameters, to_arrow)
 
     def rows(self, sql: str, **parameters: Any) -> list[Json]:
         return self.fetch(sql, **parameters).to_pylist()
 
-    def shared(self, compute: Callable[["Query"], Result]) -> Result:
-        """A costly result that several metrics ask for. It is worked out once for these filters. Do not change it."""
+    def shared(self, compute: Callable[["Query"], Result], keep: bool = False) -> Result:
+        """A costly result that several metrics ask for. It is worked out once for these filters. Do not change it.
+
+        With `keep`, a result on the whole history is also kept between processes. It must then be plain JSON.
+        """
 
         def recall(query: Query) -> Result:
-            key, remembered = (compute, *self._views.values()), query._facts.remembered
-            remembered[key] = result = remembered.pop(key) if key in remembered else compute(query)
-            if len(remembered) > MAX_REMEMBERED:
-                del remembered[next(iter(remembered))]
+            name, facts = repr((compute.__module__, compute.__name__, self._views)), query._facts
+            if name in facts.remembered:
+                result = facts.remembered.pop(name)
+            elif keep and not self.since and not self.until:
+                result = facts.kept_result(name, partial(compute, query))
+            else:
+                result = compute(query)
+            facts.remembered[name] = result  # It goes last, so the first is the one that was used longest ago.
+            if len(facts.remembered) > MAX_REMEMBERED:
+                del facts.remembered[next(iter(facts.remembered))]
             return result
 
         return self.at_one_commit(recall)

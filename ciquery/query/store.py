@@ -4,12 +4,17 @@ A file is written aside and renamed, and never changes after that, so processes 
 each block's checksum as it reads. Whatever goes wrong here, the caller works the facts out again.
 """
 
+import gzip
 import hashlib
+import json
 import os
+import re
 import uuid
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import platformdirs
@@ -20,6 +25,8 @@ from ciquery.query.connection import Connection
 from ciquery.query.views import literal
 
 MAX_FILES = 8
+ROWS_PER_GROUP = 16_384
+"""DuckDB skips whole groups of rows by their dates, and gives each thread a group at a time."""
 _BACKUP_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# ciquery makes these files again when it needs them.\n"
 """By the Cache Directory Tagging Specification, backup programs pass over a folder that holds this."""
 
@@ -47,28 +54,30 @@ def file_for(snapshot: Snapshot, config: Config) -> Path:
     return folder() / f"{state.hexdigest()[:32]}.duckdb"
 
 
-def attach(connection: Connection, path: Path) -> bool:
-    """Makes the file the database `kept`. Returns False if it is missing, or is not what its name says."""
+def attach(connection: Connection, path: Path) -> str | None:
+    """Makes the file the database `kept`, and returns its note. None if it is missing, or is not what its name says."""
     try:
         connection.execute(f"ATTACH {_quoted(path)} AS kept (TYPE duckdb, READ_ONLY)")
-        if connection.execute("FROM kept.file_name").fetchall() != [(path.name,)]:
-            return False
+        notes = connection.execute(f"SELECT note FROM kept.label WHERE file_name = {literal(path.name)}").fetchall()
     except duckdb.Error:
-        return False
+        notes = []
+    if not notes:
+        connection.execute("DETACH DATABASE IF EXISTS kept")
+        return None
     with suppress(OSError):
         os.utime(path)  # The files that were used last are the ones to keep.
-    return True
+    return notes[0][0]
 
 
-def write(connection: Connection, path: Path, fill: Callable[[], None]) -> bool:
+def write(connection: Connection, path: Path, fill: Callable[[], None], note: str) -> bool:
     """`fill` creates the tables in the database `kept`. Returns False if that or the writing failed."""
     draft = path.with_name(f"{uuid.uuid4().hex}.duckdb")
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         (path.parent / "CACHEDIR.TAG").write_text(_BACKUP_TAG, encoding="utf-8")
-        connection.execute(f"ATTACH {_quoted(draft)} AS kept")
+        connection.execute(f"ATTACH {_quoted(draft)} AS kept (ROW_GROUP_SIZE {ROWS_PER_GROUP})")
         fill()
-        connection.execute(f"CREATE TABLE kept.file_name AS SELECT {literal(path.name)}")
+        connection.execute("CREATE TABLE kept.label AS SELECT ? AS file_name, ? AS note", [path.name, note])
         connection.execute("CHECKPOINT kept; DETACH kept")
         draft.replace(path)
     except (OSError, duckdb.Error):
@@ -82,12 +91,30 @@ def write(connection: Connection, path: Path, fill: Callable[[], None]) -> bool:
     return True
 
 
+def _result_file(path: Path, name: str) -> Path:
+    return path.with_suffix(f".{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:16]}.json.gz")
+
+
+def kept_result(path: Path, name: str, compute: Callable[[], Any]) -> Any:
+    """A small result that rests on the facts at `path`, kept beside them as JSON. gzip's checksum shows any damage."""
+    file = _result_file(path, name)
+    with suppress(OSError, EOFError, zlib.error, ValueError, LookupError, TypeError):
+        return json.loads(gzip.decompress(file.read_bytes()))[file.name]
+    result = compute()
+    with suppress(OSError):
+        file.write_bytes(gzip.compress(json.dumps({file.name: result}).encode()))
+    return result
+
+
 def _quoted(path: Path) -> str:
     """ATTACH takes only a plain string."""
     return literal(path)[1:-1]
 
 
 def _remove_old_files(place: Path) -> None:
-    """The drafts of killed processes go the same way."""
-    for path in sorted(place.glob("*.duckdb*"), key=lambda path: path.stat().st_mtime, reverse=True)[MAX_FILES:]:
-        path.unlink()
+    """Each goes with the results that are kept beside it. The drafts of killed processes go the same way."""
+    newest = sorted(place.glob("*.duckdb"), key=lambda path: path.stat().st_mtime, reverse=True)[:MAX_FILES]
+    for path in place.glob("*.*"):
+        state = path.name.partition(".")[0]
+        if re.fullmatch(r"[\da-f]{32}", state) and place / f"{state}.duckdb" not in newest:
+            path.unlink(missing_ok=True)

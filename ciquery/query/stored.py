@@ -1,22 +1,31 @@
 """The views stored_runs, stored_jobs and stored_steps: a snapshot's files, in today's columns and format."""
 
+import functools
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ciquery.cache.migrations import migrated
 from ciquery.cache.snapshot import Snapshot
 from ciquery.model.schema import TABLES
-from ciquery.query.connection import Connection
 from ciquery.query.views import Views, literal
 
+_SQL_TYPES = {pa.string(): "TEXT", pa.bool_(): "BOOL", pa.int32(): "INT", pa.int64(): "BIGINT", pa.float64(): "DOUBLE"}
 
-def create_empty_tables(connection: Connection) -> None:
-    """They supply the columns that are newer than the files."""
-    for name, table in TABLES.items():
-        connection.from_arrow(table.schema.empty_table()).create(f"no_{name}")
+
+@functools.cache
+def empty_select(schema: pa.Schema) -> str:
+    """A SELECT with these columns and no rows."""
+    return f"SELECT {', '.join(f'NULL::{_sql_type(column.type)} AS {column.name}' for column in schema)} LIMIT 0"
+
+
+def _sql_type(arrow_type: pa.DataType) -> str:
+    if pa.types.is_list(arrow_type):
+        return f"{_sql_type(arrow_type.value_type)}[]"
+    return "TIMESTAMPTZ" if pa.types.is_timestamp(arrow_type) else _SQL_TYPES[arrow_type]
 
 
 def stored_views(snapshot: Snapshot) -> Views:
@@ -42,5 +51,5 @@ class ParquetFiles:
         parts = [f"FROM read_parquet([{', '.join(group)}], hive_partitioning = false)" for group in alike.values()]
         columns = TABLES[table].schema.names
         if list(alike) != [tuple(columns)]:
-            parts.insert(0, f"(FROM no_{table} LIMIT 0)")
+            parts.insert(0, f"({empty_select(TABLES[table].schema)})")  # It supplies what is newer than the files.
         return f"SELECT {', '.join(columns)} FROM ({' UNION ALL BY NAME '.join(parts)})"

@@ -10,7 +10,7 @@ __all__ = ["Report", "weekly"]
 
 
 def __getattr__(name: str) -> Any:
-    """`ciquery report` computes in a kernel, so its own process should not wait for pandas and matplotlib."""
+    """An edited notebook computes in a kernel, so the command's own process should not wait for pandas."""
     if name in __all__:
         return getattr(import_module("ciquery.report.weekly_report"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
 from ciquery.core.text import MISSING, is_missing, one_line
@@ -180,11 +180,12 @@ class Folded:
 
 def render_png(draw: Callable[[Any], object], size: tuple[float, float], dpi: int = 130) -> bytes:
     """Without pyplot, so that a notebook does not show the figure a second time."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
-    figure, output = Figure(figsize=size, layout="constrained"), io.BytesIO()
+    figure, output = Figure(figsize=size, dpi=dpi, layout="constrained"), io.BytesIO()
     draw(figure.add_subplot())
-    figure.savefig(output, format="png", dpi=dpi, metadata={"Software": None})
+    FigureCanvasAgg(figure).print_png(output, metadata={"Software": None})  # `savefig` would draw it twice.
     return output.getvalue()
 
 
@@ -242,6 +243,15 @@ class Section:
         markup, markdown = self.html(), self.markdown()
         texts = {"text/markdown": markdown, "text/plain": markdown}
         return {"text/html": in_notebook(self._with_scripts(markup)), PLAIN_HTML: markup} | texts
+
+
+class Written(NamedTuple):
+    """A whole report."""
+
+    title: str
+    parts: list[tuple[str, str]]
+    """Each as HTML and as Markdown."""
+    results: dict[str, Any]
 
 
 def in_notebook(markup: str) -> str:

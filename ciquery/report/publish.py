@@ -1,79 +1,50 @@
-"""`ciquery report`: executes the report notebook, and writes what it showed as HTML, Markdown and JSON."""
+"""`ciquery report`: writes the report as HTML, Markdown and JSON."""
 
-import base64
+import hashlib
 import json
 import re
-import subprocess
-from collections.abc import Iterator
+import sys
+import warnings
+from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import jinja2
-import nbformat
-from jupyter_client import AsyncKernelManager
-from jupyter_client.kernelspec import KernelSpecManager
-from nbclient import NotebookClient
-from nbclient.exceptions import CellExecutionError, DeadKernelError
 
-from ciquery.core.errors import CiqueryError, UsageError
 from ciquery.core.times import Week
 from ciquery.core.workspace import shipped_notebooks
 from ciquery.report import archive
-from ciquery.report.document import PLAIN_HTML, image_html
-from ciquery.report.prose import Prose
+from ciquery.report.document import Written
 
 NOTEBOOK = "07-weekly-report.ipynb"
+UNEDITED = "f72fcc9e8c3bb6731f98ec71ee707681bd57a1e6d0c76472fa2c8aff89facdc2"
+"""The SHA-256 of that notebook as it ships. It shows only the standard sections, which need no kernel."""
 MAX_MARKDOWN_CHARS = 60_000
 """A GitHub issue takes 65,536."""
-HIDDEN_TAG = "not-in-report"
-_RESULTS_CELL = """import IPython.display
-IPython.display.display({"application/json": {"title": report.title, "results": report.to_dict()}}, raw=True)"""
 
 
-def execute(path: Path, parameters: dict[str, Any], last_cell: str = "") -> Any:
-    """Runs a notebook on this very Python, with the parameters set after its first code cell."""
-    try:
-        notebook = nbformat.reads(path.read_text(encoding="utf-8-sig"), as_version=4)
-        first = next(index for index, cell in enumerate(notebook.cells) if cell.cell_type == "code")
-    except (ValueError, AttributeError, TypeError, StopIteration, nbformat.ValidationError):
-        raise CiqueryError(f"{path} is not a notebook with code in it.") from None
-    assignments = "\n".join(f"{name} = {value!r}" for name, value in parameters.items())
-    notebook.cells.insert(first + 1, nbformat.v4.new_code_cell(assignments))
-    notebook.cells.append(nbformat.v4.new_code_cell(last_cell))
-    manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-    client = NotebookClient(notebook, manager, timeout=None, shutdown_kernel="immediate")
-    try:
-        with client.setup_kernel(cleanup_kc=True, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL):
-            for index, cell in enumerate(notebook.cells):  # `client.execute` would swallow Ctrl-C.
-                client.execute_cell(cell, index)
-        return notebook
-    except CellExecutionError as error:
-        # An error in displaying a result is only named in the cell's output.
-        cause = next((output for output in cell.get("outputs", ()) if output.output_type == "error"), error)
-        if cause.ename in ("CiqueryError", "UsageError"):
-            raise (UsageError if cause.ename == "UsageError" else CiqueryError)(cause.evalue) from None
-        raise CiqueryError(f"{path} failed with {cause.ename}: {cause.evalue}") from error
-    except DeadKernelError:
-        raise CiqueryError(f"The kernel died while running {path}; it may have run out of memory.") from None
+def _standard_report(data: str | None, config: str | None, **arguments: Any) -> Written:
+    from ciquery.history import open_history
+    from ciquery.report.weekly_report import weekly
+
+    (loading_charts := Thread(target=import_module, args=["ciquery.charts"])).start()
+    with warnings.catch_warnings(action="ignore"):  # The report's notices say what a reader must know.
+        report = weekly(open_history(data, config, "auto"), **arguments)
+        loading_charts.join()  # matplotlib has loaded while the queries ran.
+        sections = [report.summary(), report.notes(), report.projects(), report.side_by_side(), report.coverage()]
+        return Written(report.title, [(section.html(), section.markdown()) for section in sections], report.to_dict())
 
 
-def _shown(notebook: Any) -> Iterator[tuple[str, str]]:
-    """The HTML and Markdown of each piece of prose and each output. Code and printed text stay out."""
-    for cell in notebook.cells:
-        if HIDDEN_TAG in cell.metadata.get("tags", ()):
-            continue
-        if cell.cell_type == "markdown":
-            yield Prose(cell.source).html(), cell.source
-        for output in cell.get("outputs", ()):
-            data = output.get("data", {})
-            if "text/html" in data:
-                yield data.get(PLAIN_HTML, data["text/html"]), data.get("text/markdown", "")
-            elif "text/markdown" in data:
-                yield Prose(data["text/markdown"]).html(), data["text/markdown"]
-            elif "image/png" in data:
-                alt = cell.metadata.get("alt", "A chart that the report's author added")
-                yield image_html(base64.b64decode(data["image/png"]), alt), ""
+def _written(notebook: Path, parameters: dict[str, Any]) -> Written:
+    if hashlib.sha256(notebook.read_bytes().replace(b"\r\n", b"\n")).hexdigest() == UNEDITED:
+        return _standard_report(**parameters)
+    # jsonschema would spend over a second on this optional checker of IRIs, which notebooks do not have.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    from ciquery.report.notebooks import written_by
+
+    return written_by(notebook, parameters)
 
 
 def _page(title: str, body: str) -> str:
@@ -109,13 +80,11 @@ def publish(
     if week:
         Week.parse(week)
     parameters = {"week": week, "project": project} | {key: p and str(p.absolute()) for key, p in paths.items()}
-    executed = execute(notebook or shipped_notebooks() / NOTEBOOK, parameters, _RESULTS_CELL)
-    outcome = executed.cells.pop().outputs[-1]["data"]["application/json"]
-    results, shown = outcome["results"], list(_shown(executed))
+    title, shown, results = _written(notebook or shipped_notebooks() / NOTEBOOK, parameters)
     # One project's report gets a folder of its own, so that it does not replace the full one.
     folder = out or home / "reports" / results["week"] / re.sub(r"[^\w-]", "_", project or "")
     contents = {
-        folder / "report.html": _page(outcome["title"], "\n".join(markup for markup, _ in shown)),
+        folder / "report.html": _page(title, "\n".join(markup for markup, _ in shown)),
         folder / "report.md": _fit("\n\n".join(filter(None, (markdown for _, markdown in shown)))) + "\n",
         folder / "report.json": json.dumps(results, indent=1) + "\n",
     }

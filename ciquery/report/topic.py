@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
+from importlib import import_module
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -95,7 +95,8 @@ class Topic:
         """A table's first rows, with the rest folded. A column in which nothing is known is left out."""
         if frame.empty:
             return
-        cells = {label: list(map(cell, frame.head(MAX_ROWS).itertuples())) for label, cell in columns.items()}
+        records = list(frame.head(MAX_ROWS).itertuples())
+        cells = {label: list(map(cell, records)) for label, cell in columns.items()}
         cells = {label: own for label, own in cells.items() if {*map(plain_text, own)} - {"", MISSING, NOT_KNOWN}}
         rows = list(zip(*cells.values(), strict=True))
         yield Heading(level, title, anchor(frame["project"].iloc[0], title))
@@ -150,6 +151,11 @@ def course(values: pd.Series, show: Callable[[Any], str]) -> str:
     return f"between {show(values.min())} and {show(values.max())}, last {show(values.iloc[-1])}"
 
 
-def trend(frame: pd.DataFrame, column: str, chart: Any, what: str, show: Callable[[Any], str]) -> list[Chart]:
+def drawing(chart: str, *frames: pd.DataFrame) -> Callable[[Any], object]:
+    """Draws one of `ciquery.charts` on given axes. It goes by name, so that matplotlib can load while queries run."""
+    return lambda ax: getattr(import_module("ciquery.charts"), chart)(*frames, ax)
+
+
+def trend(frame: pd.DataFrame, column: str, chart: str, what: str, show: Callable[[Any], str]) -> list[Chart]:
     known = frame.dropna(subset=column)
-    return [(partial(chart, known), f"{what}: {course(known[column], show)}.")] if len(known) > 1 else []
+    return [(drawing(chart, known), f"{what}: {course(known[column], show)}.")] if len(known) > 1 else []

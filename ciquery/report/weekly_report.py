@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
-from threading import Thread
 from typing import Any
 
 from ciquery.core.config import check_project
@@ -155,7 +153,7 @@ def weekly(
 
     `notes` is a Markdown file; by default notes/<week>.md beside the config, if there is one.
     """
-    Thread(target=import_module, args=["scipy.stats"]).start()  # It takes a second, which the first queries can hide.
+    history = History(history.query.pinned())
     if project is not None:
         check_project(project, [*history.config.projects, *history.projects])
     if (chosen := pick_week(history.query, week) if week else _default_week(history)).start > history.now:

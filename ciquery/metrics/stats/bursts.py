@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import filterfalse, islice
 
-from scipy.special import bdtrc
+from ciquery.metrics.stats.proportions import chance_of_at_least
 
 MIN_PARTIES = 4
 MIN_BEFORE, BEFORE = 5, 150
@@ -18,6 +18,9 @@ def _stretches(failed: Sequence[bool], parties: Sequence[Hashable]) -> Iterator[
     """From a failure to where its running score peaks. One party that fails again and again adds little."""
     start = 0
     while start < len(failed):
+        if not failed[start]:
+            start += 1
+            continue
         score, best, end, seen = 0.0, 0.0, start + 1, Counter[Hashable]()
         for index in range(start, len(failed)):
             score += _REPEAT_GAINS ** seen[parties[index]] if failed[index] else -_PASS_COSTS
@@ -26,8 +29,7 @@ def _stretches(failed: Sequence[bool], parties: Sequence[Hashable]) -> Iterator[
                 best, end = score, index + 1
             if score <= max(0, best - _ENDS_AFTER):
                 break
-        if best:
-            yield start, end
+        yield start, end
         start = end
 
 
@@ -59,6 +61,7 @@ def find_bursts(failed: Sequence[bool], parties: Sequence[Hashable]) -> list[tup
         later = filterfalse(suspected.__contains__, range(stretch.stop, len(failed)))
         usual = max(rate(before), rate([*before, *islice(later, BEFORE - len(before))]))
         failing, total = count(stretch)
-        if len(before) >= MIN_BEFORE and usual <= MAX_USUAL_RATE and bdtrc(round(failing) - 1, total, usual) <= CHANCE:
+        usually_passes = len(before) >= MIN_BEFORE and usual <= MAX_USUAL_RATE
+        if usually_passes and chance_of_at_least(round(failing), total, usual) <= CHANCE:
             bursts.append((stretch.start, covered := stretch.stop))
     return bursts

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ciquery.core.text import WHOLE_NAME, amount, duration, is_missing, listed, plural
+from ciquery.metrics.stats.bursts import MIN_PARTIES
 from ciquery.report.document import Inline, Text
 from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, filters_of, name
 
@@ -17,8 +18,6 @@ class Breakages(Topic):
         return {"breakages": self.results.last_weeks().breakages()}
 
     def obstacle(self, project: str) -> str | None:
-        from ciquery.metrics.stats.bursts import MIN_PARTIES  # It loads SciPy, which most notebooks do not need.
-
         reviews = self.results.of("weekly_rates", project, self.results.week).query("lane == 'pull_request'")
         is_thin = reviews.eval("passed + failed").sum() < MIN_PARTIES
         return super().obstacle(project) or ("too few pull requests ran" if is_thin else None)

@@ -6,6 +6,7 @@ import pandas as pd
 
 from ciquery.core.text import is_missing, plural
 from ciquery.metrics.cost import hours_of_failed_runs
+from ciquery.metrics.rates import failure_rates
 from ciquery.model.rows import KEY_LANES
 from ciquery.release.required import is_required
 from ciquery.report.document import Inline, Text
@@ -53,9 +54,8 @@ class Failures(Topic):
         rows = rows[~among(rows, results.of("blockers")) & ~among(rows, results.of("chronic_failures"))]
         if (rows := rows.loc[list(map(self._matters, rows.itertuples()))]).empty:
             return rows
-        before = (
-            results.before.last_weeks().failure_rates(by="branch", lane=KEY_LANES) if results.has_past else rates[:0]
-        )
+        week_before = results.before.last_weeks().query.where(lane=KEY_LANES)
+        before = failure_rates(week_before, "branch", finds_breakages=False) if results.has_past else rates[:0]
         is_old = among(rows, before.query("failed >= @REPEATED")) | (rows["red_since"] < results.week.start)
         has_risen = among(rows, results.of("rate_changes").query("change > 0"), ["project", "lane", "pipeline"])
         hours = hours_of_failed_runs(results.last_weeks().query.where(lane=KEY_LANES))

@@ -4,7 +4,6 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery import charts
 from ciquery.core.text import WHOLE_NAME, amount, duration, percent, shorten
 from ciquery.core.times import Week
 from ciquery.report.results import TREND_WEEKS
@@ -51,7 +50,7 @@ pipeline that runs regularly. Pushes that a newer one cancelled are left out."""
         return {"From any push to its result, median": overall and _median(overall)}
 
     def trends(self, project: str) -> Charts:
-        return trend(self._of_slowest(project), "median_s", charts.feedback_trend, "wait for results", duration)
+        return trend(self._of_slowest(project), "median_s", "feedback_trend", "wait for results", duration)
 
     def section(self, project: str) -> Blocks:
         columns: Columns = {

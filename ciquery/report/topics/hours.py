@@ -4,7 +4,6 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery import charts
 from ciquery.core.text import amount, is_missing, percent
 from ciquery.core.times import Week
 from ciquery.metrics.cost import wasted_share
@@ -77,7 +76,7 @@ class Hours(Topic):
         return {"Runner-hours, 95% range": span, "Cost": row and self._money(row)}
 
     def trends(self, project: str) -> Charts:
-        return trend(self._weeks(project), "runner_h", charts.hours_trend, "runner-hours", amount)
+        return trend(self._weeks(project), "runner_h", "hours_trend", "runner-hours", amount)
 
     def _costliest(self, table: str, project: str) -> pd.DataFrame:
         return self._measured(table, project).sort_values("runner_h", ascending=False, kind="stable")

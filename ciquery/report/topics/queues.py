@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery import charts
 from ciquery.core.text import amount, duration, is_missing, plural
 from ciquery.core.times import Week
 from ciquery.metrics.queues import STARVED_S, pools_or_jobs
@@ -97,7 +96,7 @@ class Queues(Topic):
         return {"Queue time, median": text}
 
     def trends(self, project: str) -> Charts:
-        return trend(self.results.of("weekly_queues", project), "p90_s", charts.queue_trend, "p90 queue time", duration)
+        return trend(self.results.of("weekly_queues", project), "p90_s", "queue_trend", "p90 queue time", duration)
 
     def section(self, project: str) -> Blocks:
         starved = self._starved(project)

@@ -1,8 +1,5 @@
 """How often each lane fails, and which rates really changed."""
 
-from functools import partial
-
-from ciquery import charts
 from ciquery.core.text import amount, percent, plural, shorten, spoken
 from ciquery.core.times import Week
 from ciquery.metrics.cost import hours_of_failed_runs
@@ -21,6 +18,7 @@ from ciquery.report.topic import (
     about,
     among,
     course,
+    drawing,
     filters_of,
     lane_name,
     name,
@@ -96,7 +94,7 @@ First try: the same on each run's first attempt. The difference is what re-runs 
         usual = (rates["passed"] + rates["failed"]).groupby(rates["lane"]).transform("median")
         if (rates := rates[usual >= min(MIN_RUNS, usual.max())])["period"].nunique() > 1:
             lanes = (f"{spoken(lane)} {course(own, percent)}" for lane, own in rates.groupby("lane")["failure_rate"])
-            yield partial(charts.failure_trend, rates), f"failure rate: {'; '.join(lanes)}."
+            yield drawing("failure_trend", rates), f"failure rate: {'; '.join(lanes)}."
 
     def section(self, project: str) -> Blocks:
         columns: Columns = {
@@ -123,4 +121,4 @@ First try: the same on each run's first attempt. The difference is what re-runs 
         if len(latest := trunk.groupby("project")["failure_rate"].last()) > 1:
             shares = ", ".join(f"{shorten(project)} {percent(share)}" for project, share in latest.items())
             alt = f"Chart of the projects' weekly trunk failure rates. Latest: {shares}."
-            yield Figures([(partial(charts.failure_trend, trunk), alt)])
+            yield Figures([(drawing("failure_trend", trunk), alt)])

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery import charts
 from ciquery.core.text import Exact, amount, duration, is_missing, listed, plural, shorten
 from ciquery.history import History
 from ciquery.metrics.commits import between, with_trunk_ranges
@@ -22,6 +21,7 @@ from ciquery.report.topic import (
     Tables,
     Topic,
     about,
+    drawing,
     filters_of,
     name,
     pipeline_name,
@@ -71,8 +71,9 @@ def _levels(row: Any) -> str:
     return f"{duration(row.before_s)} to {duration(row.after_s)}"
 
 
-def _changes(results: Results) -> pd.DataFrame:
-    return results.last_weeks(TREND_WEEKS).slowdowns(speedups=True, level="any")
+def _changes(results: Results, pipelines: list[Exact] | None = None) -> pd.DataFrame:
+    history = History(results.last_weeks(TREND_WEEKS).query.where(pipeline=pipelines))
+    return history.slowdowns(speedups=True, level="any")
 
 
 class Slowdowns(Topic):
@@ -91,7 +92,10 @@ Durations are of successes only, and shards are summed. The cause may also lie o
         is_recent = found["changed_at"] >= start - NEWS_LASTS
         is_new = is_recent & found["ended_at"].isna()
         if (is_new & (found["changed_at"] < start)).any():
-            is_new &= found["cause"].isin(first_detectable(changes, _changes(results.before)))
+            # Could last week's report have told them? Only their pipelines need that second look.
+            candidates = changes[changes["cause"].isin(found.loc[is_new, "cause"])]
+            earlier = _changes(results.before, list(map(Exact, candidates["pipeline"].unique())))
+            is_new &= found["cause"].isin(first_detectable(candidates, earlier))
         found, is_slower = found.assign(is_new=is_new), found["after_s"] > found["before_s"]
         return {"slowdowns": found[is_slower], "speedups": found[~is_slower & is_recent], "slowdown_series": series}
 
@@ -141,4 +145,4 @@ Durations are of successes only, and shards are summed. The cause may also lie o
             timings = results.last_weeks(TREND_WEEKS).where(branch=branch).timings(row.level, **series_filters(found))
             timings[row.level] = subject = _subject(results.jobs, row)
             alt = f"Chart of each run of {shorten(subject)}: from {_levels(row)}."
-            yield Figures([(partial(charts.step_history, timings, found.head(1)), alt)])
+            yield Figures([(drawing("step_history", timings, found.head(1)), alt)])
