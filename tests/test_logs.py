@@ -196,6 +196,7 @@ def test_the_same_words_have_one_category_as_a_message_and_in_a_log(home, server
         "502 Bad Gateway": "infrastructure",
         "Error: docker pull failed": "infrastructure",
         "main.c:3:5: error: expected ';'": "build",
+        "run.targets(7,5): error : A work item has failed": "other",
         "Error: the licence has expired": "timeout",
     }
     home.configure(f'[[failure_rules]]\ncategory = "timeout"\nmessage = "licence"\n{GITHUB_CONFIG}')

@@ -47,8 +47,8 @@ def failure_category(
     return (
         _first_fit(config.failure_rules, step, said)
         or headline_category
-        or _by_log_rules(said, config)
         or ("test" if has_failed_tests else None)
         or _first_fit(_VAGUE_WORDS, step, said)
+        or _by_log_rules(said, config)
         or _CATEGORY_OF_KIND.get(step_kind, "other")
     )
