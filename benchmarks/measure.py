@@ -1,10 +1,15 @@
 """Times a command in a process of its own, with its peak memory. Needs Linux or macOS."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import median
+from unittest.mock import patch
 
 # A child starts with its parent's peak memory on its account, so a small go-between starts it.
 _GO_BETWEEN = """
@@ -30,6 +35,13 @@ def measure(*arguments: object, expect: int = 0) -> Measured:
     if status != expect:
         raise RuntimeError(f"{arguments} exited with {status}:\n{stderr}")
     return Measured(seconds, peak_mb, stdout, stderr)
+
+
+@contextmanager
+def new_facts() -> Iterator[None]:
+    """What runs inside finds no facts from before, and leaves none behind."""
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, CIQUERY_FACTS=folder):
+        yield
 
 
 def typical(results: list[Measured]) -> Measured:

@@ -7,13 +7,16 @@ import re
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
+from statistics import median
 
 import pandas as pd
 import pyarrow as pa
 
 import ciquery
-from benchmarks.measure import measure, typical
+from benchmarks.measure import measure, new_facts
 from ciquery.cache import parquet, writing
 from ciquery.cache.layout import Cache
 from ciquery.model.schema import TABLES
@@ -32,7 +35,13 @@ CHANGES = [
 ]
 BREAKAGES = [("singlecard-light", "02-12 06:00"), ("singlecard-full", "03-19 09:00"), ("unit test (", "03-20 05:00")]
 MEASURED_H = {"success": 22_086, "failure": 3_843, "cancelled": 4_569}
-SEEDS = 5
+SEEDS = TURNS = 5
+SIMPLE_METHODS = ("job_durations", "queue_times", "failure_rates")
+TIMED_METHOD = """import time, pandas, ciquery.history
+ci = ciquery.open({cache!r})
+start = time.perf_counter()
+ci.{method}()
+print(time.perf_counter() - start)"""
 
 
 def nearest(frame: pd.DataFrame, column: str, job: str, when: str) -> tuple[pd.Series, float]:
@@ -96,18 +105,27 @@ def reports(ci: ciquery.History) -> None:
 
 
 def speed(cache: Path, out: Path) -> None:
-    report = typical(
-        [measure("-m", "ciquery", "report", "--data", cache, "--week", "2026-W12", "--out", out) for _ in range(3)]
-    )
-    baseline = typical(
-        [measure("-c", f"import pandas; pandas.read_parquet({str(cache / 'jobs')!r})") for _ in range(3)]
-    )
-    ratio = report.seconds / baseline.seconds
-    print(f"report: {report.seconds:.1f} s = {ratio:.1f} x loading the jobs in pandas; {report.peak_mb:.0f} MB")
+    """Each turn measures everything once, so that a slow minute of the machine hits the baseline too."""
+    report = ("-m", "ciquery", "report", "--data", cache, "--week", "2026-W12", "--out", out)
+    ratios, peak_mb = defaultdict(list), 0.0
+    for _ in range(TURNS):
+        with new_facts():
+            results = {"report without the facts": measure(*report), "report with the facts kept": measure(*report)}
+            peak_mb = max(peak_mb, *(result.peak_mb for result in results.values()))
+            seconds = {name: result.seconds for name, result in results.items()}
+            for method, label in product(SIMPLE_METHODS, ("first process", "later process")):
+                code = TIMED_METHOD.format(cache=str(cache), method=method)
+                seconds[f"{method}, {label}"] = float(measure("-c", code).stdout)
+        baseline = measure("-c", f"import pandas; pandas.read_parquet({str(cache / 'jobs')!r})").seconds
+        for name, own in seconds.items():
+            ratios[name].append(own / baseline)
+    for name, own in ratios.items():
+        print(f"{name}: {median(own):.2f} x loading the jobs in pandas ({min(own):.2f} to {max(own):.2f})")
+    print(f"the report's peak memory: {peak_mb:.0f} MB")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, new_facts():
         cache = Path(folder, "cache")
         measure("-m", "ciquery", "import", sys.argv[1], "--data", cache)
         events(ciquery.open(cache))

@@ -15,7 +15,7 @@ from statistics import median
 
 import nbformat
 
-from benchmarks.measure import measure, typical
+from benchmarks.measure import measure, new_facts, typical
 from benchmarks.traffic import JOBS, LANES, PIPELINES, STEPS, days_ago, serve, usual_seconds
 from ciquery.cache import writing
 from ciquery.core.times import DAY, Week, from_ms, now_ms
@@ -121,6 +121,8 @@ def timed(code: str, **values: object) -> tuple[float, float, str]:
 
 def query(folder: Path) -> None:
     data = str(caches(folder)[1])
+    seconds, peak_mb, _ = timed(OURS, data=data, filters="")
+    print(f"without the facts: {seconds:.1f} s, {peak_mb:.0f} MB")
     turns = [(timed(OURS, data=data, filters=""), timed(PANDAS, data=data)) for _ in range(3)]
     ours, rival = (sorted(side)[1] for side in zip(*turns, strict=True))
     print(f"all {130 * 7 * RUNS_PER_DAY * JOBS * STEPS} steps: {ours[0]:.1f} s, {ours[1]:.0f} MB, {ours[2]} rows")
@@ -137,6 +139,10 @@ def growth(folder: Path) -> None:
                 "-c", TIMED.format(OURS.format(data=str(data), filters=f"since='{week}', until='{week.shifted(1)}'"))
             )
 
+        def one_week_without_facts(data: Path):
+            with new_facts():
+                return one_week(data)
+
         def one_day(data: Path):
             copy = shutil.copytree(data, Path(scratch, uuid.uuid4().hex), copy_function=os.link)
             return measure("-m", "ciquery", "sync", "--data", copy)
@@ -144,7 +150,9 @@ def growth(folder: Path) -> None:
         def report(data: Path):
             return measure("-m", "ciquery", "report", "--data", data, "--out", Path(scratch, "out"))
 
-        for task in (one_week, one_day, report):
+        for data in caches(folder):
+            one_week(data)  # This keeps the facts.
+        for task in (one_week, one_week_without_facts, report, one_day):
             turns = list(zip(*([task(data) for data in caches(folder)] for _ in range(REPEATS)), strict=True))
             small, large = (typical(list(side)) for side in turns)
             print(
@@ -188,5 +196,5 @@ def sample_report(folder: Path) -> None:
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (query, growth, size, sample_report)}
     for name in sys.argv[2:] or parts:
-        parts[name](Path(sys.argv[1]).absolute())
-        os.environ.pop("CIQUERY_CONFIG", None)  # It went with that part's scratch folder.
+        with new_facts():  # It also undoes what the part changes in the environment.
+            parts[name](Path(sys.argv[1]).absolute())

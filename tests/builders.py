@@ -11,7 +11,9 @@ import pyarrow.parquet as pq
 
 from ciquery.cache import commit as committing
 from ciquery.cache import parquet
+from ciquery.core.config import Config
 from ciquery.ingest import sync
+from ciquery.query import Query
 from tests.payloads import DAY, HOUR, MONDAY, REPO, azure_job, build, job, job_list, run, timeline
 
 ROOT = Path(__file__).parent.parent
@@ -123,8 +125,14 @@ def make_older(cache, table, *columns):
         pq.write_table(pq.ParquetFile(path).read().drop_columns(list(columns)), path)
 
 
+def stored_steps(folder):
+    """The run and duration of each step, as a reader sees them. It spares a loop the facts of each turn."""
+    sql = "SELECT run_id, step.duration_s FROM stored_steps step JOIN stored_runs USING (run_key) ORDER BY ALL"
+    return [tuple(row.values()) for row in Query.live(Path(folder), Config()).rows(sql)]
+
+
 def heed_ctrl_c():
-    """For a child process, since a test runner in the background passes on that it ignores the signal."""
+    """A test runner in the background ignores the signal, and so do its children."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -69,6 +70,11 @@ class Home:
             for path in self.data.rglob("*")
             if path.is_file() and path.name != ".lock"
         }
+
+
+def pytest_collection_finish():
+    """What has been imported stays until the end, so the garbage collector need not look through it again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ import pytest
 import ciquery
 from ciquery.cache import migrations, writing
 from ciquery.model.rows import Job, Run, Step
-from tests.builders import GITHUB_CONFIG, NOW, Killed, add_build, add_simple, fail_at, make_older, rows
+from tests.builders import GITHUB_CONFIG, NOW, Killed, add_build, add_simple, fail_at, make_older, rows, stored_steps
 from tests.payloads import DAY, MONDAY, WEEK, job, run
 
 TWO_WEEKS = (run(1, conclusion="failure"), run(2, MONDAY + WEEK))
@@ -86,7 +86,7 @@ def test_a_migration_happens_exactly_once_wherever_it_is_killed(older, monkeypat
                     break
             except Killed:
                 pass
-        assert rows(ciquery.open(copy).steps(), "run_id duration_s") == [("1", 120), ("2", 120)]
+        assert stored_steps(copy) == [("1", 120), ("2", 120)]
     assert count > 15
     assert list(pd.read_parquet(copy / "jobs")["duration_s"]) == [120, 120]
     assert list(ciquery.open(copy).jobs()["duration_s"]) == [120, 120]

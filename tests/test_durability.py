@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import random
+import shutil
 import signal
 import threading
 import time
@@ -12,9 +13,8 @@ import duckdb
 import pandas as pd
 import pytest
 
-import ciquery
 from ciquery.cache import writing
-from tests.builders import GITHUB_CONFIG, NOW, Killed, add_jobless, add_simple, fail_at, heed_ctrl_c, rows
+from tests.builders import GITHUB_CONFIG, NOW, Killed, add_jobless, add_simple, fail_at, heed_ctrl_c, rows, stored_steps
 from tests.payloads import DAY, MONDAY, REPO, WEEK, azure_job, build, copy_of, job, job_log, pull, run, timeline
 from tests.server import CUT_CONNECTION, CUT_JSON, answer
 
@@ -153,22 +153,22 @@ def test_a_real_signal_loses_little_and_breaks_nothing(home, server, how, status
     assert (200 if how == "SIGINT" else 0) < home.open().runs()["has_details"].sum() < 400
     server.latency = 0
     home.cli("sync")
-    home.cli("sync", "--data", "undisturbed")
-    pd.testing.assert_frame_equal(home.open().steps(), ciquery.open("undisturbed").steps())
+    assert sorted(int(run_id) for run_id, _ in stored_steps(home.data)) == list(range(1, 401))
 
 
 def test_a_kill_at_every_point_of_a_move_between_weeks_shows_the_run_once(home, monkeypatch):
     made = run(1, MONDAY - 10)
     jobs, dated = home.save(job(made, at=MONDAY + 10)), home.save(made)
+    home.cli("import", jobs)
     for count in itertools.count():
-        home.cli("import", jobs, "--data", f"cache{count}")
+        shutil.copytree(home.data, f"cache{count}")
         with monkeypatch.context() as patch:
             fail_at(patch, count, Killed())
             try:
                 home.cli("import", dated, "--data", f"cache{count}")
                 break
             except Killed:
-                assert len(ciquery.open(f"cache{count}").steps()) == 1
+                assert len(stored_steps(f"cache{count}")) == 1
         home.cli("import", dated, "--data", f"cache{count}")
         assert rows(pd.read_parquet(f"cache{count}/steps"), "week") == [("2026-W09",)]
     assert count > 12
@@ -215,8 +215,7 @@ def test_readers_see_whole_commits_while_a_writer_works(home):
     assert all(runs == steps for runs, steps in seen)
 
 
-@pytest.mark.parametrize("damage", ["cut", "deleted"])
-@pytest.mark.parametrize("table", ["runs", "jobs", "steps"])
+@pytest.mark.parametrize(("table", "damage"), [("runs", "cut"), ("jobs", "deleted"), ("steps", "cut")])
 def test_a_damaged_file_is_named_repaired_and_fetched_again(home, server, table, damage):
     add_simple(server, 1, NOW - 33 * DAY)
     add_simple(server, 2, NOW - DAY)

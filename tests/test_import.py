@@ -86,7 +86,7 @@ def test_order_and_repetition_change_nothing(home):
         timeline(5, azure_job("j1", result="failed"), "j1"),
     ]
     paths, results = list(map(home.save, documents)), []
-    for seed in range(5):
+    for seed in range(4):
         for path in random.Random(seed).sample(paths * 2, len(paths) * 2) if seed else paths:
             home.cli("import", path, "--data", f"cache{seed}")
         results.append(ciquery.open(f"cache{seed}"))

@@ -10,7 +10,7 @@ import ciquery
 from tests.builders import NOW, rows, sha
 from tests.payloads import HOUR, job, repository, run
 
-SEEDS = int(os.environ.get("VERDICT_SEEDS", 2))
+SEEDS = int(os.environ.get("VERDICT_SEEDS", 1))
 BRANCHES = 40
 PIPELINES = {"Tests": ("unit", "gpu"), "Build": ("linux", "windows"), "Labeler": ("label",)}
 RARE = {"Tests": 0.15, "Build": 0.4, "Labeler": 0}

@@ -24,6 +24,7 @@ from tests.builders import (
     add_jobless,
     add_simple,
     days_later,
+    heed_ctrl_c,
     rows,
 )
 from tests.payloads import DAY, HOUR, REPO, WEEK, build, job, job_list, job_log, pull, repository, run, stamp
@@ -233,6 +234,7 @@ def test_ctrl_c_keeps_every_answer_that_has_arrived(home, server):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     server.fault = fault
+    heed_ctrl_c()
     home.cli("sync", expect=3)
     answered = sum(request.status == 200 for request in server.asked("jobs$"))
     released.set()
