@@ -127,7 +127,7 @@ def make_older(cache, table, *columns):
 
 def stored_steps(folder):
     """The run and duration of each step, as a reader sees them. It spares a loop the facts of each turn."""
-    sql = "SELECT run_id, step.duration_s FROM stored_steps step JOIN stored_runs USING (run_key) ORDER BY ALL"
+    sql = "SELECT run_id, duration_s FROM stored_steps ORDER BY ALL"
     return [tuple(row.values()) for row in Query.live(Path(folder), Config()).rows(sql)]
 
 
