@@ -13,6 +13,7 @@ from ciquery.cache import Cache
 from ciquery.core.config import FILE_NAME, Config, load
 from ciquery.core.errors import CiqueryError
 from ciquery.metrics import (
+    assumptions,
     azp,
     breakages,
     causes,
@@ -153,7 +154,8 @@ class History:
 
         Columns: project, pipeline, lane, passed, failed, cancelled, unknown, failure_rate, rate_low, rate_high (95%),
         first_try_failure_rate, first_try_passed, first_try_failed, unresolved, maybe_failed, in_breakages, is_chore,
-        skipped_work (not counted), cancelled_failing (cancelled after a job failed), estimate, url.
+        skipped_work (not counted), cancelled_failing (cancelled after a job failed), estimate, url,
+        refused (pull request runs that were not admitted; not counted).
         """
         return self._ask(rates.failure_rates, filters, by=by, freq=freq)
 
@@ -358,13 +360,20 @@ class History:
         """
         return self._ask(azp.azp_requests, filters)
 
+    def assumptions(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Each guess that changes an answer, the most consequential first. Only the filter `project` applies.
+
+        Columns: project, kind, subject, decision, reason, override (the config that reverses the decision).
+        """
+        return self._ask(assumptions.assumptions, filters)
+
     def coverage(self, **filters: Unpack[Filters]) -> pd.DataFrame:
         """What the cache holds and lacks, per source and week.
 
         Columns: project, provider, source, week, runs, with_details, gone, running, gap_h (never listed), doubtful,
         partial, requests_needed, last_good_sync, optional, passed_over (chores whose details are only sampled),
         implied (of those with details: runs in which no job ran), decided_without_details,
-        decided (runs that passed or failed and are no chores).
+        decided (runs that passed or failed and are no chores), covered (the share of the week's time outside holes).
         """
         return self._ask(coverage.coverage, filters)
 

@@ -48,7 +48,7 @@ class Providers:
         self.heads, self.protection, self.rules = {}, {}, {}
         self.tags, self.pulls, self.messages = {}, {}, {}
         """`messages` is the git history: each sha's message, oldest first."""
-        self.repos = {REPO}
+        self.repos, self.default_branch = {REPO}, "main"
         self.unindexed = set()
         self.quota = self.remaining = None
         self.reset_at = 0
@@ -130,6 +130,8 @@ class Providers:
         return 200, {"total_count": len(items) if total is None else total, key: page} if key else page, headers
 
     def _github(self, request):
+        if request.path.removeprefix("/repos/") in self.repos:
+            return answer(200, {"default_branch": self.default_branch})
         match = re.fullmatch(r"/repos/([^/]+/[^/]+)/(.*)", request.path)
         if not match or match[1] not in self.repos:
             return NOT_FOUND

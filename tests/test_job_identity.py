@@ -2,7 +2,9 @@
 
 import pytest
 
-from ciquery.query.job_names import shard_groups, stable_names
+from ciquery.inference.job_names import stable_names
+from ciquery.inference.renames import JobHistory
+from ciquery.inference.shards import shard_groups
 from tests.builders import FAIL, GITHUB_CONFIG, PASS, commit, rows
 from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, job, run, timeline
 
@@ -57,13 +59,15 @@ def test_one_trial_of_the_next_version_does_not_split_a_job():
         ("unit-part{}", 0, "unit"),
         ("python 3.1{}", 0, None),
         ("stage {}", 1, None),
+        ("test (numpy {})", 1, None),
         ("node ({})", 20, None),
         ("{}-gpu", 1, None),
     ],
 )
 def test_shards_count_up_from_the_start(pattern, first, group):
     names = [pattern.format(first + index) for index in range(3)]
-    assert shard_groups(lineups(names, names)) == (dict.fromkeys(names, group) if group else {})
+    jobs = {name: JobHistory({1, 2}) for name in names}
+    assert shard_groups(jobs, lambda name: {}) == (dict.fromkeys(names, group) if group else {})
 
 
 def test_tables_keep_the_providers_name_while_aggregates_and_filters_use_either(home):

@@ -17,7 +17,7 @@ from tests.payloads import run
 LAYERS = [
     "core",
     "model logs",
-    "providers cache",
+    "providers cache inference",
     "query",
     "metrics sample",
     "release",

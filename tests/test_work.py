@@ -2,7 +2,7 @@
 
 import pytest
 
-from ciquery.query.kinds import step_kind
+from ciquery.inference.words import step_kind
 from tests.builders import FAIL, GITHUB_CONFIG, PASS, SKIP, many, rows
 from tests.payloads import HOUR, MONDAY, azure_job, build, job, run, timeline
 

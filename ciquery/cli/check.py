@@ -9,6 +9,7 @@ from ciquery.core.config import check_project
 from ciquery.core.records import records
 from ciquery.core.text import first_few, one_line, plural, short_sha, shorten
 from ciquery.history import History
+from ciquery.metrics.assumptions import trunk_hint
 from ciquery.model.rows import Json
 from ciquery.release.readiness import Branch, asked_branches, blockers_frame, summary_frame
 from ciquery.release.verdict import NOT_READY, READY, UNKNOWN, Result, job_label, worst
@@ -53,7 +54,8 @@ def ask(history: History, problems: dict[str, str], project: str | None, branch:
             one.results.append(Result(UNKNOWN, problems[name]))
         if not own and (not sha or name in problems):
             listed = " (is it in `release_branches`?)" if branch else ""
-            unjudged[name] = problems.get(name) or f"the cache has no push to {branch or 'the trunk'}{listed}"
+            hint = "" if branch else f".{trunk_hint(history.query, name)}".removesuffix(".")
+            unjudged[name] = problems.get(name) or f"the cache has no push to {branch or 'the trunk'}{listed}{hint}"
     if not found and not unjudged:
         unjudged[project] = f"the cache has no trunk or release run{f' of {sha}' if sha else ''}"
     blank: Json = {"branch": branch, "verdict": UNKNOWN, "also_red": [], "notes": []}

@@ -6,7 +6,8 @@ import gc
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +95,17 @@ def open_cache(config: Path | None, data: Path | None) -> "ciquery.History":
     return history
 
 
+@contextmanager
+def pointing_to_assumptions(root: Path) -> Iterator[None]:
+    """After a command that gave an empty cache its first runs."""
+    from ciquery.cache import Cache
+
+    was_empty = not Cache(root).files("runs")
+    yield
+    if was_empty and Cache(root).files("runs"):
+        click.echo("See what ciquery guessed about your project, and how to correct it: `ciquery assumptions`.")
+
+
 @command("sync")
 @click.argument("projects", nargs=-1, metavar="[PROJECT]...")
 @click.option("--since", metavar="WHEN", help="A date, timestamp, ISO week or age (8w). A first sync: five weeks.")
@@ -108,8 +120,9 @@ def sync_command(config: Path | None, data: Path | None, projects: tuple[str, ..
 
     settings = load_config(config)
     _favour_throughput()
-    result = sync(settings, data or settings.data, list(projects), **options)
-    click.echo("\n".join(result.summary))
+    with pointing_to_assumptions(root := data or settings.data):
+        result = sync(settings, root, list(projects), **options)
+        click.echo("\n".join(result.summary))
     if result.incomplete:
         from ciquery.metrics.coverage import retention_warnings
 
@@ -131,13 +144,16 @@ def import_command(config: Path | None, data: Path | None, paths: tuple[Path, ..
     # A config that was merely found nearby has no say over another cache's projects.
     if project and settings.projects and (config or not data):
         check_project(project, list(settings.projects))
-    result = import_files(list(paths), data or settings.data, project, settings)
-    for problem in result.problems:
-        warn(problem)
-    if result.files:
-        counts = ((len(result.runs), "run"), (result.workflows, "workflow"), (result.comments, "/azp comment"))
-        found = ", ".join(plural(count, noun) for count, noun in (*counts, (result.logs, "log")) if count) or "no runs"
-        click.echo(f"Read {plural(result.files, 'file')}: {found}.")
+    with pointing_to_assumptions(root := data or settings.data):
+        result = import_files(list(paths), root, project, settings)
+        for problem in result.problems:
+            warn(problem)
+        if result.files:
+            counts = ((len(result.runs), "run"), (result.workflows, "workflow"), (result.comments, "/azp comment"))
+            found = (
+                ", ".join(plural(count, noun) for count, noun in (*counts, (result.logs, "log")) if count) or "no runs"
+            )
+            click.echo(f"Read {plural(result.files, 'file')}: {found}.")
     return FAILED if result.problems else 0
 
 
@@ -163,6 +179,21 @@ def status_command(config: Path | None, data: Path | None) -> None:
     click.echo(terminal.status(history))
     for line in retention_warnings(history.query):
         warn(line)
+
+
+@command("assumptions")
+@click.option("--project", metavar="NAME", help="Default: every project.")
+@click.option("--format", "style", type=click.Choice(["text", "csv", "json"]), default="text", show_default=True)
+def assumptions_command(config: Path | None, data: Path | None, project: str | None, style: str) -> None:
+    """List what ciquery guessed, why, and the config that overrules it."""
+    from ciquery.cli import terminal
+    from ciquery.core.config import check_project
+
+    history = open_cache(config, data)
+    if project:
+        check_project(project, [*history.config.projects, *history.projects])
+    show = terminal.assumptions if style == "text" else terminal.FORMATS[style]
+    click.echo(show(history.assumptions(project=project)))
 
 
 @command("check")

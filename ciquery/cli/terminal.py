@@ -49,6 +49,20 @@ def as_table(frame: pd.DataFrame) -> str:
 FORMATS = {"table": as_table, "csv": as_csv, "json": lambda frame: json.dumps(records(frame))}
 
 
+def assumptions(frame: pd.DataFrame) -> str:
+    """Each project's guesses under the header of its table in the config."""
+    lines = []
+    for project, own in frame.groupby("project", sort=False):
+        header = own["override"].iloc[0].partition("\n")[0]
+        lines += ["", f"{project}: to overrule a guess, put its last line under {header} in ciquery.toml."]
+        for row in own.itertuples():
+            lines += ["", f"{row.kind.capitalize()}: {shorten(row.subject, MAX_CELL_CHARS)}: {row.decision}."]
+            lines += [row.reason, row.override.partition("\n")[2]]
+    # A line of config is already safe to print, and must keep its spaces.
+    safe = (line if line.isprintable() else one_line(line) for line in lines[1:])
+    return "\n".join(safe) or "ciquery has guessed nothing."
+
+
 def status(history: History) -> str:
     coverage, this_week = history.coverage(), Week.containing(history.now, history.config.timezone)
     lines = [f"{'Simulated sample' if history.simulated else 'Cache'}: {history.path}"]

@@ -32,6 +32,7 @@ def must_be(expected: str, convert: Any = lambda value: value) -> WrapValidator:
     return WrapValidator(check)
 
 
+USUAL_TRUNKS = ("main", "master")
 Category = Literal["infrastructure", "timeout", "build", "test", "other"]
 Text = Annotated[str, Field(min_length=1), must_be("a text in quotes")]
 Texts = Annotated[
@@ -108,19 +109,25 @@ class Project(Table, frozen=True):
     github: Texts = ()
     azure: Texts = ()
     optional: Texts = ()
-    trunk: Texts = ("main", "master")
+    trunk: Texts = USUAL_TRUNKS
     release_branches: Texts = ()
     release_tags: Texts = ()
     gate_jobs: Texts = ()
+    admission_jobs: Texts = ()
+    ordinary_jobs: Texts = ()
     required: dict[str, Texts] = {}
     required_jobs: dict[str, Texts] = {}
     tests_branch: dict[str, Text] = {}
     waivers: tuple[Waiver, ...] = ()
     pipeline_aliases: dict[str, Text] = {}
     job_aliases: dict[str, Text] = {}
+    step_aliases: dict[str, Text] = {}
+    keep_names: Texts = ()
     shard_groups: dict[str, Annotated[str, must_be("a text in quotes")]] = {}
     chores: Texts = ()
     not_chores: Texts = ()
+    not_evidence: Texts = ()
+    complete_imports: Switch = False
     work_jobs: dict[str, Texts] = {}
     price_per_minute: dict[str, Price] = {}
     retention_days: Retention = Retention()

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ciquery.core.config import USUAL_TRUNKS
 from ciquery.core.text import matches
 from ciquery.core.times import DAY, HOUR, Span, from_ms
 from ciquery.model.rows import Job, Json
@@ -191,6 +192,14 @@ class CacheBacklog:
         project = self.remote.project
         rows = [] if self.only_wanted else self._rows(_BRANCHES.format(self.remote.now - IN_USE_DAYS * DAY))
         return [row["branch"] for row in rows if matches(row["branch"], project.trunk + project.release_branches)]
+
+    def lacks_trunk(self) -> bool:
+        """The project has pushes, but neither the config nor a push to main or master tells its trunk."""
+        project = self.remote.project
+        if project.trunk != USUAL_TRUNKS or self.only_wanted:
+            return False
+        own = [entry for entry in self.saved().catalog if entry["project"] == project.name]
+        return any(entry["has_pushes"] for entry in own) and not any(entry["has_usual_trunk"] for entry in own)
 
     def pipeline_ids(self, pattern: str) -> list[str]:
         """By the names that queries show, or the provider's own for those of which no run is cached."""

@@ -27,7 +27,7 @@ _TRIALS = f"""
                min(epoch_ms(started_at)) AS start,
                min(epoch_ms(finished_at)) FILTER (outcome = 'failure') AS failed_at,
                max(url) FILTER (outcome = 'failure') AS job_url
-        FROM jobs WHERE outcome IN ('success', 'failure') AND NOT is_gate
+        FROM jobs WHERE outcome IN ('success', 'failure') AND NOT is_gate AND NOT is_refusal
           AND started_at IS NOT NULL AND finished_at IS NOT NULL
         GROUP BY pipeline_key, job_group, run_key, attempt),
     branches AS (

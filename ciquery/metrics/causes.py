@@ -10,11 +10,11 @@ import pandas as pd
 
 from ciquery.core.config import Config
 from ciquery.core.text import one_line
+from ciquery.inference.words import fine_kind
 from ciquery.logs.category import failure_category
 from ciquery.metrics.common import frame_of
 from ciquery.model.rows import Json
 from ciquery.query import Query
-from ciquery.query.kinds import fine_kind
 
 MAX_CHARS = 300
 _COUNTED = {"runs": "run_key", "pipelines": "pipeline", "branches": "branch_id"}
@@ -40,7 +40,7 @@ BRANCH_OF_RUN = """
 LOGS_READ = """
     SELECT project, logs_read, failed_jobs, logs_read < failed_jobs OR lacks_jobs IS true AS estimate
     FROM (SELECT project, count(*) FILTER (has_log) AS logs_read, count(*) AS failed_jobs
-          FROM jobs WHERE outcome = 'failure' AND NOT is_gate GROUP BY ALL)
+          FROM jobs WHERE is_cause GROUP BY ALL)
     LEFT JOIN (SELECT project, bool_or(lacks_details AND (outcome = 'failure' OR rerun)) AS lacks_jobs
                FROM all_runs GROUP BY ALL) USING (project)"""
 # Only the message tells that a job timed out; its log says that it was cancelled.
@@ -56,7 +56,7 @@ FAILURE = f"""
     log_category(log) AS logged_category, failed_tests"""
 """What a job's category rests on, from `failed` and its `culprits`."""
 _FAILURES = f"""
-    WITH failed AS MATERIALIZED (FROM jobs_with_logs WHERE outcome = 'failure' AND NOT is_gate),
+    WITH failed AS MATERIALIZED (FROM jobs_with_logs WHERE is_cause),
     culprits AS ({CULPRITS}),
     branches AS (SELECT run_key, created_at, url, {BRANCH_OF_RUN} AS branch_id FROM all_runs)
     SELECT failed.project, failed.lane, failed.pipeline, stable_job, run_key, {FAILURE},

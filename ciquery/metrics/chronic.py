@@ -34,6 +34,8 @@ def _changed_jobs(track: Track, week: Week) -> Json:
     week_before, failing, passing = week.shifted(-1).start, [], []
     for job in sorted(filter(None, track.job_outages)):
         *earlier, last = track.job_outages[job]
+        if last.is_echo:
+            continue
         if not last.end and last.since >= week.start and not last.absences:
             failing += [job] * all(outage.until(week.end) < week_before for outage in earlier)
         elif last.end and not last.left and last.since < week_before and last.until(week.end) >= week.start:

@@ -3,10 +3,10 @@
 import pandas as pd
 import pyarrow as pa
 
+from ciquery.inference.words import step_kind
 from ciquery.metrics.common import choose
 from ciquery.metrics.periods import by_period
 from ciquery.query import Query
-from ciquery.query.kinds import step_kind
 
 UNKNOWN_POOL = "(unknown pool)"
 WASTED = ("failure", "cancelled")

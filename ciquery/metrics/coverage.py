@@ -51,8 +51,8 @@ def coverage(query: Query) -> pd.DataFrame:
             weeks.append(undated | common | {"doubtful": False, "partial": False, "requests_needed": None})
         rows += weeks
     columns = """project provider source week runs with_details gone running gap_h doubtful partial requests_needed
-        last_good_sync optional passed_over implied decided decided_without_details"""
-    numbers = {"int64": _COUNTED, "Int64": "requests_needed", "float64": "gap_h"}
+        last_good_sync optional passed_over implied decided decided_without_details covered"""
+    numbers = {"int64": _COUNTED, "Int64": "requests_needed", "float64": "gap_h covered"}
     return frame_of(rows, columns, bool="doubtful partial optional", time="last_good_sync", **numbers)
 
 
@@ -75,6 +75,9 @@ def _weeks(query: Query, state: SourceState) -> Iterator[Json]:
             "gap_h": gap / HOUR,
             "wanted_h": length(holes((max(span[0], ledger.since or 0), span[1]), ledger.listed)) / HOUR,
             "listed_h": (length([span]) - gap) / HOUR,
+            "covered": 1 - length(state.holes_in(span)) / max(length([span]), 1)
+            if state.entries or ledger.listed
+            else 0,
             "doubtful": holes(span, ledger.doubtful) != [span],
             "partial": is_partial(query, state.project, week.start, week.end, [state]),
         }

@@ -1,7 +1,10 @@
 """How long do steps, jobs and runs take?"""
 
+import warnings
+
 import pandas as pd
 
+from ciquery.core.errors import CiqueryWarning
 from ciquery.metrics.periods import by_period
 from ciquery.query import Query
 
@@ -15,7 +18,8 @@ _DURATIONS = """
         SELECT group_id, project, pipeline, lane, period, bool_or(weight IS NULL) AS too_few,
                bool_or(estimate) AS estimate FROM numbered GROUP BY ALL),
     timed AS (
-        SELECT group_id, stable_job AS job, {step} count(*) AS n, quantile_cont(duration_s, [0.5, 0.9]) AS quantiles,
+        SELECT group_id, stable_job AS job, {stable_step} count(*) AS n,
+               quantile_cont(duration_s, [0.5, 0.9]) AS quantiles,
                sum(duration_s * weight) / 3600 AS hours
         FROM {table} JOIN (SELECT run_key, group_id, weight FROM numbered) USING (run_key)
         WHERE is_timed_success(outcome, duration_s) AND NOT {left_out} GROUP BY ALL)
@@ -31,11 +35,15 @@ _RUN_DURATIONS = """
 
 
 def step_durations(query: Query, freq: str | None) -> pd.DataFrame:
-    return by_period(query, _DURATIONS.format(table="steps", step="step,", left_out="is_group"), freq)
+    sql = _DURATIONS.format(table="named_steps", stable_step="stable_step AS step,", step="step,", left_out="is_group")
+    frame = by_period(query, sql, freq)
+    if frame.empty and not query.has_steps and query.rows("SELECT 1 FROM jobs LIMIT 1"):
+        warnings.warn("These runs have no steps. job_durations() has their jobs.", CiqueryWarning, stacklevel=2)
+    return frame
 
 
 def job_durations(query: Query, freq: str | None) -> pd.DataFrame:
-    return by_period(query, _DURATIONS.format(table="jobs", step="", left_out="is_gate"), freq)
+    return by_period(query, _DURATIONS.format(table="jobs", stable_step="", step="", left_out="is_gate"), freq)
 
 
 def run_durations(query: Query, freq: str | None) -> pd.DataFrame:

@@ -21,7 +21,7 @@ _TESTS = f"""
         FROM jobs JOIN (SELECT *, {BRANCH_OF_RUN} AS branch_id FROM all_runs) runs USING (run_key)
         LEFT JOIN (SELECT run_key, job, attempt, failed FROM flaky) flaky
                ON (flaky.run_key, flaky.job, flaky.attempt) = (jobs.run_key, jobs.job, jobs.attempt)
-        WHERE jobs.outcome = 'failure' AND len(failed_tests) > 0 AND NOT is_gate),
+        WHERE is_cause AND len(failed_tests) > 0),
     counted AS (
         SELECT project, test, count(*) AS failures, count(DISTINCT commit_id) AS commits,
                count(DISTINCT branch_id) AS branches, count(DISTINCT commit_id) FILTER (flaked) AS flakes,

@@ -14,13 +14,17 @@ _GROUPS = {"project": "project", "pipeline": "project, pipeline"}
 _ANSWERS = """
     WITH asked AS MATERIALIZED (
         SELECT run_key, project, pipeline, outcome, has_details, rerun, created_at, url, did_work,
+               -- A job that sums up comes last. Where it is missing, so are other jobs, and only the run tells its end.
+               NOT rerun AND run_key NOT IN (SELECT run_key FROM jobs WHERE sums_up)
+                   AND pipeline_key IN (SELECT pipeline_key FROM jobs WHERE sums_up) AS lacks_last_job,
                -- The first try of such a re-run is not known.
                run_key IN (SELECT run_key FROM jobs WHERE is_copy AND attempt = 1) AS has_copies,
                hash(project, repo, coalesce(sha, run_key::TEXT)) AS push, elapsed_s,
                -- A run that waited for approval starts when it gets it.
                epoch_ms(if(attempt > 1 AND NOT rerun, coalesce(reported_started_at, created_at), created_at)) AS start,
                epoch_ms(coalesce(reported_finished_at, updated_at)) AS reported_end
-        FROM runs WHERE lane = 'pull_request' AND NOT is_chore AND did_work IS NOT false AND created_at IS NOT NULL),
+        FROM runs WHERE lane = 'pull_request' AND NOT is_chore AND did_work IS NOT false AND NOT first_refused
+                    AND created_at IS NOT NULL),
     first_tries AS (
         FROM jobs SEMI JOIN (FROM asked WHERE has_details) USING (run_key) WHERE outcome <> 'skipped'
         QUALIFY attempt = min(attempt) OVER (PARTITION BY run_key)),
@@ -43,9 +47,11 @@ _ANSWERS = """
     answers AS (
         SELECT *, outcome IN ('success', 'failure') AS is_result,
                CASE WHEN is_result AND NOT has_copies
-                    THEN coalesce(last_end - (1000 * coalesce(path.for_person, 0))::BIGINT,
+                    THEN coalesce(greatest(last_end, if(lacks_last_job, reported_end, NULL))
+                                      - (1000 * coalesce(path.for_person, 0))::BIGINT,
                                   if(rerun, NULL, reported_end)) END AS finish,
-               greatest((finish - start) / 1000 - path.running, 0) + 0 * path.running AS waiting_s
+               CASE WHEN NOT lacks_last_job
+                    THEN greatest((finish - start) / 1000 - path.running, 0) + 0 * path.running END AS waiting_s
         FROM asked LEFT JOIN paths USING (run_key)
         -- A run that was called off at once kept nobody waiting.
         WHERE is_result OR outcome <> 'cancelled' OR elapsed_s >= 60

@@ -5,12 +5,13 @@ import pandas as pd
 from ciquery.metrics.breakages import BROKEN, broken_jobs
 from ciquery.query import Query
 
-# A scheduled run is only compared with its own re-runs: between two nights the world may have changed.
+# A scheduled run is only compared with its own re-runs: between two nights the world may have changed. So is one
+# that a comment or another run started, since it need not test the commit that it carries.
 # A check of a pull request's title or labels passes once a person has changed them.
 TRIES = f"""
     SELECT runs.project, runs.pipeline, stable_job, job, run_key, jobs.attempt,
            coalesce(sha, run_key::TEXT) AS commit_id,
-           CASE WHEN event IS NULL OR event = 'schedule' OR (event = 'pull_request' AND is_brief)
+           CASE WHEN event IS NULL OR event IN ('schedule', 'other') OR (event = 'pull_request' AND is_brief)
                 THEN run_key::TEXT ELSE event END AS occasion,
            bool_or(jobs.outcome = 'failure') AS failed, max(jobs.finished_at) AS finished_at,
            sum(jobs.duration_s) FILTER (jobs.outcome = 'failure') AS failed_s,
@@ -18,7 +19,7 @@ TRIES = f"""
     FROM jobs LEFT JOIN {BROKEN} USING (run_key, job_group)
     JOIN all_runs runs USING (run_key)
     WHERE (jobs.outcome = 'success' OR (jobs.outcome = 'failure' AND is_broken IS NULL)) AND NOT is_gate
-      AND NOT (runs.lane = 'pull_request' AND (is_chore OR judges_request IS true))
+      AND NOT (runs.lane = 'pull_request' AND (is_chore OR is_refused OR judges_request IS true OR admits IS true))
     GROUP BY runs.project, runs.pipeline, stable_job, job, run_key, commit_id, occasion, jobs.attempt"""
 _FLAKES = f"""
     WITH tries AS ({TRIES}),

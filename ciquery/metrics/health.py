@@ -7,7 +7,7 @@ import pandas as pd
 from ciquery.core.times import Week
 from ciquery.metrics.chronic import is_chronic
 from ciquery.metrics.common import frame_of, pick_week
-from ciquery.metrics.outages import Outage, Track, decided_tracks
+from ciquery.metrics.outages import Outage, Track, decided_tracks, worth_naming
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
@@ -19,6 +19,7 @@ def branch_health(query: Query) -> pd.DataFrame:
     for track in decided_tracks(query):
         last, outage = (track.verdicts or track.runs)[-1], track.outages[-1] if track.is_red else None
         lengths = [(item.until(query.now) - item.since).total_seconds() for item in track.outages if item.end]
+        failing = (item.job for item in worth_naming(list(track.failing.values())))
         rows.append(
             track.names
             | {
@@ -26,7 +27,7 @@ def branch_health(query: Query) -> pd.DataFrame:
                 "red_since": outage and outage.since,
                 "last_green_sha": track.last_green and track.last_green["sha"],
                 "url": (outage.failures[-1] if outage else last)["url"],
-                "failing_jobs": ", ".join(sorted(filter(None, track.failing))) or None,
+                "failing_jobs": ", ".join(sorted(filter(None, failing))) or None,
                 "last_sha": last["sha"],
                 "last_run_at": last["created_at"],
                 "runs": len(track.verdicts),
@@ -46,7 +47,7 @@ def failure_changes(query: Query, week: str | None) -> pd.DataFrame:
     rows: list[Json] = []
     for track in decided_tracks(query.where(until=chosen.end)):
         for job, outages in track.job_outages.items():
-            if change := _change(track, outages, chosen):
+            if not outages[-1].is_echo and (change := _change(track, outages, chosen)):
                 rows.append(track.names | {"job": job} | change)
         if track.cancelled_since and track.runs[-1]["created_at"] >= chosen.start:
             streak = {"since": track.cancelled_since, "chronic": track.cancelled_since < chosen.start, "red": False}

@@ -17,7 +17,8 @@ SAME_PUSH = timedelta(minutes=1)
 """GitHub creates the runs of a push within this time. Azure may build a commit much later."""
 RUN_COLUMNS = """
     run_key, provider, project, repo, repo_url, source, branch, head_branch, lane, pipeline, pipeline_path, event, sha,
-    pr_number, outcome, first_outcome, rerun, has_details, can_get_details, did_work, tests_code, created_at, url,
+    pr_number, outcome, first_outcome, rerun, has_details, can_get_details, tests_code, created_at, url,
+    did_work OR is_refused AS did_work,  -- To a verdict, a refusal is a failure like any other.
     greatest(reported_started_at, created_at) AS tried_at"""
 _BRANCH_RUNS = f"""
     WITH watched AS (
@@ -28,17 +29,19 @@ _BRANCH_RUNS = f"""
                bool_and(outcome = 'success' AND (is_idle AND duration_s < shortest_work_s) IS NOT true) AS passed,
                bool_or(failed) OVER same_job AS ever_failed, bool_or(failed OR passed) OVER same_job AS ever_ran,
                passed AND bool_or(shortest_work_s IS NOT NULL) AS work_passed,
+               bool_and(is_echo) FILTER (last_failed) AS is_echo,
                list([final_jobs.job, stable_job]) FILTER (last_failed) AS members,
                arg_min(url, final_jobs.job) FILTER (last_failed) AS url
         FROM final_jobs JOIN (SELECT run_key, pipeline_key, did_work IS false AS is_idle FROM watched) USING (run_key)
-        WHERE lane IN ('trunk', 'release', 'nightly', 'other') GROUP BY run_key, pipeline_key, job_group
+        WHERE lane IN ('trunk', 'release', 'nightly', 'other') AND NOT is_stated_gate
+        GROUP BY run_key, pipeline_key, job_group
         WINDOW same_job AS (PARTITION BY pipeline_key, job_group)),
     lists AS (
         SELECT run_key, list(job) FILTER (failed) AS failed, list(job) FILTER (passed AND ever_failed) AS passed,
                list(job) FILTER (NOT passed AND NOT failed) AS undecided, count(*) FILTER (passed) AS passes,
                list(job) FILTER (NOT passed AND NOT failed AND ever_ran) AS dodged, bool_or(work_passed) AS work_passed,
                list(job) FILTER (failed AND NOT ends_failed) AS unfixed,
-               list({{job: job, names: members, url: url}}) FILTER (failed) AS members
+               list({{job: job, names: members, url: url, is_echo: is_echo}}) FILTER (failed) AS members
         FROM results GROUP BY run_key)
     SELECT {RUN_COLUMNS}, job_count, is_key_lane, on_trunk,
            coalesce(commit_title, if(event = 'push' AND title <> run_name, title, NULL)) AS title,

@@ -39,11 +39,21 @@ class Outage:
         return self.failures[0]["created_at"]
 
     @property
+    def is_echo(self) -> bool:
+        """The job is taken to sum up or wait for others, and one of those failed with it last time."""
+        return any(item["job"] == self.job and item["is_echo"] for item in self.failures[-1].get("members") or ())
+
+    @property
     def left(self) -> bool:
         return self.how == "left"
 
     def until(self, now: datetime) -> datetime:
         return self.end["created_at"] if self.end else now
+
+
+def worth_naming(outages: list[Outage]) -> list[Outage]:
+    """An echo still counts as a failure, since its job's role is only a guess. It is named if nothing else is."""
+    return [outage for outage in outages if not outage.is_echo] or outages
 
 
 @dataclass(eq=False)

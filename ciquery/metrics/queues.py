@@ -22,13 +22,13 @@ _WAITS = """
     waits AS (
         SELECT project, pipeline, stable_job AS job, pool, queue_s, run_at AS created_at, coalesce(url, run_url) AS url,
                hour(local_time(jobs.created_at)) AS hour, estimate, never_served, is_chore
-        FROM jobs JOIN (SELECT run_key, created_at AS run_at, url AS run_url, estimate, is_chore FROM sampled_runs)
-        USING (run_key)
+        FROM jobs JOIN (SELECT run_key, created_at AS run_at, url AS run_url, estimate, is_chore FROM sampled_runs
+                        WHERE NOT is_refused) USING (run_key)
         UNION ALL
         SELECT project, pipeline, job, coalesce(job_pool, pool), queue_s, created_at, url,
                hour(local_time(created_at)), false, false, is_chore
         FROM runs LEFT JOIN first_jobs USING (run_key)
-        WHERE tells_only_run_waits(provider)
+        WHERE tells_only_run_waits(provider) AND NOT is_refused
           AND NOT (outcome = 'cancelled' AND job IS NULL AND (has_details OR gone IS true)))
     SELECT {keys}, period_of(created_at, $freq) AS period, count(*) AS n,
            median(queue_s) AS median_s, quantile_cont(queue_s, 0.9) AS p90_s, sum(queue_s) / 3600 AS waited_h,

@@ -13,23 +13,26 @@ _GROUPS |= {"job": "pipeline, lane, job"}
 # Every run is known, so its rate is an estimate only where missing details could hide a timeout or a re-run.
 _RUN_RESULTS = f"""
     SELECT *, lacks_details AND rerun AS hides_first_try, lacks_details AND outcome = 'cancelled' AS hides_outcome,
-           lacks_details AND reported_attempt IS NULL AND outcome <> 'unknown' AS estimate,
-           outcome = 'success' AND did_work IS false AS is_idle
+           lacks_details AND ((reported_attempt IS NULL AND outcome <> 'unknown') OR is_refused) AS estimate,
+           outcome = 'success' AND did_work IS false AS is_idle, false AS is_gate
     FROM runs LEFT JOIN (SELECT run_key, bool_and(is_broken IS true) AS is_broken
                          FROM jobs LEFT JOIN {BROKEN} USING (run_key, job_group)
-                         WHERE outcome = 'failure' AND NOT is_gate GROUP BY run_key) USING (run_key)
+                         WHERE is_cause GROUP BY run_key) USING (run_key)
     WHERE outcome <> 'running'"""
 _JOB_RESULTS = f"""
     SELECT project, pipeline, runs.lane, stable_job AS job, created_at, jobs.outcome, jobs.first_outcome, estimate,
            starts_late AND NOT has_details AS hides_first_try, false AS hides_outcome, is_chore, is_broken,
-           false AS is_idle, false AS has_failed_job,
+           false AS is_idle, false AS has_failed_job, is_gate, first_refused,
+           is_refused OR (has_refused AND jobs.outcome = 'failure') AS is_refused,
            jobs.outcome = 'cancelled' AND unchecked AS maybe_timed_out, coalesce(jobs.url, runs.url) AS url
-    FROM final_jobs jobs JOIN sampled_runs runs USING (run_key) LEFT JOIN {BROKEN} USING (run_key, job_group)"""
+    FROM final_jobs jobs JOIN sampled_runs runs USING (run_key) LEFT JOIN {BROKEN} USING (run_key, job_group)
+    WHERE NOT (is_echo AND jobs.outcome = 'failure')"""
+# A gate is listed only where it alone failed.
 # Of runs with an unknown outcome only the re-run ones would have a first try, and all of those a failed one.
 _COUNTS = """
     SELECT project, {keys}, period_of(created_at, $freq) AS period,
-           count(*) FILTER (outcome = 'success' AND NOT is_idle) AS passed,
-           count(*) FILTER (outcome = 'failure') AS failed,
+           count(*) FILTER (outcome = 'success' AND is_counted) AS passed,
+           count(*) FILTER (outcome = 'failure' AND is_counted) AS failed,
            count(*) FILTER (outcome = 'cancelled') AS cancelled,
            count(*) FILTER (hides_first_try OR hides_outcome) AS unresolved,
            count(*) FILTER (outcome = 'unknown') AS unknown,
@@ -40,10 +43,12 @@ _COUNTS = """
            count(*) FILTER (outcome = 'cancelled' AND has_failed_job) AS cancelled_failing,
            count(*) FILTER (outcome = 'failure' AND is_broken) AS in_breakages, bool_and(is_chore) AS is_chore,
            bool_or(estimate OR hides_first_try OR hides_outcome OR maybe_timed_out) AS estimate,
-           arg_max(url, (created_at, url)) FILTER (outcome = 'failure') AS url
-    FROM (SELECT *, outcome <> 'unknown' AND NOT is_idle AS is_known FROM ({results})
-          WHERE $with_chores OR NOT is_chore)
-    GROUP BY ALL ORDER BY project, {keys}, period"""
+           arg_max(url, (created_at, url)) FILTER (outcome = 'failure' AND is_counted) AS url,
+           count(*) FILTER (is_refused) AS refused
+    FROM (SELECT *, NOT is_idle AND NOT is_refused AS is_counted,
+                 outcome <> 'unknown' AND NOT is_idle AND NOT first_refused AS is_known
+          FROM ({results}) WHERE $with_chores OR NOT is_chore)
+    GROUP BY ALL HAVING failed > 0 OR NOT bool_and(is_gate) ORDER BY project, {keys}, period"""
 
 
 def failure_rates(query: Query, by: str, freq: str | None = None, finds_breakages: bool = True) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """What got slower, and with which commit?"""
 
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ciquery.core.errors import CiqueryWarning
 from ciquery.core.text import Exact, is_missing
 from ciquery.core.times import DAY, from_ms, to_ms
 from ciquery.metrics.common import choose, frame_of
@@ -58,7 +60,9 @@ _TIMINGS = """
     SELECT run_key, project, pipeline, lane, job, step, occurrence, max(pool) AS pool, sum(duration_s) AS duration_s
     FROM timed SEMI JOIN ({shards}) USING (run_key, job_id, attempt) WHERE shard_group IS NOT NULL GROUP BY ALL"""
 _TIMINGS_OF = {
-    "step": _TIMINGS.format(table="steps", columns="step, occurrence", only="AND NOT is_group", shards=_SHARDS),
+    "step": _TIMINGS.format(
+        table="named_steps", columns="stable_step AS step, occurrence", only="AND NOT is_group", shards=_SHARDS
+    ),
     "job": _TIMINGS.format(table="jobs", columns="NULL AS step, 1 AS occurrence", only="", shards=_SHARDS),
     "pipeline": """
         SELECT run_key, project, pipeline, lane, NULL AS job, NULL AS step, 1 AS occurrence, '' AS pool,
@@ -87,6 +91,9 @@ def slowdowns(query: Query, speedups: bool, level: str) -> pd.DataFrame:
     # A filter on steps or jobs asks about those, not about what holds them.
     levels = LEVELS[: 1 if "step" in query.names else 2 if "job" in query.names else 3] if level == "any" else [level]
     levels = [own for own in levels if own != "step" or query.has_steps]
+    if runs and not levels:
+        advice = 'These runs have no steps. slowdowns(level="any") also looks at jobs and pipelines.'
+        warnings.warn(advice, CiqueryWarning, stacklevel=2)
     changes, counts = [], defaultdict[str, list[int]](lambda: [0, 0])
     for names, times, seconds, keys in (series for own in levels for series in _series(query, own, passes)):
         counts[names["project"]][names["days"] < MIN_DAYS] += 1

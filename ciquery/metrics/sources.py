@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-import numpy as np
-
 from ciquery.core.times import CLOCK_SLACK, DAY, HOUR, Span, from_ms, holes, to_ms, union
+from ciquery.inference.holes import FIRST_MONDAY, find_holes
 from ciquery.model.ledger import FIRST_SYNC_DAYS, Ledger
 from ciquery.model.rows import Json
 from ciquery.providers.conventions import Conventions, conventions_of
@@ -15,13 +14,10 @@ from ciquery.query import Query
 
 OPTIONAL_SOURCE_IDLE = 7 * DAY
 FETCH = "; sync, or use check --fetch"
-WEEK_HOURS = 168
-FIRST_MONDAY = 4 * DAY
-SILENT_SHARE, SILENT_RUNS = 0.07, 5
-"""A pause is a hole if the source usually starts this share of a week's runs in those hours, and this many."""
 _HOURLY = f"""
-    SELECT project, provider, source, list(hour) AS hours, list(runs) AS runs
-    FROM (SELECT project, provider, source, (epoch_ms(created_at) - {FIRST_MONDAY}) // {HOUR} AS hour, count(*) AS runs
+    SELECT project, provider, source, list(hour) AS hours, list(starts) AS starts
+    FROM (SELECT project, provider, source, (epoch_ms(created_at) - {FIRST_MONDAY}) // {HOUR} AS hour,
+                 count(DISTINCT epoch_ms(created_at) // 60_000) AS starts
           FROM all_runs WHERE created_at IS NOT NULL GROUP BY ALL) GROUP BY ALL"""
 _ACTIVITY = """
     SELECT catalog_key, max(epoch_ms(coalesce(updated_at, created_at))) FILTER (NOT is_misdated) AS updated,
@@ -45,6 +41,12 @@ class SourceState:
     def conventions(self) -> Conventions:
         return conventions_of(self.provider)
 
+    @property
+    def inner_silences(self) -> list[Span]:
+        """Those between its first and last run, if it was never synced."""
+        first, last = self.extreme(min, "oldest") or 0, self.extreme(max, "newest") or 0
+        return [span for span in self.silences if first < span[0] < last and not self.ledger.listed]
+
     def holes_in(self, window: Span) -> list[Span]:
         if self.ledger.listed:
             return holes(window, self.ledger.listed)
@@ -66,16 +68,9 @@ class SourceState:
 def _silences(query: Query) -> dict[tuple[str, str], list[Span]]:
     found: dict[tuple[str, str], list[Span]] = defaultdict(list)
     for row in query.rows(_HOURLY):
-        first = min(row["hours"]) // WEEK_HOURS * WEEK_HOURS
-        hours = np.array(row["hours"]) - first
-        runs = np.bincount(hours, row["runs"], (hours.max() // WEEK_HOURS + 1) * WEEK_HOURS).reshape(-1, WEEK_HOURS)
-        usual = np.median(runs, axis=0)
-        expected = np.r_[0, np.tile(usual, len(runs)).cumsum()]
-        edges = np.r_[-1, np.flatnonzero(runs), runs.size]
-        starts, ends = edges[:-1] + 1, edges[1:]
-        is_hole = expected[ends] - expected[starts] >= max(SILENT_RUNS, SILENT_SHARE * usual.sum())
-        spans = (np.c_[starts, ends][is_hole] + first) * HOUR + FIRST_MONDAY
-        found[row["project"], f"{row['provider']}:{row['source'].lower()}"] += [(a, b) for a, b in spans.tolist()]
+        if not query.config.project(row["project"]).complete_imports:
+            key = row["project"], f"{row['provider']}:{row['source'].lower()}"
+            found[key] += find_holes(row["hours"], row["starts"])
     return found
 
 

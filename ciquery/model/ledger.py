@@ -32,6 +32,11 @@ class Ledger:
     memo: dict[str, Any] = field(default_factory=dict)
     """The provider client's cursors and ETags."""
 
+    @property
+    def default_branch(self) -> str | None:
+        """Set if the provider was asked for it."""
+        return self.memo.get("default_branch")
+
     def mark_listed(self, span: Span, now: int, retention_days: int) -> None:
         expired = holes((span[0], min(span[1], now - retention_days * DAY)), self.listed)
         self.doubtful = union([*self.doubtful, *expired])

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+Triggers = tuple[str, ...]
+"""The values of a run's `trigger` for which something holds."""
+
 
 @dataclass(frozen=True)
 class Conventions:
@@ -25,6 +28,13 @@ class Conventions:
     """A comment `/azp run` on a pull request starts its pipelines."""
     pull_request_retention_days: int | None = None
     """Set if it deletes the runs of pull requests sooner than others."""
+    is_housekeeping: Triggers = ()
+    """They come from issues, comments, labels and the like, or run the repository's own code on a pull request."""
+    is_started_by_provider: Triggers = ()
+    """The provider runs these by itself, without a file in the repository."""
+    starts_on_default_branch: Triggers = ()
+    tests_another_commit: Triggers = ()
+    """The run carries the default branch's sha, whatever commit it checks out."""
 
 
 CONVENTIONS = {
@@ -35,6 +45,14 @@ CONVENTIONS = {
         bills_whole_minutes=True,
         timeouts_are_limits=True,
         has_unique_job_ids=True,
+        is_housekeeping=(
+            *("issues", "issue_comment", "pull_request_target", "pull_request_review", "pull_request_review_comment"),
+            *("discussion", "discussion_comment", "label", "milestone", "project", "project_card"),
+            *("watch", "fork", "delete", "gollum"),
+        ),
+        is_started_by_provider=("dynamic",),
+        starts_on_default_branch=("schedule", "issues", "issue_comment"),
+        tests_another_commit=("workflow_run",),
     ),
     "azure": Conventions(
         "Azure",

@@ -6,7 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ciquery.core.config import Config, Project
+from ciquery.core.config import USUAL_TRUNKS, Config, Project
+from ciquery.inference.trunk import guessed_trunk
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import PASTED, Json
 from ciquery.providers.conventions import conventions_of
@@ -16,16 +17,19 @@ UNKNOWN_SOURCE = "(unknown source)"
 
 SCHEMA = pa.schema(
     dict.fromkeys(("catalog_key", "pipeline_key"), pa.int64())
-    | dict.fromkeys(("project", "source", "repo", "pipeline"), pa.string())
+    | dict.fromkeys(("project", "source", "repo", "pipeline", "guessed_trunk"), pa.string())
 )
-SUMMARY = """
+SUMMARY = f"""
     SELECT catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline) AS catalog_key,
            provider, server, source, source_id, project, repo, pipeline_id,
            max(epoch_ms(created_at)) AS newest, min(epoch_ms(created_at)) AS oldest,
            arg_max(pipeline, (created_at, run_key))
                FILTER (pipeline IS DISTINCT FROM title AND pipeline IS DISTINCT FROM pipeline_path) AS own_name,
            min(pipeline) AS first_name, max(pipeline) AS last_name,
-           arg_max(pipeline_path, (created_at, run_key)) AS path
+           arg_max(pipeline_path, (created_at, run_key)) AS path,
+           bool_or(event = 'push' AND branch IN {USUAL_TRUNKS}) AS has_usual_trunk,
+           bool_or(event = 'push') AS has_pushes,
+           arg_max(branch, (created_at, run_key)) FILTER (starts_on_default_branch(provider, trigger)) AS default_branch
     FROM stored_runs GROUP BY ALL ORDER BY newest NULLS FIRST, catalog_key"""
 
 
@@ -33,10 +37,21 @@ def resolve(entries: list[Json], config: Config, ledgers: dict[str, Ledger], pip
     """`entries` are the rows of SUMMARY. They come back with the names that queries show."""
     _resolve_sources(entries, config, ledgers)
     _resolve_pipelines(entries, config, pipelines)
+    _resolve_trunks(entries, config, ledgers)
     keys: dict[tuple[str, str], int] = {}
     for entry in entries:
         entry["pipeline_key"] = keys.setdefault((entry["project"], entry["pipeline"]), len(keys))
     return entries
+
+
+def _resolve_trunks(entries: list[Json], config: Config, ledgers: dict[str, Ledger]) -> None:
+    """What the provider said of the default branch counts before what the runs show of it."""
+    with_usual_trunk = {entry["project"] for entry in entries if entry["has_usual_trunk"]}
+    defaults = {entry["project"]: entry["default_branch"] for entry in entries if entry["default_branch"]}
+    defaults |= {ledger.project: ledger.default_branch for ledger in ledgers.values() if ledger.default_branch}
+    for entry in entries:
+        project = config.project(entry["project"])
+        entry["guessed_trunk"] = guessed_trunk(project, project.name in with_usual_trunk, defaults.get(project.name))
 
 
 def _repositories(project: Project) -> list[str]:
@@ -76,8 +91,11 @@ def _resolve_sources(entries: list[Json], config: Config, ledgers: dict[str, Led
             configured.setdefault(f"{key.partition(':')[0]}:{str(identity['source']).lower()}", known)
             by_id[identity["server"], identity["source_id"] or key] = known
 
+    # A run that is known only from its jobs has just the name that its repository had then.
+    ids = {(entry["server"], entry["source"]): entry["source_id"] for entry in entries if entry["source_id"]}
     imported_as = {}
     for entry in entries:
+        entry["source_id"] = entry["source_id"] or ids.get((entry["server"], entry["source"]))
         by_name = configured.get(f"{entry['provider']}:{entry['source'].lower()}")
         source, project = by_name or by_id.get((entry["server"], entry["source_id"]), (entry["source"], None))
         if entry["project"] and entry["server"] != PASTED:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from ciquery.core.config import Config, Project
 from ciquery.core.text import pattern_regex
 from ciquery.model.rows import MIN_SAMPLE
-from ciquery.providers.conventions import CONVENTIONS, Conventions
+from ciquery.providers.conventions import CONVENTIONS, Conventions, Triggers
 from ciquery.query.explained import Explainer
 from ciquery.query.views import literal
 
@@ -46,7 +46,7 @@ def _config_macros(config: Config) -> dict[str, str]:
 
     def has_label(pattern: str) -> str:
         """A pool is its labels, joined by commas; a price may name all of them or one."""
-        return f"regexp_full_match(pool, {literal(f'(.*, )?({pattern_regex([pattern])})(, .*)?')})"
+        return f"regexp_full_match(coalesce(pool, ''), {literal(f'(.*, )?({pattern_regex([pattern])})(, .*)?')})"
 
     prices = "".join(
         f"WHEN project = {literal(name)} AND {has_label(pool)} THEN {price} "
@@ -71,11 +71,15 @@ def _config_macros(config: Config) -> dict[str, str]:
 
 
 def _convention_macros() -> dict[str, str]:
-    """One for each yes-or-no convention, such as `bills_whole_minutes(provider)`."""
+    """One for each yes-or-no convention, such as `bills_whole_minutes(provider)`, and for each list of triggers."""
     macros = {}
     for name in (item.name for item in fields(Conventions) if item.type is bool):
         tests = [f"provider = {literal(key)}" for key, own in CONVENTIONS.items() if getattr(own, name)]
         macros[f"{name}(provider)"] = " OR ".join(tests) or "false"
+    for name in (item.name for item in fields(Conventions) if item.type == Triggers):
+        lists = {key: ", ".join(map(literal, getattr(own, name))) for key, own in CONVENTIONS.items()}
+        tests = [f"(provider = {literal(key)} AND word IN ({words}))" for key, words in lists.items() if words]
+        macros[f"{name}(provider, word)"] = f"({' OR '.join(tests) or 'false'}) IS true"
     return macros
 
 

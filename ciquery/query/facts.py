@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from ciquery.cache.snapshot import Snapshot
 from ciquery.core.config import Config
+from ciquery.core.times import from_ms
 from ciquery.model.ledger import Ledger, ledgers
 from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
-from ciquery.query import catalog, store, traits
+from ciquery.query import catalog, step_names, store, traits
 from ciquery.query.connection import Connection, connect, registered, to_arrow
 from ciquery.query.declared import Declared, declared_jobs
 from ciquery.query.explained import Explainer
@@ -41,6 +42,10 @@ class Facts:
     remembered: dict[object, Any] = field(default_factory=dict, init=False)
     """Costly results that rest on these facts."""
     catalog: list[Json] = field(default_factory=list, init=False)
+    guesses: list[Json] = field(default_factory=list, init=False)
+    """Of the rules in traits.py."""
+    horizon: datetime | None = field(default=None, init=False)
+    """The rules see no weeks before it."""
     _files: ParquetFiles = field(default_factory=ParquetFiles, init=False)
 
     @cached_property
@@ -56,6 +61,23 @@ class Facts:
     def views(self) -> Views:
         return VIEWS | stored_views(self.snapshot)
 
+    @cached_property
+    def pipelines(self) -> dict[int, tuple[str, str]]:
+        """The project and name of each pipeline, by its key."""
+        return {entry["pipeline_key"]: (entry["project"], entry["pipeline"]) for entry in self.catalog}
+
+    @cached_property
+    def step_names(self) -> Json:
+        def work_out() -> Json:
+            histories = self.select(step_names.HISTORIES, {}, self.horizon, None, partial(to_arrow, parameters={}))
+            return step_names.step_names(histories.to_pylist(), self.pipelines, self.config)
+
+        return self.kept_result("step_names", work_out)
+
+    @cached_property
+    def step_names_table(self) -> pa.Table:
+        return pa.Table.from_pylist(self.step_names["rows"], step_names.SCHEMA)
+
     def select(
         self, sql: str, views: Views, since: datetime | None, until: datetime | None, run: Run[Result]
     ) -> Result:
@@ -64,7 +86,13 @@ class Facts:
         read = views_read_by(sql, views | {f"files_{table}": "" for table in TABLES})
         paths = {table: self.snapshot.paths(table, since, until) for table in TABLES if f"files_{table}" in read}
         views |= {f"files_{table}": self._files.select(table, own) for table, own in paths.items()}
-        result = self._execute(with_views(sql, views), run)
+        tables = {"step_names": self.step_names_table} if "fact_named_steps" in read else {}
+
+        def run_with_tables(connection: Connection, statement: str) -> Result:
+            with registered(connection, tables):
+                return run(connection, statement)
+
+        result = self._execute(with_views(sql, views), run_with_tables)
         self.snapshot.raise_if_overtaken(path for own in paths.values() for path in own)
         return result
 
@@ -88,16 +116,21 @@ class LiveFacts(Facts):
         self.catalog = catalog.resolve(entries, self.config, self.ledgers, self.snapshot.meta("pipelines"))
         self._register("catalog", pa.Table.from_pylist(self.catalog, catalog.SCHEMA))
 
-    def inference(self, since: datetime | None) -> traits.Inference:
-        """The rules, looking at the weeks from `since` on."""
-        pipelines = {entry["pipeline_key"]: (entry["project"], entry["pipeline"]) for entry in self.catalog}
-        return traits.Inference(partial(self._table, since), self.config, pipelines)
+    def inference(self, horizon: datetime | None) -> traits.Inference:
+        """The rules, looking at the weeks from `horizon` on."""
+
+        def select(sql: str, since: int = 0, **parameters: object) -> pa.Table:
+            return self._table(from_ms(since) if since else horizon, sql, **parameters)
+
+        return traits.Inference(select, self.config, self.pipelines)
 
     def apply_rules(self, since: datetime | None = None) -> None:
         pulls = list(self.snapshot.meta("pull_requests").values())
-        for name, rows in self.inference(since).tables(pulls, self.declared):
+        inference, self.horizon = self.inference(since), since
+        for name, rows in inference.tables(pulls, self.declared):
             self._register(name, rows)
             self.views.pop(name, None)
+        self.guesses = inference.guesses
 
     def keep(self) -> None:
         """Writes the facts into the database `kept`."""
@@ -140,18 +173,20 @@ class KeptFacts(Facts):
     def _open(self) -> bool:
         """Returns whether the store has these facts."""
         note = store.attach(self._connection, self._file)
-        self.catalog, self._is_on_disk = json.loads(note or "[]"), note is not None
+        self.catalog, self.guesses = json.loads(note or "[[], []]")
+        self._is_on_disk = note is not None
         return self._is_on_disk
 
     def _work_out(self) -> None:
         live = self._live()
-        if store.write(live.connection, self._file, live.keep, json.dumps(live.catalog)) and self._open():
+        note = json.dumps([live.catalog, live.guesses])
+        if store.write(live.connection, self._file, live.keep, note) and self._open():
             return
         self._connection = connect(self.config, self.explainer)  # A failed write can leave it unusable.
         live = self._live()
         live.connection.execute("ATTACH ':memory:' AS kept")
         live.keep()
-        self.catalog, self._is_on_disk = live.catalog, False
+        self.catalog, self.guesses, self._is_on_disk = live.catalog, live.guesses, False
 
     def _live(self) -> LiveFacts:
         live = LiveFacts(self.snapshot, self.config, self._connection)

@@ -7,10 +7,11 @@ named_runs AS (
     SELECT stored.* EXCLUDE (project, source, repo, pipeline) REPLACE (
                coalesce(tested_branch(event, catalog.project, catalog.pipeline), branch, pull_base) AS branch,
                -- A schedule always starts on the default branch, so its sha says nothing of another that it tests.
-               if(tested_branch(event, catalog.project, catalog.pipeline) <> branch, NULL, sha) AS sha,
+               if(tested_branch(event, catalog.project, catalog.pipeline) <> branch
+                  OR tests_another_commit(provider, trigger), NULL, sha) AS sha,
                coalesce(pr_number, pull_number) AS pr_number),
            stored.pipeline AS run_name, created_at AS run_created_at,
-           catalog.project, catalog.source, catalog.repo, catalog.pipeline, pipeline_key,
+           catalog.project, catalog.source, catalog.repo, catalog.pipeline, pipeline_key, guessed_trunk,
            -- Known without details too, since a finished run is seldom updated again.
            seconds(coalesce(reported_started_at, created_at), coalesce(reported_finished_at, updated_at)) AS elapsed_s
     FROM (SELECT *, catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline) AS catalog_key
@@ -19,7 +20,8 @@ named_runs AS (
 );
 
 laned_runs AS (
-    SELECT *, is_trunk(project, branch) AS on_trunk, is_release(project, branch) AS on_release,
+    SELECT *, is_trunk(project, branch) OR (branch = guessed_trunk) IS true AS on_trunk,
+           is_release(project, branch) AS on_release,
            CASE WHEN event = 'schedule' THEN 'nightly'
                 WHEN event IN ('pull_request', 'merge_queue') THEN event
                 WHEN event = 'push' AND on_trunk THEN 'trunk'
@@ -30,14 +32,15 @@ laned_runs AS (
 );
 
 -- The cache decides a run's outcome. The config overrules it in one case: a run was called off, and the only job that
--- failed is a gate that saw the others cancelled.
+-- failed is a gate that saw the others cancelled. A refused run stays a failure, so that no verdict overlooks it.
 fact_runs AS (
     SELECT * EXCLUDE (is_called_off) REPLACE (
                if(is_called_off, 'cancelled', outcome) AS outcome,
                if(is_called_off AND (attempt = 1 OR NOT rerun), 'cancelled', first_outcome) AS first_outcome,
                maybe_timed_out OR (is_called_off AND has_unread_cancel) AS maybe_timed_out,
-               is_chore IS true AS is_chore, tests_code IS true AS tests_code),
-           CASE WHEN outcome = 'skipped' THEN false
+               is_chore IS true AS is_chore, tests_code IS true AS tests_code,
+               first_refused IS true OR is_refused AS first_refused),
+           CASE WHEN outcome = 'skipped' OR is_refused THEN false
                 WHEN outcome IN ('failure', 'cancelled') THEN true
                 WHEN outcome = 'success' AND has_details THEN skipped_work IS NOT true
                 WHEN outcome = 'success' AND elapsed_s < too_quick_s AND attempt = 1 THEN false END AS did_work,
@@ -46,7 +49,10 @@ fact_runs AS (
            can_have_jobs AND NOT has_details AS lacks_details,
            lacks_details AND gone IS NOT true AS can_get_details,
            can_have_jobs AND outcome <> 'skipped' AS uses_runners
-    FROM (SELECT *, outcome = 'failure' AND has_details AND only_gate_failed IS true AS is_called_off
+    FROM (SELECT *, outcome = 'failure' AND has_details AND only_gate_failed IS true AS is_called_off,
+                 -- Without details, a failure that is as quick as the pipeline's refusals is taken for one.
+                 (outcome = 'failure' AND event = 'pull_request'
+                  AND if(has_details, was_refused, attempt = 1 AND elapsed_s <= refusal_s)) IS true AS is_refused
           FROM laned_runs LEFT JOIN run_traits USING (run_key) LEFT JOIN pipeline_traits USING (pipeline_key))
 );
 
@@ -66,7 +72,8 @@ timed_jobs AS (
     FROM stored_jobs
 );
 
--- `job_group` is what fails or slows down as one: all of a job's shards, or else the job.
+-- `job_group` is what fails or slows down as one: all of a job's shards, or else the job. A gate only sums up or waits
+-- for other jobs, so its failure is an echo of theirs unless it alone failed. `is_cause` is a failure in its own right.
 fact_jobs AS (
     SELECT * REPLACE (
                coalesce(stable_job, job) AS stable_job,
@@ -76,9 +83,14 @@ fact_jobs AS (
                     WHEN never_served THEN seconds(created_at, finished_at)
                     WHEN ran AND started_at > created_at THEN seconds(created_at, started_at) ELSE queue_s END AS queue_s,
                CASE WHEN pool_id IS NULL THEN pool ELSE coalesce(pool_name, 'queue ' || pool_id) END AS pool),
-           coalesce(shard_group, stable_job, job) AS job_group, is_gate(project, job) AS is_gate
+           coalesce(shard_group, stable_job, job) AS job_group,
+           is_gate(project, job) AS is_stated_gate, is_stated_gate OR (sums_up OR waits) IS true AS is_gate,
+           outcome = 'failure' AND is_gate AND job IS DISTINCT FROM lone_gate AS is_echo,
+           outcome = 'failure' AND admits IS true AND lane = 'pull_request' AS is_refusal,
+           outcome = 'failure' AND NOT is_echo AND NOT is_refusal AS is_cause
     FROM timed_jobs JOIN run_names USING (run_key) LEFT JOIN job_names USING (pipeline_key, job)
     LEFT JOIN job_roles USING (pipeline_key, job) LEFT JOIN pool_names USING (source, pool_id)
+    LEFT JOIN (SELECT run_key, lone_gate FROM run_traits) USING (run_key)
 );
 
 -- Steps and logs are too large to keep a second time, so each query reads those of its weeks from the cache.
@@ -86,6 +98,12 @@ fact_steps AS (
     SELECT * REPLACE (coalesce(stable_job, job) AS stable_job),
            coalesce(shard_group, stable_job, job) AS job_group, is_gate(project, job) AS is_gate
     FROM stored_steps JOIN run_names USING (run_key) LEFT JOIN job_names USING (pipeline_key, job)
+);
+
+-- step_names comes from step_names.py.
+fact_named_steps AS (
+    SELECT * REPLACE (coalesce(stable_step, step) AS stable_step)
+    FROM fact_steps LEFT JOIN step_names USING (pipeline_key, stable_job, step)
 );
 
 logs AS (

@@ -25,7 +25,7 @@ class Filters(TypedDict, total=False):
 
 
 def filtered_views(names: dict[str, tuple[str, ...]], since: datetime | None, until: datetime | None) -> Views:
-    """`all_runs`, `runs`, `jobs` and `steps`."""
+    """`all_runs`, `runs`, `jobs` and `steps`; and `named_steps`, which also has `stable_step` and costs more."""
 
     def fits(key: str, *columns: str) -> list[str]:
         """The condition that one of the columns matches the filter, if that is set."""
@@ -47,7 +47,8 @@ def filtered_views(names: dict[str, tuple[str, ...]], since: datetime | None, un
     having_job = "SEMI JOIN jobs USING (run_key)" if names.keys() & {"job", "step"} else ""
     return {
         "all_runs": f"FROM fact_runs {where(on_run)}",
-        "steps": f"FROM fact_steps {where(on_job + fits('step', 'step'))}",
+        "named_steps": f"FROM fact_named_steps {where(on_job + fits('step', 'step', 'stable_step'))}",
+        "steps": "FROM named_steps" if "step" in names else f"FROM fact_steps {where(on_job)}",
         "jobs": f"FROM fact_jobs {having_step} {where(on_job)}",
         "runs": f"FROM all_runs {having_job}",
     }

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from ciquery.cache import Cache
-from ciquery.core.config import Config
+from ciquery.core.config import Config, Project
 from ciquery.core.errors import UsageError
-from ciquery.core.text import matches, suggest
+from ciquery.core.text import Exact, matches, suggest
 from ciquery.core.times import Moment, from_ms, parse_moment, to_ms
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import Json
@@ -127,6 +127,20 @@ class Query:
         facts = self._facts
         assert isinstance(facts, LiveFacts)
         return facts.inference(self.since).chores()
+
+    def guesses(self) -> list[Json]:
+        """What the rules decided of jobs, steps and pipelines."""
+        return self._read(lambda facts: [*facts.guesses, *facts.step_names["guesses"]])
+
+    @property
+    def guessed_trunks(self) -> dict[str, str]:
+        """By project."""
+        return {entry["project"]: entry["guessed_trunk"] for entry in self.catalog if entry["guessed_trunk"]}
+
+    def project(self, name: str) -> Project:
+        """Its config, with the trunk that was guessed, if one was."""
+        project, guessed = self.config.project(name), self.guessed_trunks.get(name)
+        return project.model_copy(update={"trunk": (Exact(guessed),)}) if guessed else project
 
     def project_of(self, source: str) -> str:
         return catalog.project_of(source, self.config, self.catalog)

@@ -10,6 +10,7 @@ from ciquery.core.errors import CiqueryError
 from ciquery.model.schema import TABLES
 from ciquery.query.connection import connect
 from ciquery.query.facts import KeptFacts
+from ciquery.query.step_names import SCHEMA as STEP_NAMES
 from ciquery.query.views import PUBLIC_COLUMNS, PUBLIC_SOURCES, Views, with_views
 
 if TYPE_CHECKING:
@@ -26,9 +27,13 @@ def run_user_sql(
 
     paths = {table: facts.snapshot.paths(table, since, until) for table in TABLES}
 
+    # Stable names of steps are costly, and only SQL that says "steps" can read them.
+    step_names = facts.step_names_table if "steps" in sql.lower() else STEP_NAMES.empty_table()
+
     def run() -> "pd.DataFrame":
         with connect(facts.config, facts.explainer) as connection:
             facts.lend_to(connection)
+            connection.register("step_names", step_names)
             for table, own in paths.items():
                 connection.register(f"files_{table}", dataset(list(map(str, own)), TABLES[table].schema, "parquet"))
             for name, columns in PUBLIC_COLUMNS.items():

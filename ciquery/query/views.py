@@ -11,24 +11,24 @@ PUBLIC_COLUMNS = {
     "runs": """project, provider, source, run_id, pipeline_id, pipeline, event, lane, branch, head_branch, sha,
         pr_number, title, attempt, outcome, first_outcome, conclusion, created_at, started_at, finished_at, duration_s,
         has_details, url, rerun, pool, queue_s, error, repo, run_name, server, run_key, trigger,
-        is_chore, did_work""",
+        is_chore, did_work, is_refused""",
     "jobs": f"""{_FROM_RUN}, job_id, job, attempt, {_RESULT}, pool, queue_s, error, url, timeout_s, is_gate, run_key,
         stable_job, shard_group, log_cause(log) AS cause, log_excerpt(log) AS excerpt, failed_tests, runner""",
     "steps": f"""{_FROM_RUN}, job_id, job, attempt, number, step, {_RESULT}, error, raw_step, is_group, run_key,
-        stable_job""",
+        stable_job, stable_step""",
 }
-PUBLIC_SOURCES = {"runs": "runs", "jobs": "jobs_with_logs", "steps": "steps"}
+PUBLIC_SOURCES = {"runs": "runs", "jobs": "jobs_with_logs", "steps": "named_steps"}
 """The view that has each table's public columns."""
 _READ_NAME = re.compile(r"\b(?:FROM|JOIN)\s+(\w+)")
 
 
-def _load(file_name: str) -> Views:
+def load_views(file_name: str) -> Views:
     """The file has entries `name AS (`, each ended by `);` on a line of its own."""
     text = files("ciquery.query").joinpath(file_name).read_text(encoding="utf-8")
     return dict(re.findall(r"(?ms)^(\w+) AS \($(.*?)^\);$", text))
 
 
-VIEWS = _load("facts.sql") | _load("views.sql")
+VIEWS = load_views("facts.sql") | load_views("views.sql")
 
 
 def literal(value: object) -> str:

@@ -30,6 +30,8 @@ jobs_with_logs AS (
 -- Each job of each run once, with its first and last result. Of namesakes, the failed one was re-run.
 final_jobs AS (
     SELECT run_key, lane, job, stable_job, job_group, any_value(shortest_work_s) AS shortest_work_s,
+           bool_or(is_gate) AS is_gate, bool_or(is_stated_gate) AS is_stated_gate,
+           bool_or(is_echo) AND NOT bool_or(is_cause) AS is_echo, bool_or(is_refusal) AS has_refused,
            arg_max(outcome, attempt) AS outcome, arg_min(outcome, attempt) AS first_outcome,
            arg_max(url, attempt) AS url, arg_max(duration_s, attempt) AS duration_s,
            arg_max(outcome, attempt) FILTER (outcome IN ('success', 'failure')) IS NOT DISTINCT FROM 'failure'
@@ -38,6 +40,6 @@ final_jobs AS (
            arg_max(error_ref IS NOT NULL AND error_checked IS NOT true, attempt) AS unchecked
     FROM (SELECT *, row_number() OVER (PARTITION BY lane, run_key, job, attempt
                                        ORDER BY outcome <> 'failure', outcome <> 'cancelled', job_id) AS namesake
-          FROM jobs WHERE NOT is_gate)
+          FROM jobs)
     GROUP BY run_key, lane, job, stable_job, job_group, namesake
 );

@@ -78,9 +78,11 @@ def blockers_frame(rows: list[Json]) -> pd.DataFrame:
 
 
 def asked_branches(query: Query, project: str, branch: str | None, sha: str | None) -> list["Branch"]:
-    """What `check` judges: by default the trunk, or every branch that has the commit."""
+    """What `check` judges: by default the trunk, or every branch that has the commit. Never a guessed trunk."""
     chosen = branch or (None if sha else query.config.project(project).trunk)
-    return branches(query.where(project=Exact(project), branch=chosen), sha)
+    found = branches(query.where(project=Exact(project), branch=chosen), sha)
+    guessed = query.guessed_trunks.get(project)
+    return [one for one in found if one.names["branch"] != guessed or branch == guessed]
 
 
 def branches(query: Query, sha: str | None) -> list["Branch"]:
@@ -108,7 +110,7 @@ def _requirements(query: Query) -> Iterator[Requirements]:
     """A verdict also reads other branches: the trunk, the merge queue and pull requests."""
     wide = query.without("branch")
     for lineage in (*lineages(wide), *_without_runs(wide)):
-        project, branch = query.config.project(lineage.names["project"]), lineage.names["branch"]
+        project, branch = query.project(lineage.names["project"]), lineage.names["branch"]
         is_shipped = matches(branch, project.trunk + project.release_branches + project.release_tags)
         if is_shipped and query.accepts("branch", branch):
             head = _real_head(required := Requirements(wide, lineage))

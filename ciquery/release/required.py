@@ -44,7 +44,7 @@ class Requirements:
 
     @cached_property
     def project(self) -> Project:
-        return self.query.config.project(self.lineage.names["project"])
+        return self.query.project(self.lineage.names["project"])
 
     @cached_property
     def pipelines(self) -> list[str]:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from ciquery.core.text import WHOLE_NAME, Exact, first_few, matches, plural, short_sha, shorten
 from ciquery.metrics.lineage import Landing, Lineage
-from ciquery.metrics.outages import Outage, Track, tracks
+from ciquery.metrics.outages import Outage, Track, tracks, worth_naming
 from ciquery.model.rows import Json
 from ciquery.model.wants import PipelineRuns, RunDetails, Want
 from ciquery.release.evidence import Evidence, Witnesses
@@ -129,7 +129,7 @@ class Judgement:
         last, name = _last_try(track), track.names["pipeline"]
         where, outages = self._where(last), list(track.failing.values())
         waivers = [self._waiver(name, outage.job, failed_job(outage).get("names")) for outage in outages]
-        blockers = [outage for outage, waiver in zip(outages, waivers, strict=True) if not waiver]
+        blockers = worth_naming([outage for outage, waiver in zip(outages, waivers, strict=True) if not waiver])
         if track.is_red and not blockers and not (outages and track.outages[-1].failures[-1]["has_details"]):
             blockers = track.outages[-1:]  # What failed is not known, so no waiver of a job can cover it.
         wants = details_of([last, *track.unread])

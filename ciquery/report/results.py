@@ -11,6 +11,7 @@ from ciquery.core.labels import job_names, twin_mark
 from ciquery.core.text import is_missing
 from ciquery.core.times import Week
 from ciquery.history import History
+from ciquery.inference.guess import NEARLY_ALL
 
 TREND_WEEKS = 12
 TRIVIAL_HOURS, TRIVIAL_SHARE = 1, 0.01
@@ -80,6 +81,10 @@ class Results:
             next(frame[frame["period"] == week.start].itertuples(), None) for week in (self.week, self.week.shifted(-1))
         )
         return now, None if self.in_progress else before
+
+    def is_well_covered(self, project: str, week: Week) -> bool:
+        """Whether a total of that week says something of the project, and not just of what the cache lacks."""
+        return bool((self.of("coverage", project, week).query("runs > 0")["covered"] >= NEARLY_ALL).all())
 
     def day(self, moment: pd.Timestamp) -> str:
         local = moment.tz_convert(self.week.start.tzinfo)

@@ -73,6 +73,11 @@ ON_PUSH = (LINUX, WINDOWS, ANDROID)
 _MODELS = ("Models (vision)", "Models (language)", "Models (audio)", "Models (ranking)", BEGINS_TO_FAIL, NEVER_PASSES)
 MODELS = Pipeline("Nightly models", OPENVINO, tuple(_tests(name, "linux-4-cores", 1500) for name in _MODELS))
 LABELER = Pipeline("Pull Request Labeler", OPENVINO, (Job("triage", "ubuntu-latest", {"Run actions/labeler@v5": 5}),))
+_RERUN = Job("Rerun Workflow", "ubuntu-latest", {"Set up job": 1, "Look for known errors": 20})
+RERUNNER = Pipeline("Rerun Workflow with Known Errors", OPENVINO, (_RERUN,))
+"""Another run's end starts it."""
+JENKINS = Pipeline("Jenkins", OPENVINO, (Job("ci/jenkins", "ubuntu-latest", {"Run echo": 1}),))
+"""It only echoes, so that the merge queue finds a check of this name."""
 
 MASKED_STEP = "delete openvino_contrib temporary branch"
 _SANITIZER_STEPS = {

@@ -60,11 +60,17 @@ class Simulation:
         return self.end - 7 * DAY
 
     def runs(self) -> Iterator[Run]:
+        bots = Simulation(self.end, _count=10**7)  # With dice and ids of their own, they disturb no planted incident.
         for day in range(self.start, self.end, DAY):
             self._day_luck = self.random.gauss(1, 0.015)
             is_weekend = (day - self.start) // DAY % 7 >= 5
             for pipeline, trigger in self._day(day, is_weekend):
-                yield self._run(pipeline, trigger)
+                yield (run := self._run(pipeline, trigger))
+                if pipeline is known.LINUX and trigger.event == "merge_queue":
+                    yield bots._run(known.JENKINS, trigger)
+                if pipeline.source == known.OPENVINO and run.reported_outcome == "failure":
+                    ended = Trigger(min(run.updated_at or trigger.at, self.end - HOUR), "other", "master", trigger.sha)
+                    yield replace(bots._run(known.RERUNNER, ended), trigger="workflow_run")
 
     def _triggers(self, day: int, count: int, event: str, branch: str) -> Iterator[Trigger]:
         for at in sorted(day + self.random.randrange(5 * 3600, 18 * 3600) * SECOND for _ in range(count)):

@@ -26,14 +26,14 @@ data = "."
 github = ["{known.OPENVINO}", "{known.CONTRIB}"]
 trunk = "master"
 release_branches = ["releases/*"]
-gate_jobs = ["{known.GATE.name}*"]
+gate_jobs = ["{known.GATE.name}*", "{known.JENKINS.jobs[0].name}"]
 price_per_minute = {{ "*-16-cores" = 0.04, "*-4-cores" = 0.012, "ubuntu-latest" = 0.006 }}
 
 [projects.onnxruntime]
 github = ["{known.ORT}"]
 azure = ["https://simulated.example/{known.ORT_AZURE}"]
 trunk = "main"
-release_branches = ["rel-*"]
+release_branches = ["rel-*", "plugin-ep-*/rel-*"]
 """
 
 

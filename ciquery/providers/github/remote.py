@@ -22,7 +22,7 @@ class GitHub(Listing):
     has_request_quota = True
     tasks = (
         *(tasks.State, tasks.Jobs, tasks.Annotations, tasks.Log),
-        *(tasks.Workflows, tasks.Comments, tasks.WorkflowFile, pulls.Pulls),
+        *(tasks.DefaultBranch, tasks.Workflows, tasks.Comments, tasks.WorkflowFile, pulls.Pulls),
         *(branches.BranchState, branches.CommitRuns, branches.PipelineRuns, branches.PullRequestOf),
         *(branches.Trigger, branches.CommitRange),
     )

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from ciquery.core.times import parse_ms, seconds_between
 from ciquery.core.titles import commit_title
-from ciquery.model.rows import HOSTED_POOL, Job, Json, Run, Step
+from ciquery.model.rows import Job, Json, Run, Step
 from ciquery.providers.values import attempt_number, count, expecting, identifier, message, text
 
 OUTCOMES = {
@@ -20,7 +20,7 @@ EVENTS = {"push": "push", "merge_group": "merge_queue", "schedule": "schedule", 
 EVENTS |= dict.fromkeys(("pull_request", "pull_request_target"), "pull_request")
 SHORTEST_TIMEOUT_S = 50
 """A timeout is at least a minute, so a job that was cancelled sooner needs no look at its annotations."""
-SHORTEST_GIVING_UP_S = 600
+GIVES_UP_S = (600, 1800)
 """GitHub gives up on finding one of its own runners after about 15 minutes, and only the annotation says so."""
 _CLI_FIELDS = {"attempt": "run_attempt", "workflowDatabaseId": "workflow_id"}
 MERGE_QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(.+)/pr-(\d{1,12})-\w+")
@@ -139,8 +139,9 @@ def job_row(job: Json) -> Job:
             "runner_name" not in job and bool(created_at and started_at) and started_at not in (created_at, finished_at)
         )
         is_on_runner = bool(row.steps or row.runner or job.get("runner_id")) or has_started
+        is_posted_check = "runner_name" in job and job.get("labels") == []  # An action can add its own to a run.
         if row.outcome not in ("skipped", "running"):
-            row.had_runner = is_on_runner or not is_cut_off
+            row.had_runner = is_on_runner or not (is_cut_off or is_posted_check)
             row.duration_s = seconds_between(started_at, finished_at) if row.had_runner else None
         if created_at and started_at and is_on_runner and row.outcome != "skipped":
             row.queue_s = (
@@ -148,7 +149,7 @@ def job_row(job: Json) -> Job:
             )
         check_run = re.search(r"/check-runs/(\d+)$", job.get("check_run_url") or "")
         waited_s = 0 if row.had_runner else seconds_between(created_at, finished_at) or 0
-        may_be_dropped = waited_s >= SHORTEST_GIVING_UP_S and re.fullmatch(HOSTED_POOL, row.pool or "")
+        may_be_dropped = GIVES_UP_S[0] <= waited_s <= GIVES_UP_S[1] and "self-hosted" not in (row.pool or "")
         may_have_timed_out = (row.duration_s or 0) >= SHORTEST_TIMEOUT_S
         if row.outcome == "failure" or (row.outcome == "cancelled" and (may_have_timed_out or may_be_dropped)):
             row.error_ref = check_run[1] if check_run else None

@@ -18,7 +18,7 @@ from ciquery.providers.github.listing import Listing
 from ciquery.providers.http import Read, RequestError
 from ciquery.providers.logs import LogTask
 from ciquery.providers.tasks import Backlog, Batch, DetailsTask, Need, RunTask, StateTask, Task
-from ciquery.providers.values import ShapeError, expecting
+from ciquery.providers.values import ShapeError, expecting, text
 
 GONE = (404, 410)
 UNAVAILABLE = (403, *GONE)
@@ -104,6 +104,24 @@ class Log(LogTask):
         return self.remote.client.download(
             self.remote.path("actions", "jobs", self.job.job_id, "logs"), consume, linked=True
         )
+
+
+class DefaultBranch(Task):
+    """It is asked for only where the trunk has to be guessed."""
+
+    need = Need.HEADS
+
+    @classmethod
+    def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
+        is_fresh = remote.now - remote.ledger.memo.get("default_branch_at", 0) < WORKFLOW_FILES_LAST
+        return [] if is_fresh or not backlog.lacks_trunk() else [cls(remote)]
+
+    def fetch(self) -> Batch:
+        body = self.remote.client.get(self.remote.root, allow=UNAVAILABLE).body or {}
+        with expecting("A GitHub repository"):
+            return Batch(
+                memo={"default_branch": text(body.get("default_branch")), "default_branch_at": self.remote.now}
+            )
 
 
 class Workflows(Task):

@@ -81,7 +81,10 @@ class Coverage(Topic):
             weeks = {"this week": (start, end), "the week before": self.results.week.shifted(-1).span}
             silent = {label: length(state.holes_in(span)) / HOUR for label, span in weeks.items()}
             pauses = " and ".join(f"{plural(hours, 'hour')} of {label}" for label, hours in silent.items() if hours)
-            yield from [f"seems to lack the runs of {pauses}"] if pauses else []
+            covered = (
+                f", so only {percent(week.covered)} of this week's hours are covered" if silent["this week"] else ""
+            )
+            yield from [f"seems to lack the runs of {pauses}{covered}"] if pauses else []
         elif listed_until < to_ms(history.now) - history.config.fresh_hours * HOUR:
             yield f"is stale: it was last listed up to {from_ms(listed_until):%d %b %Y, %H:%M} UTC"
         elif gap := length(holes((start, listed_until if self.results.in_progress else end), state.ledger.listed)):

@@ -65,8 +65,12 @@ class Hours(Topic):
         now, before = self.results.both_weeks(self._weeks(project))
         if obstacle := self.obstacle(project) or (not now and "no job's time is known"):
             return dict.fromkeys(("Runner-hours", "Share wasted"), (None, None, obstacle))
+        weeks = (self.results.week, self.results.week.shifted(-1))
+        total = (self._total(now), before and self._total(before), "")
+        if before and not all(self.results.is_well_covered(project, week) for week in weeks):
+            total = (self._total(now), None, "not compared with the week before, since runs are missing")
         return {
-            "Runner-hours": (self._total(now), before and self._total(before), ""),
+            "Runner-hours": total,
             "Share wasted": (self._wasted(now), before and self._wasted(before), "in failed or cancelled jobs"),
         }
 

@@ -32,7 +32,8 @@ MIN_RUNS, MIN_SHARE = 5, 0.05
 class Rates(Topic):
     definitions = """Failure rate: failed / (passed + failed), on final outcomes. A timeout is a failure; cancelled \
 runs are counted apart. Lanes are never pooled, because a failing pull request is CI doing its job. Chores, such as \
-labelling bots, and passes that skipped the pipeline's real work are left out.
+labelling bots, passes that skipped the pipeline's real work, and pull request runs that were refused before any \
+work are left out.
 First try: the same on each run's first attempt. The difference is what re-runs hide."""
 
     def tables(self) -> Tables:
@@ -63,17 +64,23 @@ First try: the same on each run's first attempt. The difference is what re-runs 
 
     def headlines(self, project: str) -> Headlines:
         """Of the trunk or, where little runs on it, of the busiest lane."""
-        rates = self.results.of("weekly_rates", project).query("lane != 'other'").eval("decided = passed + failed")
-        rates = rates.query("decided > 0")
+        weekly = self.results.of("weekly_rates", project)
+        rates = weekly.eval("decided = passed + failed").query("decided > 0")
         lanes = rates[rates["period"] == self.results.week.start].set_index("lane")["decided"]
+        lanes = lanes.drop("other", errors="ignore") if len(lanes) > 1 else lanes
+        refused = weekly[weekly["period"] == self.results.week.start].set_index("lane")["refused"]
         if lanes.empty:
-            return {"Failure rate": (None, None, "no run passed or failed")}
+            return {
+                "Failure rate": (None, None, "every run was refused" if refused.any() else "no run passed or failed")
+            }
         lane = "trunk" if lanes.get("trunk", 0) >= max(MIN_RUNS, MIN_SHARE * lanes.sum()) else lanes.idxmax()
         now, before = (
-            row and about(row.maybe_failed) + percent(row.failure_rate)
+            row and about(row.maybe_failed or (row.refused and row.estimate)) + percent(row.failure_rate)
             for row in self.results.both_weeks(rates[rates["lane"] == lane])
         )
-        return {"Failure rate": (now, before, f"of {plural(lanes[lane], f'{spoken(lane)} run')}")}
+        runs = plural(lanes[lane], "run" if lane == "other" else f"{spoken(lane)} run")
+        apart = f"; {amount(refused[lane])} more were refused before any work" if refused[lane] else ""
+        return {"Failure rate": (now, before, f"of {runs}{apart}")}
 
     def figures(self, project: str, week: Week) -> dict[str, str | None]:
         labels = {lane: spoken(lane).capitalize() for lane in LANES}
@@ -112,9 +119,10 @@ First try: the same on each run's first attempt. The difference is what re-runs 
             "Failures from breakages": lambda row: f"{amount(row.in_breakages)} of {amount(row.failed)}",
             "Cancelled after a job failed": lambda row: f"{amount(row.cancelled_failing)} of {amount(row.cancelled)}",
             "Passed without doing the work": lambda row: amount(row.skipped_work),
+            "Refused before any work": lambda row: amount(row.refused) if row.refused else "",
         }
-        hidden = lanes.query("lane != 'other' and in_breakages + cancelled_failing + skipped_work > 0")
-        yield from self.top("Behind the failure rates", hidden, columns, note="The last two are not in the rates.")
+        hidden = lanes.query("lane != 'other' and in_breakages + cancelled_failing + skipped_work + refused > 0")
+        yield from self.top("Behind the failure rates", hidden, columns, note="Only the first are in the rates.")
 
     def across_projects(self) -> Blocks:
         trunk = self.results.of("weekly_rates").query("lane == 'trunk'").dropna(subset="failure_rate")

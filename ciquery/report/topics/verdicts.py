@@ -8,6 +8,7 @@ import pandas as pd
 
 from ciquery.core.text import is_missing, listed, matches, plural, short_sha
 from ciquery.history import History
+from ciquery.metrics.assumptions import trunk_hint
 from ciquery.release.verdict import NOT_READY, READY, WAIVED
 from ciquery.report.document import TONES, Inline, Paragraph, Table, Text
 from ciquery.report.topic import (
@@ -31,7 +32,7 @@ _BRANCH = ["project", "repo", "branch"]
 
 
 def with_activity(history: History, verdicts: pd.DataFrame) -> pd.DataFrame:
-    trunks = [matches(row.branch, history.config.project(row.project).trunk) for row in verdicts.itertuples()]
+    trunks = [matches(row.branch, history.query.project(row.project).trunk) for row in verdicts.itertuples()]
     is_trunk = pd.Series(trunks, verdicts.index, dtype=bool)
     return verdicts.assign(is_trunk=is_trunk, is_active=is_trunk | (verdicts["last_run_at"] > history.now - IDLE_AFTER))
 
@@ -96,14 +97,20 @@ class Verdicts(Topic):
         if rows := [self._row(row) for row in shown if not self._is_old_tag(row)]:
             yield Table(["Branch", "Can it ship?", "Why"], rows, "verdicts")
         elif results.projects:
-            yield Paragraph("Whether a branch can ship was not checked: no run is of a trunk or release branch.")
+            hints = "".join(trunk_hint(results.history.query, project) for project in results.projects)
+            yield Paragraph(
+                f"Whether a branch can ship was not checked: no push is known to a trunk or release branch.{hints}"
+            )
+        guessed = results.history.query.guessed_trunks
+        if trunks := [row.branch for row in shown if row.branch == guessed.get(row.project)]:
+            yield Paragraph(f"The default branch {listed(trunks, 'branch')} is taken for the trunk.", "note")
         idle = results.of("idle_verdicts").itertuples()
         links: list[Inline] = [part for row in idle for part in (", ", name(self._branch(row), row.url))]
         if links:
             yield Paragraph([f"Not ready, and idle for over {IDLE_AFTER.days} days: ", links[1:], "."], "note")
 
     def _is_old_tag(self, row: Any) -> bool:
-        project = self.results.history.config.project(row.project)
+        project = self.results.history.query.project(row.project)
         is_tag = not matches(row.branch, project.trunk + project.release_branches)
         return is_tag and row.verdict != NOT_READY and row.last_run_at < self.results.week.start
 

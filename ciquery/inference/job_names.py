@@ -1,4 +1,4 @@
-"""Which of one pipeline's job names are the same job, and which jobs are shards of one another?"""
+"""Which of one pipeline's job names are the same job with another date, sha, id, version or number?"""
 
 import re
 from collections import Counter, defaultdict
@@ -19,14 +19,24 @@ _VALUE = re.compile(
 )
 _WORD = re.compile(r"[\w.-]+")
 _PASS = {"date": 0, "sha": 0, "id": 0, "version": 1, "n": 2}
-_SHARD = re.compile(
-    r"(?i)(?:(?P<word>shard|split|part|partition|chunk|slice|batch|group)[ _=:#-]*|(?<![a-z\d.]))(?P<index>\d{1,3})"
-    r"(?P<of> ?(?:/|[ _-]?of[ _-]?|,|-) ?(?P<total>\d{1,3}|<n>)(?![a-z\d.]))?(?![\d.])(?(word)|(?![ _-]?[a-z]))"
-)
-_NO_SHARD = re.compile(r"(?i)(stage|phase|step|tier|level|version|python|attempt|gpus?|cpus?|cores?|nodes?)[ _=:-]*$")
 TRIAL_SHARE = 0.05
 """Two values may meet in this share of runs, as when one pull request tries out the next version."""
 MIN_TURNS = 8
+
+
+def heyday(lineups: set[int]) -> tuple[int, int]:
+    """The line-ups between which the middle half of these lie."""
+    ordered = sorted(lineups)
+    return ordered[len(ordered) // 4], ordered[len(ordered) * 3 // 4]
+
+
+def _masked(name: str, stage: int) -> str:
+    return _VALUE.sub(lambda value: "\0" if _PASS[str(value.lastgroup)] <= stage else value[0], name)
+
+
+def shape(name: str, with_versions: bool) -> str:
+    """The name without its dates, shas and ids, and perhaps its versions."""
+    return _masked(name, _PASS["version" if with_versions else "sha"])
 
 
 @dataclass
@@ -38,9 +48,7 @@ class Lineage:
 
     @cached_property
     def heyday(self) -> tuple[int, int]:
-        """The line-ups between which the middle half of its own lie."""
-        ordered = sorted(self.lineups)
-        return ordered[len(ordered) // 4], ordered[len(ordered) * 3 // 4]
+        return heyday(self.lineups)
 
     def joined_by(self, other: "Lineage") -> "Lineage":
         return Lineage(self.names + other.names, self.lineups | other.lineups)
@@ -117,12 +125,12 @@ def _joined_namesakes(lineages: list[Lineage], stage: int, words: dict[str, set[
 def _joined(lineages: list[Lineage], stage: int, words: dict[str, set[int]]) -> list[Lineage]:
     by_shape: dict[str, list[Lineage]] = defaultdict(list)
     for lineage in sorted(lineages, key=lambda lineage: (-len(lineage.lineups), lineage.names[0])):
-        shape = _VALUE.sub(lambda value: "\0" if _PASS[str(value.lastgroup)] <= stage else value[0], lineage.names[0])
-        by_shape[shape].append(lineage)
+        by_shape[_masked(lineage.names[0], stage)].append(lineage)
     return [lineage for alike in by_shape.values() for lineage in _joined_namesakes(alike, stage, words)]
 
 
-def _label(names: list[str]) -> str:
+def shared_label(names: list[str]) -> str:
+    """For names of one shape. What differs between them shows as <sha>, <version> or the like."""
     values = iter(zip(*map(_values, names), strict=True))
     return _VALUE.sub(lambda value: value[0] if len(set(next(values))) == 1 else f"<{value.lastgroup}>", names[0])
 
@@ -136,37 +144,9 @@ def stable_names(lineups: dict[str, set[int]]) -> dict[str, str]:
             words[word] |= own
     for stage in sorted(set(_PASS.values())):
         lineages = _joined(lineages, stage, words)
-    labels = [_label(lineage.names) for lineage in lineages]
+    labels = [shared_label(lineage.names) for lineage in lineages]
     uses, stable = Counter(labels), dict[str, str]()
     for lineage, label in zip(lineages, labels, strict=True):
         newest = max(lineage.names, key=lambda name: max(lineups[name]))
         stable |= dict.fromkeys(lineage.names, label if uses[label] == 1 else newest)
     return stable
-
-
-def _without(name: str, start: int, end: int) -> str:
-    before, after = name[:start].rstrip(" ,_-#=:"), name[end:]
-    if before.endswith(("(", "[")) or not before:
-        after = after.lstrip(" ,_-")
-    return re.sub(r" ?(\(\)|\[\])", "", before + after).strip() or name[:start] + "<n>"
-
-
-def shard_groups(lineups: dict[str, set[int]]) -> dict[str, str]:
-    """Shards run together, and differ only in a number that counts up from 0 or 1, perhaps "of" a total."""
-    candidates: dict[tuple[bool, str], dict[str, int]] = defaultdict(dict)
-    for name in lineups:
-        for match in filter(None, (_SHARD.match(name, start.start()) for start in re.finditer(r"\w", name))):
-            index, total = int(match["index"]), match["total"]
-            if not _NO_SHARD.search(name[: match.start()]):
-                candidates[False, _without(name, match.start(), match.end("index"))][name] = index
-                if total and (total == "<n>" or index <= int(total) <= len(lineups)):
-                    candidates[True, _without(name, *match.span())][name] = index
-    groups: dict[str, str] = {}
-    for (_, group), members in sorted(
-        candidates.items(), key=lambda item: (item[0][0], len(item[1]), -len(item[0][1]))
-    ):
-        indexes = set(members.values())
-        counts_up = len(indexes) > 1 and min(indexes) <= 1 and max(indexes) - min(indexes) == len(indexes) - 1
-        if counts_up and max(Counter(lineup for name in members for lineup in lineups[name]).values()) > 1:
-            groups |= dict.fromkeys(members, group)
-    return groups

@@ -1,0 +1,42 @@
+"""A guess as the user sees it, and the few levels that all rules share."""
+
+import json
+from dataclasses import dataclass
+
+BRIEF_S = 60
+"""A job that usually ends sooner does no real work."""
+MOST = 0.5
+"""Where a name points the same way, behaviour must fit in more than this share of the cases."""
+NEARLY_ALL = 0.9
+"""Where behaviour stands alone, it must fit in this share of the cases."""
+ENOUGH_CASES = 5
+"""Behaviour that was seen less often tells nothing by itself."""
+
+
+Setting = bool | list[str] | dict[str, str]
+
+
+@dataclass
+class Guess:
+    kind: str
+    subject: str
+    decision: str
+    reason: str
+    key: str
+    value: Setting
+    """With this value of this key, a project's config reverses the decision."""
+    runs: int
+    """How many runs it bears on. Guesses are listed by this."""
+
+
+def setting(key: str, value: Setting) -> str:
+    """One line of TOML."""
+    if isinstance(value, dict):
+        return f"{key} = {{ {', '.join(f'{quoted(name)} = {quoted(item)}' for name, item in value.items())} }}"
+    return f"{key} = {json.dumps(value) if isinstance(value, bool) else '[' + ', '.join(map(quoted, value)) + ']'}"
+
+
+def quoted(text: str) -> str:
+    """A TOML string, in which all that a terminal could act on is escaped."""
+    escaped = (char if char.isprintable() and char not in '"\\' else f"\\U{ord(char):08x}" for char in text)
+    return f'"{"".join(escaped)}"'

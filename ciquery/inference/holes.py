@@ -1,0 +1,50 @@
+"""Where does an imported history lack runs, as against being quiet?"""
+
+import numpy as np
+
+from ciquery.core.times import DAY, HOUR, Span
+
+WEEK_HOURS = 168
+FIRST_MONDAY = 4 * DAY
+MISSED_STARTS = 10
+"""A pause is a hole if runs would usually have started this many times in it."""
+_SLOT_OF_HOUR = np.arange(WEEK_HOURS) % 24 + 24 * np.repeat([0, 0, 0, 0, 0, 1, 2], 24)
+"""Hours that are alike: the same time of day on any weekday, on a Saturday, or on a Sunday."""
+
+
+def _usual_starts(starts: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
+    """For each hour, the mean of the hours like it that were seen. Where those weeks were quieter, it is less."""
+    slots = np.resize(_SLOT_OF_HOUR, len(starts))
+    usual = (np.bincount(slots, starts * is_seen) / np.maximum(np.bincount(slots, is_seen), 1))[slots]
+
+    def level(hours: np.ndarray, weeks: int) -> np.ndarray:
+        """For each week, how busy these hours were against what is usual, in so many weeks around it."""
+        sums = ((values * hours).reshape(-1, WEEK_HOURS).sum(axis=1) for values in (starts, usual))
+        had, expected = (np.convolve(own, np.ones(weeks))[weeks // 2 :][: len(own)] for own in sums)
+        return np.minimum(np.divide(had, expected, out=np.ones(len(had)), where=expected > 0), 1)
+
+    # The first shows a project that was smaller then, and the second a week of holidays.
+    return usual * np.repeat(np.minimum(level(is_seen, 3), level(starts > 0, 1)), WEEK_HOURS)
+
+
+def find_holes(hours: list[int], starts_by_hour: list[int]) -> list[Span]:
+    """`hours` count from FIRST_MONDAY. A push starts many runs at once, so the runs of one minute are one start.
+
+    Holes make the hours in which they recur look quiet. So what is usual is worked out again without those that were
+    found, until no more turn up.
+    """
+    first = min(hours) // WEEK_HOURS * WEEK_HOURS
+    places = np.array(hours) - first
+    starts = np.bincount(places, starts_by_hour, (places.max() // WEEK_HOURS + 1) * WEEK_HOURS)
+    edges = np.r_[-1, np.flatnonzero(starts), len(starts)]
+    pauses = np.c_[edges[:-1] + 1, edges[1:]]
+    is_seen, is_hole = np.zeros(len(starts), bool), np.zeros(len(pauses), bool)
+    is_seen[places.min() : places.max() + 1] = True
+    while True:
+        total = np.r_[0, _usual_starts(starts, is_seen).cumsum()]
+        is_new = (total[pauses[:, 1]] - total[pauses[:, 0]] >= MISSED_STARTS) & ~is_hole
+        if not is_new.any():
+            return [(start, end) for start, end in ((pauses[is_hole] + first) * HOUR + FIRST_MONDAY).tolist()]
+        is_hole |= is_new
+        for start, end in pauses[is_new]:
+            is_seen[start:end] = False

@@ -1,0 +1,91 @@
+"""The stable name and the shard group of each of one pipeline's jobs, by the config or else by the rules."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ciquery.core.config import Project
+from ciquery.core.text import first_few, matches, plural
+from ciquery.inference.guess import Guess
+from ciquery.inference.job_names import stable_names
+from ciquery.inference.renames import JobHistory, Steps, renamed_jobs
+from ciquery.inference.shards import shard_groups
+
+
+@dataclass
+class Identities:
+    """Both mappings are by the provider's name of the job."""
+
+    stable: dict[str, str]
+    groups: dict[str, str | None]
+    guesses: list[Guess]
+
+
+def configured(by_pattern: dict[str, str], *names: str) -> str | None:
+    fitting = (value for pattern, value in by_pattern.items() if any(matches(name, [pattern]) for name in names))
+    return next(fitting, None)
+
+
+def _members(names: dict[str, str]) -> dict[str, list[str]]:
+    """Turns the mapping round."""
+    members = defaultdict(list)
+    for own, shared in names.items():
+        members[shared].append(own)
+    return members
+
+
+def identities(
+    project: Project, pipeline: str, jobs: dict[str, JobHistory], steps_of: Callable[[list[str]], Steps]
+) -> Identities:
+    """`steps_of` gives the steps of the newest pass under any of these names."""
+
+    def joined(names: dict[str, str]) -> tuple[dict[str, JobHistory], Callable[[str], Steps]]:
+        members = _members(names)
+        histories = {name: JobHistory.joined([jobs[job] for job in own]) for name, own in members.items()}
+        return histories, lambda name: steps_of(members[name])
+
+    guessed = {job: job for job in jobs}
+    if not matches(pipeline, project.keep_names):
+        guessed = stable_names({job: history.lineups for job, history in jobs.items()})
+        newest = renamed_jobs(*joined(guessed))
+        aliased = {job: guessed[job] for job in jobs if configured(project.job_aliases, job, guessed[job]) is not None}
+        guessed = {job: newest.get(name, name) for job, name in guessed.items()} | aliased
+    stable = {}
+    for job, guess in guessed.items():
+        alias = configured(project.job_aliases, job, guess)
+        stable[job] = guess if alias is None else job if alias == job else guessed.get(alias, alias)
+    histories, steps = joined(stable)
+    shards = shard_groups(histories, steps)
+    stated = {job: configured(project.shard_groups, job, name) for job, name in stable.items()}
+    groups = {job: shards.get(stable[job]) if own is None else own or None for job, own in stated.items()}
+
+    guessed_names = {job: name for job, name in guessed.items() if job != name == stable[job]}
+    guessed_groups = {job: group for job, group in groups.items() if group and stated[job] is None}
+    guesses = [*_name_guess(pipeline, guessed_names, jobs), *_shard_guesses(pipeline, guessed_groups, stable, jobs)]
+    return Identities(stable, groups, guesses)
+
+
+def _runs(names: list[str], jobs: dict[str, JobHistory]) -> int:
+    return sum(jobs[name].passes + jobs[name].failures for name in names)
+
+
+def _name_guess(pipeline: str, names: dict[str, str], jobs: dict[str, JobHistory]) -> Iterator[Guess]:
+    if members := _members(names):
+        busiest = max(members, key=lambda name: _runs(members[name], jobs))
+        example = max(members[busiest], key=lambda job: _runs([job], jobs))
+        decision = f"keeps the history of {plural(len(members), 'job')} through a change of name"
+        reason = f'Each new name took the place of an old one, so "{example}" counts as "{busiest}".'
+        runs = _runs(members[busiest], jobs)
+        yield Guess("job names", pipeline, decision, reason, "keep_names", [pipeline], runs)
+
+
+def _shard_guesses(
+    pipeline: str, groups: dict[str, str], stable: dict[str, str], jobs: dict[str, JobHistory]
+) -> Iterator[Guess]:
+    """One for all groups of the pipeline."""
+    if members := _members(groups):
+        names = sorted({stable[job] for job in groups})
+        decision = f"takes {plural(len(names), 'job')} for the shards of {first_few(sorted(members), most=2)}"
+        reason = "They run together, differ only in a number that counts up, and are not seen to do different things."
+        runs = max(_runs(own, jobs) // len({stable[job] for job in own}) for own in members.values())
+        yield Guess("shards", pipeline, decision, reason, "shard_groups", dict.fromkeys(names, ""), runs)

@@ -1,0 +1,107 @@
+"""Which jobs go on under a new name in words: moved into a called workflow, or renamed beyond doubt?"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ciquery.inference.guess import ENOUGH_CASES, MOST
+from ciquery.inference.job_names import heyday
+
+Steps = dict[str, float]
+"""The seconds of each step in one passed run of a job. It is empty where they are not known."""
+ALIKE_SHARE, ALIKE_S = 0.2, 2
+_CALL = " / "
+
+
+@dataclass
+class JobHistory:
+    lineups: set[int]
+    """See job_names.py."""
+    passes: int = 0
+    failures: int = 0
+    passed_s: float = 0
+    """Of all its passes together."""
+
+    @staticmethod
+    def joined(parts: list["JobHistory"]) -> "JobHistory":
+        totals = (sum(getattr(part, name) for part in parts) for name in ("passes", "failures", "passed_s"))
+        return JobHistory(set().union(*(part.lineups for part in parts)), *totals)
+
+    @property
+    def usual_s(self) -> float | None:
+        return self.passed_s / self.passes if self.passes >= ENOUGH_CASES else None
+
+
+def take_as_long(one_s: float | None, other_s: float | None) -> bool:
+    return (
+        one_s is not None
+        and other_s is not None
+        and abs(one_s - other_s) <= ALIKE_SHARE * max(one_s, other_s) + ALIKE_S
+    )
+
+
+def sound_alike(one: str, other: str) -> bool:
+    """Most words of the shorter name are in the longer one."""
+    shorter, longer = sorted((set(re.findall(r"[^\W_]+", name.lower())) for name in (one, other)), key=len)
+    return len(shorter & longer) > MOST * len(shorter)
+
+
+def differ_in_values(one: str, other: str) -> bool:
+    """Another number or another value of a matrix is other work, however alike it looks."""
+    numbers = [re.findall(r"\d+", name) for name in (one, other)]
+    values = [set(re.findall(r"[^\W_]+", name.lower().partition("(")[2])) for name in (one, other)]
+    return (all(numbers) and numbers[0] != numbers[1]) or bool(values[0] - values[1] and values[1] - values[0])
+
+
+def _follows(old: JobHistory, new: JobHistory) -> bool:
+    """Open pull requests go on using the old name for a while, so only the two heydays must lie apart."""
+    return old.lineups.isdisjoint(new.lineups) and heyday(old.lineups)[1] < heyday(new.lineups)[0]
+
+
+def _moves(names: list[str]) -> Iterator[tuple[str, str]]:
+    """A called workflow's jobs are named "caller / job", and either part may be the name from before."""
+    known = set(names)
+    for name in (name for name in names if _CALL in name):
+        for plain in {name.partition(_CALL)[2], name.rpartition(_CALL)[0]} & known:
+            yield from ((plain, name), (name, plain))
+
+
+def _swaps(jobs: dict[str, JobHistory]) -> Iterator[tuple[str, str]]:
+    """One name first appeared in a line-up that is just like the one before, but lacks one other name."""
+    names_in = defaultdict(set)
+    for name, job in jobs.items():
+        for lineup in job.lineups:
+            names_in[lineup].add(name)
+    for name, job in jobs.items():
+        first = min(job.lineups)
+        for earlier in range(first - 1, max(first - 1 - ENOUGH_CASES, 0), -1):
+            if len(gone := names_in[earlier] - names_in[first]) == 1 and names_in[first] - names_in[earlier] == {name}:
+                yield gone.pop(), name
+
+
+def newest_names(pairs: set[tuple[str, str]]) -> dict[str, str]:
+    """Follows each old name to its last successor. A name with two successors or two forerunners is left alone."""
+    olds, news = Counter(old for old, _ in pairs), Counter(new for _, new in pairs)
+    successor = {old: new for old, new in pairs if olds[old] == news[new] == 1}
+    newest = {}
+    for old, new in successor.items():
+        while new in successor:  # Each is later than the one before, so there is no circle.
+            new = successor[new]
+        newest[old] = new
+    return newest
+
+
+def renamed_jobs(jobs: dict[str, JobHistory], steps_of: Callable[[str], Steps]) -> dict[str, str]:
+    """The newest name of each job that had another."""
+
+    def is_same_work(old: str, new: str) -> bool:
+        if differ_in_values(old, new) or not take_as_long(jobs[old].usual_s, jobs[new].usual_s):
+            return False
+        return sound_alike(old, new) or (bool(steps_of(old)) and steps_of(old).keys() == steps_of(new).keys())
+
+    # A call that was skipped shows under the caller's name alone, which is no name of a job.
+    ran = {name: bool(job.passes or job.failures) for name, job in jobs.items()}
+    moves = {(old, new) for old, new in _moves(list(jobs)) if ran[old] == ran[new] and _follows(jobs[old], jobs[new])}
+    swaps = {(old, new) for old, new in _swaps(jobs) if _follows(jobs[old], jobs[new]) and is_same_work(old, new)}
+    return newest_names(moves | swaps)

@@ -1,0 +1,18 @@
+"""Which branch is the trunk, where the config does not say?"""
+
+from ciquery.core.config import USUAL_TRUNKS, Project
+from ciquery.inference.guess import Guess
+
+
+def guessed_trunk(project: Project, has_usual_trunk: bool, default_branch: str | None) -> str | None:
+    """`has_usual_trunk` says whether main or master has had a push."""
+    is_open = project.trunk == USUAL_TRUNKS and not has_usual_trunk
+    return default_branch if is_open and default_branch not in USUAL_TRUNKS else None
+
+
+def explained(trunk: str, runs: int) -> Guess:
+    reason = (
+        "Neither main nor master has had a push, and this is the repository's default branch. "
+        "`ciquery check` judges it only if you name it, or if the config does."
+    )
+    return Guess("trunk", trunk, "is the trunk", reason, "trunk", ["main"], runs)

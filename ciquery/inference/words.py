@@ -1,0 +1,81 @@
+"""What kind of work is a step, a job or a pipeline, going by its name?"""
+
+import functools
+import re
+
+_TEST = r"\b(py|c|g|doc|unit|v[is]|x|nex|smoke|self)?test(s|ing|suite)?\b|\b(e2e|sanitiz|conformance)"
+_BUILD = r"\b(c?make|ms?build|(re)?build|compile|configure|ninja|link|pack(age)?)\b"
+STEP_KINDS = {
+    "set-up": r"^(post\b|set up|complete (job|runner)|(initialize|finalize) |stop containers)",
+    "checkout": r"\b(check ?out|clone|submodules?|git (fetch|pull))\b|^fetch ",
+    "upload": r"\b(upload|publish|store|deploy)",
+    "download": r"\b(download|restore|cache)\b",
+    "install": r"^(install|set ?up|system info|use python)|\b(dependencies|setup-|pip install|npm (ci|install))",
+    "test": rf"{_TEST}|\blint",
+    "build": _BUILD,
+}
+"""Downloads and installs count as set-up."""
+_SOUNDS = {
+    "chore": r"\b(label(l?er|l?ing|s)?|stale|inactive|triage|(auto ?)?assign\w*|greet\w*|welcome|cancel|cla|dco"
+    r"|backport|cherry.?pick|auto.?(merge|format|fix)|notify|notifications?|remind\w*|lock (threads|closed|issues)"
+    r"|milestones?|dependabot|renovate|drafter|clean.?up|(pr|pull request).(title|description|comment|size)"
+    r"|monitor|reports?|bots?|(code|ai).review|re.?run\w*|retry)\b",
+    "check": r"\b(ci|check|verif|valid|lint|format|style|analy[sz]|scan|codeql|cover|bench"
+    r"|docs?\b|mypy|release|deploy)",
+    "aside": r"\b(docs?|documentation|pages|website|(\w*)lint\w*|format\w*|style|spell\w*|typos?|pre.?commit|ruff|mypy"
+    r"|flake8|codeql|scan\w*|scorecards?|licen[sc]e\w*|copyright|changelog|links?|quality|security"
+    r"|dependency (review|graph|submission))\b",
+    "delivery": r"\b(mirror|sync|deploy|publish|upload|bump|update)",
+    "main CI": r"\bci\b",
+    "summary": r"\b(finish\w*|summary|status|results?|conclusion|success|passed|complete|done"
+    r"|green|gate|required|all)\b",
+    "wait": r"\b(a?wait|poll)",
+    "admission": r"\b(gate(keeper)?|permissions?|authori[sz]\w*|approv\w*|allow\w*|admi(t|ssion)|trust\w*|access"
+    r"|member(ship)?|collaborator|labels?|safe.to)\b",
+}
+"""The words that point to each kind of job or pipeline."""
+
+
+@functools.lru_cache(4096)
+def _words(name: str) -> str:
+    return re.sub(r"_|(?<=[a-z])(?=Test|Build|Label)", " ", name).lower()
+
+
+def fine_kind(step: str) -> str:
+    """A name's first word says what is done, and the rest to what: "Upload tests", but "Run upload tests"."""
+    words = _words(step)
+    leading = (kind for kind, pattern in STEP_KINDS.items() if re.match(pattern, words))
+    anywhere = (kind for kind, pattern in STEP_KINDS.items() if re.search(pattern, words))
+    runs_tests = re.search(r"^(run|execute) .*\btests?\b", words) and "/" not in words
+    return next(leading, None) or ("test" if runs_tests else next(anywhere, "other"))
+
+
+def step_kind(step: str) -> str:
+    return "set-up" if (kind := fine_kind(step)) in ("download", "install") else kind
+
+
+def builds_or_tests(name: str) -> bool:
+    return bool(re.search(rf"{_TEST}|\b(c?make|ms?build|builds?|compile)\b", _words(name)))
+
+
+def sounds_like(kind: str, name: str) -> bool:
+    return bool(re.search(_SOUNDS[kind], _words(name)))
+
+
+def _parts(name: str) -> list[str]:
+    return re.split(r"\band\b|[&+,]", _words(name))
+
+
+def works_on_code(name: str) -> bool:
+    """A part of the name is about building or testing, and not about reporting or re-running that."""
+    return any(builds_or_tests(part) and not sounds_like("chore", part) for part in _parts(name))
+
+
+def is_aside(name: str) -> bool:
+    """Every part of the name is about documents, style or scans, which say nothing of whether the product works."""
+    return all(sounds_like("aside", part) and not re.search(_TEST, part) for part in _parts(name))
+
+
+def may_check_code(name: str) -> bool:
+    """What a chore's own words say does not count, as in "auto-format"."""
+    return sounds_like("check", re.sub(_SOUNDS["chore"], "", _words(name)))

@@ -1,0 +1,58 @@
+"""The table step_names. It takes a look at every step, so it is worked out only when a query needs it."""
+
+from collections import defaultdict
+from dataclasses import asdict
+
+import pyarrow as pa
+
+from ciquery.core.config import Config
+from ciquery.core.text import matches, plural
+from ciquery.inference.guess import Guess
+from ciquery.inference.identity import configured
+from ciquery.inference.step_names import StepHistory, stable_steps
+from ciquery.model.rows import Json
+
+SCHEMA = pa.schema({"pipeline_key": pa.int64()} | dict.fromkeys(("stable_job", "step", "stable_step"), pa.string()))
+"""A step whose stable name is its own has no row."""
+# Steps are grouped before their jobs' stable names are joined, because there are millions of them.
+HISTORIES = """
+    WITH seen AS (
+        SELECT pipeline_key, job, step, min(run_at) AS first_at, max(run_at) AS last_at,
+               min(run_at * 1024 + number % 1024) AS first_place, max(run_at * 1024 + number % 1024) AS last_place,
+               count(duration_s) FILTER (outcome = 'success') AS passes,
+               sum(duration_s) FILTER (outcome = 'success') AS passed_s
+        FROM stored_steps
+        JOIN (SELECT run_key, pipeline_key, coalesce(epoch_ms(run_created_at), 0) AS run_at FROM run_names)
+        USING (run_key) GROUP BY ALL)
+    SELECT pipeline_key, coalesce(stable_job, job) AS job, step, min(first_at) AS first_at, max(last_at) AS last_at,
+           min(first_place) % 1024 AS first_number, max(last_place) % 1024 AS last_number,
+           sum(passes)::BIGINT AS passes, coalesce(sum(passed_s), 0) AS passed_s
+    FROM seen LEFT JOIN job_names USING (pipeline_key, job) GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"""
+
+
+def step_names(histories: list[Json], pipelines: dict[int, tuple[str, str]], config: Config) -> Json:
+    """The table's `rows`, and the `guesses` behind them. `histories` are the rows of HISTORIES."""
+    by_pipeline = defaultdict(list)
+    for row in histories:
+        by_pipeline[row.pop("pipeline_key")].append(StepHistory(**row))
+    rows, guesses = [], []
+    for key, steps in by_pipeline.items():
+        project, pipeline = config.project(pipelines[key][0]), pipelines[key][1]
+        guessed, joined = {} if matches(pipeline, project.keep_names) else stable_steps(steps), []
+        for step in steps:
+            guess = guessed.get((step.job, step.step), step.step)
+            alias = configured(project.step_aliases, step.step, guess)
+            if (name := alias or guess) != step.step:
+                rows.append({"pipeline_key": key, "stable_job": step.job, "step": step.step, "stable_step": name})
+                joined += [] if alias else [(step, name)]
+        if joined:
+            guesses.append({"project": project.name} | asdict(_explained(pipeline, joined)))
+    return {"rows": rows, "guesses": guesses}
+
+
+def _explained(pipeline: str, joined: list[tuple[StepHistory, str]]) -> Guess:
+    example, name = max(joined, key=lambda pair: pair[0].passes)
+    decision = f"keeps the history of {plural(len({name for _, name in joined}), 'step')} through a change of name"
+    reason = f'Each new name took the place of an old one, so "{example.step}" counts as "{name}".'
+    runs = sum(step.passes for step, own in joined if (step.job, own) == (example.job, name))
+    return Guess("step names", pipeline, decision, reason, "keep_names", [pipeline], runs)
