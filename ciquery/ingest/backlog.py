@@ -164,8 +164,9 @@ class CacheBacklog:
     def _lacks_log(self) -> str:
         """The condition for a job whose log is worth asking for."""
         has_link = "log_ref IS NOT NULL" if self.remote.needs_log_ref else "true"
-        return f"""coalesce(outcome = 'failure' AND log_checked IS NULL AND ran AND NOT is_gate AND NOT is_copy
-            AND epoch_ms(finished_at) > {self.remote.kept_since} AND {has_link}, false)"""
+        # What stands outside coalesce is applied while the files are read, which saves holding every job.
+        return f"""(outcome = 'failure' AND log_checked IS NULL AND coalesce(ran AND NOT is_gate AND NOT is_copy
+            AND epoch_ms(finished_at) > {self.remote.kept_since} AND {has_link}, false))"""
 
     def unread_messages(self) -> list[tuple[CachedRun, Job]]:
         runs = {run.run_key: run for run in self._chosen_runs("errors_pending")}
