@@ -116,9 +116,12 @@ class CacheBacklog:
         known["server"] = self.remote.ledger.identity.get("server")
         state = (query.since, query.until, repr(known))
         if (key := (sql, since, state)) not in self.answers:
-            if state not in self.answers:
-                self.answers[state] = query.fetch(_BACKLOG, **known)
-            self.answers[key] = self._query(since).fetch(sql, backlog=self.answers[state])
+            if (source.key, state) not in self.answers:
+                # The whole table is large, so each source keeps only its latest.
+                for old in [old for old in self.answers if old[0] == source.key]:
+                    del self.answers[old]
+                self.answers[source.key, state] = query.fetch(_BACKLOG, **known)
+            self.answers[key] = self._query(since).fetch(sql, backlog=self.answers[source.key, state])
         return self.answers[key]
 
     def profiled(self, since: int) -> Profile:

@@ -252,6 +252,7 @@ class Sync:
             from ciquery.ingest.questions import open_questions
 
             root, horizon = self.save().cache.root, from_ms(self.now - QUESTIONED_DAYS * DAY)
+            self.writer.answers.clear()  # What follows needs the memory.
             with warnings.catch_warnings(action="ignore", category=CiqueryWarning):
                 questions = Query.live(root, self.config, True, horizon).at_one_commit(open_questions)
             self.ask = lambda: questions

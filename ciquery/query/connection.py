@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from datetime import UTC
 from typing import TYPE_CHECKING
@@ -84,8 +84,8 @@ def connect(config: Config, explainer: Explainer) -> Connection:
     connection = duckdb.connect(config={"temp_directory": "", **dict.fromkeys(_TURNED_OFF, False)})
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
     # Newer versions turn a window into a join, overrate its rows a hundredfold, and then hold all steps in memory.
-    for (name,) in connection.execute("FROM duckdb_optimizers() WHERE name = 'window_self_join'").fetchall():
-        connection.execute(f"SET disabled_optimizers = '{name}'")
+    with suppress(duckdb.Error):  # Older ones do not know the name.
+        connection.execute("SET disabled_optimizers = 'window_self_join'")
     macros = _config_macros(config) | _convention_macros() | _MACROS
     connection.execute("".join(f"CREATE MACRO {name} AS {body};" for name, body in macros.items()))
     explainer.register(connection)
