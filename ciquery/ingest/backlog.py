@@ -117,9 +117,12 @@ class CacheBacklog:
         known["server"] = self.remote.ledger.identity.get("server")
         state = (query.since, query.until, repr(known))
         if (key := (sql, since, state)) not in self.answers:
-            if state not in self.answers:
-                self.answers[state] = query.fetch(_BACKLOG, **known)
-            self.answers[key] = self._query(since).fetch(sql, backlog=self.answers[state])
+            if (source.key, state) not in self.answers:
+                # The whole table is large, so each source keeps only its latest.
+                for old in [old for old in self.answers if old[0] == source.key]:
+                    del self.answers[old]
+                self.answers[source.key, state] = query.fetch(_BACKLOG, **known)
+            self.answers[key] = self._query(since).fetch(sql, backlog=self.answers[source.key, state])
         return self.answers[key]
 
     def profiled(self, since: int) -> Profile:
@@ -165,8 +168,9 @@ class CacheBacklog:
     def _lacks_log(self) -> str:
         """The condition for a job whose log is worth asking for."""
         has_link = "log_ref IS NOT NULL" if self.remote.needs_log_ref else "true"
-        return f"""coalesce(outcome = 'failure' AND log_checked IS NULL AND ran AND NOT is_gate AND NOT is_copy
-            AND epoch_ms(finished_at) > {self.remote.kept_since} AND {has_link}, false)"""
+        # What stands outside coalesce is applied while the files are read, which saves holding every job.
+        return f"""(outcome = 'failure' AND log_checked IS NULL AND coalesce(ran AND NOT is_gate AND NOT is_copy
+            AND epoch_ms(finished_at) > {self.remote.kept_since} AND {has_link}, false))"""
 
     def unread_messages(self) -> list[tuple[CachedRun, Job]]:
         runs = {run.run_key: run for run in self._chosen_runs("errors_pending")}
