@@ -72,6 +72,18 @@ def test_a_file_that_is_restored_from_a_backup_is_noticed(loaded):
     assert jobs_of(loaded.open()) == JOBS
 
 
+def test_an_open_history_notices_files_that_change_without_a_commit(loaded):
+    backup, ci = shutil.copytree(loaded.data, loaded.path / "backup"), loaded.open()
+    add_run(loaded, 9)
+    assert len(jobs_of(ci)) == len(JOBS) + 1
+    for table in ("runs", "jobs", "steps"):
+        shutil.copytree(backup / table, loaded.data / table, dirs_exist_ok=True)
+    assert jobs_of(ci) == JOBS
+    shutil.rmtree(next((loaded.data / "runs").iterdir()))
+    with pytest.raises(ciquery.CiqueryError, match="damaged"):
+        ci.failure_rates()
+
+
 def flip_every_block(content):
     return bytes(byte ^ 1 if place > 12_288 and place % 4_096 == 99 else byte for place, byte in enumerate(content))
 
@@ -93,6 +105,16 @@ def test_damage_to_a_file_that_is_already_open_is_mended(loaded, builds):
     path.write_bytes(flip_every_block(path.read_bytes()))
     assert rows(ci.sql("SELECT sum(duration_s) AS total FROM jobs"), "total") == [(150,)]
     assert jobs_of(ci) == JOBS
+
+
+def test_sql_mends_damage_to_any_one_block(loaded):
+    sql = "FROM jobs JOIN runs USING (run_key) ORDER BY job_id"
+    expected = loaded.open().sql(sql)
+    (path,) = kept_files()
+    whole = path.read_bytes()
+    for start in range(20_000, len(whole), 256 * 1024):
+        path.write_bytes(whole[:start] + b"sixteen bad byte" + whole[start + 16 :])
+        assert loaded.open().sql(sql).equals(expected)
 
 
 def test_the_facts_of_another_state_are_not_taken_for_these(loaded):

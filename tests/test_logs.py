@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 
 import pytest
 
@@ -198,8 +199,11 @@ def test_the_same_words_have_one_category_as_a_message_and_in_a_log(home, server
         "main.c:3:5: error: expected ';'": "build",
         "run.targets(7,5): error : A work item has failed": "other",
         "Error: the licence has expired": "timeout",
+        "\x1b[31mFAILED\x1b[0m tests/a.py::test_x - assert 1 == 2": "test",
+        "SLOW: no space left on device": "timeout",
     }
-    home.configure(f'[[failure_rules]]\ncategory = "timeout"\nmessage = "licence"\n{GITHUB_CONFIG}')
+    rules = '[[failure_rules]]\ncategory = "timeout"\nmessage = "licence"\n'
+    home.configure(f'{rules}[[log_rules]]\ncategory = "timeout"\nmatch = "^SLOW"\n{GITHUB_CONFIG}')
     expected = {}
     for run_id, (words, category) in enumerate(categories.items(), 1):
         made = run(run_id, YESTERDAY, "failure")
@@ -211,7 +215,9 @@ def test_the_same_words_have_one_category_as_a_message_and_in_a_log(home, server
     home.cli("sync")
     causes = home.open().failure_causes()
     assert sorted(rows(causes, "example category from_log")) == sorted(
-        (*item, from_log) for item in categories.items() for from_log in (False, True)
+        (re.sub("\x1b.*?m", "", words), category, from_log)
+        for words, category in categories.items()
+        for from_log in (False, True)
     )
     told = json.loads(home.cli("explain", *expected, "--format", "json").stdout)
     assert [answer["category"] for answer in told] == list(expected.values())

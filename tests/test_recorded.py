@@ -1,4 +1,5 @@
-"""Real responses and pages, against values that were counted apart from ciquery."""
+"""Real responses and pages, against values that were counted apart from benchmarks import right_values
+from ciquery."""
 
 import pandas as pd
 import pytest
@@ -90,3 +91,13 @@ def test_pasted_pages(home, recorded):
     ]
     assert rows(ci.masked_steps(), "step") == [("delete openvino_contrib temporary branch",)]
     assert len(ci.azp_requests()) == 5 + 9 + 7
+
+
+def test_a_small_part_of_the_right_values(home, recorded):
+    """The benchmark checks them all."""
+    folder = recorded / "data/github"
+    sglang = right_values.imported(sorted(folder.glob("sglang/2026-W08-*")), home.path / "sglang")
+    tilelang = right_values.imported(sorted(folder.glob("tilelang-ascend/2026-W17-*")), home.path / "tilelang")
+    checks = [*right_values.sglang_week(sglang, 8), *right_values.tilelang(tilelang)]
+    assert len(checks) == 8
+    assert [check for check in checks if not check[2]] == []

@@ -52,7 +52,10 @@ def test_the_samples_untidiness_is_seen_through(sample):
     linux = sample.where(pipeline="Linux")
     names = linux.sql("SELECT count(DISTINCT job), count(DISTINCT stable_job), count(DISTINCT shard_group) FROM jobs")
     assert names.to_numpy().tolist() == [[35 + 12 + 2, 35, 1]]  # With a sha for each week, and three versions.
-    assert set(sample.runs().query("is_chore")["pipeline"]) == {"Pull Request Labeler"}
+    assert set(sample.runs().query("is_chore")["pipeline"]) == {
+        "Pull Request Labeler",
+        "Rerun Workflow with Known Errors",
+    }
     jobs_run = linux.sql("""
         SELECT did_work, runs.outcome, count(*) FILTER (jobs.outcome <> 'skipped' AND NOT is_gate) AS jobs,
                bool_or(jobs.outcome = 'cancelled') AS cancelled, bool_or(is_gate AND jobs.outcome = 'failure') AS gate

@@ -60,19 +60,19 @@ def test_a_run_whose_row_says_all_is_complete_without_a_request(home, server):
 
 def test_chores_get_a_small_sample_last_and_the_cost_is_told(home, server):
     add_runs(server, "Labeler", 60, 10, 100, job_name="label")
-    add_runs(server, "Bot", 160, 10, 500, job_name="assign reviewers")
+    add_runs(server, "Helper", 160, 10, 500, job_name="assign reviewers")
     add_runs(server, "CI", 30, 600, 300)
     add_runs(server, "CI", 40, 0, 400, "skipped")
     result = home.cli("sync")
-    assert Counter(detailed(server)) == {"CI": 30, "Labeler": 5, "Bot": 5}
+    assert Counter(detailed(server)) == {"CI": 30, "Labeler": 5, "Helper": 5}
     assert detailed(server).index("Labeler") > 20  # Requests overtake each other a little.
-    assert told_cost(result) == 30 + 5 + 160  # Only its jobs show that Bot is a chore.
+    assert told_cost(result) == 30 + 5 + 160  # Only its jobs show that Helper is a chore.
     ci = home.open()
     assert rows(ci.coverage().iloc[[-2]], "with_details passed_over requests_needed") == [(80, 210, 0)]
     assert ci.runner_hours(by="project")["runner_h"].item() == pytest.approx((220 * 10 + 30 * 600) / 3600)
-    home.configure(GITHUB_CONFIG + 'not_chores = "Bot"')
+    home.configure(GITHUB_CONFIG + 'not_chores = "Helper"')
     home.cli("sync")
-    assert Counter(detailed(server)) == {"CI": 30, "Labeler": 5, "Bot": 160}
+    assert Counter(detailed(server)) == {"CI": 30, "Labeler": 5, "Helper": 160}
 
 
 def test_a_required_check_is_still_known_in_a_chore_and_in_a_run_that_was_skipped_whole(home, server):

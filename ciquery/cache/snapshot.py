@@ -65,6 +65,10 @@ class Snapshot:
         last = partition_of(max(to_ms(until) - 1, 0)) if until else "9999" if since else UNDATED
         return [path for week, path in reversed(self.files[table].items()) if first <= week <= last]
 
+    def is_current(self) -> bool:
+        """Files also change without a commit, as when someone restores or deletes them."""
+        return self.fingerprint == take_snapshot(self.cache).fingerprint
+
     def raise_if_overtaken(self, paths: Iterable[Path] | None = None) -> None:
         """Call it after reading these files, by default all of them."""
         if any(_stamp(path) != self._stamps[path] for path in (self._stamps if paths is None else paths)):

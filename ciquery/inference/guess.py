@@ -9,6 +9,8 @@ MOST = 0.5
 """Where a name points the same way, behaviour must fit in more than this share of the cases."""
 NEARLY_ALL = 0.9
 """Where behaviour stands alone, it must fit in this share of the cases."""
+NOTABLE_SHARE = 0.1
+"""A smaller difference or gap is not worth telling."""
 ENOUGH_CASES = 5
 """Behaviour that was seen less often tells nothing by itself."""
 

@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ciquery.inference.guess import ENOUGH_CASES, MOST
+from ciquery.inference.guess import ENOUGH_CASES, MOST, NOTABLE_SHARE
 from ciquery.inference.job_names import heyday
 
 Steps = dict[str, float]
 """The seconds of each step in one passed run of a job. It is empty where they are not known."""
-ALIKE_SHARE, ALIKE_S = 0.2, 2
+CLOCK_NOISE_S = 2
 _CALL = " / "
 
 
@@ -34,10 +34,11 @@ class JobHistory:
 
 
 def take_as_long(one_s: float | None, other_s: float | None) -> bool:
+    """A larger difference would be told as a slowdown, which a mere guess must never cause."""
     return (
         one_s is not None
         and other_s is not None
-        and abs(one_s - other_s) <= ALIKE_SHARE * max(one_s, other_s) + ALIKE_S
+        and abs(one_s - other_s) <= NOTABLE_SHARE * max(one_s, other_s) + CLOCK_NOISE_S
     )
 
 

@@ -20,8 +20,6 @@ _SOUNDS = {
     r"|backport|cherry.?pick|auto.?(merge|format|fix)|notify|notifications?|remind\w*|lock (threads|closed|issues)"
     r"|milestones?|dependabot|renovate|drafter|clean.?up|(pr|pull request).(title|description|comment|size)"
     r"|monitor|reports?|bots?|(code|ai).review|re.?run\w*|retry)\b",
-    "check": r"\b(ci|check|verif|valid|lint|format|style|analy[sz]|scan|codeql|cover|bench"
-    r"|docs?\b|mypy|release|deploy)",
     "aside": r"\b(docs?|documentation|pages|website|(\w*)lint\w*|format\w*|style|spell\w*|typos?|pre.?commit|ruff|mypy"
     r"|flake8|codeql|scan\w*|scorecards?|licen[sc]e\w*|copyright|changelog|links?|quality|security"
     r"|dependency (review|graph|submission))\b",
@@ -78,4 +76,5 @@ def is_aside(name: str) -> bool:
 
 def may_check_code(name: str) -> bool:
     """What a chore's own words say does not count, as in "auto-format"."""
-    return sounds_like("check", re.sub(_SOUNDS["chore"], "", _words(name)))
+    rest = re.sub(_SOUNDS["chore"], "", _words(name))
+    return any(sounds_like(kind, rest) for kind in ("aside", "delivery", "main CI"))

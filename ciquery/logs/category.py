@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from ciquery.core.config import Config, FailureRule
+from ciquery.core.config import Config, FailureRule, LogRule
+from ciquery.core.text import one_line
 from ciquery.logs.rules import Line, rules_with
 
 # Words that tell a category, but are too vague for a log rule to pick a headline by.
@@ -23,13 +24,12 @@ def _first_fit(rules: Iterable[FailureRule], step: str, said: str) -> str | None
     return next((rule.category for rule in rules if rule.fits(step, said)), None)
 
 
-def _by_log_rules(said: str, config: Config) -> str | None:
-    """The category of the heaviest line that has one."""
+def _telling_rules(said: str, config: Config) -> list[LogRule]:
+    """The log rules with a category that fit one of its lines, the heaviest first."""
     if not said:
-        return None  # Most failures say nothing, and compiling the rules takes a moment.
+        return []  # Most failures say nothing, and compiling the rules takes a moment.
     lines = rules_with(config.log_rules).tag(Line(*line) for line in enumerate(said.splitlines(), 1))
-    telling = [line.rule for line in lines if line.rule.category]
-    return max(telling, key=lambda rule: rule.weight).category if telling else None
+    return sorted((line.rule for line in lines if line.rule.category), key=lambda rule: -rule.weight)
 
 
 def failure_category(
@@ -44,11 +44,14 @@ def failure_category(
 
     `headline_category` is that of the rule which picked the headline. It can depend on the lines before it.
     """
+    said = "\n".join(map(one_line, said.splitlines()))
+    rules = [] if headline_category else _telling_rules(said, config)
     return (
         _first_fit(config.failure_rules, step, said)
         or headline_category
+        or next((rule.category for rule in rules if rule in config.log_rules), None)
         or ("test" if has_failed_tests else None)
         or _first_fit(_VAGUE_WORDS, step, said)
-        or _by_log_rules(said, config)
+        or next((rule.category for rule in rules), None)
         or _CATEGORY_OF_KIND.get(step_kind, "other")
     )

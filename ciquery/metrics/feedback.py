@@ -3,12 +3,12 @@
 import pandas as pd
 import pyarrow as pa
 
+from ciquery.inference.guess import BRIEF_S, ENOUGH_CASES
 from ciquery.metrics.common import choose
 from ciquery.metrics.periods import by_period
 from ciquery.query import Query
 
 REGULAR_SHARE = 0.05
-MIN_PUSHES = 5
 _GROUPS = {"project": "project", "pipeline": "project, pipeline"}
 # The path runs back from the job that ended last, each time to the last one that had ended when that job was ready.
 _ANSWERS = """
@@ -16,15 +16,18 @@ _ANSWERS = """
         SELECT run_key, project, pipeline, outcome, has_details, rerun, created_at, url, did_work,
                -- A job that sums up comes last. Where it is missing, so are other jobs, and only the run tells its end.
                NOT rerun AND run_key NOT IN (SELECT run_key FROM jobs WHERE sums_up)
-                   AND pipeline_key IN (SELECT pipeline_key FROM jobs WHERE sums_up) AS lacks_last_job,
+                   AND (created_at BETWEEN first_summed AND last_summed) IS true AS lacks_last_job,
                -- The first try of such a re-run is not known.
                run_key IN (SELECT run_key FROM jobs WHERE is_copy AND attempt = 1) AS has_copies,
                hash(project, repo, coalesce(sha, run_key::TEXT)) AS push, elapsed_s,
                -- A run that waited for approval starts when it gets it.
                epoch_ms(if(attempt > 1 AND NOT rerun, coalesce(reported_started_at, created_at), created_at)) AS start,
                epoch_ms(coalesce(reported_finished_at, updated_at)) AS reported_end
-        FROM runs WHERE lane = 'pull_request' AND NOT is_chore AND did_work IS NOT false AND NOT first_refused
-                    AND created_at IS NOT NULL),
+        FROM runs
+        LEFT JOIN (SELECT pipeline_key, min(run_created_at) AS first_summed, max(run_created_at) AS last_summed
+                   FROM fact_jobs WHERE sums_up GROUP BY ALL) USING (pipeline_key)
+        WHERE lane = 'pull_request' AND NOT is_chore AND did_work IS NOT false AND NOT first_refused
+          AND created_at IS NOT NULL),
     first_tries AS (
         FROM jobs SEMI JOIN (FROM asked WHERE has_details) USING (run_key) WHERE outcome <> 'skipped'
         QUALIFY attempt = min(attempt) OVER (PARTITION BY run_key)),
@@ -54,7 +57,7 @@ _ANSWERS = """
                     THEN greatest((finish - start) / 1000 - path.running, 0) + 0 * path.running END AS waiting_s
         FROM asked LEFT JOIN paths USING (run_key)
         -- A run that was called off at once kept nobody waiting.
-        WHERE is_result OR outcome <> 'cancelled' OR elapsed_s >= 60
+        WHERE is_result OR outcome <> 'cancelled' OR elapsed_s >= $brief_s
         QUALIFY row_number() OVER (PARTITION BY push, pipeline ORDER BY is_result DESC, start, run_key) = 1)
     SELECT run_key, project, pipeline, push, created_at, start, finish, waiting_s, has_details, is_result, url
     FROM answers"""
@@ -82,11 +85,11 @@ _FEEDBACK = """
 
 def _answers(query: Query) -> pa.Table:
     """For each push and pipeline, the run that first gave a result."""
-    return query.fetch(_ANSWERS)
+    return query.fetch(_ANSWERS, brief_s=BRIEF_S)
 
 
 def feedback_times(query: Query, by: str, freq: str | None) -> pd.DataFrame:
     choose("by", by, _GROUPS)
     sql = _FEEDBACK.format(keys=_GROUPS[by], first="" if freq else "regular DESC, median_s DESC,")
     answers = query.without("job", "step").shared(_answers)
-    return by_period(query, sql, freq, answers=answers, regular_share=REGULAR_SHARE, min_pushes=MIN_PUSHES)
+    return by_period(query, sql, freq, answers=answers, regular_share=REGULAR_SHARE, min_pushes=ENOUGH_CASES)

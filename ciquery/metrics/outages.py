@@ -8,12 +8,13 @@ from itertools import islice, pairwise, takewhile
 
 import numpy as np
 
+from ciquery.inference.guess import ENOUGH_CASES
 from ciquery.metrics.lineage import Lineage, lineages
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
 RECENT_RUNS = 3
-MIN_CANCELS, CANCELS_SPAN = 5, timedelta(days=6)
+CANCELS_SPAN = timedelta(days=6)
 STALE_FACTOR = 3
 STALE_AT_LEAST = timedelta(days=3)
 STALE_WITHOUT_HISTORY = timedelta(days=30)
@@ -204,7 +205,7 @@ class Track:
         """Set if its runs have long all been cancelled, so that it tests nothing."""
         tried = (run for run in reversed(self.runs) if run["outcome"] in ("success", "failure", "cancelled"))
         streak = list(takewhile(lambda run: run["outcome"] == "cancelled", tried))
-        is_long = len(streak) >= MIN_CANCELS and streak[0]["created_at"] - streak[-1]["created_at"] >= CANCELS_SPAN
+        is_long = len(streak) >= ENOUGH_CASES and streak[0]["created_at"] - streak[-1]["created_at"] >= CANCELS_SPAN
         return streak[-1]["created_at"] if is_long else None
 
     @cached_property

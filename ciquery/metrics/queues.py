@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from ciquery.inference.guess import ENOUGH_CASES
 from ciquery.metrics.common import choose
 from ciquery.metrics.cost import UNKNOWN_POOL
 from ciquery.metrics.periods import by_period
@@ -32,7 +33,7 @@ _WAITS = """
           AND NOT (outcome = 'cancelled' AND job IS NULL AND (has_details OR gone IS true)))
     SELECT {keys}, period_of(created_at, $freq) AS period, count(*) AS n,
            median(queue_s) AS median_s, quantile_cont(queue_s, 0.9) AS p90_s, sum(queue_s) / 3600 AS waited_h,
-           count(*) FILTER (never_served) AS never_served, n >= 5 AND p90_s >= $starved_s AS starved,
+           count(*) FILTER (never_served) AS never_served, n >= $enough AND p90_s >= $starved_s AS starved,
            bool_or(estimate) AS estimate, arg_max(url, (queue_s, url)) AS url, bool_and(is_chore) AS is_chore
     FROM (SELECT * REPLACE (coalesce(pool, $unknown) AS pool) FROM waits WHERE queue_s IS NOT NULL)
     GROUP BY {keys}, period ORDER BY {first} {keys}, period"""
@@ -42,7 +43,7 @@ def queue_times(query: Query, by: str, freq: str | None) -> pd.DataFrame:
     choose("by", by, _GROUPS)
     worst_first = "p90_s DESC," if by in ("pool", "job") and not freq else ""
     sql = _WAITS.format(keys=_GROUPS[by], first=worst_first)
-    return by_period(query, sql, freq, unknown=UNKNOWN_POOL, starved_s=STARVED_S)
+    return by_period(query, sql, freq, unknown=UNKNOWN_POOL, starved_s=STARVED_S, enough=ENOUGH_CASES)
 
 
 def pools_or_jobs(pools: pd.DataFrame, jobs: pd.DataFrame) -> pd.DataFrame:

@@ -13,6 +13,7 @@ import pandas as pd
 from ciquery.core.errors import CiqueryWarning
 from ciquery.core.text import Exact, is_missing
 from ciquery.core.times import DAY, from_ms, to_ms
+from ciquery.inference.guess import MOST, NOTABLE_SHARE
 from ciquery.metrics.common import choose, frame_of
 from ciquery.metrics.stats.shifts import Shift, find_shifts
 from ciquery.model.rows import KEY_LANES, LANES, Json
@@ -20,13 +21,13 @@ from ciquery.query import Filters, Query
 
 LEVELS = ("step", "job", "pipeline")
 """The deepest first."""
-MIN_RATIO, MIN_SECONDS = 0.1, 10
+MIN_SECONDS = 10
 LEVEL_DAYS, LEVEL_RUNS = 10, 60
 MIN_DAYS = 8
 """With runs. The detector needs four on each side of a change."""
 SAME_CAUSE = timedelta(days=3)
 SAME_CAUSE_OF_OTHER_JOBS = timedelta(days=1)
-EXPLAINS = {"job": 0.5, "pipeline": 0.25}
+EXPLAINS = {"job": MOST, "pipeline": 0.25}
 """The share of a change that a deeper one must have. Queues stretch a pipeline by more than its jobs grew."""
 RATE_DAYS = 28
 REDATED_BY = timedelta(weeks=1)
@@ -98,7 +99,7 @@ def slowdowns(query: Query, speedups: bool, level: str) -> pd.DataFrame:
     for names, times, seconds, keys in (series for own in levels for series in _series(query, own, passes)):
         counts[names["project"]][names["days"] < MIN_DAYS] += 1
         if names["days"] >= MIN_DAYS and (
-            shifts := find_shifts(times / DAY, seconds, min_ratio=MIN_RATIO, min_seconds=MIN_SECONDS)
+            shifts := find_shifts(times / DAY, seconds, min_ratio=NOTABLE_SHARE, min_seconds=MIN_SECONDS)
         ):
             series_runs = [runs.get(key, {}) for key in keys.tolist()]
             changes += [names | change for change in _describe(shifts, times, seconds, series_runs, to_ms(query.now))]
@@ -143,7 +144,7 @@ def _describe(
         days_away = abs(times - times[shift.index]) / DAY
         sides = np.arange(bounds[position], shift.index)[::-1], np.arange(shift.index, bounds[position + 2])
         before, after = (_level(days_away[side], seconds[side]) for side in sides)
-        if sign * (after - before) < max(MIN_RATIO * before, MIN_SECONDS):
+        if sign * (after - before) < max(NOTABLE_SHARE * before, MIN_SECONDS):
             continue
         good, bad = runs[shift.earliest - 1], runs[shift.latest]
         per_week = _runs_per_week(times[:end], runs[:end])

@@ -29,6 +29,9 @@ class Reader:
     def _facts_of(self, snapshot: Snapshot) -> Facts:
         return KeptFacts(snapshot, self.config, self.explainer)
 
+    def _is_current(self, snapshot: Snapshot) -> bool:
+        return snapshot.is_current()
+
     def first_week_read(self, since: datetime | None) -> datetime | None:
         return since
 
@@ -39,7 +42,7 @@ class Reader:
         new rows and always ends.
         """
         facts = pinned or self._newest
-        if not pinned and facts and facts.snapshot.version != self.cache.version():
+        if not pinned and facts and not self._is_current(facts.snapshot):
             facts = self._newest = None
         try:
             return self._run(action, facts.snapshot if facts else take_snapshot(self.cache), facts)
@@ -82,6 +85,10 @@ class LiveReader(Reader):
         if self.applies_rules:
             facts.apply_rules(self.horizon)
         return facts
+
+    def _is_current(self, snapshot: Snapshot) -> bool:
+        """The writer holds the lock, so only its own commits change the files, and that is quicker to ask."""
+        return snapshot.version == self.cache.version()
 
     def first_week_read(self, since: datetime | None) -> datetime | None:
         return max(filter(None, (since, self.horizon)), default=None)

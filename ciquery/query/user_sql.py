@@ -16,7 +16,7 @@ from ciquery.query.views import PUBLIC_COLUMNS, PUBLIC_SOURCES, Views, with_view
 if TYPE_CHECKING:
     import pandas as pd
 
-_UNREADABLE = (duckdb.IOException, duckdb.FatalException, duckdb.InternalException, duckdb.SerializationException)
+_OWN_FAULTS = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError, duckdb.PermissionException)
 
 
 def run_user_sql(
@@ -46,8 +46,8 @@ def run_user_sql(
                 return connection.execute(sql).df()
             except duckdb.Error as error:
                 message = str(error).partition("\n\nLINE")[0]
-                if isinstance(error, _UNREADABLE) or re.search("arrow_scan|reading the stream", message):
-                    raise  # A file would not read. Any other error is the query's own.
+                if not isinstance(error, _OWN_FAULTS) or re.search("arrow_scan|reading the stream", message):
+                    raise  # A file would not read, or memory ran out.
                 facts.snapshot.raise_if_overtaken()
                 raise CiqueryError(" ".join(message.split())) from None
 

@@ -10,13 +10,13 @@ from itertools import takewhile
 from ciquery.core.config import Project
 from ciquery.core.text import Exact, matches, pattern_regex
 from ciquery.core.times import to_ms
+from ciquery.inference.guess import ENOUGH_CASES, NEARLY_ALL
 from ciquery.metrics.lineage import Landing, Lineage
 from ciquery.metrics.outages import Outage, Track
 from ciquery.model.rows import PASTED, Json
 from ciquery.model.wants import Trigger, Want
 from ciquery.query import Query
 
-MIN_PUSHES, USUAL_SHARE = 5, 0.9
 PUSHES_WITHOUT, TIME_WITHOUT = 20, timedelta(days=3)
 _NAMED = """
     WITH named AS (
@@ -94,7 +94,7 @@ class Requirements:
             return None if is_started else "its workflow file no longer runs on pushes to this branch"
         ran = {run["place"] for run in track.runs}
         before = [commit.place in ran for commit in commits[min(ran) : last["place"] + 1] if commit.is_push]
-        was_usual = len(before) >= MIN_PUSHES and sum(before) >= USUAL_SHARE * len(before)
+        was_usual = len(before) >= ENOUGH_CASES and sum(before) >= NEARLY_ALL * len(before)
         if was_usual and len(later) >= PUSHES_WITHOUT and later[-1].at - later[0].at >= TIME_WITHOUT:
             chosen = {"repo": last["repo"], "pipeline": last["pipeline"], "after": later[0].at}
             if self.query.rows(_RUNS_ELSEWHERE, **chosen):

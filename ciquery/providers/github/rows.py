@@ -131,7 +131,7 @@ def job_row(job: Json) -> Job:
         created_at, started_at, finished_at = map(parse_ms, map(job.get, ("created_at", "started_at", "completed_at")))
         row.created_at, row.started_at, row.finished_at = created_at, started_at, finished_at
         row.carried_over = bool(row.attempt > 1 and created_at and finished_at and finished_at < created_at)
-        row.runner = text(job.get("runner_name"))
+        row.runner = text(name) if isinstance(name := job.get("runner_name"), str) else None
         row.steps = [_step_row(step) for step in job.get("steps") or ()]
         is_cut_off = row.outcome == "cancelled" or (row.outcome == "failure" and "runner_name" in job)
         # Some collectors drop the runner. A job that never got one starts when it is created, or when it ends.

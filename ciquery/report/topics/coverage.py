@@ -6,6 +6,7 @@ from typing import Any
 
 from ciquery.core.text import MISSING, WHOLE_NAME, amount, duration, is_missing, percent, plural, shorten
 from ciquery.core.times import HOUR, SECOND, Week, from_ms, holes, length, to_ms
+from ciquery.inference.guess import NOTABLE_SHARE
 from ciquery.metrics.sources import SourceState, misdated_runs, source_states
 from ciquery.model.rows import PASTED
 from ciquery.report.results import TREND_WEEKS
@@ -13,7 +14,6 @@ from ciquery.report.topic import MAX_ROWS, Blocks, Columns, Tables, Topic, name
 
 SIMULATED = "Simulated data: this is ciquery's sample history, not real CI results. Do not forward it as fact."
 PARTIAL = "Partial data"
-NOTABLE_SHARE = 0.1
 
 
 def _was_synced(row: Any) -> bool:

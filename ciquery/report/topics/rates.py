@@ -2,6 +2,7 @@
 
 from ciquery.core.text import amount, percent, plural, shorten, spoken
 from ciquery.core.times import Week
+from ciquery.inference.guess import ENOUGH_CASES
 from ciquery.metrics.cost import hours_of_failed_runs
 from ciquery.model.rows import KEY_LANES, LANES
 from ciquery.report.document import Figures, Inline
@@ -25,7 +26,7 @@ from ciquery.report.topic import (
     rate,
 )
 
-MIN_RUNS, MIN_SHARE = 5, 0.05
+MIN_SHARE = 0.05
 """Of a week's runs. The rate of a lane with fewer swings too much to stand alone."""
 
 
@@ -73,7 +74,7 @@ First try: the same on each run's first attempt. The difference is what re-runs 
             return {
                 "Failure rate": (None, None, "every run was refused" if refused.any() else "no run passed or failed")
             }
-        lane = "trunk" if lanes.get("trunk", 0) >= max(MIN_RUNS, MIN_SHARE * lanes.sum()) else lanes.idxmax()
+        lane = "trunk" if lanes.get("trunk", 0) >= max(ENOUGH_CASES, MIN_SHARE * lanes.sum()) else lanes.idxmax()
         now, before = (
             row and about(row.maybe_failed or (row.refused and row.estimate)) + percent(row.failure_rate)
             for row in self.results.both_weeks(rates[rates["lane"] == lane])
@@ -99,7 +100,7 @@ First try: the same on each run's first attempt. The difference is what re-runs 
     def trends(self, project: str) -> Charts:
         rates = self.results.of("weekly_rates", project).query("lane != 'other'").dropna(subset="failure_rate")
         usual = (rates["passed"] + rates["failed"]).groupby(rates["lane"]).transform("median")
-        if (rates := rates[usual >= min(MIN_RUNS, usual.max())])["period"].nunique() > 1:
+        if (rates := rates[usual >= min(ENOUGH_CASES, usual.max())])["period"].nunique() > 1:
             lanes = (f"{spoken(lane)} {course(own, percent)}" for lane, own in rates.groupby("lane")["failure_rate"])
             yield drawing("failure_trend", rates), f"failure rate: {'; '.join(lanes)}."
 
