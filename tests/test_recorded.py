@@ -4,6 +4,7 @@ from ciquery."""
 import pandas as pd
 import pytest
 
+from benchmarks import right_values
 from ciquery.report import weekly
 from tests.builders import rows
 
