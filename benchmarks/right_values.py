@@ -38,22 +38,22 @@ def chores(ci: ciquery.History) -> set[str]:
 
 
 def sglang_week(ci: ciquery.History, number: int) -> Checks:
-    refused, rate, hours = {7: (740, 0.36, 36), 8: (686, 0.30, 37)}[number]
+    refused, rate = {7: (740, 0.36), 8: (686, 0.30)}[number]
     own = week(ci, number)
     (rates,) = own.failure_rates(by="lane", lane="pull_request").itertuples()
     yield near(f"W{number:02}'s refused runs", rates.refused, refused, 10)
     yield near("the failure rate without them", rates.failure_rate, rate, 0.015)
     # Without the runs of under five minutes the median is 133 and 112; we leave out those that did no work.
     yield near("PR Test's wait in minutes", own.feedback_times(pipeline="PR Test")["median_s"].item() / 60, 81, 15)
-    yield near("the hours covered", own.coverage()["covered"].item() * 168, hours, 8)
     gates = {"finish", "notebook-finish", "pr-test-finish", "pr-test-amd-finish", "wait-for-stage-b"}
     ranked = {*own.failure_rates(by="job").nlargest(10, "failed")["job"], *own.blockers()["job"]}
     yield same("summing jobs among the ten that fail most, or the blockers", gates & ranked, set())
 
 
 def sglang(ci: ciquery.History) -> Checks:
-    yield from sglang_week(ci, 7)
-    yield from sglang_week(ci, 8)
+    for number, hours in ((7, 36), (8, 37)):
+        yield from sglang_week(ci, number)
+        yield near("the hours covered", week(ci, number).coverage()["covered"].item() * 168, hours, 8)
     bots = {"CI Monitor", "CI Failure Monitor", "Runner Utilization Report", "Auto Format Code", "Copilot code review"}
     yield same("monitors and bots that are no chores", bots - chores(ci), set())
     summary = weekly(ci, "2026-W07").summary().markdown()

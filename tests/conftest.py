@@ -14,6 +14,7 @@ from hypothesis import settings
 import ciquery
 from ciquery.cli import main
 from ciquery.providers import http
+from ciquery.query import reader
 from ciquery.sample import ensure_sample
 from tests import payloads
 from tests.builders import GITHUB_CONFIG, ROOT, TOKEN
@@ -85,6 +86,13 @@ def _one_thread(monkeypatch):
         duckdb, "connect", lambda *path, config=(): connect(*path, config=dict(config) | {"threads": 1})
     )
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def _no_needless_waits(monkeypatch):
+    """No test cuts the power or runs short of memory. Commands in processes of their own still do both of these."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    monkeypatch.setattr(reader, "GIVE_MEMORY_BACK", "")
 
 
 @pytest.fixture(autouse=True)

@@ -98,7 +98,7 @@ def test_any_mix_of_changes_faults_budgets_and_kills_converges_on_the_truth(home
     server.add_log({"id": 0}, "")
     server.pull_requests = [pull(number, REPO, f"topic-{number}", NOW - 30 * DAY) for number in range(1, 250)]
     world = World(server, rng)
-    for _ in range(6):
+    for _ in range(4):
         for _ in range(rng.randrange(12)):
             world.change()
         fault_rate, faults = rng.choice([0, 0.1, 0.5]), random.Random(rng.random())

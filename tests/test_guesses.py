@@ -81,6 +81,16 @@ def test_a_run_that_is_admitted_at_its_second_attempt_is_no_flake_and_no_failed_
     assert ci.feedback_times()["n"].item() == 8
 
 
+def test_a_quick_pipeline_does_not_answer_for_a_push_whose_tests_were_refused(home):
+    lints = [
+        run(100 + n, MONDAY + n * HOUR, name="Lint", event="pull_request", sha=made["head_sha"])
+        for n, (made, *_) in enumerate(reviews(), 1)
+    ]
+    ci = home.load_runs(*reviews(), *((made, job(made, "lint")) for made in lints))
+    assert rows(ci.feedback_times(), "n median_s") == [(8, 638)]
+    assert rows(ci.feedback_times("pipeline"), "pipeline n") == [("CI", 8), ("Lint", 16)]
+
+
 def test_a_failure_without_its_jobs_is_taken_for_a_refusal_only_if_it_was_as_quick(home):
     ci = home.load_runs(*reviews(), staged(20, FAIL)[:1], staged(21, test=FAIL)[:1])
     assert rows(ci.failure_rates(), "failed refused") == [(3, 9)]

@@ -1,5 +1,4 @@
-"""Real responses and pages, against values that were counted apart from benchmarks import right_values
-from ciquery."""
+"""Real responses and pages, against values that were counted apart from ciquery."""
 
 import pandas as pd
 import pytest
@@ -100,5 +99,5 @@ def test_a_small_part_of_the_right_values(home, recorded):
     sglang = right_values.imported(sorted(folder.glob("sglang/2026-W08-*")), home.path / "sglang")
     tilelang = right_values.imported(sorted(folder.glob("tilelang-ascend/2026-W17-*")), home.path / "tilelang")
     checks = [*right_values.sglang_week(sglang, 8), *right_values.tilelang(tilelang)]
-    assert len(checks) == 8
+    assert len(checks) == 7
     assert [check for check in checks if not check[2]] == []

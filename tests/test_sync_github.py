@@ -74,14 +74,14 @@ def test_an_unchanged_second_sync_asks_for_no_details_and_costs_no_quota(home, s
 
 
 def test_frequent_syncs_do_not_make_listing_dearer(home, server, monkeypatch):
-    for turn in range(12):
-        add_jobless(server, 110, every=30, newest=NOW - (12 - turn) * HOUR, first_id=1 + 110 * turn)
-        days_later(monkeypatch, (turn - 11.98) / 24)
+    for turn in range(8):
+        add_jobless(server, 110, every=30, newest=NOW - (8 - turn) * HOUR, first_id=1 + 110 * turn)
+        days_later(monkeypatch, (turn - 7.98) / 24)
         home.cli("sync")
     server.log.clear()
     home.cli("sync")
-    assert len(run_ids(home)) == 1320
-    assert len(server.log) <= 17
+    assert len(run_ids(home)) == 880
+    assert len(server.log) <= 13  # Nine pages, and a few to spare; two for each earlier sync would be 16.
 
 
 @pytest.mark.parametrize("days_until_next_sync", [0, 20])

@@ -59,9 +59,11 @@ _ANSWERS = """
         -- A run that was called off at once kept nobody waiting.
         WHERE is_result OR outcome <> 'cancelled' OR elapsed_s >= $brief_s
         QUALIFY row_number() OVER (PARTITION BY push, pipeline ORDER BY is_result DESC, start, run_key) = 1)
-    SELECT run_key, project, pipeline, push, created_at, start, finish, waiting_s, has_details, is_result, url
+    SELECT run_key, project, pipeline, push, created_at, start, finish, waiting_s, has_details, is_result, url,
+           push IN (SELECT hash(project, repo, sha) FROM runs WHERE first_refused) AS is_partly_refused
     FROM answers"""
 # Time in which none of a push's runs was under way, such as until someone added a label, does not count.
+# A push of which one run was refused has no full result, however soon its other pipelines answered.
 _FEEDBACK = """
     WITH pushes AS (
         SELECT {keys}, push, period_of(min(created_at), $freq) AS period,
@@ -70,7 +72,8 @@ _FEEDBACK = """
                arg_max_null(waiting_s, finish) + 0 * total_s AS waiting_s, arg_max(url, finish) AS url,
                bool_or(NOT has_details AND is_result) AS estimate
         FROM (SELECT *, max(finish) OVER (PARTITION BY {keys}, push ORDER BY start, run_key
-                                          ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS busy_until FROM answers)
+                                          ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS busy_until
+              FROM answers WHERE $by_pipeline OR NOT is_partly_refused)
         GROUP BY {keys}, push),
     totals AS (SELECT project, period, count(DISTINCT push) AS all_pushes FROM pushes GROUP BY ALL)
     SELECT {keys}, pushes.period, count(total_s) AS n,
@@ -92,4 +95,5 @@ def feedback_times(query: Query, by: str, freq: str | None) -> pd.DataFrame:
     choose("by", by, _GROUPS)
     sql = _FEEDBACK.format(keys=_GROUPS[by], first="" if freq else "regular DESC, median_s DESC,")
     answers = query.without("job", "step").shared(_answers)
-    return by_period(query, sql, freq, answers=answers, regular_share=REGULAR_SHARE, min_pushes=ENOUGH_CASES)
+    limits = {"regular_share": REGULAR_SHARE, "min_pushes": ENOUGH_CASES}
+    return by_period(query, sql, freq, answers=answers, by_pipeline=by == "pipeline", **limits)

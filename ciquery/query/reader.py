@@ -16,6 +16,9 @@ from ciquery.query.connection import Connection, connect
 from ciquery.query.explained import Explainer
 from ciquery.query.facts import Facts, KeptFacts, LiveFacts, Result
 
+GIVE_MEMORY_BACK = """SET allocator_background_threads = true; SET allocator_flush_threshold = '1MB';
+    SET allocator_bulk_deallocation_flush_threshold = '1MB'"""
+
 
 @dataclass(eq=False)
 class Reader:
@@ -76,9 +79,7 @@ class LiveReader(Reader):
 
     @cached_property
     def _connection(self) -> Connection:
-        thresholds = (f"SET allocator_{kind}_threshold = '1MB';" for kind in ("flush", "bulk_deallocation_flush"))
-        settings = "SET threads = 1; SET allocator_background_threads = true;" + "".join(thresholds)
-        return connect(self.config, self.explainer).execute(settings)
+        return connect(self.config, self.explainer).execute(f"SET threads = 1; {GIVE_MEMORY_BACK}")
 
     def _facts_of(self, snapshot: Snapshot) -> Facts:
         facts = LiveFacts(snapshot, self.config, self._connection)

@@ -76,11 +76,14 @@ class Hours(Topic):
 
     def figures(self, project: str, week: Week) -> dict[str, str | None]:
         row = next(self._measured("weekly_hours", project, week).itertuples(), None)
-        span = f"{amount(row.low_h)} to {amount(row.high_h)}" if row and _is_doubtful(row) else None
+        has_range = row and _is_doubtful(row) and self.results.is_well_covered(project, week)
+        span = f"{amount(row.low_h)} to {amount(row.high_h)}" if row and has_range else None
         return {"Runner-hours, 95% range": span, "Cost": row and self._money(row)}
 
     def trends(self, project: str) -> Charts:
-        return trend(self._weeks(project), "runner_h", "hours_trend", "runner-hours", amount)
+        weeks = self._weeks(project)
+        weeks = weeks.loc[[self.results.is_well_covered(project, Week(start)) for start in weeks["period"]]]
+        return trend(weeks, "runner_h", "hours_trend", "runner-hours", amount)
 
     def _costliest(self, table: str, project: str) -> pd.DataFrame:
         return self._measured(table, project).sort_values("runner_h", ascending=False, kind="stable")
