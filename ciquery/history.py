@@ -91,6 +91,8 @@ class History:
     def _ask(self, metric: Callable[..., pd.DataFrame], filters: Filters, **arguments: Any) -> pd.DataFrame:
         query, zone = self.where(**filters).query, self.config.timezone
         frame = query.at_one_commit(partial(metric, **arguments))
+        if frame.empty and query.names.get("lane") == ("trunk",):
+            assumptions.warn_of_idle_trunks(query)
         since, until = (moment and moment.astimezone(zone).isoformat() for moment in (query.since, query.until))
         if "job" in frame and "stable_job" not in frame and metric is not Query.user_sql:
             frame["stable_job"] = frame["job"]

@@ -15,7 +15,7 @@ from ciquery.inference.shards import shard_groups
 from ciquery.inference.step_names import StepHistory, stable_steps
 from ciquery.inference.words import builds_or_tests, sounds_like
 from ciquery.report import weekly
-from tests.builders import FAIL, GITHUB_CONFIG, PASS, SKIP, TODAY, YESTERDAY, add_simple, rows, sha
+from tests.builders import FAIL, GITHUB_CONFIG, PASS, SKIP, TODAY, YESTERDAY, add_simple, commit, rows, sha
 from tests.payloads import DAY, HOUR, MONDAY, REPO, WEEK, job, run, stamp
 
 
@@ -72,6 +72,13 @@ def test_a_quick_failure_without_the_name_of_a_gate_counts_and_the_config_is_sug
     assert rows(overrule(home, name).failure_rates(), "failed refused") == [(2, 8)]
 
 
+def test_a_job_with_a_step_that_tests_has_no_role_whatever_its_name(home):
+    runs = reviews("fast-gate")
+    for _, gate, *_ in runs:
+        gate["steps"][0]["name"] = "Run pytest tests/unit"
+    assert rows(home.load_runs(*runs).failure_rates(), "failed refused") == [(10, 0)]
+
+
 def test_a_run_that_is_admitted_at_its_second_attempt_is_no_flake_and_no_failed_first_try(home):
     _, *refused = staged(20, FAIL)
     made, *admitted = staged(20, at=MONDAY + 21 * HOUR, attempt=2, created_at=stamp(MONDAY + 20 * HOUR))
@@ -126,7 +133,7 @@ def test_a_waiver_of_one_job_does_not_cover_another_that_is_only_guessed_to_sum_
     [
         ("wait-for-tests", {"echoes": 8}, "waits for other jobs"),
         ("wait-for-tests", {"echoes": 2}, None),
-        ("deploy", {"echoes": 10}, None),
+        ("test-async-wait", {"echoes": 10}, None),
         ("upload", {"echoes": 7, "brief_runs": 50, "runs_after_work": 50}, None),
         ("final status", {"echoes": 7, "brief_runs": 50, "runs_after_work": 50}, "sums up other jobs"),
         ("check permissions", {"brief_runs": 50, "passes_before_work": 40, "review_stops": 1}, None),
@@ -183,6 +190,7 @@ def eras(before, after):
     [
         ({"a": 60, "b": 600}, {"CI / a": 60, "CI / b": 900}, {"a": "CI / a", "b": "CI / b"}),
         ({"test (x)": 60}, {"test (x) / run": 60}, {"test (x)": "test (x) / run"}),
+        ({"build": 900}, {"docs / build": 100}, {}),
         ({"build": 60}, {"linux / build": 60, "macos / build": 60}, {}),
         ({"lint": 9, "tests": 600}, {"lint": 9, "unit tests": 620}, {"tests": "unit tests"}),
         ({"lint": 9, "tests": 600}, {"lint": 9, "unit tests": 900}, {}),
@@ -197,6 +205,7 @@ def test_a_job_keeps_its_history_through_a_move_or_a_rename_beyond_doubt(before,
 
 def test_the_same_steps_show_that_a_job_with_a_wholly_new_name_is_the_old_one():
     assert renamed_jobs(eras({"build": 600}, {"linux": 600}), lambda name: {"Compile": 590}) == {"build": "linux"}
+    assert renamed_jobs(eras({"Test on MySQL": 600}, {"Test on Postgres": 600}), lambda name: {"Test": 590}) == {}
 
 
 def step(name, days, number=2, seconds=100):
@@ -211,7 +220,7 @@ def step(name, days, number=2, seconds=100):
         ([step("Use Go 1.21", (1, 19)), step("Use Go 1.22", (1, 19), 3)], {"Use Go 1.21", "Use Go 1.22"}),
         ([step("Build", (1, 9)), step("Compile", (10, 19))], {"Compile"}),
         ([step("Build", (1, 9)), step("Compile", (10, 19), seconds=150)], {"Build", "Compile"}),
-        ([step("Greet", (1, 9), seconds=1), step("Tidy", (10, 19), seconds=1)], {"Greet", "Tidy"}),
+        ([step("Download data", (1, 9)), step("Run tests", (10, 19))], {"Download data", "Run tests"}),
         ([step("Build", (1, 9)), step("Compile", (10, 19), 5)], {"Build", "Compile"}),
     ],
 )
@@ -262,6 +271,26 @@ def test_a_shard_that_always_fails_or_does_other_work_stays_visible():
     assert sorted(groups) == ["test (0)", "test (3)", "test (4)"]
 
 
+def pushes(home, *results):
+    return home.load(*(item for number, jobs in enumerate(results, 1) for item in commit(number, jobs=jobs)))
+
+
+def test_a_failed_shard_that_is_only_created_at_times_is_not_fixed_by_the_others(home):
+    both, one = {"e2e (1)": PASS, "e2e (2)": PASS}, {"e2e (1)": PASS}
+    assert list(pushes(home, both, one, both, both | {"e2e (2)": FAIL}, one).blockers()["job"]) == ["e2e"]
+    assert home.load(*commit(9, jobs=both)).blockers().empty
+
+
+def test_a_failed_job_that_moves_into_a_called_workflow_and_is_skipped_there_still_blocks(home):
+    ci = pushes(home, {"unit": PASS, "it": FAIL}, {"ci / unit": PASS, "ci / it": SKIP})
+    assert list(ci.blockers()["job"]) == ["ci / it"]
+
+
+def test_a_default_branch_that_lost_to_a_stray_push_is_listed(home):
+    home.load(run(1, branch="master"), run(2, branch="develop"), run(3, branch="develop", event="schedule"))
+    assert list(overrule(home, "main or master").runs(lane="trunk")["branch"]) == ["develop"]
+
+
 def test_the_default_branch_is_the_trunk_where_main_has_no_pushes_but_check_never_judges_a_guess(home, server):
     server.default_branch = "develop"
     for number, branch in enumerate(("develop", "topic", "topic"), 1):
@@ -281,6 +310,8 @@ def test_a_trunk_without_pushes_is_told_with_the_branches_that_have_some(home):
     ci = home.load(run(1, branch="next"), run(2, branch="next"), run(3, branch="old"))
     assert "Pushes went to next, old" in weekly(ci, "2026-W10").summary().markdown()
     assert "Pushes went to next, old" in home.cli("check", expect=3).stdout
+    with pytest.warns(ciquery.CiqueryWarning, match="Pushes went to next, old"):
+        assert ci.failure_rates(lane="trunk").empty
     assert len(overrule(home, "main or master").runs(lane="trunk")) == 2
     home.configure("")
     assert list(home.load(run(4, branch="old", event="schedule")).runs(lane="trunk")["branch"]) == ["old"]
@@ -310,6 +341,14 @@ def test_nights_weekends_and_a_quiet_week_are_no_holes_but_a_missing_working_day
         holes_among(lambda hour: int(hour % 24 == 10 and office(hour) > 0) if hour // 168 == 3 else office(hour)) == []
     )
     assert holes_among(lambda hour: office(hour) * (hour // 24 != 9)) == [(8 * 24 + 17, 10 * 24 + 9)]
+
+
+def test_three_missing_days_are_a_hole_in_a_project_with_three_runs_a_day():
+    def small(hour):
+        return int(office(hour) > 0 and hour % 3 == 0)
+
+    assert holes_among(small) == []
+    assert holes_among(lambda hour: small(hour) * (not 8 <= hour // 24 <= 10)) == [(7 * 24 + 16, 11 * 24 + 9)]
 
 
 def test_holes_are_found_where_every_day_has_them():

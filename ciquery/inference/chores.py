@@ -59,7 +59,7 @@ def _evidence_reason(pipeline: Pipeline) -> tuple[bool, str]:
     if sounds_like("main CI", name) or any(map(builds_or_tests, (name, *jobs))):
         return True, "It or one of its jobs is named for building, testing or CI."
     if sounds_like("chore", name) or sounds_like("delivery", name):
-        return False, "It is named for housekeeping or delivery, and nothing in it for building or testing."
+        return False, "It is named for housekeeping or delivery, and none of its jobs for building or testing."
     if any(
         seconds is None or seconds >= BRIEF_S for seconds in (jobs.values() if pipeline.jobs else [pipeline.usual_s])
     ):

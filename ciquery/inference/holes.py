@@ -3,11 +3,13 @@
 import numpy as np
 
 from ciquery.core.times import DAY, HOUR, Span
+from ciquery.inference.guess import ENOUGH_CASES
 
 WEEK_HOURS = 168
 FIRST_MONDAY = 4 * DAY
 MISSED_STARTS = 10
-"""A pause is a hole if runs would usually have started this many times in it."""
+"""A pause is a hole if runs would usually have started this many times in it. In a small project, a third of a
+week's starts is enough."""
 _SLOT_OF_HOUR = np.arange(WEEK_HOURS) % 24 + 24 * np.repeat([0, 0, 0, 0, 0, 1, 2], 24)
 """Hours that are alike: the same time of day on any weekday, on a Saturday, or on a Sunday."""
 
@@ -40,9 +42,10 @@ def find_holes(hours: list[int], starts_by_hour: list[int]) -> list[Span]:
     pauses = np.c_[edges[:-1] + 1, edges[1:]]
     is_seen, is_hole = np.zeros(len(starts), bool), np.zeros(len(pauses), bool)
     is_seen[places.min() : places.max() + 1] = True
+    missed = np.clip(starts.sum() / (is_seen.sum() / WEEK_HOURS) / 3, ENOUGH_CASES, MISSED_STARTS)
     while True:
         total = np.r_[0, _usual_starts(starts, is_seen).cumsum()]
-        is_new = (total[pauses[:, 1]] - total[pauses[:, 0]] >= MISSED_STARTS) & ~is_hole
+        is_new = (total[pauses[:, 1]] - total[pauses[:, 0]] >= missed) & ~is_hole
         if not is_new.any():
             return [(start, end) for start, end in ((pauses[is_hole] + first) * HOUR + FIRST_MONDAY).tolist()]
         is_hole |= is_new

@@ -86,6 +86,6 @@ def _shard_guesses(
     if members := _members(groups):
         names = sorted({stable[job] for job in groups})
         decision = f"takes {plural(len(names), 'job')} for the shards of {first_few(sorted(members), most=2)}"
-        reason = "They run together, differ only in a number that counts up, and are not seen to do different things."
+        reason = "They share runs, differ only in a number that counts up, and are not seen to do different things."
         runs = max(_runs(own, jobs) // len({stable[job] for job in own}) for own in members.values())
         yield Guess("shards", pipeline, decision, reason, "shard_groups", dict.fromkeys(names, ""), runs)

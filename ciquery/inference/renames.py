@@ -29,6 +29,10 @@ class JobHistory:
         return JobHistory(set().union(*(part.lineups for part in parts)), *totals)
 
     @property
+    def has_run(self) -> bool:
+        return bool(self.passes or self.failures)
+
+    @property
     def usual_s(self) -> float | None:
         return self.passed_s / self.passes if self.passes >= ENOUGH_CASES else None
 
@@ -42,16 +46,24 @@ def take_as_long(one_s: float | None, other_s: float | None) -> bool:
     )
 
 
+def are_comparable(one_s: float | None, other_s: float | None) -> bool:
+    """Neither is known to take over twice as long as the other."""
+    return one_s is None or other_s is None or min(one_s, other_s) >= MOST * max(one_s, other_s)
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", name.lower()))
+
+
 def sound_alike(one: str, other: str) -> bool:
-    """Most words of the shorter name are in the longer one."""
-    shorter, longer = sorted((set(re.findall(r"[^\W_]+", name.lower())) for name in (one, other)), key=len)
-    return len(shorter & longer) > MOST * len(shorter)
+    """Words were only added, dropped or moved."""
+    return _words(one) <= _words(other) or _words(other) <= _words(one)
 
 
 def differ_in_values(one: str, other: str) -> bool:
     """Another number or another value of a matrix is other work, however alike it looks."""
     numbers = [re.findall(r"\d+", name) for name in (one, other)]
-    values = [set(re.findall(r"[^\W_]+", name.lower().partition("(")[2])) for name in (one, other)]
+    values = [_words(name.partition("(")[2]) for name in (one, other)]
     return (all(numbers) and numbers[0] != numbers[1]) or bool(values[0] - values[1] and values[1] - values[0])
 
 
@@ -60,11 +72,18 @@ def _follows(old: JobHistory, new: JobHistory) -> bool:
     return old.lineups.isdisjoint(new.lineups) and heyday(old.lineups)[1] < heyday(new.lineups)[0]
 
 
-def _moves(names: list[str]) -> Iterator[tuple[str, str]]:
+def _moves(jobs: dict[str, JobHistory]) -> Iterator[tuple[str, str]]:
     """A called workflow's jobs are named "caller / job", and either part may be the name from before."""
-    known = set(names)
-    for name in (name for name in names if _CALL in name):
-        for plain in {name.partition(_CALL)[2], name.rpartition(_CALL)[0]} & known:
+    pairs = [
+        (plain, name)
+        for name in jobs
+        for plain in {name.partition(_CALL)[2], name.rpartition(_CALL)[0]} & jobs.keys()
+        # A call that was skipped shows under the caller's name alone, which is no name of a job.
+        if jobs[plain].has_run or not jobs[name].has_run
+    ]
+    moved_along = Counter(name.partition(_CALL)[0] for _, name in pairs)
+    for plain, name in pairs:
+        if moved_along[name.partition(_CALL)[0]] > 1 or are_comparable(jobs[plain].usual_s, jobs[name].usual_s):
             yield from ((plain, name), (name, plain))
 
 
@@ -99,10 +118,12 @@ def renamed_jobs(jobs: dict[str, JobHistory], steps_of: Callable[[str], Steps]) 
     def is_same_work(old: str, new: str) -> bool:
         if differ_in_values(old, new) or not take_as_long(jobs[old].usual_s, jobs[new].usual_s):
             return False
-        return sound_alike(old, new) or (bool(steps_of(old)) and steps_of(old).keys() == steps_of(new).keys())
+        # Where some words stay and others are replaced, those are often the system or database that is tested.
+        is_wholly_new = _words(old).isdisjoint(_words(new))
+        return sound_alike(old, new) or (
+            is_wholly_new and bool(steps_of(old)) and steps_of(old).keys() == steps_of(new).keys()
+        )
 
-    # A call that was skipped shows under the caller's name alone, which is no name of a job.
-    ran = {name: bool(job.passes or job.failures) for name, job in jobs.items()}
-    moves = {(old, new) for old, new in _moves(list(jobs)) if ran[old] == ran[new] and _follows(jobs[old], jobs[new])}
+    moves = {(old, new) for old, new in _moves(jobs) if _follows(jobs[old], jobs[new])}
     swaps = {(old, new) for old, new in _swaps(jobs) if _follows(jobs[old], jobs[new]) and is_same_work(old, new)}
     return newest_names(moves | swaps)

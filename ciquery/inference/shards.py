@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from ciquery.inference.guess import ENOUGH_CASES, MOST
-from ciquery.inference.renames import JobHistory, Steps
+from ciquery.inference.renames import JobHistory, Steps, are_comparable
 
 _SHARD = re.compile(
     r"(?i)(?:(?P<word>shard|split|part|partition|chunk|slice|batch|group)[ _=:#-]*|(?<![a-z\d.]))(?P<index>\d{1,3})"
@@ -51,6 +51,9 @@ def _doing_the_same(steps: dict[str, Steps], is_plain: bool) -> list[str]:
     known = [own for own in steps.values() if own]
     if len(known) < 2:
         return list(steps) if is_plain else []
+    lengths = [sum(own.values()) for own in known]
+    if not is_plain and not are_comparable(min(lengths), max(lengths)):
+        return []
     holders = Counter(name for own in known for name in set(map(key, own)))
     shared = {name for name, count in holders.items() if count > MOST * len(known)}
     return [

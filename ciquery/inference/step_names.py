@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ciquery.inference.guess import BRIEF_S, ENOUGH_CASES
+from ciquery.inference.guess import ENOUGH_CASES
 from ciquery.inference.job_names import shape, shared_label
 from ciquery.inference.renames import differ_in_values, newest_names, sound_alike, take_as_long
+from ciquery.inference.words import fine_kind
 
 
 @dataclass
@@ -60,7 +61,7 @@ def _merged(steps: list[StepHistory], label: str) -> StepHistory:
 
 
 def _renames(steps: list[StepHistory]) -> Iterator[tuple[str, str]]:
-    """A step of one job took another's place, and takes as long. A brief one must also sound like it."""
+    """A step of one job took another's place, takes as long, and sounds like it or like the same kind of work."""
     by_number = defaultdict(list)
     for step in (step for step in steps if step.usual_s is not None):
         by_number[step.first_number].append(step)
@@ -69,7 +70,7 @@ def _renames(steps: list[StepHistory]) -> Iterator[tuple[str, str]]:
         later = [new for new in by_number[old.last_number] if new.first_at > old.first_at and new.last_at > old.last_at]
         for new in sorted(later, key=lambda step: step.first_at)[:1]:
             is_alike = take_as_long(old.usual_s, new.usual_s) and not differ_in_values(old.step, new.step)
-            if is_alike and (sound_alike(old.step, new.step) or (old.usual_s or 0) >= BRIEF_S):
+            if is_alike and (sound_alike(old.step, new.step) or fine_kind(old.step) == fine_kind(new.step) != "other"):
                 yield old.step, new.step
 
 

@@ -27,7 +27,7 @@ _SOUNDS = {
     "main CI": r"\bci\b",
     "summary": r"\b(finish\w*|summary|status|results?|conclusion|success|passed|complete|done"
     r"|green|gate|required|all)\b",
-    "wait": r"\b(a?wait|poll)",
+    "wait": r"(^|/ )(a?wait|poll)|\bwait.for\b",
     "admission": r"\b(gate(keeper)?|permissions?|authori[sz]\w*|approv\w*|allow\w*|admi(t|ssion)|trust\w*|access"
     r"|member(ship)?|collaborator|labels?|safe.to)\b",
 }
@@ -67,6 +67,17 @@ def _parts(name: str) -> list[str]:
 def works_on_code(name: str) -> bool:
     """A part of the name is about building or testing, and not about reporting or re-running that."""
     return any(builds_or_tests(part) and not sounds_like("chore", part) for part in _parts(name))
+
+
+def is_working_step(step: str) -> bool:
+    """It builds or tests, and does not just look at results. "Build owner/action@v1" only prepares an action."""
+    is_about_results = sounds_like("summary", step) and not re.match(r"(?i)run|execute", step)
+    return (
+        fine_kind(step) in ("build", "test")
+        and "@" not in step
+        and not is_about_results
+        and not sounds_like("wait", step)
+    )
 
 
 def is_aside(name: str) -> bool:

@@ -1,11 +1,14 @@
 """What did ciquery guess about each project, and how can the config overrule it?"""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 
 import pandas as pd
 
+from ciquery.core.config import USUAL_TRUNKS
+from ciquery.core.errors import CiqueryWarning
 from ciquery.core.text import Exact, amount, first_few, plural, shorten
 from ciquery.core.times import HOUR, length
 from ciquery.inference import trunk
@@ -44,9 +47,19 @@ def trunk_hint(query: Query, project: str) -> str:
     return f" Pushes went to {first_few(branches)}; `trunk` in the config can name one." if branches else ""
 
 
+def warn_of_idle_trunks(query: Query) -> None:
+    for project in branches_instead_of_trunk(query):
+        warnings.warn(f"No run of {project} is of its trunk.{trunk_hint(query, project)}", CiqueryWarning, stacklevel=4)
+
+
 def _about_sources(query: Query) -> Iterator[tuple[str, Guess]]:
     for project, branch in query.guessed_trunks.items():
         yield project, trunk.explained(branch, 0)
+    defaults = {entry["project"]: entry["default_branch"] for entry in query.catalog if entry["default_branch"]}
+    for project, branch in defaults.items():
+        if query.project(project).trunk == USUAL_TRUNKS and branch not in USUAL_TRUNKS:
+            reason = f"It has had a push, though the repository's default branch is {shorten(branch)}."
+            yield project, Guess("trunk", " or ".join(USUAL_TRUNKS), "is the trunk", reason, "trunk", [branch], 0)
     for project, branches in branches_instead_of_trunk(query).items():
         reason, subject = f"Pushes went to {first_few(branches)}.", " or ".join(query.project(project).trunk)
         yield (project, Guess("trunk", subject, "is the trunk, but has no push", reason, "trunk", branches[:1], 0))

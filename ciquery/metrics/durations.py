@@ -37,7 +37,7 @@ _RUN_DURATIONS = """
 def step_durations(query: Query, freq: str | None) -> pd.DataFrame:
     sql = _DURATIONS.format(table="named_steps", stable_step="stable_step AS step,", step="step,", left_out="is_group")
     frame = by_period(query, sql, freq)
-    if frame.empty and not query.has_steps and query.rows("SELECT 1 FROM jobs LIMIT 1"):
+    if frame.empty and query.has_only_jobs:
         warnings.warn("These runs have no steps. job_durations() has their jobs.", CiqueryWarning, stacklevel=2)
     return frame
 

@@ -29,6 +29,7 @@ _BRANCH_RUNS = f"""
                bool_and(outcome = 'success' AND (is_idle AND duration_s < shortest_work_s) IS NOT true) AS passed,
                bool_or(failed) OVER same_job AS ever_failed, bool_or(failed OR passed) OVER same_job AS ever_ran,
                passed AND bool_or(shortest_work_s IS NOT NULL) AS work_passed,
+               list(stable_job) FILTER (stable_job <> job_group) AS shards,
                bool_and(is_echo) FILTER (last_failed) AS is_echo,
                list([final_jobs.job, stable_job]) FILTER (last_failed) AS members,
                arg_min(url, final_jobs.job) FILTER (last_failed) AS url
@@ -41,6 +42,7 @@ _BRANCH_RUNS = f"""
                list(job) FILTER (NOT passed AND NOT failed) AS undecided, count(*) FILTER (passed) AS passes,
                list(job) FILTER (NOT passed AND NOT failed AND ever_ran) AS dodged, bool_or(work_passed) AS work_passed,
                list(job) FILTER (failed AND NOT ends_failed) AS unfixed,
+               flatten(list(shards) FILTER (ever_failed)) AS shards,
                list({{job: job, names: members, url: url, is_echo: is_echo}}) FILTER (failed) AS members
         FROM results GROUP BY run_key)
     SELECT {RUN_COLUMNS}, job_count, is_key_lane, on_trunk,
@@ -48,7 +50,8 @@ _BRANCH_RUNS = f"""
            coalesce(run_name = pipeline_path AND outcome = 'failure' AND job_count = 0, false) AS is_invalid,
            list_sort(coalesce(failed, [])) AS failed, coalesce(passed, []) AS passed,
            coalesce(undecided, []) AS undecided, coalesce(dodged, []) AS dodged, coalesce(unfixed, []) AS unfixed,
-           coalesce(skipped_groups, []) AS skipped_groups, coalesce(passes, 0) AS passes, members, work_passed
+           coalesce(skipped_groups, []) AS skipped_groups, coalesce(passes, 0) AS passes, members, work_passed,
+           coalesce(shards, []) AS shards
     FROM watched LEFT JOIN lists USING (run_key) ORDER BY created_at, length(run_id), run_id"""
 
 

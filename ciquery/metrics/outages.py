@@ -114,6 +114,9 @@ class Track:
         self.assumed = {job: by for job, by in self.assumed.items() if not is_listed or _fate(job, run) == "skipped"}
         for job, outage in list(self.failing.items()):
             fate = _fate(job, run)
+            if fate == "passed" and self._awaits_shard(outage, run):
+                outage.absences += 1
+                continue
             if fate == "absent":
                 outage.absences += 1
                 # A job that is only created at times has left when it stays away much longer than it ever did.
@@ -128,6 +131,12 @@ class Track:
         if is_listed and run["did_work"] and run["is_key_lane"] and run["outcome"] != "cancelled":
             self._note_listed(run)
 
+    def _awaits_shard(self, outage: Outage, run: Json) -> bool:
+        """A shard that failed is missing, and is only created at times. The other shards' passes do not fix it."""
+        groups = (item for failure in outage.failures for item in failure["members"] or () if item["job"] == outage.job)
+        missing = {stable for item in groups for _, stable in item["names"]} - {outage.job, *run["shards"]}
+        return any(outage.absences < 2 * self._longest_pause.get(shard, 0) for shard in missing)
+
     def _wake_dormant(self, run: Json) -> None:
         """A job that only failed runs were without has not left if a run now skips it."""
         is_telling = run["outcome"] == "success" and run["has_details"] and run["did_work"]
@@ -138,7 +147,7 @@ class Track:
 
     def _note_listed(self, run: Json) -> None:
         self._job_lists += 1
-        for job in (*run["passed"], *run["failed"], *run["undecided"]):
+        for job in (*run["passed"], *run["failed"], *run["undecided"], *run["shards"]):
             pause = self._job_lists - self._last_listed.get(job, self._job_lists - 1) - 1
             self._longest_pause[job] = max(pause, self._longest_pause.get(job, 0))
             self._last_listed[job] = self._job_lists

@@ -92,9 +92,6 @@ def slowdowns(query: Query, speedups: bool, level: str) -> pd.DataFrame:
     # A filter on steps or jobs asks about those, not about what holds them.
     levels = LEVELS[: 1 if "step" in query.names else 2 if "job" in query.names else 3] if level == "any" else [level]
     levels = [own for own in levels if own != "step" or query.has_steps]
-    if runs and not levels:
-        advice = 'These runs have no steps. slowdowns(level="any") also looks at jobs and pipelines.'
-        warnings.warn(advice, CiqueryWarning, stacklevel=2)
     changes, counts = [], defaultdict[str, list[int]](lambda: [0, 0])
     for names, times, seconds, keys in (series for own in levels for series in _series(query, own, passes)):
         counts[names["project"]][names["days"] < MIN_DAYS] += 1
@@ -103,6 +100,9 @@ def slowdowns(query: Query, speedups: bool, level: str) -> pd.DataFrame:
         ):
             series_runs = [runs.get(key, {}) for key in keys.tolist()]
             changes += [names | change for change in _describe(shifts, times, seconds, series_runs, to_ms(query.now))]
+    if level == "step" and not counts and query.has_only_jobs:
+        advice = 'These runs have no steps. slowdowns(level="any") also looks at jobs and pipelines.'
+        warnings.warn(advice, CiqueryWarning, stacklevel=2)
     found = _each_cause_once(_across_lanes([change for change in changes if speedups or change["is_slower"]]))
     found.sort(key=lambda row: (-abs(row["hours_per_week"] or 0), row["pipeline"], row["job"] or "", row["step"] or ""))
     _number_causes(found)

@@ -103,6 +103,12 @@ class Query:
         """Whether the selected weeks hold any step. Imported history often has none."""
         return bool(self.rows("SELECT 1 FROM stored_steps LIMIT 1"))
 
+    @property
+    def has_only_jobs(self) -> bool:
+        """The selection has jobs, but none of them has a step."""
+        query = self.without("step")
+        return not query.rows("SELECT 1 FROM steps LIMIT 1") and bool(query.rows("SELECT 1 FROM jobs LIMIT 1"))
+
     def meta(self, name: str) -> Json:
         """The entries of one of the cache's JSON files. Do not change them."""
         return self._facts.snapshot.meta(name)

@@ -13,7 +13,7 @@ from ciquery.inference import chores, roles
 from ciquery.inference.guess import BRIEF_S, NEARLY_ALL, Guess
 from ciquery.inference.identity import identities
 from ciquery.inference.renames import JobHistory, Steps
-from ciquery.inference.words import builds_or_tests, fine_kind, sounds_like
+from ciquery.inference.words import builds_or_tests, is_working_step, sounds_like
 from ciquery.inference.work import SHORTEST_WORK_S, work_jobs
 from ciquery.model.rows import Json
 from ciquery.query.declared import Declared, declaration
@@ -125,8 +125,15 @@ class Inference:
             job["behaviour"] = roles.Behaviour(*(job[name] for name in _BEHAVIOUR))
             is_stated = is_stated_gate or is_admission or is_ordinary
             job["role"] = None if is_stated else roles.role_of(job["job"], job["behaviour"])
-            job["is_gate"] = is_stated_gate or job["role"] in (roles.SUMS_UP, roles.WAITS)
-            job["admits"] = is_admission or job["role"] == roles.ADMITS
+            job["is_gate"], job["admits"] = is_stated_gate, is_admission
+        suspects = [job for job in jobs if job["role"] and job["example"]]
+        steps = self._steps([job["example"] for job in suspects])
+        for job in suspects:
+            if any(map(is_working_step, steps[job["example"]["run_key"], job["example"]["job"]])):
+                job["role"] = None
+        for job in jobs:
+            job["is_gate"] |= job["role"] in (roles.SUMS_UP, roles.WAITS)
+            job["admits"] |= job["role"] == roles.ADMITS
         # A job that takes a fraction of its usual time has skipped its steps.
         work = {
             job["job"]: min(SHORTEST_WORK_S, (job["usual_s"] or 0) / 10) for job in work_jobs(pipeline, jobs, project)
@@ -156,12 +163,7 @@ class Inference:
             item["seen"] = chores.Pipeline(item["pipeline"], item["usual_s"], lengths, *starts)
             item["chore_reason"] = chores.chore_reason(item["seen"])
         steps = self._steps([item["example"] for item in pipelines if item["chore_reason"] and item["example"]])
-        # "Build owner/action@v1" only prepares an action's container.
-        working = {
-            run_key
-            for (run_key, _), own in steps.items()
-            if any("@" not in step and fine_kind(step) in ("build", "test") for step in own)
-        }
+        working = {run_key for (run_key, _), own in steps.items() if any(map(is_working_step, own))}
         for item in pipelines:
             has_worked = item["example"] and item["example"]["run_key"] in working
             project, reason = self.config.project(item["project"]), None if has_worked else item["chore_reason"]

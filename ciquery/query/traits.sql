@@ -47,13 +47,15 @@ job_behaviour AS (
                max(finished_at) FILTER (duration_s >= {brief_s}) AS last_work_end
         FROM stored_jobs GROUP BY ALL),
     placed AS (
-        SELECT pipeline_key, job, outcome, duration_s, outcome IN ('success', 'failure') AS is_decided,
+        SELECT pipeline_key, run_key, run_at, job, outcome, duration_s, outcome IN ('success', 'failure') AS is_decided,
                event = 'pull_request' AND outcome = 'failure' AS fails_review, started_at >= last_work_end AS follows_work,
                (first_trouble < finished_at) IS true AS follows_trouble,
                (last_work_start >= finished_at) IS true AS precedes_work
-        FROM stored_jobs JOIN (SELECT run_key, pipeline_key, event FROM named_runs) USING (run_key)
-        JOIN attempts USING (run_key, attempt))
+        FROM stored_jobs
+        JOIN (SELECT run_key, pipeline_key, event, coalesce(epoch_ms(created_at), 0) AS run_at FROM named_runs)
+        USING (run_key) JOIN attempts USING (run_key, attempt))
     SELECT pipeline_key, coalesce(stable_job, job) AS job, list(DISTINCT job) AS raw_names,
+           max(struct_pack(at := run_at, run_key, job)) FILTER (outcome = 'success') AS example,
            quantile_disc(duration_s, 0.75) FILTER (outcome = 'success') AS usual_s,
            count(*) FILTER (is_decided) AS runs, count(*) FILTER (is_decided AND duration_s < {brief_s}) AS brief_runs,
            count(*) FILTER (outcome = 'failure') AS failures,

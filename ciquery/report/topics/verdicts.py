@@ -102,8 +102,8 @@ class Verdicts(Topic):
                 f"Whether a branch can ship was not checked: no push is known to a trunk or release branch.{hints}"
             )
         guessed = results.history.query.guessed_trunks
-        if trunks := [row.branch for row in shown if row.branch == guessed.get(row.project)]:
-            yield Paragraph(f"The default branch {listed(trunks, 'branch')} is taken for the trunk.", "note")
+        for row in (row for row in shown if row.branch == guessed.get(row.project)):
+            yield Paragraph([name(self._branch(row)), " is taken for the trunk, as it is the default branch."], "note")
         idle = results.of("idle_verdicts").itertuples()
         links: list[Inline] = [part for row in idle for part in (", ", name(self._branch(row), row.url))]
         if links:
