@@ -45,7 +45,7 @@ def add_jobless(server, count, every=60, newest=NOW - HOUR, first_id=1):
 
 
 def run_ids(home):
-    return sorted(map(int, home.open().runs()["run_id"]))
+    return sorted(map(int, home.stored().runs()["run_id"]))
 
 
 def days_later(monkeypatch, days):

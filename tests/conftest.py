@@ -13,8 +13,10 @@ from hypothesis import settings
 
 import ciquery
 from ciquery.cli import main
+from ciquery.core import config
+from ciquery.ingest.sync import Sync
 from ciquery.providers import http
-from ciquery.query import reader
+from ciquery.query import Query, reader
 from ciquery.sample import ensure_sample
 from tests import payloads
 from tests.builders import GITHUB_CONFIG, ROOT, TOKEN
@@ -64,6 +66,10 @@ class Home:
 
     def open(self):
         return ciquery.open()
+
+    def stored(self):
+        """The history without any rule applied. It is several times as quick, for tests of what the cache holds."""
+        return ciquery.History(Query.live(self.data, config.load()))
 
     def contents(self):
         return {
@@ -120,6 +126,12 @@ def server(home, monkeypatch):
     providers.azure_line = f'azure = ["{providers.url}/acme/widget"]\n'
     yield providers
     providers.close()
+
+
+@pytest.fixture
+def no_questions(monkeypatch):
+    """Sync ends by looking for commits to fetch, which is most of a small sync's time. test_fetch.py covers that."""
+    monkeypatch.setattr(Sync, "_answer_questions", lambda self: None)
 
 
 @pytest.fixture

@@ -15,6 +15,8 @@ from ciquery.model.rows import Job, Run, Step
 from tests.builders import GITHUB_CONFIG, NOW, Killed, add_build, add_simple, fail_at, make_older, rows, stored_steps
 from tests.payloads import DAY, MONDAY, WEEK, job, run
 
+pytestmark = pytest.mark.usefixtures("no_questions")
+
 TWO_WEEKS = (run(1, conclusion="failure"), run(2, MONDAY + WEEK))
 JOBS = [("1", "failure", 60), ("2", "success", 60)]
 
@@ -63,7 +65,7 @@ def test_a_column_from_a_later_release_is_read_past_but_never_dropped(home):
     (path,) = home.data.glob("runs/*/*.parquet")
     pq.write_table(pq.ParquetFile(path).read().append_column("later", [["kept"]]), path)
     before = home.contents()
-    assert len(home.open().runs()) == 1
+    assert len(home.stored().runs()) == 1
     assert "runs.later" in home.cli("import", home.save(run(2)), expect=1).stderr
     assert home.contents() == before
 
@@ -99,7 +101,7 @@ def test_a_deleted_week_is_named_and_fetched_again(home, server, repair_first):
     add_simple(server, 2, NOW - 20 * DAY)
     add_simple(server, 3, NOW - 3600)
     home.cli("sync")
-    expected, week = home.open().steps(), min(home.data.glob("runs/*")).name
+    expected, week = home.stored().steps(), min(home.data.glob("runs/*")).name
     home.cli("check", expect=1)
     for table in ("runs", "jobs", "steps"):
         shutil.rmtree(home.data / table / week)
@@ -109,7 +111,7 @@ def test_a_deleted_week_is_named_and_fetched_again(home, server, repair_first):
         assert week in home.cli("repair").stdout
         assert "lost runs" in home.cli("check", expect=3).stdout
     home.cli("sync")
-    pd.testing.assert_frame_equal(home.open().steps(), expected)
+    pd.testing.assert_frame_equal(home.stored().steps(), expected)
     assert "Verdict: not ready" in home.cli("check", expect=1).stdout
 
 

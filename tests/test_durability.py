@@ -18,10 +18,12 @@ from tests.builders import GITHUB_CONFIG, NOW, Killed, add_jobless, add_simple, 
 from tests.payloads import DAY, MONDAY, REPO, WEEK, azure_job, build, copy_of, job, job_log, pull, run, timeline
 from tests.server import CUT_CONNECTION, CUT_JSON, answer
 
+pytestmark = pytest.mark.usefixtures("no_questions")
+
 
 def assert_no_false_claims(home):
     """Every job in these tests has steps, and every run that ran has jobs."""
-    ci = home.open()
+    ci = home.stored()
     runs, jobs, steps = ci.runs(), ci.jobs(), ci.steps()
     assert not runs.duplicated(["provider", "run_id"]).any()
     claimed = runs[runs["has_details"] & (runs["outcome"] != "skipped")]
@@ -150,7 +152,7 @@ def test_a_real_signal_loses_little_and_breaks_nothing(home, server, how, status
     assert process.returncode == status
     assert_no_false_claims(home)
     # How much a kill leaves depends on how fast this machine saves.
-    assert (200 if how == "SIGINT" else 0) < home.open().runs()["has_details"].sum() < 400
+    assert (200 if how == "SIGINT" else 0) < home.stored().runs()["has_details"].sum() < 400
     server.latency = 0
     home.cli("sync")
     assert sorted(int(run_id) for run_id, _ in stored_steps(home.data)) == list(range(1, 401))
@@ -191,7 +193,7 @@ def test_a_second_writer_is_refused_while_readers_go_on(home):
     with writing(home.data):
         process = home.start("import", home.save(run(3)))
         assert "Another ciquery is writing" in process.communicate()[1]
-        assert len(home.open().runs()) == 2
+        assert len(home.stored().runs()) == 2
     assert process.returncode == 1
 
 
@@ -220,17 +222,17 @@ def test_a_damaged_file_is_named_repaired_and_fetched_again(home, server, table,
     add_simple(server, 1, NOW - 33 * DAY)
     add_simple(server, 2, NOW - DAY)
     home.cli("sync")
-    expected = home.open().steps()
+    expected = home.stored().steps()
     path = min((home.data / table).glob("*/*.parquet"))
     path.write_bytes(path.read_bytes()[:-20]) if damage == "cut" else path.unlink()
     for command in (["status"], ["sql", f"FROM {table}"]):
         assert f"{path} is damaged" in home.cli(*command, expect=1).stderr
     home.cli("repair")
-    assert list(home.open().runs()["has_details"]) == [False, True]
-    assert len(home.open().steps()) == (1 if table == "steps" else 2)
+    assert list(home.stored().runs()["has_details"]) == [False, True]
+    assert len(home.stored().steps()) == (1 if table == "steps" else 2)
     assert len(list((home.data / "damaged").rglob("*.parquet"))) == (damage == "cut")
     home.cli("sync")
-    pd.testing.assert_frame_equal(home.open().steps(), expected)
+    pd.testing.assert_frame_equal(home.stored().steps(), expected)
 
 
 def test_a_writer_never_overwrites_a_file_that_it_cannot_read(home):
@@ -250,7 +252,7 @@ def test_damaged_sync_state_costs_no_rows(home, server):
     assert "sync.json is damaged" in home.cli("sync", expect=1).stderr
     home.cli("repair")
     home.cli("sync")
-    assert len(server.asked("jobs$")) == len(home.open().jobs()) == 1
+    assert len(server.asked("jobs$")) == len(home.stored().jobs()) == 1
 
 
 def test_a_newer_format_is_refused_untouched(home):

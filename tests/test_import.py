@@ -45,8 +45,8 @@ PRETTY = json.dumps(PAGES, indent=2, ensure_ascii=False)
 )
 def test_every_way_of_saving_gives_the_same_rows(home, content):
     home.cli("import", home.save(content, ".dat"))
-    assert rows(home.open().runs(), "pipeline has_details duration_s") == [("Büild", True, 65)]
-    assert rows(home.open().steps(), "job duration_s") == [("a", 60), ("b", 60)]
+    assert rows(home.stored().runs(), "pipeline has_details duration_s") == [("Büild", True, 65)]
+    assert rows(home.stored().steps(), "job duration_s") == [("a", 60), ("b", 60)]
 
 
 def test_half_a_job_list_is_not_details(home):
@@ -55,7 +55,7 @@ def test_half_a_job_list_is_not_details(home):
 
 def test_pages_of_one_job_list_may_lie_in_several_files(home):
     home.cli("import", *map(home.save, PAGES))
-    assert rows(home.open().runs(), "has_details") == [(True,)]
+    assert rows(home.stored().runs(), "has_details") == [(True,)]
 
 
 def test_the_latest_attempt_alone_says_nothing_of_the_first(home):
@@ -208,7 +208,7 @@ def test_a_folder_with_one_bad_file_imports_the_rest(home):
     (folder / "deep" / "run.json").write_text(json.dumps(RUN))
     (line,) = home.cli("import", folder, expect=1).stderr.splitlines()
     assert "a-bad.json" in line
-    assert len(home.open().runs()) == 1
+    assert len(home.stored().runs()) == 1
 
 
 def test_no_person_is_stored(home):
@@ -246,7 +246,7 @@ def test_any_odd_value_gives_storable_rows_or_a_clear_error(parse, document, val
 def test_a_pipe_is_imported(home, pack):
     command = [sys.executable, "-m", "ciquery", "import", "/dev/stdin"]
     subprocess.run(command, input=pack(json.dumps(job(run(1))).encode()), check=True)
-    assert rows(home.open().jobs(), "job duration_s") == [("build", 60)]
+    assert rows(home.stored().jobs(), "job duration_s") == [("build", 60)]
 
 
 @pytest.mark.parametrize(("packing", "kind"), [("zip", "zip"), ("tar", "tar"), ("gztar", "tar"), ("xztar", "xz")])

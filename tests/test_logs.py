@@ -23,7 +23,7 @@ def fails(server, run_id, output=FAILED_TEST, at=TODAY, name="build", **fields):
 
 
 def column(home, name):
-    return [None if value != value else value for value in home.open().jobs()[name]]
+    return [None if value != value else value for value in home.stored().jobs()[name]]
 
 
 def test_sync_keeps_what_explains_a_failure_and_no_token_follows_the_link(home, server):

@@ -9,7 +9,7 @@ def test_sync_stores_the_runner_of_both_providers(home, server):
     add_simple(server, 1)
     add_build(server, 2)
     home.cli("sync")
-    assert sorted(rows(home.open().jobs(), "provider runner")) == [("azure", "agent-7"), ("github", "runner-1")]
+    assert sorted(rows(home.stored().jobs(), "provider runner")) == [("azure", "agent-7"), ("github", "runner-1")]
 
 
 def test_each_attempt_has_its_own_runner_and_importing_again_fills_them_in(home):
@@ -27,6 +27,6 @@ def test_each_attempt_has_its_own_runner_and_importing_again_fills_them_in(home)
 
     assert runners(home.load(*saved)) == expected
     make_older(home.data, "jobs", "runner")
-    assert home.open().jobs()["runner"].isna().all()
+    assert home.stored().jobs()["runner"].isna().all()
     assert runners(home.load(*saved)) == expected
     assert runners(home.load({key: value for key, value in lint.items() if key != "runner_name"})) == expected

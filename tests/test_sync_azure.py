@@ -15,7 +15,7 @@ def test_follows_continuation_tokens_through_short_pages(home, azure):
     for build_id in range(1, 41):
         add_build(azure, build_id, NOW - build_id * 20 * HOUR)
     home.cli("sync")
-    assert home.open().runs()["has_details"].sum() == 40
+    assert home.stored().runs()["has_details"].sum() == 40
     assert all("queryOrder" in request.query for request in azure.asked("builds$"))
     azure.log.clear()
     home.cli("sync")
@@ -33,7 +33,7 @@ def test_a_token_that_leads_back_narrows_the_window(home, azure):
 
     azure.fault = loop
     home.cli("sync")
-    assert len(home.open().runs()) == 30
+    assert len(home.stored().runs()) == 30
 
 
 def test_a_rerun_of_an_old_build_is_found_and_keeps_its_week(home, azure):
@@ -45,7 +45,7 @@ def test_a_rerun_of_an_old_build_is_found_and_keeps_its_week(home, azure):
     add_build(azure, 1, NOW - 700, records=azure_job("j2", at=NOW - 680, attempt=2, previousAttempts=earlier))
     azure.timelines[1, "t1"] = timeline(1, first, "t1")
     home.cli("sync")
-    runs = home.open().runs()
+    runs = home.stored().runs()
     assert rows(runs, "attempt outcome first_outcome duration_s queue_s") == [(2, "success", "failure", 600, None)]
     assert runs["created_at"].item().timestamp() == old
 
@@ -55,7 +55,7 @@ def test_a_build_cached_while_running_is_completed(home, azure):
     home.cli("sync")
     add_build(azure, 1, NOW - 30 * DAY)
     home.cli("sync")
-    assert rows(home.open().runs(), "outcome has_details") == [("success", True)]
+    assert rows(home.stored().runs(), "outcome has_details") == [("success", True)]
 
 
 def test_reasons_pull_requests_and_odd_times(home, azure):
@@ -67,7 +67,7 @@ def test_reasons_pull_requests_and_odd_times(home, azure):
     add_build(azure, 4, AT + 3, "partiallySucceeded", reason="schedule")
     azure.add_build(build(5, AT + 4, "canceled", reason="manual", startTime="0001-01-01T00:00:00"))
     home.cli("sync")
-    runs = home.open().runs()
+    runs = home.stored().runs()
     assert rows(runs, "lane branch pr_number outcome queue_s") == [
         ("trunk", "main", None, "success", 20.5),
         ("pull_request", "main", 42, "success", 20),
@@ -194,7 +194,7 @@ def test_retry_after_is_honoured_even_as_a_warning(home, azure, status):
     azure.fault = lambda request: answer(status, body, retry_after=1) if len(azure.log) == 1 else None
     home.cli("sync")
     assert azure.log[1].at - azure.log[0].at >= 1
-    assert home.open().runs()["has_details"].all()
+    assert home.stored().runs()["has_details"].all()
 
 
 @pytest.mark.parametrize(("is_optional", "status"), [(True, 0), (False, 1)])
@@ -205,7 +205,7 @@ def test_a_locked_source_does_not_stop_the_others(home, server, is_optional, sta
     add_simple(server, 1, NOW - HOUR)
     server.fault = lambda request: answer(203, b"<html>") if "_apis" in request.path else None
     assert "authentication failed" in home.cli("sync", expect=status).stderr
-    assert rows(home.open().runs(), "provider has_details") == [("github", True)]
+    assert rows(home.stored().runs(), "provider has_details") == [("github", True)]
     assert "authentication failed" in home.cli("status").stdout
     home.cli("check", expect=0 if is_optional else 3)
     assert not any("authorization" in request.headers for request in server.asked("_apis"))
@@ -214,7 +214,7 @@ def test_a_locked_source_does_not_stop_the_others(home, server, is_optional, sta
 def test_history_listed_after_retention_is_not_taken_for_quiet(home, azure):
     add_build(azure, 1)
     home.cli("sync")
-    assert list(home.open().coverage()["doubtful"].iloc[[0, -1]]) == [True, False]
+    assert list(home.stored().coverage()["doubtful"].iloc[[0, -1]]) == [True, False]
 
 
 def test_azp_comments_are_matched_to_the_builds_that_followed(home, server):

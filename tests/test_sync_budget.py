@@ -47,7 +47,7 @@ def told_cost(result):
     return int(re.search(r"About ([\d,]+) more request", result.stderr)[1].replace(",", ""))
 
 
-def test_a_run_whose_row_says_all_is_complete_without_a_request(home, server):
+def test_a_run_whose_row_says_all_is_complete_without_a_request(home, server, no_questions):
     home.configure(GITHUB_CONFIG + server.azure_line)
     for run_id, conclusion in enumerate(("skipped", "action_required", "startup_failure"), 1):
         add_simple(server, run_id, conclusion=conclusion)
@@ -55,10 +55,10 @@ def test_a_run_whose_row_says_all_is_complete_without_a_request(home, server):
     add_build(server, 5, result="canceled", startTime=None)
     home.cli("sync")
     assert (detailed(server), server.asked("timeline")) == (["Rerun"], [])
-    assert home.open().runs()["has_details"].all() and not home.open().coverage()["requests_needed"].sum()
+    assert home.stored().runs()["has_details"].all() and not home.stored().coverage()["requests_needed"].sum()
 
 
-def test_chores_get_a_small_sample_last_and_the_cost_is_told(home, server):
+def test_chores_get_a_small_sample_last_and_the_cost_is_told(home, server, no_questions):
     add_runs(server, "Labeler", 60, 10, 100, job_name="label")
     add_runs(server, "Helper", 160, 10, 500, job_name="assign reviewers")
     add_runs(server, "CI", 30, 600, 300)
@@ -88,7 +88,7 @@ def test_a_required_check_is_still_known_in_a_chore_and_in_a_run_that_was_skippe
     home.cli("check")
 
 
-def test_a_small_budget_goes_to_the_hours_and_the_failures_and_the_total_stays_right(home, server):
+def test_a_small_budget_goes_to_the_hours_and_the_failures_and_the_total_stays_right(home, server, no_questions):
     add_runs(server, "Long", 100, 6000, 100)
     add_runs(server, "Short", 100, 60, 200)
     add_runs(server, "Failing", 100, 60, 300, FAIL)
@@ -100,18 +100,18 @@ def test_a_small_budget_goes_to_the_hours_and_the_failures_and_the_total_stays_r
     assert "usable after the first 300 (3 more calls like this one)" in result.stderr
 
 
-def test_a_budget_that_is_always_too_small_reaches_older_weeks(home, server):
+def test_a_budget_that_is_always_too_small_reaches_older_weeks(home, server, no_questions):
     add_runs(server, "CI", 150, 60, 1000)
     add_jobless(server, 250, newest=LAST_WEEK - DAY, first_id=2000)
     for week in (1, 2):
         add_runs(server, "Old", 20, 60, 100 * week, at=LAST_WEEK - (week + 1) * WEEK + DAY)
     for _ in range(4):
         home.cli("sync", "--max-requests", 30, expect=3)
-    weeks = home.open().runs(pipeline="Old").groupby(lambda index: index // 20)["has_details"].sum()
+    weeks = home.stored().runs(pipeline="Old").groupby(lambda index: index // 20)["has_details"].sum()
     assert len(weeks) == 2 and weeks.min() >= 5 and detailed(server).count("CI") > 80
 
 
-def test_the_reserve_is_left_and_a_new_window_is_used(home, server):
+def test_the_reserve_is_left_and_a_new_window_is_used(home, server, no_questions):
     for run_id in range(1, 41):
         add_simple(server, run_id)
     server.limit(20)
@@ -163,19 +163,19 @@ def test_azures_units_are_no_requests_and_its_queue_and_forced_schedules_have_th
     units = {"x-ratelimit-limit": "200", "x-ratelimit-remaining": "0", "x-ratelimit-reset": str(NOW + HOUR)}
     azure.fault = lambda request: (*(reply := azure._azure(request))[:2], reply[2] | units)
     home.cli("sync")
-    runs = home.open().runs()
+    runs = home.stored().runs()
     assert rows(runs, "lane branch has_details") == [("merge_queue", "rel/1", True), ("nightly", "main", True)]
     assert runs["pr_number"][0] == 7
 
 
-def test_an_organisations_reason_is_passed_on_whole(home, server):
+def test_an_organisations_reason_is_passed_on_whole(home, server, no_questions):
     reason = "The 'acme' organization forbids access via a personal access token if the token's lifetime is greater "
     reason += "than 366 days. Please adjust your token's lifetime at the following URL: https://example.com/tokens/123"
     server.fault = lambda request: answer(403, {"message": reason})
     assert reason in home.cli("sync", expect=1).stderr
 
 
-def test_a_token_without_checks_is_told_once_and_goes_on_with_logs(home, server):
+def test_a_token_without_checks_is_told_once_and_goes_on_with_logs(home, server, no_questions):
     home.configure(GITHUB_CONFIG.replace(f'"{REPO}"', f'"{REPO}", "acme/other"'))
     server.repos.add("acme/other")
     for run_id, repo in enumerate((REPO, "acme/other"), 1):
@@ -184,11 +184,13 @@ def test_a_token_without_checks_is_told_once_and_goes_on_with_logs(home, server)
         server.add_log(failed, job_log("error: no", at=TODAY + 10))
     server.fault = lambda request: "check-runs" in request.path and answer(403, {"message": "Not accessible"})
     assert home.cli("sync").stderr.count("fine-grained") == 1
-    assert list(home.open().jobs()["cause"].dropna()) == ["error: no"] * 2
+    assert list(home.stored().jobs()["cause"].dropna()) == ["error: no"] * 2
 
 
 @pytest.mark.parametrize("reply", [answer(404, {}), answer(200, job_list([]))])
-def test_a_recent_runs_missing_jobs_are_asked_for_again_ever_more_seldom(home, server, monkeypatch, reply):
+def test_a_recent_runs_missing_jobs_are_asked_for_again_ever_more_seldom(
+    home, server, no_questions, monkeypatch, reply
+):
     add_simple(server, 1, NOW - 3 * HOUR)
     server.fault = lambda request: reply if request.path.endswith("/jobs") else None
     for asked in (1, 2, 2):
@@ -196,20 +198,20 @@ def test_a_recent_runs_missing_jobs_are_asked_for_again_ever_more_seldom(home, s
     server.fault = lambda request: None
     days_later(monkeypatch, 1)
     home.cli("sync")
-    assert rows(home.open().runs(), "has_details") == [(True,)]
+    assert rows(home.stored().runs(), "has_details") == [(True,)]
 
 
-def test_a_running_run_that_was_denied_once_gets_its_jobs_in_the_end(home, server):
+def test_a_running_run_that_was_denied_once_gets_its_jobs_in_the_end(home, server, no_questions):
     made = add_simple(server, 1, conclusion=None)
     home.cli("sync")
     del server.runs[1]
     home.cli("sync")
     server.add(done := made | {"status": "completed", "conclusion": "success", "updated_at": stamp(NOW)}, [job(done)])
     home.cli("sync")
-    assert rows(home.open().runs(), "outcome has_details") == [("success", True)]
+    assert rows(home.stored().runs(), "outcome has_details") == [("success", True)]
 
 
-def test_an_odd_record_is_named_and_the_others_are_saved(home, server):
+def test_an_odd_record_is_named_and_the_others_are_saved(home, server, no_questions):
     home.configure(GITHUB_CONFIG + server.azure_line)
     listed = [add_simple(server, run_id) for run_id in (1, 2)] + [run(31, created_at=None)]
     add_build(server, 3)
@@ -218,11 +220,11 @@ def test_an_odd_record_is_named_and_the_others_are_saved(home, server):
     server.fault = lambda request: request.path.endswith("/actions/runs") and page
     said = home.cli("sync").stderr
     assert "skipped run 31" in said and "skipped run 42" in said
-    assert sorted(rows(home.open().runs(), "run_id has_details")) == [("1", True), ("2", True), ("3", True)]
+    assert sorted(rows(home.stored().runs(), "run_id has_details")) == [("1", True), ("2", True), ("3", True)]
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals")
-def test_ctrl_c_keeps_every_answer_that_has_arrived(home, server):
+def test_ctrl_c_keeps_every_answer_that_has_arrived(home, server, no_questions):
     for run_id in range(1, 46):
         add_simple(server, run_id)
     calls, released = itertools.count(), threading.Event()
@@ -238,10 +240,10 @@ def test_ctrl_c_keeps_every_answer_that_has_arrived(home, server):
     home.cli("sync", expect=3)
     answered = sum(request.status == 200 for request in server.asked("jobs$"))
     released.set()
-    assert home.open().runs()["has_details"].sum() == answered >= 40
+    assert home.stored().runs()["has_details"].sum() == answered >= 40
 
 
-def test_closed_and_forked_pull_requests_get_their_numbers_and_targets(home, server):
+def test_closed_and_forked_pull_requests_get_their_numbers_and_targets(home, server, no_questions):
     forks = ["ann/widget", "ann/widget", "bobby/widget", None, "carol/widgets"]
     for run_id, fork in enumerate(forks, 1):
         made = add_simple(

@@ -11,6 +11,8 @@ from tests.builders import GITHUB_CONFIG, NOW, TOKEN, YESTERDAY, add_jobless, ad
 from tests.payloads import DAY, HOUR, REPO, copy_of, job, run, stamp
 from tests.server import CUT_CONNECTION, CUT_JSON, HANG, NOT_FOUND, Providers, answer
 
+pytestmark = pytest.mark.usefixtures("no_questions")
+
 
 @pytest.mark.parametrize("every", [0.2, 20, 800])
 def test_lists_past_the_silent_cap_of_1000_runs(home, server, every):
@@ -23,7 +25,7 @@ def test_lists_past_the_silent_cap_of_1000_runs(home, server, every):
 def test_more_runs_in_one_second_than_github_shows_are_reported_as_doubtful(home, server):
     add_jobless(server, 1100, every=0)
     home.cli("sync")
-    assert home.open().coverage()["doubtful"].any()
+    assert home.stored().coverage()["doubtful"].any()
 
 
 def test_pages_that_shift_while_they_are_read_lose_no_run(home, server):
@@ -93,7 +95,7 @@ def test_a_rerun_of_an_old_run_is_found(home, server, monkeypatch, days_until_ne
     server.add(again, [*server.jobs[1], job(old, at=NOW - 600, attempt=2)])
     days_later(monkeypatch, days_until_next_sync)
     home.cli("sync")
-    first = home.open().runs().head(1)
+    first = home.stored().runs().head(1)
     assert rows(first, "attempt outcome first_outcome has_details duration_s") == [(2, "success", "failure", True, 65)]
 
 
@@ -101,10 +103,10 @@ def test_a_run_cached_as_running_is_revisited_however_old(home, server):
     add_jobless(server, 150, first_id=100)
     add_simple(server, 1, NOW - 34 * DAY, None)
     home.cli("sync")
-    assert rows(home.open().runs().head(1), "outcome has_details duration_s") == [("running", False, None)]
+    assert rows(home.stored().runs().head(1), "outcome has_details duration_s") == [("running", False, None)]
     add_simple(server, 1, NOW - 34 * DAY, updated=NOW - 60)
     home.cli("sync")
-    assert rows(home.open().runs().head(1), "outcome has_details") == [("success", True)]
+    assert rows(home.stored().runs().head(1), "outcome has_details") == [("success", True)]
 
 
 def test_a_running_run_that_was_deleted_stops_counting_as_running(home, server):
@@ -112,7 +114,7 @@ def test_a_running_run_that_was_deleted_stops_counting_as_running(home, server):
     home.cli("sync")
     server.runs.clear()
     home.cli("sync")
-    assert rows(home.open().runs(), "outcome") == [("unknown",)]
+    assert rows(home.stored().runs(), "outcome") == [("unknown",)]
 
 
 def test_rows_outlive_the_providers_copy(home, server):
@@ -123,7 +125,7 @@ def test_rows_outlive_the_providers_copy(home, server):
     emptied = server.jobs[1][0] | {"steps": []}
     server.add(run(1, YESTERDAY, attempt=2), [emptied, job(kept, at=NOW - 900, attempt=2)])
     home.cli("sync")
-    assert sorted(rows(home.open().steps(), "run_id attempt")) == [("1", 1), ("1", 2), ("2", 1)]
+    assert sorted(rows(home.stored().steps(), "run_id attempt")) == [("1", 1), ("1", 2), ("2", 1)]
 
 
 @pytest.mark.parametrize("status", [404, 410])
@@ -133,8 +135,8 @@ def test_deleted_jobs_are_asked_for_once_and_never_claimed(home, server, status)
     home.cli("sync", "--since", "70d")
     home.cli("sync")
     assert len(server.asked("jobs$")) == 1
-    assert rows(home.open().runs(), "outcome has_details") == [("success", False)]
-    assert home.open().coverage()["gone"].sum() == 1
+    assert rows(home.stored().runs(), "outcome has_details") == [("success", False)]
+    assert home.stored().coverage()["gone"].sum() == 1
 
 
 def test_runs_are_grouped_by_workflow_whatever_they_call_themselves(home, server):
@@ -142,13 +144,13 @@ def test_runs_are_grouped_by_workflow_whatever_they_call_themselves(home, server
         add_simple(server, run_id, name=title, display_title=title, workflow_id=7)
     server.workflow_names[7] = "Deploy"
     home.cli("sync")
-    assert rows(home.open().runs(), "pipeline") == [("Deploy",), ("Deploy",)]
+    assert rows(home.stored().runs(), "pipeline") == [("Deploy",), ("Deploy",)]
 
 
 def test_duration_ends_with_the_last_job_not_with_updated_at(home, server):
     add_simple(server, 1, updated=NOW - 60, started=YESTERDAY - 1)
     home.cli("sync")
-    assert rows(home.open().runs(), "duration_s") == [(66,)]
+    assert rows(home.stored().runs(), "duration_s") == [(66,)]
 
 
 def test_events_and_branches_land_in_the_right_lanes(home, server):
@@ -169,7 +171,7 @@ def test_events_and_branches_land_in_the_right_lanes(home, server):
     for index, (fields, _) in enumerate(cases):
         add_simple(server, index + 1, YESTERDAY + index, **fields)
     home.cli("sync")
-    assert rows(home.open().runs(), "lane branch pr_number") == [expected for _, expected in cases]
+    assert rows(home.stored().runs(), "lane branch pr_number") == [expected for _, expected in cases]
 
 
 def test_approval_is_no_try_and_runs_without_jobs_cost_no_request(home, server):
@@ -180,7 +182,7 @@ def test_approval_is_no_try_and_runs_without_jobs_cost_no_request(home, server):
     add_simple(server, 4, YESTERDAY + 3, "brand_new_word")
     add_simple(server, 5, YESTERDAY + 4, None, status="paused_in_a_new_way")
     home.cli("sync")
-    assert rows(home.open().runs(), "run_id outcome first_outcome has_details rerun") == [
+    assert rows(home.stored().runs(), "run_id outcome first_outcome has_details rerun") == [
         ("1099511627776", "failure", "failure", True, False),
         ("2", "skipped", "skipped", True, False),
         ("3", "success", "success", True, False),
@@ -242,7 +244,7 @@ def test_failed_jobs_get_their_message_but_gates_cost_no_request(home, server):
     server.add(made, [failed := job(made, "build", "failure"), job(made, "gate/all", "failure")])
     server.annotations[failed["id"]] = ["undefined reference to main"]
     home.cli("sync")
-    assert rows(home.open().steps(job="build"), "error") == [("undefined reference to main",)]
+    assert rows(home.stored().steps(job="build"), "error") == [("undefined reference to main",)]
     assert len(server.asked("annotations")) == 1
 
 
@@ -281,7 +283,7 @@ def test_a_big_run_falls_back_to_small_pages(home, server):
     is_too_big = lambda request: request.path.endswith("/jobs") and request.query["per_page"] == "100"  # noqa: E731
     server.fault = lambda request: answer(502, b"<html>Unicorn</html>") if is_too_big(request) else None
     home.cli("sync")
-    assert len(home.open().jobs()) == 130
+    assert len(home.stored().jobs()) == 130
 
 
 @pytest.mark.parametrize("reply", [answer(500), answer(200, {"total_count": 2, "jobs": []}), answer(200, {"jobs": 3})])
@@ -290,10 +292,10 @@ def test_a_run_that_always_fails_stops_no_other_and_claims_nothing(home, server,
         add_simple(server, run_id, YESTERDAY + run_id)
     server.fault = lambda request: reply if "/2/jobs" in request.path else None
     assert "run 2" in home.cli("sync", expect=3).stderr
-    assert list(home.open().runs()["has_details"]) == [True, False, True]
+    assert list(home.stored().runs()["has_details"]) == [True, False, True]
     server.fault = lambda request: None
     home.cli("sync")
-    assert home.open().runs()["has_details"].all()
+    assert home.stored().runs()["has_details"].all()
 
 
 @pytest.mark.parametrize("fault", [answer(503), CUT_CONNECTION, CUT_JSON, answer(200, b"<html>Proxy</html>"), HANG])
@@ -302,7 +304,7 @@ def test_passing_faults_are_retried(home, server, fault):
     add_simple(server, 1)
     server.fault = lambda request: fault if len(server.log) in (1, 3) else None
     home.cli("sync")
-    assert len(home.open().steps()) == 1
+    assert len(home.stored().steps()) == 1
 
 
 def test_an_empty_quota_stops_the_sync_without_a_refused_request(home, server):
@@ -312,7 +314,7 @@ def test_an_empty_quota_stops_the_sync_without_a_refused_request(home, server):
     result = home.cli("sync", expect=3)
     assert "rate limit is used up until" in result.stderr
     assert 403 not in {request.status for request in server.log}
-    detailed = home.open().runs()["has_details"].sum()
+    detailed = home.stored().runs()["has_details"].sum()
     assert (server.remaining, detailed) == (4, 35)  # A tenth is left for others.
     assert f"about {60 - detailed} more requests" in result.stderr
 
@@ -322,7 +324,7 @@ def test_wait_sleeps_through_a_quota_reset(home, server):
         add_simple(server, run_id)
     server.limit(10, resets_in=2)
     home.cli("sync", "--wait")
-    assert home.open().runs()["has_details"].sum() == 12
+    assert home.stored().runs()["has_details"].sum() == 12
 
 
 @pytest.mark.parametrize(
@@ -343,7 +345,7 @@ def test_a_limit_pauses_every_worker(home, server, monkeypatch, reply):
     home.cli("sync")
     hit = next(request for request in server.log if request.status in (403, 429))
     assert sum(hit.at < request.at < hit.at + 1 for request in server.log) <= 24  # Those already on their way.
-    assert home.open().runs()["has_details"].all()
+    assert home.stored().runs()["has_details"].all()
 
 
 def test_pacing_spaces_requests_out():
@@ -377,7 +379,7 @@ def test_a_renamed_repository_keeps_its_project_and_its_rows(home, server):
     moved = lambda request: f"{server.url}{request.path.replace(REPO, 'acme/gadget')}?per_page=100"  # noqa: E731
     server.fault = lambda request: answer(301, location=moved(request)) if REPO in request.path else None
     home.cli("sync")
-    assert rows(home.open().runs(), "project source has_details") == [("widget", REPO, True)] * 3
+    assert rows(home.stored().runs(), "project source has_details") == [("widget", REPO, True)] * 3
     assert [request.status for request in server.log].count(301) == 1
 
 
@@ -400,7 +402,7 @@ def test_a_token_that_a_job_printed_stays_out_of_the_cache(home, server):
     add_simple(server, 1, conclusion="failure")
     server.annotations[server.jobs[1][0]["id"]] = [f"curl -H {TOKEN} failed"]
     home.cli("sync")
-    assert rows(home.open().jobs(), "error") == [("curl -H *** failed",)]
+    assert rows(home.stored().jobs(), "error") == [("curl -H *** failed",)]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in for gh is a shell script")
@@ -439,4 +441,4 @@ def test_missing_extras_do_not_fail_a_sync(home, server):
     add_simple(server, 1)
     server.fault = lambda request: NOT_FOUND if "workflows" in request.path else None
     home.cli("sync")
-    assert rows(home.open().runs(), "pipeline") == [("CI",)]
+    assert rows(home.stored().runs(), "pipeline") == [("CI",)]

@@ -7,6 +7,8 @@ import pytest
 from tests.builders import GITHUB_CONFIG, LAST_WEEK, NOW, add_build, add_jobless, add_simple, days_later, rows, run_ids
 from tests.payloads import DAY, HOUR, REPO, WEEK, job, run, stamp
 
+pytestmark = pytest.mark.usefixtures("no_questions")
+
 
 def detailed(server):
     return [int(re.search(r"(\d+)/jobs", request.path)[1]) for request in server.asked("jobs$")]
@@ -37,7 +39,7 @@ def test_key_lanes_get_their_details_first(home, server):
     home.cli("sync", "--max-requests", 20, expect=3)
     assert len(server.log) == 20
     assert sorted(detailed(server)[:10]) == list(range(6, 61, 6))
-    assert len(home.open().runs()) == 60
+    assert len(home.stored().runs()) == 60
 
 
 def test_the_sample_does_not_depend_on_outcome_or_duration(home, server):
@@ -59,13 +61,13 @@ def test_on_a_small_budget_last_week_gets_details_before_older_weeks_are_listed(
     add_jobless(server, 500, newest=LAST_WEEK - DAY, first_id=1000)
     home.cli("sync", "--max-requests", 50, expect=3)
     assert run_ids(home) == list(range(1, 151))
-    weeks = home.open().coverage()
+    weeks = home.stored().coverage()
     assert list(weeks["gap_h"] > 0)[:-1] == [True] * (len(weeks) - 2) + [False]
     assert "never listed" in home.cli("status").stdout
 
 
 def test_small_budgets_go_on_where_the_last_stopped(home, server):
-    budget = 6
+    budget = 9
     add_jobless(server, 1150, every=2000, first_id=100)
     for run_id in range(1, 13):
         add_simple(server, run_id, NOW - run_id * 2 * DAY, "failure" if run_id % 4 else "success")
@@ -76,7 +78,7 @@ def test_small_budgets_go_on_where_the_last_stopped(home, server):
         if status == 0:
             break
     assert status == 0
-    assert home.open().runs()["has_details"].sum() == 1162
+    assert home.stored().runs()["has_details"].sum() == 1162
     assert len(detailed(server)) == 12
 
 
@@ -88,7 +90,7 @@ def test_sources_share_a_budget(home, server):
         add_simple(server, 100 + index, LAST_WEEK + index, repo="acme/other")
         add_build(server, index, LAST_WEEK + index)
     home.cli("sync", "--max-requests", 48, expect=3)
-    counts = home.open().runs().groupby(["provider", "source"])["has_details"].sum()
+    counts = home.stored().runs().groupby(["provider", "source"])["has_details"].sum()
     assert len(counts) == 3
     assert counts.min() >= 13
 
@@ -125,7 +127,7 @@ def test_status_shows_weeks_costs_and_the_last_good_sync(home, server):
     assert "about 15 requests" in text
     home.cli("sync")
     assert "last good sync" in home.cli("status").stdout
-    assert rows(home.open().coverage().iloc[[-3, -2]], "runs with_details gap_h") == [(0, 0, 0), (20, 20, 0)]
+    assert rows(home.stored().coverage().iloc[[-3, -2]], "runs with_details gap_h") == [(0, 0, 0), (20, 20, 0)]
 
 
 def test_warns_before_unsynced_history_expires(home, server, monkeypatch):

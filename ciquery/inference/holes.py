@@ -35,6 +35,8 @@ def find_holes(hours: list[int], starts_by_hour: list[int]) -> list[Span]:
     Holes make the hours in which they recur look quiet. So what is usual is worked out again without those that were
     found, until no more turn up.
     """
+    if sum(starts_by_hour) < MISSED_STARTS:
+        return []  # Nothing is usual yet.
     first = min(hours) // WEEK_HOURS * WEEK_HOURS
     places = np.array(hours) - first
     starts = np.bincount(places, starts_by_hour, (places.max() // WEEK_HOURS + 1) * WEEK_HOURS)
