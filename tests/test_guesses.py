@@ -248,6 +248,13 @@ def test_a_slowdown_is_found_across_a_new_prefix_and_a_sha_in_the_steps_name(hom
     assert rows(home.open().step_durations(), "step n") == [("Clone", 16)]
 
 
+def test_failures_of_a_step_with_a_sha_in_its_name_are_one_cause(home):
+    runs = [run(number, MONDAY + number, FAIL) for number in (1, 2, 3)]
+    ci = home.load_runs(*((made, job(made, "build", FAIL, [(f"Get {sha(made['id'])}", 9)])) for made in runs))
+    assert rows(ci.failure_causes(), "step failures") == [("Get <sha>", 3)]
+    assert [ci.failure_causes(step=name)["failures"].item() for name in ("Get <sha>", f"Get {sha(1)}")] == [3, 1]
+
+
 @pytest.mark.parametrize(
     ("pattern", "steps", "are_shards"),
     [
@@ -279,6 +286,8 @@ def test_a_failed_shard_that_is_only_created_at_times_is_not_fixed_by_the_others
     both, one = {"e2e (1)": PASS, "e2e (2)": PASS}, {"e2e (1)": PASS}
     assert list(pushes(home, both, one, both, both | {"e2e (2)": FAIL}, one).blockers()["job"]) == ["e2e"]
     assert home.load(*commit(9, jobs=both)).blockers().empty
+    home.configure(home.open().assumptions().query("kind == 'shards'")["override"].item())
+    assert home.open().jobs()["shard_group"].isna().all()
 
 
 def test_a_failed_job_that_moves_into_a_called_workflow_and_is_skipped_there_still_blocks(home):

@@ -55,7 +55,9 @@ def identities(
         alias = configured(project.job_aliases, job, guess)
         stable[job] = guess if alias is None else job if alias == job else guessed.get(alias, alias)
     histories, steps = joined(stable)
-    shards = shard_groups(histories, steps)
+    shards = {
+        name: group for name, group in shard_groups(histories, steps).items() if project.shard_groups.get(group) != ""
+    }
     stated = {job: configured(project.shard_groups, job, name) for job, name in stable.items()}
     groups = {job: shards.get(stable[job]) if own is None else own or None for job, own in stated.items()}
 
@@ -88,4 +90,4 @@ def _shard_guesses(
         decision = f"takes {plural(len(names), 'job')} for the shards of {first_few(sorted(members), most=2)}"
         reason = "They share runs, differ only in a number that counts up, and are not seen to do different things."
         runs = max(_runs(own, jobs) // len({stable[job] for job in own}) for own in members.values())
-        yield Guess("shards", pipeline, decision, reason, "shard_groups", dict.fromkeys(names, ""), runs)
+        yield Guess("shards", pipeline, decision, reason, "shard_groups", dict.fromkeys(sorted(members), ""), runs)

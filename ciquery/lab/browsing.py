@@ -40,7 +40,7 @@ def names_in_use(query: Query) -> pd.DataFrame:
 
 
 def steps_in_use(query: Query) -> set[str]:
-    return {row["step"] for row in query.rows("SELECT DISTINCT step FROM steps WHERE step IS NOT NULL")}
+    return {row["step"] for row in query.rows("SELECT DISTINCT stable_step AS step FROM named_steps")}
 
 
 def runs(query: Query, pool: str, order: str, size: int, page: int) -> tuple[list[Json], int]:

@@ -46,13 +46,15 @@ LOGS_READ = """
 # Only the message tells that a job timed out; its log says that it was cancelled.
 _SAID = "if(timed_out AND failed.error IS NOT NULL, NULL, log_cause(log)) AS headline"
 CULPRITS = """
-    SELECT run_key, job_id, attempt, arg_min({step: step, error: error}, (outcome <> 'failure', number)) AS culprit
-    FROM steps SEMI JOIN failed USING (run_key, job_id, attempt)
+    SELECT run_key, job_id, attempt,
+           arg_min({step: step, stable_step: stable_step, error: error}, (outcome <> 'failure', number)) AS culprit
+    FROM named_steps SEMI JOIN failed USING (run_key, job_id, attempt)
     WHERE NOT is_group AND (outcome IN ('failure', 'cancelled') OR (outcome = 'unknown' AND started_at IS NOT NULL))
     GROUP BY ALL"""
 """The step in which each job of `failed` failed."""
 FAILURE = f"""
-    culprit.step AS step, timed_out, concat_ws(chr(10), failed.error, culprit.error) AS error, {_SAID},
+    culprit.step AS step, culprit.stable_step AS stable_step, timed_out,
+    concat_ws(chr(10), failed.error, culprit.error) AS error, {_SAID},
     log_category(log) AS logged_category, failed_tests"""
 """What a job's category rests on, from `failed` and its `culprits`."""
 _FAILURES = f"""
@@ -114,12 +116,19 @@ def _commonest(values: Iterable[Any]) -> Any:
 def failure_causes(query: Query) -> pd.DataFrame:
     groups: dict[tuple[Any, ...], list[Json]] = {}
     for row in query.without("step").rows(_FAILURES):
-        if query.accepts("step", step := row["step"] or ""):
+        if any(query.accepts("step", row[name] or "") for name in ("step", "stable_step")):
             said, kind = _said(row), category_of(row, query.config)
             is_from_log = bool(row["headline"]) and not _ONLY_AN_EXIT_CODE.search(row["headline"])
             # A line of a log stands for itself, in whichever step it was printed. A bare message needs its step.
-            key = (row["project"], row["lane"], masked(said) or None, None if is_from_log else (step, kind))
-            groups.setdefault(key, []).append(row | {"category": kind, "example": telling_line(said) or None})
+            key = (
+                row["project"],
+                row["lane"],
+                masked(said) or None,
+                None if is_from_log else (row["stable_step"], kind),
+            )
+            groups.setdefault(key, []).append(
+                row | {"step": row["stable_step"], "category": kind, "example": telling_line(said) or None}
+            )
     read = {row["project"]: row for row in query.rows(LOGS_READ)}
     causes: list[Json] = [
         read.get(project, {"logs_read": 0, "failed_jobs": 0, "estimate": False})

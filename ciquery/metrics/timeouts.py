@@ -29,8 +29,10 @@ _OBSERVED = f"""
                         AS hit_limit FROM jobs)
     WHERE NOT is_gate GROUP BY ALL"""
 _OBSERVED_STEPS = f"""
-    SELECT project, pipeline, stable_job AS job, step, {_USE}, arg_max(url, (duration_s, url)) AS url
-    FROM (SELECT *, outcome = 'failure' AND error LIKE '%' || step || '%has timed out after%' AS hit_limit FROM steps)
+    SELECT project, pipeline, stable_job AS job, stable_step AS step, arg_max(step, started_at) AS newest_step, {_USE},
+           arg_max(url, (duration_s, url)) AS url
+    FROM (SELECT *, outcome = 'failure' AND error LIKE '%' || step || '%has timed out after%' AS hit_limit
+          FROM named_steps)
     JOIN (SELECT run_key, job_id, attempt, url FROM jobs) USING (run_key, job_id, attempt) GROUP BY ALL"""
 _LIMITS_IN_MESSAGES = """
     SELECT project, pipeline, stable_job AS job, arg_max(timeout_s, finished_at) AS timeout_s FROM jobs
@@ -82,7 +84,7 @@ def _step_rows(query: Query) -> Iterator[Json]:
     for step in query.rows(_OBSERVED_STEPS):
         jobs = declared.get((step["project"], step["pipeline"]), [])
         limits = declaration(jobs, step["newest_name"] or step["job"], "step_limits").get("step_limits", [])
-        limit = declaration(limits, step["step"], "timeout_s", of="step").get("timeout_s")
+        limit = declaration(limits, step["newest_step"] or step["step"], "timeout_s", of="step").get("timeout_s")
         yield step | {"timeout_s": limit and min(limit, HOSTED_LIMIT_S)}
 
 

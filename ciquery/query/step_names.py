@@ -14,17 +14,19 @@ from ciquery.model.rows import Json
 
 SCHEMA = pa.schema({"pipeline_key": pa.int64()} | dict.fromkeys(("stable_job", "step", "stable_step"), pa.string()))
 """A step whose stable name is its own has no row."""
-# Steps are grouped before their jobs' stable names are joined, because there are millions of them.
+# Steps are grouped before their jobs' stable names are joined, because there are millions of them. A place is a
+# time and a step's number in one integer.
 HISTORIES = """
     WITH seen AS (
-        SELECT pipeline_key, job, step, min(run_at) AS first_at, max(run_at) AS last_at,
+        SELECT pipeline_key, job, step,
                min(run_at * 1024 + number % 1024) AS first_place, max(run_at * 1024 + number % 1024) AS last_place,
                count(duration_s) FILTER (outcome = 'success') AS passes,
                sum(duration_s) FILTER (outcome = 'success') AS passed_s
         FROM stored_steps
         JOIN (SELECT run_key, pipeline_key, coalesce(epoch_ms(run_created_at), 0) AS run_at FROM run_names)
         USING (run_key) GROUP BY ALL)
-    SELECT pipeline_key, coalesce(stable_job, job) AS job, step, min(first_at) AS first_at, max(last_at) AS last_at,
+    SELECT pipeline_key, coalesce(stable_job, job) AS job, step,
+           min(first_place) // 1024 AS first_at, max(last_place) // 1024 AS last_at,
            min(first_place) % 1024 AS first_number, max(last_place) % 1024 AS last_number,
            sum(passes)::BIGINT AS passes, coalesce(sum(passed_s), 0) AS passed_s
     FROM seen LEFT JOIN job_names USING (pipeline_key, job) GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"""
