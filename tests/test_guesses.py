@@ -64,7 +64,7 @@ def test_refused_runs_are_counted_apart_and_stay_out_of_rates_waits_and_causes(h
     assert rows(overrule(home, "pr-gate").failure_rates(), "failed refused") == [(10, 0)]
 
 
-@pytest.mark.parametrize("name", ["licence check", "licence gate"])
+@pytest.mark.parametrize("name", ["licence check", "API gate", "check-file-permissions"])
 def test_a_quick_failure_without_the_name_of_a_gate_counts_and_the_config_is_suggested(home, name):
     ci = home.load_runs(*reviews(name))
     assert rows(ci.failure_rates(), "failed refused") == [(10, 0)]
@@ -77,6 +77,27 @@ def test_a_job_with_a_step_that_tests_has_no_role_whatever_its_name(home):
     for _, gate, *_ in runs:
         gate["steps"][0]["name"] = "Run pytest tests/unit"
     assert rows(home.load_runs(*runs).failure_rates(), "failed refused") == [(10, 0)]
+
+
+def test_a_gate_that_hangs_or_cannot_check_out_has_refused_nothing(home):
+    runs = reviews()
+    runs[-1][1]["steps"][0]["name"] = "Checkout"
+    runs[-2][1]["completed_at"] = stamp(MONDAY + DAY)
+    ci = home.load_runs(*runs)
+    assert rows(ci.failure_rates(), "failed refused") == [(4, 6)]
+    assert rows(ci.failure_rates(by="job"), "job failed") == [("pr-gate", 2), ("test", 2)]
+
+
+def test_a_pull_request_run_whose_summing_job_only_saw_a_cancel_was_cancelled(home):
+    assert rows(home.load_runs(*reviews(), staged(20, test="cancelled")).failure_rates(), "failed cancelled") == [
+        (2, 1)
+    ]
+
+
+def test_passes_that_did_no_work_are_listed_and_can_be_counted(home):
+    made, gate, test, wrap = staged(20, summary=PASS, test=SKIP)
+    assert rows(home.load_runs(*reviews(), (made, gate, test, wrap)).failure_rates(), "passed skipped_work") == [(6, 1)]
+    assert rows(overrule(home, "CI").failure_rates(), "passed skipped_work") == [(7, 0)]
 
 
 def test_a_run_that_is_admitted_at_its_second_attempt_is_no_flake_and_no_failed_first_try(home):
@@ -157,7 +178,7 @@ def test_chores_go_by_what_starts_them_what_they_do_and_their_names(home):
         ("Commands", "issue_comment", 20, "dispatch"): True,
         ("Hardware", "workflow_run", 3000, "boards"): False,
         ("Nightly report", "schedule", 3000, "Build and report"): False,
-        ("Monitor", "push", 200, "monitor tests"): False,
+        ("report-service", "push", 200, "Maven"): False,
         ("Lint report", "pull_request", 200, "collect"): False,
         ("Bench bot", "issue_comment", 900, "perf-test"): False,
     }
@@ -190,6 +211,9 @@ def eras(before, after):
     [
         ({"a": 60, "b": 600}, {"CI / a": 60, "CI / b": 900}, {"a": "CI / a", "b": "CI / b"}),
         ({"test (x)": 60}, {"test (x) / run": 60}, {"test (x)": "test (x) / run"}),
+        ({"build": 600}, {"compile": 600}, {"build": "compile"}),
+        ({"linux": 600}, {"windows": 600}, {}),
+        ({"Run unit tests": 600}, {"Run integration tests": 600}, {}),
         ({"build": 900}, {"docs / build": 100}, {}),
         ({"build": 60}, {"linux / build": 60, "macos / build": 60}, {}),
         ({"lint": 9, "tests": 600}, {"lint": 9, "unit tests": 620}, {"tests": "unit tests"}),
@@ -200,12 +224,7 @@ def eras(before, after):
     ],
 )
 def test_a_job_keeps_its_history_through_a_move_or_a_rename_beyond_doubt(before, after, renamed):
-    assert renamed_jobs(eras(before, after), lambda name: {}) == renamed
-
-
-def test_the_same_steps_show_that_a_job_with_a_wholly_new_name_is_the_old_one():
-    assert renamed_jobs(eras({"build": 600}, {"linux": 600}), lambda name: {"Compile": 590}) == {"build": "linux"}
-    assert renamed_jobs(eras({"Test on MySQL": 600}, {"Test on Postgres": 600}), lambda name: {"Test": 590}) == {}
+    assert renamed_jobs(eras(before, after)) == renamed
 
 
 def step(name, days, number=2, seconds=100):
@@ -288,6 +307,17 @@ def test_a_failed_shard_that_is_only_created_at_times_is_not_fixed_by_the_others
     assert home.load(*commit(9, jobs=both)).blockers().empty
     home.configure(home.open().assumptions().query("kind == 'shards'")["override"].item())
     assert home.open().jobs()["shard_group"].isna().all()
+
+
+def test_a_skipped_matrix_does_not_end_a_shards_failure(home):
+    failing = {"build": PASS, "E2E 1/2": PASS, "E2E 2/2": FAIL}
+    assert list(pushes(home, failing, {"build": PASS, "E2E ${{ matrix.shard }}/2": SKIP}).blockers()["job"]) == ["E2E"]
+
+
+def test_what_one_shard_is_allowed_the_others_are_not(home):
+    home.load(*commit(1, conclusion=PASS, jobs={"build": PASS, "test (1)": FAIL, "test (2)": PASS}))
+    home.load(*commit(2, jobs={"build": FAIL, "test (1)": PASS, "test (2)": FAIL}))
+    assert list(home.load(*commit(3, jobs={"build": PASS, "test": SKIP})).blockers()["job"]) == ["test"]
 
 
 def test_a_failed_job_that_moves_into_a_called_workflow_and_is_skipped_there_still_blocks(home):

@@ -36,14 +36,15 @@ def chore_reason(pipeline: Pipeline) -> str | None:
     if any(map(builds_or_tests if pipeline.starts_on_changes else works_on_code, names)):
         return None
     if pipeline.is_the_providers:
-        return "The provider starts it by itself, and nothing in it builds or tests."
+        return "The provider starts it by itself, and nothing in it is named for building or testing."
     checks_code = any(map(may_check_code, names))
     jobs_are_chores = bool(pipeline.jobs) and all(sounds_like("chore", job) for job in pipeline.jobs)
-    if sounds_like("chore", pipeline.name) or jobs_are_chores:
-        if not pipeline.starts_on_changes:
-            return "Its name says so, no change of the code starts it, and nothing in it builds or tests."
-        if (longest_s or 0) < (BRIEF_S if checks_code else LONGEST_CHORE_S):
-            return "Its name says so, it is short, and nothing in it builds or tests."
+    is_named = sounds_like("chore", pipeline.name) or jobs_are_chores
+    # Where the code starts it, a monitor or a report may be a part of the product.
+    if not pipeline.starts_on_changes and (is_named or sounds_like("report", pipeline.name)):
+        return "Its name says so, no change of the code starts it, and nothing in it is named for building or testing."
+    if is_named and (longest_s or 0) < (BRIEF_S if checks_code else LONGEST_CHORE_S):
+        return "Its name says so, it is short, and nothing in it is named for building or testing."
     if pipeline.starts_on_housekeeping and not checks_code and longest_s is not None and longest_s < BRIEF_S:
         return "Only issues, comments, labels and the like start it, and it is brief."
     return None

@@ -47,7 +47,7 @@ def identities(
     guessed = {job: job for job in jobs}
     if not matches(pipeline, project.keep_names):
         guessed = stable_names({job: history.lineups for job, history in jobs.items()})
-        newest = renamed_jobs(*joined(guessed))
+        newest = renamed_jobs(joined(guessed)[0])
         aliased = {job: guessed[job] for job in jobs if configured(project.job_aliases, job, guessed[job]) is not None}
         guessed = {job: newest.get(name, name) for job, name in guessed.items()} | aliased
     stable = {}

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ciquery.inference.guess import ENOUGH_CASES, MOST, NOTABLE_SHARE
 from ciquery.inference.job_names import heyday
+from ciquery.inference.words import fine_kind
 
 Steps = dict[str, float]
 """The seconds of each step in one passed run of a job. It is empty where they are not known."""
@@ -56,8 +57,9 @@ def _words(name: str) -> set[str]:
 
 
 def sound_alike(one: str, other: str) -> bool:
-    """Words were only added, dropped or moved."""
-    return _words(one) <= _words(other) or _words(other) <= _words(one)
+    """Words were only added or dropped, or replaced by others for the same work, as "build" is by "compile"."""
+    gone, new = (" ".join(sorted(_words(a) - _words(b) - {"run", "execute"})) for a, b in ((one, other), (other, one)))
+    return not gone or not new or fine_kind(gone) == fine_kind(new) != "other"
 
 
 def differ_in_values(one: str, other: str) -> bool:
@@ -112,17 +114,12 @@ def newest_names(pairs: set[tuple[str, str]]) -> dict[str, str]:
     return newest
 
 
-def renamed_jobs(jobs: dict[str, JobHistory], steps_of: Callable[[str], Steps]) -> dict[str, str]:
+def renamed_jobs(jobs: dict[str, JobHistory]) -> dict[str, str]:
     """The newest name of each job that had another."""
 
     def is_same_work(old: str, new: str) -> bool:
-        if differ_in_values(old, new) or not take_as_long(jobs[old].usual_s, jobs[new].usual_s):
-            return False
-        # Where some words stay and others are replaced, those are often the system or database that is tested.
-        is_wholly_new = _words(old).isdisjoint(_words(new))
-        return sound_alike(old, new) or (
-            is_wholly_new and bool(steps_of(old)) and steps_of(old).keys() == steps_of(new).keys()
-        )
+        takes_as_long = take_as_long(jobs[old].usual_s, jobs[new].usual_s)
+        return takes_as_long and sound_alike(old, new) and not differ_in_values(old, new)
 
     moves = {(old, new) for old, new in _moves(jobs) if _follows(jobs[old], jobs[new])}
     swaps = {(old, new) for old, new in _swaps(jobs) if _follows(jobs[old], jobs[new]) and is_same_work(old, new)}

@@ -4,7 +4,7 @@ from dataclasses import astuple, dataclass
 
 from ciquery.core.text import amount, plural
 from ciquery.inference.guess import ENOUGH_CASES, MOST, NEARLY_ALL, Guess
-from ciquery.inference.words import sounds_like
+from ciquery.inference.words import sounds_like, sounds_like_admission
 
 SUMS_UP, WAITS = "sums up other jobs", "waits for other jobs"
 ADMITS, MAY_ADMIT = "admits or refuses runs", "fails runs for real"
@@ -52,7 +52,7 @@ def role_of(name: str, job: Behaviour) -> str | None:
     if sounds_like("wait", name) and fails_with_others:
         return WAITS
     if job.is_brief and job.passes_before_work and _mostly(job.review_stops, job.review_failures):
-        if sounds_like("admission", name) and not sounds_like("aside", name):
+        if sounds_like_admission(name):
             return ADMITS
         if _nearly_always(job.review_stops, job.review_failures):
             return MAY_ADMIT

@@ -8,7 +8,6 @@ from itertools import pairwise
 from ciquery.inference.guess import ENOUGH_CASES
 from ciquery.inference.job_names import shape, shared_label
 from ciquery.inference.renames import differ_in_values, newest_names, sound_alike, take_as_long
-from ciquery.inference.words import fine_kind
 
 
 @dataclass
@@ -61,7 +60,7 @@ def _merged(steps: list[StepHistory], label: str) -> StepHistory:
 
 
 def _renames(steps: list[StepHistory]) -> Iterator[tuple[str, str]]:
-    """A step of one job took another's place, takes as long, and sounds like it or like the same kind of work."""
+    """A step of one job took another's place, takes as long, and sounds like it."""
     by_number = defaultdict(list)
     for step in (step for step in steps if step.usual_s is not None):
         by_number[step.first_number].append(step)
@@ -70,7 +69,7 @@ def _renames(steps: list[StepHistory]) -> Iterator[tuple[str, str]]:
         later = [new for new in by_number[old.last_number] if new.first_at > old.first_at and new.last_at > old.last_at]
         for new in sorted(later, key=lambda step: step.first_at)[:1]:
             is_alike = take_as_long(old.usual_s, new.usual_s) and not differ_in_values(old.step, new.step)
-            if is_alike and (sound_alike(old.step, new.step) or fine_kind(old.step) == fine_kind(new.step) != "other"):
+            if is_alike and sound_alike(old.step, new.step):
                 yield old.step, new.step
 
 

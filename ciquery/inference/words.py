@@ -15,13 +15,18 @@ STEP_KINDS = {
     "build": _BUILD,
 }
 """Downloads and installs count as set-up."""
+_NEUTRAL = (
+    r"\b(check\w*|verify|validate|ensure|requires?d?|call|run|ci|pr|pull|request|workflow|job|pre|flight"
+    r"|user|actor|author|contributor|maintainer|fork|external|draft|org|team|write|for|to|has|is|if|the)s?\b"
+)
 _SOUNDS = {
     "chore": r"\b(label(l?er|l?ing|s)?|stale|inactive|triage|(auto ?)?assign\w*|greet\w*|welcome|cancel|cla|dco"
     r"|backport|cherry.?pick|auto.?(merge|format|fix)|notify|notifications?|remind\w*|lock (threads|closed|issues)"
     r"|milestones?|dependabot|renovate|drafter|clean.?up|(pr|pull request).(title|description|comment|size)"
-    r"|monitor|reports?|bots?|(code|ai).review|re.?run\w*|retry)\b",
+    r"|bots?|(code|ai).review|re.?run\w*|retry)\b",
+    "report": r"\b(monitor|reports?)\b",
     "aside": r"\b(docs?|documentation|pages|website|(\w*)lint\w*|format\w*|style|spell\w*|typos?|pre.?commit|ruff|mypy"
-    r"|flake8|codeql|scan\w*|scorecards?|licen[sc]e\w*|copyright|changelog|links?|quality|security"
+    r"|flake8|codeql|scan\w*|scorecards?|licen[sc]e\w*|copyright|changelog|links?"
     r"|dependency (review|graph|submission))\b",
     "delivery": r"\b(mirror|sync|deploy|publish|upload|bump|update)",
     "main CI": r"\bci\b",
@@ -29,7 +34,7 @@ _SOUNDS = {
     r"|green|gate|required|all)\b",
     "wait": r"(^|/ )(a?wait|poll)|\bwait.for\b",
     "admission": r"\b(gate(keeper)?|permissions?|authori[sz]\w*|approv\w*|allow\w*|admi(t|ssion)|trust\w*|access"
-    r"|member(ship)?|collaborator|labels?|safe.to)\b",
+    r"|member(ship)?|collaborator|labels?|(safe|ok).to.test)\b",
 }
 """The words that point to each kind of job or pipeline."""
 
@@ -60,13 +65,24 @@ def sounds_like(kind: str, name: str) -> bool:
     return bool(re.search(_SOUNDS[kind], _words(name)))
 
 
+def sounds_like_admission(name: str) -> bool:
+    """Any other word may say what is checked in the code, as in "API gate" or "file permissions"."""
+    last = _words(name).rpartition(" / ")[2]
+    return sounds_like("admission", last) and not re.search(
+        r"[a-z]", re.sub(f"{_SOUNDS['admission']}|{_NEUTRAL}", "", last)
+    )
+
+
 def _parts(name: str) -> list[str]:
     return re.split(r"\band\b|[&+,]", _words(name))
 
 
 def works_on_code(name: str) -> bool:
     """A part of the name is about building or testing, and not about reporting or re-running that."""
-    return any(builds_or_tests(part) and not sounds_like("chore", part) for part in _parts(name))
+    return any(
+        builds_or_tests(part) and not sounds_like("chore", part) and not sounds_like("report", part)
+        for part in _parts(name)
+    )
 
 
 def is_working_step(step: str) -> bool:

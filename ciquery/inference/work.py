@@ -1,8 +1,8 @@
 """Which jobs are a pipeline's real work?"""
 
 from ciquery.core.config import Project
-from ciquery.core.text import matches
-from ciquery.inference.guess import BRIEF_S
+from ciquery.core.text import matches, plural
+from ciquery.inference.guess import BRIEF_S, Guess
 from ciquery.inference.words import builds_or_tests
 from ciquery.model.rows import Json
 
@@ -25,3 +25,9 @@ def work_jobs(pipeline: str, jobs: list[Json], project: Project) -> list[Json]:
         return min(SHORTEST_WORK_S if builds_or_tests(job["job"]) else unnamed, SHARE_OF_LONGEST * longest)
 
     return [job for job in jobs if job["usual_s"] is None or job["usual_s"] >= bar(job)]
+
+
+def idle_passes(pipeline: str, runs: int) -> Guess:
+    decision = f"did no work in {plural(runs, 'passing run')}, which stay out of rates and durations"
+    reason = "They skipped every job that is not short beside the longest."
+    return Guess("work", pipeline, decision, reason, "work_jobs", {pipeline: "*"}, runs)

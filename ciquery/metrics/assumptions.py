@@ -18,7 +18,7 @@ from ciquery.metrics.sources import source_states
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
-_KINDS = ("trunk", "holes", "role", "evidence", "chore", "job names", "step names", "shards")
+_KINDS = ("trunk", "holes", "role", "work", "evidence", "chore", "job names", "step names", "shards")
 """From those that change headline figures and verdicts to those that change single rows."""
 SHOWN_APART = 5
 _WITHOUT_EVENT = "SELECT any_value(branch) AS branch FROM runs WHERE event IS NULL AND on_trunk"
@@ -79,7 +79,7 @@ def _folded(rows: list[Json]) -> list[Json]:
     names = [name for value in values for name in value]
     decisions, reasons = ({row[column] for row in rest} for column in ("decision", "reason"))
     last: Json = {"subject": ", ".join(row["subject"] for row in rest), "value": names}
-    last |= {"value": dict.fromkeys(names, "")} if isinstance(values[0], dict) else {}
+    last |= {"value": {name: value[name] for value in values for name in value}} if isinstance(values[0], dict) else {}
     last |= {"decision": "likewise"} if len(decisions) > 1 else {}
     last |= {"reason": f"These {len(rest)} run less often, and the same rules decided."} if len(reasons) > 1 else {}
     return [*shown, rest[0] | last]

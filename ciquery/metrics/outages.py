@@ -40,6 +40,11 @@ class Outage:
         return self.failures[0]["created_at"]
 
     @property
+    def members(self) -> list[list[str]]:
+        """The provider's name and the stable name of the job, or of its shards, in each failure."""
+        return [names for failure in self.failures for names in _failed_members(failure, self.job)]
+
+    @property
     def is_echo(self) -> bool:
         """The job is taken to sum up or wait for others, and one of those failed with it last time."""
         return any(item["job"] == self.job and item["is_echo"] for item in self.failures[-1].get("members") or ())
@@ -74,6 +79,8 @@ class Track:
     """Jobs that have failed in a run that passed, so they are allowed to."""
     assumed: dict[str, Json] = field(default_factory=dict)
     """Failing jobs that are taken to have passed, each with the successful run whose jobs are not known."""
+    _tolerated_members: set[str] = field(default_factory=set)
+    """What one shard is allowed, the others are not."""
     _dormant: dict[str, Outage] = field(default_factory=dict)
     _last_pass: dict[str | None, Json] = field(default_factory=dict)
     _job_lists: int = 0
@@ -109,11 +116,16 @@ class Track:
     def _close_outages(self, run: Json) -> None:
         passed, is_listed = run["outcome"] == "success", run["has_details"] and run["job_count"]
         if passed and is_listed:
-            self.tolerated.update(set(run["failed"]) - set(run["unfixed"]))
+            self.tolerated.update(allowed := set(run["failed"]) - set(run["unfixed"]))
+            self._tolerated_members.update(stable for job in allowed for _, stable in _failed_members(run, job))
         self._wake_dormant(run)
         self.assumed = {job: by for job, by in self.assumed.items() if not is_listed or _fate(job, run) == "skipped"}
         for job, outage in list(self.failing.items()):
             fate = _fate(job, run)
+            if fate == "absent" and any(
+                _stands_for(name, own) for name in run["undecided"] for own, _ in outage.members
+            ):
+                continue  # The matrix of its shards was skipped.
             if fate == "passed" and self._awaits_shard(outage, run):
                 outage.absences += 1
                 continue
@@ -133,8 +145,7 @@ class Track:
 
     def _awaits_shard(self, outage: Outage, run: Json) -> bool:
         """A shard that failed is missing, and is only created at times. The other shards' passes do not fix it."""
-        groups = (item for failure in outage.failures for item in failure["members"] or () if item["job"] == outage.job)
-        missing = {stable for item in groups for _, stable in item["names"]} - {outage.job, *run["shards"]}
+        missing = {stable for _, stable in outage.members} - {outage.job, *run["shards"]}
         return any(outage.absences < 2 * self._longest_pause.get(shard, 0) for shard in missing)
 
     def _wake_dormant(self, run: Json) -> None:
@@ -152,9 +163,13 @@ class Track:
             self._longest_pause[job] = max(pause, self._longest_pause.get(job, 0))
             self._last_listed[job] = self._job_lists
 
+    def _is_tolerated(self, job: str, run: Json) -> bool:
+        return job in self.tolerated and all(name in self._tolerated_members for _, name in _failed_members(run, job))
+
     def _note_failure(self, run: Json) -> None:
         # A re-run can pass by skipping the job that failed.
-        jobs = [job for job in run["unfixed" if run["outcome"] == "success" else "failed"] if job not in self.tolerated]
+        failed = run["unfixed" if run["outcome"] == "success" else "failed"]
+        jobs = [job for job in failed if not self._is_tolerated(job, run)]
         if not jobs and run["outcome"] != "failure":
             return
         if not jobs and run["has_details"]:  # Nothing else failed, so they are no longer allowed to.
@@ -235,6 +250,10 @@ class Track:
         recent = self.verdicts[-RECENT_RUNS:]
         needed_rerun = any(run["rerun"] and run["first_outcome"] != "success" for run in recent)
         return "flaky" if needed_rerun or any(run["outcome"] == "failure" for run in recent) else "green"
+
+
+def _failed_members(run: Json, job: str | None) -> list[list[str]]:
+    return [names for item in run["members"] or () if item["job"] == job for names in item["names"]]
 
 
 def _fate(job: str | None, run: Json) -> str:

@@ -31,7 +31,7 @@ laned_runs AS (
     FROM named_runs
 );
 
--- The cache decides a run's outcome. The config overrules it in one case: a run was called off, and the only job that
+-- The cache decides a run's outcome. It is overruled in one case: a run was called off, and the only job that
 -- failed is a gate that saw the others cancelled. A refused run stays a failure, so that no verdict overlooks it.
 fact_runs AS (
     SELECT * EXCLUDE (is_called_off) REPLACE (
@@ -86,11 +86,11 @@ fact_jobs AS (
            coalesce(shard_group, stable_job, job) AS job_group,
            is_gate(project, job) AS is_stated_gate, is_stated_gate OR (sums_up OR waits) IS true AS is_gate,
            outcome = 'failure' AND is_gate AND job IS DISTINCT FROM lone_gate AS is_echo,
-           outcome = 'failure' AND admits IS true AND lane = 'pull_request' AS is_refusal,
+           outcome = 'failure' AND (admits AND has_refusal) IS true AS is_refusal,
            outcome = 'failure' AND NOT is_echo AND NOT is_refusal AS is_cause
     FROM timed_jobs JOIN run_names USING (run_key) LEFT JOIN job_names USING (pipeline_key, job)
     LEFT JOIN job_roles USING (pipeline_key, job) LEFT JOIN pool_names USING (source, pool_id)
-    LEFT JOIN (SELECT run_key, lone_gate FROM run_traits) USING (run_key)
+    LEFT JOIN (SELECT run_key, lone_gate, has_refusal FROM run_traits) USING (run_key)
 );
 
 -- Steps and logs are too large to keep a second time, so each query reads those of its weeks from the cache.

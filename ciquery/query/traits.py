@@ -13,8 +13,8 @@ from ciquery.inference import chores, roles
 from ciquery.inference.guess import BRIEF_S, NEARLY_ALL, Guess
 from ciquery.inference.identity import identities
 from ciquery.inference.renames import JobHistory, Steps
-from ciquery.inference.words import builds_or_tests, is_working_step, sounds_like
-from ciquery.inference.work import SHORTEST_WORK_S, work_jobs
+from ciquery.inference.words import builds_or_tests, is_working_step, sounds_like, step_kind
+from ciquery.inference.work import SHORTEST_WORK_S, idle_passes, work_jobs
 from ciquery.model.rows import Json
 from ciquery.query.declared import Declared, declaration
 from ciquery.query.views import load_views
@@ -22,7 +22,7 @@ from ciquery.query.views import load_views
 _KEY, _TEXT, _FLAG, _SECONDS = pa.int64(), pa.string(), pa.bool_(), pa.float64()
 _JOB = {"pipeline_key": _KEY, "job": _TEXT}
 _JOB_FLAGS = "is_brief judges_request sums_up waits admits"
-_RUN_FLAGS = "skipped_work has_failed_job only_gate_failed has_unread_cancel was_refused first_refused"
+_RUN_FLAGS = "skipped_work has_failed_job only_gate_failed has_unread_cancel was_refused first_refused has_refusal"
 SCHEMAS = {
     "job_names": pa.schema(_JOB | {"stable_job": _TEXT, "shard_group": _TEXT, "needs_approval": _FLAG}),
     "job_roles": pa.schema(_JOB | {"shortest_work_s": _SECONDS} | dict.fromkeys(_JOB_FLAGS.split(), _FLAG)),
@@ -67,7 +67,7 @@ class Inference:
         jobs = self._by_pipeline("job_behaviour")
         yield "job_roles", self._each("job_roles", jobs, self._roles)
         self._note_roles(jobs)
-        yield "run_traits", self.select(_SQL["run_traits"])
+        yield "run_traits", self.select(_SQL["run_traits"], broken=self._broken_admissions(jobs))
         yield "pipeline_traits", pa.Table.from_pylist(self._pipelines(jobs), SCHEMAS["pipeline_traits"])
 
     def _note(self, project: str, guess: Guess) -> None:
@@ -146,6 +146,12 @@ class Inference:
             role["judges_request"] = sounds_like("chore", job["job"]) and not is_named_for_work
             yield from (role | {"job": name} for name in job["raw_names"])
 
+    def _broken_admissions(self, jobs: dict[int, list[Json]]) -> list[int]:
+        """A job that fails while it sets itself up or checks out has refused nothing."""
+        names = [name for own in jobs.values() for job in own if job["admits"] for name in job["raw_names"]]
+        failed = self.select(_SQL["failed_steps"], jobs=names).to_pylist() if names else []
+        return [row["run_key"] for row in failed if step_kind(row["step"]) in ("set-up", "checkout")]
+
     def _note_roles(self, jobs: dict[int, list[Json]]) -> None:
         """The config names a job in all pipelines at once, so namesakes are one guess."""
         namesakes = defaultdict(list)
@@ -172,4 +178,6 @@ class Inference:
                 self._note(project.name, guess)
             if item["skipped_runs"]:  # Then a run without details can be judged by its length.
                 item["too_quick_s"] = min(2 * (item["skipping_s"] or 0), item["quickest_s"] or float("inf"))
+                if not matches(item["pipeline"], project.work_jobs):
+                    self._note(project.name, idle_passes(item["pipeline"], item["skipped_runs"]))
         return pipelines

@@ -39,6 +39,10 @@ example_steps AS (
     WHERE run_key IN (SELECT unnest($keys)) AND is_group IS NOT true GROUP BY ALL
 );
 
+failed_steps AS (
+    SELECT DISTINCT run_key, step FROM stored_steps WHERE outcome = 'failure' AND job IN (SELECT unnest($jobs))
+);
+
 -- The columns from `runs` on are those of Behaviour in inference/roles.py.
 job_behaviour AS (
     WITH attempts AS (
@@ -68,12 +72,15 @@ job_behaviour AS (
     FROM placed LEFT JOIN job_names USING (pipeline_key, job) GROUP BY 1, 2 ORDER BY 1, 2
 );
 
--- `lone_gate` is the first gate to fail, in a run that failed for no other visible reason.
+-- `lone_gate` is the first gate to fail, in a run that failed for no other visible reason. `broken` are the runs
+-- in which an admitting job failed while it prepared itself.
 run_traits AS (
     WITH flagged AS (
         SELECT run_key, job, attempt, outcome, finished_at, run_failed, skips_groups, attempt = last_attempt AS is_last,
                is_gate(project, job) AS is_stated_gate, is_stated_gate OR (sums_up OR waits) IS true AS is_gate,
-               (outcome = 'failure' AND admits AND event = 'pull_request') IS true AS is_refusal,
+               is_stated_gate OR (sums_up AND event = 'pull_request') IS true AS sees_cancels,
+               (outcome = 'failure' AND admits AND event = 'pull_request' AND coalesce(duration_s, 0) < {brief_s}
+                AND NOT list_contains($broken::BIGINT[], run_key)) IS true AS is_refusal,
                outcome = 'failure' AND NOT is_gate AND NOT is_refusal AS is_real_failure,
                error_ref IS NOT NULL AND error_checked IS NOT true AS is_unread,
                shortest_work_s IS NOT NULL AND outcome <> 'skipped' AND (is_last OR outcome = 'success') AS is_work,
@@ -87,17 +94,18 @@ run_traits AS (
                NOT bool_or(is_work AND NOT is_hollow) AND bool_or(outcome = 'skipped' OR is_hollow OR skips_groups)
                    AS skipped_work,
                bool_or(is_real_failure AND is_last) AS has_failed_job,
-               NOT bool_or(outcome = 'failure' AND NOT is_stated_gate AND is_last)
+               NOT bool_or(outcome = 'failure' AND NOT sees_cancels AND is_last)
                    AND bool_or(outcome = 'failure' AND is_last)
                    AND bool_or(outcome = 'cancelled' AND is_last) AS only_gate_failed,
                bool_or(outcome = 'cancelled' AND is_unread) AS has_unread_cancel,
                bool_or(is_refusal AND is_last) AND NOT bool_or(is_real_failure) AS was_refused,
                bool_or(is_refusal AND attempt = 1) AND NOT bool_or(is_real_failure AND attempt = 1) AS first_refused,
-               CASE WHEN bool_or(run_failed) AND NOT only_gate_failed AND NOT bool_or(is_real_failure) AND NOT was_refused
+               bool_or(is_refusal) AS has_refusal,
+               CASE WHEN bool_or(run_failed) AND NOT only_gate_failed AND NOT has_failed_job AND NOT has_refusal
                     THEN arg_min(job, (finished_at, job)) FILTER (outcome = 'failure' AND is_last) END AS lone_gate
         FROM flagged GROUP BY run_key)
     FROM summed
-    WHERE skipped_work OR has_failed_job OR only_gate_failed OR was_refused OR first_refused OR lone_gate IS NOT NULL
+    WHERE skipped_work OR has_failed_job OR only_gate_failed OR has_refusal OR lone_gate IS NOT NULL
 );
 
 -- Anything can also be started by hand, so that says nothing of what starts a pipeline.
