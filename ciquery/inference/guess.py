@@ -1,7 +1,10 @@
 """A guess as the user sees it, and the few levels that all rules share."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+
+from ciquery.core.text import plural
+from ciquery.model.rows import Json
 
 BRIEF_S = 60
 """A job that usually ends sooner does no real work."""
@@ -29,6 +32,16 @@ class Guess:
     """With this value of this key, a project's config reverses the decision."""
     runs: int
     """How many runs it bears on. Guesses are listed by this."""
+
+    def row(self, project: str) -> Json:
+        return {"project": project} | asdict(self)
+
+
+def kept_history(noun: str, count: int, pipeline: str, example: tuple[str, str], runs: int) -> Guess:
+    """So many jobs or steps of the pipeline have had several names. `example` is one of those, and its stable name."""
+    decision = f"keeps the history of {plural(count, noun)} through a change of name"
+    reason = f'Each new name took the place of an old one, so "{example[0]}" counts as "{example[1]}".'
+    return Guess(f"{noun} names", pipeline, decision, reason, "keep_names", [pipeline], runs)
 
 
 def setting(key: str, value: Setting) -> str:

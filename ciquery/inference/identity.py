@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ciquery.core.config import Project
 from ciquery.core.text import first_few, matches, plural
-from ciquery.inference.guess import Guess
+from ciquery.inference.guess import Guess, kept_history
 from ciquery.inference.job_names import stable_names
 from ciquery.inference.renames import JobHistory, Steps, renamed_jobs
 from ciquery.inference.shards import shard_groups
@@ -34,30 +34,27 @@ def _members(names: dict[str, str]) -> dict[str, list[str]]:
     return members
 
 
+def _joined(members: dict[str, list[str]], jobs: dict[str, JobHistory]) -> dict[str, JobHistory]:
+    return {name: JobHistory.joined([jobs[job] for job in own]) for name, own in members.items()}
+
+
 def identities(
     project: Project, pipeline: str, jobs: dict[str, JobHistory], steps_of: Callable[[list[str]], Steps]
 ) -> Identities:
     """`steps_of` gives the steps of the newest pass under any of these names."""
-
-    def joined(names: dict[str, str]) -> tuple[dict[str, JobHistory], Callable[[str], Steps]]:
-        members = _members(names)
-        histories = {name: JobHistory.joined([jobs[job] for job in own]) for name, own in members.items()}
-        return histories, lambda name: steps_of(members[name])
-
     guessed = {job: job for job in jobs}
     if not matches(pipeline, project.keep_names):
         guessed = stable_names({job: history.lineups for job, history in jobs.items()})
-        newest = renamed_jobs(joined(guessed)[0])
+        newest = renamed_jobs(_joined(_members(guessed), jobs))
         aliased = {job: guessed[job] for job in jobs if configured(project.job_aliases, job, guessed[job]) is not None}
         guessed = {job: newest.get(name, name) for job, name in guessed.items()} | aliased
     stable = {}
     for job, guess in guessed.items():
         alias = configured(project.job_aliases, job, guess)
         stable[job] = guess if alias is None else job if alias == job else guessed.get(alias, alias)
-    histories, steps = joined(stable)
-    shards = {
-        name: group for name, group in shard_groups(histories, steps).items() if project.shard_groups.get(group) != ""
-    }
+    members = _members(stable)
+    shards = shard_groups(_joined(members, jobs), lambda name: steps_of(members[name]))
+    shards = {name: group for name, group in shards.items() if project.shard_groups.get(group) != ""}
     stated = {job: configured(project.shard_groups, job, name) for job, name in stable.items()}
     groups = {job: shards.get(stable[job]) if own is None else own or None for job, own in stated.items()}
 
@@ -75,10 +72,7 @@ def _name_guess(pipeline: str, names: dict[str, str], jobs: dict[str, JobHistory
     if members := _members(names):
         busiest = max(members, key=lambda name: _runs(members[name], jobs))
         example = max(members[busiest], key=lambda job: _runs([job], jobs))
-        decision = f"keeps the history of {plural(len(members), 'job')} through a change of name"
-        reason = f'Each new name took the place of an old one, so "{example}" counts as "{busiest}".'
-        runs = _runs(members[busiest], jobs)
-        yield Guess("job names", pipeline, decision, reason, "keep_names", [pipeline], runs)
+        yield kept_history("job", len(members), pipeline, (example, busiest), _runs(members[busiest], jobs))
 
 
 def _shard_guesses(

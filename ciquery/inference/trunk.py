@@ -10,9 +10,9 @@ def guessed_trunk(project: Project, has_usual_trunk: bool, default_branch: str |
     return default_branch if is_open and default_branch not in USUAL_TRUNKS else None
 
 
-def explained(trunk: str, runs: int) -> Guess:
+def explained(trunk: str) -> Guess:
     reason = (
         "Neither main nor master has had a push, and this is the repository's default branch. "
         "`ciquery check` judges it only if you name it, or if the config does."
     )
-    return Guess("trunk", trunk, "is the trunk", reason, "trunk", ["main"], runs)
+    return Guess("trunk", trunk, "is the trunk", reason, "trunk", ["main"], 0)

@@ -3,7 +3,6 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict
 
 import pandas as pd
 
@@ -54,7 +53,7 @@ def warn_of_idle_trunks(query: Query) -> None:
 
 def _about_sources(query: Query) -> Iterator[tuple[str, Guess]]:
     for project, branch in query.guessed_trunks.items():
-        yield project, trunk.explained(branch, 0)
+        yield project, trunk.explained(branch)
     defaults = {entry["project"]: entry["default_branch"] for entry in query.catalog if entry["default_branch"]}
     for project, branch in defaults.items():
         if query.project(project).trunk == USUAL_TRUNKS and branch not in USUAL_TRUNKS:
@@ -86,7 +85,7 @@ def _folded(rows: list[Json]) -> list[Json]:
 
 
 def assumptions(query: Query) -> pd.DataFrame:
-    guesses = [*query.guesses(), *({"project": name} | asdict(guess) for name, guess in _about_sources(query))]
+    guesses = [*query.guesses(), *(guess.row(name) for name, guess in _about_sources(query))]
     alike = defaultdict(list)
     for row in sorted(guesses, key=lambda row: (_KINDS.index(row["kind"]), -row["runs"], row["subject"])):
         if query.accepts("project", row["project"]):

@@ -47,11 +47,11 @@ LOGS_READ = """
 _SAID = "if(timed_out AND failed.error IS NOT NULL, NULL, log_cause(log)) AS headline"
 CULPRITS = """
     SELECT run_key, job_id, attempt,
-           arg_min({step: step, stable_step: stable_step, error: error}, (outcome <> 'failure', number)) AS culprit
-    FROM named_steps SEMI JOIN failed USING (run_key, job_id, attempt)
+           arg_min(struct_pack(step, stable_step := {stable_step}, error), (outcome <> 'failure', number)) AS culprit
+    FROM {steps} SEMI JOIN failed USING (run_key, job_id, attempt)
     WHERE NOT is_group AND (outcome IN ('failure', 'cancelled') OR (outcome = 'unknown' AND started_at IS NOT NULL))
     GROUP BY ALL"""
-"""The step in which each job of `failed` failed."""
+"""The step in which each job of `failed` failed. Stable names cost a look at every step, so they are optional."""
 FAILURE = f"""
     culprit.step AS step, culprit.stable_step AS stable_step, timed_out,
     concat_ws(chr(10), failed.error, culprit.error) AS error, {_SAID},
@@ -59,7 +59,7 @@ FAILURE = f"""
 """What a job's category rests on, from `failed` and its `culprits`."""
 _FAILURES = f"""
     WITH failed AS MATERIALIZED (FROM jobs_with_logs WHERE is_cause),
-    culprits AS ({CULPRITS}),
+    culprits AS ({CULPRITS.format(steps="named_steps", stable_step="stable_step")}),
     branches AS (SELECT run_key, created_at, url, {BRANCH_OF_RUN} AS branch_id FROM all_runs)
     SELECT failed.project, failed.lane, failed.pipeline, stable_job, run_key, {FAILURE},
            branch_id, branches.created_at, coalesce(failed.url, branches.url) AS url

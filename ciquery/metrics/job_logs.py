@@ -15,7 +15,8 @@ _JOBS = f"""
                                    ELSE coalesce(job_id = $job, true) AND coalesce(run_id = $run, true)
                                         AND coalesce($job, $run) IS NOT NULL END)
     SELECT run_key, pipeline, job, outcome, failed.error AS message, log, log_checked, is_gate, {FAILURE}
-    FROM failed LEFT JOIN ({CULPRITS}) USING (run_key, job_id, attempt) ORDER BY attempt, job"""
+    FROM failed LEFT JOIN ({CULPRITS.format(steps="steps", stable_step="step")})
+    USING (run_key, job_id, attempt) ORDER BY attempt, job"""
 
 
 def _ids(link: str) -> tuple[str | None, str | None]:

@@ -40,6 +40,11 @@ class Outage:
         return self.failures[0]["created_at"]
 
     @property
+    def failed_job(self) -> Json:
+        """The job's link and names in its last failure."""
+        return _failed_job(self.failures[-1], self.job)
+
+    @property
     def members(self) -> list[list[str]]:
         """The provider's name and the stable name of the job, or of its shards, in each failure."""
         return [names for failure in self.failures for names in _failed_members(failure, self.job)]
@@ -47,7 +52,7 @@ class Outage:
     @property
     def is_echo(self) -> bool:
         """The job is taken to sum up or wait for others, and one of those failed with it last time."""
-        return any(item["job"] == self.job and item["is_echo"] for item in self.failures[-1].get("members") or ())
+        return bool(self.failed_job.get("is_echo"))
 
     @property
     def left(self) -> bool:
@@ -252,8 +257,13 @@ class Track:
         return "flaky" if needed_rerun or any(run["outcome"] == "failure" for run in recent) else "green"
 
 
+def _failed_job(run: Json, job: str | None) -> Json:
+    """Its link, its names and whether it is an echo. It is empty if the job did not fail in this run."""
+    return next((item for item in run["members"] or () if item["job"] == job), {})
+
+
 def _failed_members(run: Json, job: str | None) -> list[list[str]]:
-    return [names for item in run["members"] or () if item["job"] == job for names in item["names"]]
+    return _failed_job(run, job).get("names", [])
 
 
 def _fate(job: str | None, run: Json) -> str:

@@ -79,14 +79,21 @@ class Facts:
         return pa.Table.from_pylist(self.step_names["rows"], step_names.SCHEMA)
 
     def select(
-        self, sql: str, views: Views, since: datetime | None, until: datetime | None, run: Run[Result]
+        self,
+        sql: str,
+        views: Views,
+        since: datetime | None,
+        until: datetime | None,
+        run: Run[Result],
+        **tables: pa.Table,
     ) -> Result:
-        """Runs SQL that may also read these `views`. Of the cache's files it reads only those of the period."""
+        """Runs SQL that may also read these `views` and `tables`. It reads only the period's files of the cache."""
         views = self.views | views
         read = views_read_by(sql, views | {f"files_{table}": "" for table in TABLES})
         paths = {table: self.snapshot.paths(table, since, until) for table in TABLES if f"files_{table}" in read}
         views |= {f"files_{table}": self._files.select(table, own) for table, own in paths.items()}
-        tables = {"step_names": self.step_names_table} if "fact_named_steps" in read else {}
+        if "fact_named_steps" in read:
+            tables["step_names"] = self.step_names_table
 
         def run_with_tables(connection: Connection, statement: str) -> Result:
             with registered(connection, tables):

@@ -17,7 +17,7 @@ from ciquery.core.times import Moment, from_ms, parse_moment, to_ms
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import Json
 from ciquery.query import catalog
-from ciquery.query.connection import Connection, registered, to_arrow, to_frame, to_large_arrow
+from ciquery.query.connection import Connection, to_arrow, to_frame, to_large_arrow
 from ciquery.query.declared import Declared
 from ciquery.query.facts import Facts, KeptFacts, LiveFacts, Result
 from ciquery.query.filters import NAME_FILTERS, Filters, filtered_views
@@ -221,12 +221,11 @@ class Query:
         tables = {name: value for name, value in parameters.items() if isinstance(value, pa.Table)}
         values = {name: value for name, value in parameters.items() if name not in tables}
 
-        def run_with_tables(connection: Connection, statement: str) -> Result:
-            with registered(connection, tables):
-                return run(connection, statement, values)
+        def run_with_values(connection: Connection, statement: str) -> Result:
+            return run(connection, statement, values)
 
         since = self._reader.first_week_read(self.since)
-        return self._read(lambda facts: facts.select(sql, self._views, since, self.until, run_with_tables))
+        return self._read(lambda facts: facts.select(sql, self._views, since, self.until, run_with_values, **tables))
 
     def frame(self, sql: str, **parameters: Any) -> "pd.DataFrame":
         return self._select(sql, parameters, to_frame)

@@ -1,13 +1,12 @@
 """The table step_names. It takes a look at every step, so it is worked out only when a query needs it."""
 
 from collections import defaultdict
-from dataclasses import asdict
 
 import pyarrow as pa
 
 from ciquery.core.config import Config
-from ciquery.core.text import matches, plural
-from ciquery.inference.guess import Guess
+from ciquery.core.text import matches
+from ciquery.inference.guess import Guess, kept_history
 from ciquery.inference.identity import configured
 from ciquery.inference.step_names import StepHistory, stable_steps
 from ciquery.model.rows import Json
@@ -48,13 +47,11 @@ def step_names(histories: list[Json], pipelines: dict[int, tuple[str, str]], con
                 rows.append({"pipeline_key": key, "stable_job": step.job, "step": step.step, "stable_step": name})
                 joined += [] if alias else [(step, name)]
         if joined:
-            guesses.append({"project": project.name} | asdict(_explained(pipeline, joined)))
+            guesses.append(_explained(pipeline, joined).row(project.name))
     return {"rows": rows, "guesses": guesses}
 
 
 def _explained(pipeline: str, joined: list[tuple[StepHistory, str]]) -> Guess:
     example, name = max(joined, key=lambda pair: pair[0].passes)
-    decision = f"keeps the history of {plural(len({name for _, name in joined}), 'step')} through a change of name"
-    reason = f'Each new name took the place of an old one, so "{example.step}" counts as "{name}".'
     runs = sum(step.passes for step, own in joined if (step.job, own) == (example.job, name))
-    return Guess("step names", pipeline, decision, reason, "keep_names", [pipeline], runs)
+    return kept_history("step", len({own for _, own in joined}), pipeline, (example.step, name), runs)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from functools import cache, partial
 
 import pyarrow as pa
@@ -71,7 +71,7 @@ class Inference:
         yield "pipeline_traits", pa.Table.from_pylist(self._pipelines(jobs), SCHEMAS["pipeline_traits"])
 
     def _note(self, project: str, guess: Guess) -> None:
-        self.guesses.append({"project": project} | asdict(guess))
+        self.guesses.append(guess.row(project))
 
     def _by_pipeline(self, name: str) -> dict[int, list[Json]]:
         grouped = defaultdict(list)
@@ -90,7 +90,7 @@ class Inference:
         """Of these runs, by run and job."""
         found: dict[tuple[int, str], Steps] = defaultdict(dict)
         if examples:
-            keys, since = [item["run_key"] for item in examples], min(item["at"] or 0 for item in examples)
+            keys, since = [item["run_key"] for item in examples], min(item["at"] for item in examples)
             for row in self.select(_SQL["example_steps"], since=since, keys=keys).to_pylist():
                 found[row["run_key"], row["job"]][row["step"]] = row["seconds"]
         return found
@@ -100,7 +100,7 @@ class Inference:
         steps = cache(lambda: self._steps(list(examples.values())))  # Most pipelines' names leave no question.
 
         def steps_of(names: list[str]) -> Steps:
-            newest = max(filter(examples.__contains__, names), key=lambda name: examples[name]["at"] or 0, default=None)
+            newest = max(filter(examples.__contains__, names), key=lambda name: examples[name]["at"], default=None)
             return steps()[examples[newest]["run_key"], newest] if newest else {}
 
         histories = {

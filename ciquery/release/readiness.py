@@ -25,17 +25,7 @@ from ciquery.query import Query
 from ciquery.release.evidence import COMMITS_SEARCHED, Witnesses
 from ciquery.release.required import Requirements
 from ciquery.release.trunk import on_trunk
-from ciquery.release.verdict import (
-    NOT_READY,
-    NOT_SEEN,
-    READY,
-    UNKNOWN,
-    Judgement,
-    Result,
-    details_of,
-    failed_job,
-    worst,
-)
+from ciquery.release.verdict import NOT_READY, NOT_SEEN, READY, UNKNOWN, Judgement, Result, details_of, worst
 
 MAX_COMMITS_JUDGED = 20
 LOGS_WANTED = 4
@@ -227,7 +217,7 @@ class Branch:
     def _blocker(self, outage: Outage) -> Json:
         first, last = outage.failures[0], outage.failures[-1]
         row = {"lane": last["lane"], "pipeline": last["pipeline"], "job": outage.job, "since": outage.since}
-        row |= {"runs": len(outage.failures), "url": failed_job(outage).get("url") or last["url"]}
+        row |= {"runs": len(outage.failures), "url": outage.failed_job.get("url") or last["url"]}
         row |= {"last_good_sha": outage.last_good and outage.last_good["sha"], "first_bad_sha": first["sha"]}
         row |= {"last_bad_sha": last["sha"], "run_key": last["run_key"]}
         return self.names | row | on_trunk(self.required.query, outage, self._trunks)

@@ -60,11 +60,6 @@ def details_of(runs: list[Json]) -> list[Want]:
     return [RunDetails(run["repo"], run["run_key"]) for run in lacking[:RUNS_WANTED_AT_ONCE]]
 
 
-def failed_job(outage: Outage) -> Json:
-    """The job's link and names in its last failure."""
-    return next((item for item in outage.failures[-1]["members"] or () if item["job"] == outage.job), {})
-
-
 @dataclass
 class Judgement:
     required: Requirements
@@ -128,7 +123,7 @@ class Judgement:
     def _judge_pipeline(self, track: Track) -> Result:
         last, name = _last_try(track), track.names["pipeline"]
         where, outages = self._where(last), list(track.failing.values())
-        waivers = [self._waiver(name, outage.job, failed_job(outage).get("names")) for outage in outages]
+        waivers = [self._waiver(name, outage.job, outage.failed_job.get("names")) for outage in outages]
         blockers = worth_naming([outage for outage, waiver in zip(outages, waivers, strict=True) if not waiver])
         if track.is_red and not blockers and not (outages and track.outages[-1].failures[-1]["has_details"]):
             blockers = track.outages[-1:]  # What failed is not known, so no waiver of a job can cover it.
@@ -176,7 +171,7 @@ class Judgement:
             unread = [one for one in unread if one["did_work"] is not False]
             result = Result(READY, "passed" + self._where(run), row["pipeline"], row["job_group"], run)
             result.wants = details_of(unread[::-1])
-            if outage and (waiver := self._waiver(row["pipeline"], outage.job, failed_job(outage)["names"])):
+            if outage and (waiver := self._waiver(row["pipeline"], outage.job, outage.failed_job["names"])):
                 result.verdict, result.reason = WAIVED, waiver
             elif outage:
                 result.verdict, result.reason = NOT_READY, "failed" + self._where(outage.failures[-1])
