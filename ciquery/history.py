@@ -290,6 +290,13 @@ class History:
         """
         return self._ask(readiness.required_results, filters, sha=sha)
 
+    def conditions(self, sha: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """The six conditions behind `readiness` of the same `sha`. A commit is ready when all are met.
+
+        Columns: project, repo, branch, sha, name, state (met, failed or unknown), reason, url.
+        """
+        return self._ask(readiness.conditions, filters, sha=sha)
+
     def commits(self, base: str, head: str, **filters: Unpack[Filters]) -> pd.DataFrame:
         """The commits after `base` up to `head`, oldest first. Each is a tag, or seven characters or more of a sha.
 

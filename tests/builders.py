@@ -58,13 +58,19 @@ def add_build(server, build_id, at=AT, result="succeeded", records=None, **field
 
 
 def commit(number, *, at=None, conclusion="auto", **fields):
-    """One run and its jobs. Keywords whose value is an outcome name the jobs."""
+    """One run and its jobs. Keywords whose value is an outcome name the jobs; by default there is one, `build`."""
     results = fields.pop("jobs", None) or {
         name: fields.pop(name) for name in list(fields) if fields[name] in (PASS, FAIL, SKIP)
     }
     conclusion = (FAIL if FAIL in results.values() else PASS) if conclusion == "auto" else conclusion
+    if not results and conclusion in (PASS, FAIL):
+        results = {"build": conclusion}
     made = run(fields.pop("run_id", number), at or TODAY + number * 600, conclusion, sha=sha(number), **fields)
     return [made, job_list([job(made, name, result) for name, result in results.items()])] if results else [made]
+
+
+def without_jobs(number, **fields):
+    return commit(number, **fields)[:1]
 
 
 def labelled(number, **fields):

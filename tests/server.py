@@ -48,6 +48,8 @@ class Providers:
         self.heads, self.protection, self.rules = {}, {}, {}
         self.tags, self.pulls, self.messages = {}, {}, {}
         """`messages` is the git history: each sha's message, oldest first."""
+        self.statuses, self.check_runs, self.disabled = {}, {}, set()
+        """By sha, each name's state; by sha, each name's app and conclusion; and the names of workflows."""
         self.repos, self.default_branch = {REPO}, "main"
         self.unindexed = set()
         self.quota = self.remaining = None
@@ -140,7 +142,9 @@ class Providers:
             return self._list_runs(request, repo)
         if match := re.fullmatch(r"actions/workflows/(\d+)/runs", path):
             return self._list_runs(request, repo, int(match[1]))
-        if found := self._git(path):
+        if match := re.fullmatch(r"commits/(\w+)/(status|check-runs)", path):
+            return self._reports(request, *match.groups())
+        if found := self._git(path, repo):
             return found
         if match := re.fullmatch(r"actions/runs/(\d+)(/jobs)?", path):
             run = self.runs.get(int(match[1]))
@@ -155,7 +159,8 @@ class Providers:
         if path == "actions/workflows":
             own = {run["workflow_id"]: run for run in self.runs.values() if run["repository"]["full_name"] == repo}
             workflows = [
-                {"id": key, "name": self.workflow_names.get(key, run["name"]), "path": run["path"], "state": "active"}
+                {"id": key, "name": self.workflow_names.get(key, run["name"]), "path": run["path"]}
+                | {"state": "disabled_manually" if run["name"] in self.disabled else "active"}
                 for key, run in sorted(own.items())
             ]
             known = {workflow["path"] for workflow in workflows}
@@ -180,21 +185,46 @@ class Providers:
             return self._page(request, None, sorted(comments, key=lambda item: item["updated_at"]))
         return NOT_FOUND
 
-    def _git(self, path):
+    def _reports(self, request, sha, kind):
+        link = "https://ci.example/1"
+        if kind == "status":
+            own = self.statuses.get(sha, {}).items()
+            return self._page(
+                request, "statuses", [{"context": name, "state": to, "target_url": link} for name, to in own]
+            )
+        jobs = [job for listed in self.jobs.values() for job in listed or () if job["head_sha"] == sha]
+        own = [*((job["name"], (15368, job["conclusion"])) for job in jobs), *self.check_runs.get(sha, {}).items()]
+        checks = [
+            {"name": name, "status": "completed" if to else "queued", "conclusion": to, "app": {"id": app}}
+            | {"id": number, "html_url": link}
+            for number, (name, (app, to)) in enumerate(own)
+        ]
+        return self._page(request, "check_runs", checks)
+
+    def _git(self, path, repo):
+        """In `heads`, `rules` and `tags`, another repository's entry has the key (repo, name)."""
         kind, _, name = path.removeprefix("rules/").partition("/")
+        heads, rules, tags = (
+            {
+                key[1] if type(key) is tuple else key: value
+                for key, value in named.items()
+                if (key[0] if type(key) is tuple else REPO) == repo
+            }
+            for named in (self.heads, self.rules, self.tags)
+        )
         if kind == "branches" and path.startswith("rules/"):
-            checks = [{"context": context, "integration_id": app} for context, app in self.rules.get(name, {}).items()]
+            checks = [{"context": context, "integration_id": app} for context, app in rules.get(name, {}).items()]
             required = {"type": "required_status_checks", "parameters": {"required_status_checks": checks}}
             return answer(200, [{"type": "deletion"}, *[required] * bool(checks)])
-        if kind == "branches" and name in self.heads:
+        if kind == "branches" and name in heads:
             checks = [{"context": context, "app_id": app} for context, app in self.protection.get(name, {}).items()]
             required = {"contexts": [check["context"] for check in checks], "checks": checks}
-            commit = {"sha": self.heads[name], "author": {"login": "secret-person"}}
+            commit = {"sha": heads[name], "author": {"login": "secret-person"}}
             return answer(200, {"name": name, "commit": commit, "protection": {"required_status_checks": required}})
         if kind == "commits" and name.endswith("/pulls"):
             return answer(200, self.pulls.get(name.removesuffix("/pulls"), []))
         if kind == "compare":
-            shas, ends = list(self.messages), [self.tags.get(end, end) for end in name.split("...")]
+            shas, ends = list(self.messages), [tags.get(end, end) for end in name.split("...")]
             base, head = (next((n for n, sha in enumerate(shas) if sha.startswith(end)), None) for end in ends)
             if base is not None and head is not None:
                 author = {"name": "Secret Person", "email": "secret-person@example.com"}

@@ -118,7 +118,7 @@ def test_the_provider_names_the_pull_request_that_brought_a_commit(home, server,
         ("protection", {"draft": ACTIONS}, 0, "1 required job passed"),
         ("rules", {"style": ACTIONS}, 1, "Checks / style: failed"),
         ("protection", {"never": ACTIONS}, 3, "never: required, but has no result"),
-        ("protection", {"licence/cla": OTHER_APP, "codecov": None}, 0, "not seen: licence/cla, codecov"),
+        ("protection", {"licence/cla": OTHER_APP, "codecov": None}, 3, "codecov: required, but has no result"),
     ],
 )
 def test_required_checks_are_read_and_judged(home, server, place, checks, status, words):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ciquery import CiqueryError
-from tests.builders import FAIL, GITHUB_CONFIG, NOW, PASS, SKIP, TODAY, commit, rows, sha
+from tests.builders import FAIL, GITHUB_CONFIG, NOW, PASS, SKIP, TODAY, commit, rows, sha, without_jobs
 from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, job, record, run, timeline
 
 
@@ -63,7 +63,7 @@ def test_a_skipped_azure_phase_fixes_nothing(home):
 
 
 def test_a_pass_whose_jobs_are_unknown_is_not_enough_to_ship(home):
-    ci = home.load(commit(1, test=FAIL), commit(2))
+    ci = home.load(commit(1, test=FAIL), without_jobs(2))
     assert rows(ci.branch_health(), "state estimate") == [("flaky", True)]
     home.cli("check", expect=3)
 
@@ -109,11 +109,12 @@ def test_check_judges_the_newest_commit(home, conclusion, status):
 
 
 @pytest.mark.parametrize(
-    ("conclusion", "status", "words"), [(PASS, 0, "passed on 0000001"), (FAIL, 1, "failed on 0000001")]
+    ("conclusion", "status", "words"),
+    [(PASS, 0, "Docs: passed on 0000001"), (FAIL, 1, "Docs / build: failed on 0000001")],
 )
 def test_a_pipeline_that_the_commit_did_not_trigger_keeps_its_result(home, conclusion, status, words):
     home.load(commit(1, name="Docs", conclusion=conclusion), commit(2))
-    assert f"Docs: {words}" in home.cli("check", expect=status).stdout
+    assert words in home.cli("check", expect=status).stdout
 
 
 def test_a_stale_cache_is_never_ready(home):
@@ -153,7 +154,7 @@ def test_a_waiver_covers_its_job_until_it_expires_and_changes_no_rate(home, days
 @pytest.mark.parametrize(("unknown_at", "status"), [(1, 0), (3, 1)])
 def test_a_waiver_covers_only_failures_whose_jobs_are_known(home, unknown_at, status):
     home.configure(GITHUB_CONFIG + 'waivers = [{ job = "gpu", reason = "driver bug", expires = 2999-01-01 }]')
-    home.load(commit(unknown_at, conclusion=FAIL), commit(2, build=PASS, gpu=FAIL))
+    home.load(without_jobs(unknown_at, conclusion=FAIL), commit(2, build=PASS, gpu=FAIL))
     home.cli("check", expect=status)
 
 

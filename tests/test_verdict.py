@@ -7,7 +7,20 @@ import pytest
 
 from ciquery import CiqueryWarning
 from ciquery.core.titles import commit_title, pull_request_number
-from tests.builders import FAIL, GITHUB_CONFIG, NOW, PASS, SKIP, TODAY, commit, labelled, reviewed, rows, sha
+from tests.builders import (
+    FAIL,
+    GITHUB_CONFIG,
+    NOW,
+    PASS,
+    SKIP,
+    TODAY,
+    commit,
+    labelled,
+    reviewed,
+    rows,
+    sha,
+    without_jobs,
+)
 from tests.payloads import DAY, HOUR, job, job_list, run
 
 STAR = 'waivers = [{ job = "*", pipeline = "Docs", reason = "moving host", expires = 2999-01-01 }]'
@@ -147,7 +160,7 @@ def test_a_rerun_that_skips_the_failed_job_fixes_nothing(home):
 
 
 def test_a_failure_of_unknown_jobs_is_not_cleared_by_a_pass_that_skips_some(home):
-    ci = home.load(commit(1, a=PASS, b=PASS), commit(2, conclusion=FAIL), commit(3, a=SKIP, b=PASS))
+    ci = home.load(commit(1, a=PASS, b=PASS), without_jobs(2, conclusion=FAIL), commit(3, a=SKIP, b=PASS))
     assert verdict(ci)[0] == "not enough data"
     assert verdict(home.load(commit(4, a=PASS, b=SKIP)))[0] == "ready"
 
@@ -282,7 +295,7 @@ def test_a_release_blocker_says_how_the_job_fares_on_trunk(home, trunk, expected
 def test_json_has_the_verdict_and_its_blockers(home):
     ci = home.load(commit(1, test=PASS), commit(2, test=FAIL), commit(3, test=FAIL))
     (answer,) = json.loads(home.cli("check", "--format", "json", expect=1).stdout)
-    assert set(answer) == {*ci.readiness(), "blockers", "simulated"}
+    assert set(answer) == {*ci.readiness(), "blockers", "simulated", "conditions"}
     assert (answer["verdict"], answer["last_ready_sha"], answer["evidence"]) == ("not ready", sha(1), None)
     (blocker,) = answer["blockers"]
     assert (blocker["job"], blocker["runs"], blocker["last_good_sha"]) == ("test", 2, sha(1))

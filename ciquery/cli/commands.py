@@ -205,15 +205,17 @@ def assumptions_command(config: Path | None, data: Path | None, project: str | N
 def check_command(config: Path | None, data: Path | None, fetch: bool, style: str, **asked: Any) -> int:
     """Say whether a commit can ship: exit 0 ready, 1 not ready, 3 not enough data."""
     from ciquery.cli import check
-    from ciquery.release.verdict import NOT_READY, UNKNOWN
+    from ciquery.release.conditions import NOT_READY, UNKNOWN
 
-    problems = {}
+    for name in (name for name, value in asked.items() if value is not None and not value.strip()):
+        raise UsageError(f"--{name} is empty. If it comes from a variable, that is not set.")
+    unread = {}
     if fetch:
         from ciquery.ingest.refresh import refresh
 
         settings = load_config(config)
-        problems = refresh(settings, data or settings.data, **asked)
-    answer = check.ask(open_cache(config, data), problems, **asked)
+        unread = refresh(settings, data or settings.data, **asked)
+    answer = check.ask(open_cache(config, data), unread, **asked)
     click.echo(answer.as_json() if style == "json" else answer.as_text())
     return {NOT_READY: FAILED, UNKNOWN: INCOMPLETE}.get(answer.verdict, 0)
 

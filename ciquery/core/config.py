@@ -126,6 +126,7 @@ class Project(Table, frozen=True):
     shard_groups: dict[str, Annotated[str, must_be("a text in quotes")]] = {}
     chores: Texts = ()
     not_chores: Texts = ()
+    evidence: Texts = ()
     not_evidence: Texts = ()
     complete_imports: Switch = False
     work_jobs: dict[str, Texts] = {}

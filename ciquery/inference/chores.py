@@ -1,11 +1,11 @@
-"""Which pipelines are chores, and which count as evidence for a release?"""
+"""Which pipelines are chores?"""
 
 from dataclasses import dataclass
 
 from ciquery.core.config import Project
 from ciquery.core.text import matches
 from ciquery.inference.guess import BRIEF_S, Guess
-from ciquery.inference.words import builds_or_tests, fine_kind, is_aside, may_check_code, sounds_like, works_on_code
+from ciquery.inference.words import builds_or_tests, may_check_code, sounds_like, works_on_code
 
 LONGEST_CHORE_S = 600
 """Of a chore that a change of the code starts."""
@@ -50,39 +50,10 @@ def chore_reason(pipeline: Pipeline) -> str | None:
     return None
 
 
-def _evidence_reason(pipeline: Pipeline) -> tuple[bool, str]:
-    """Whether a pass is evidence for a release, and why. Unlike with chores, the doubt counts against it."""
-    name, jobs = pipeline.name, {job: seconds for job, seconds in pipeline.jobs.items() if not is_aside(job)}
-    if is_aside(name):
-        if any(fine_kind(job) == "test" for job in jobs):
-            return True, "One of its jobs is named for testing."
-        return False, "It is named for documents, style or scans, which do not show that the product works."
-    if sounds_like("main CI", name) or any(map(builds_or_tests, (name, *jobs))):
-        return True, "It or one of its jobs is named for building, testing or CI."
-    if sounds_like("chore", name) or sounds_like("delivery", name):
-        return False, "It is named for housekeeping or delivery, and none of its jobs for building or testing."
-    if any(
-        seconds is None or seconds >= BRIEF_S for seconds in (jobs.values() if pipeline.jobs else [pipeline.usual_s])
-    ):
-        return True, "Its names tell nothing, but it is not brief."
-    return False, "Its names tell nothing, and it is brief."
-
-
-def decided(project: Project, pipeline: Pipeline, reason: str | None, runs: int) -> tuple[bool, bool, Guess | None]:
-    """Whether it is a chore, whether it is evidence, and the guess if the config does not say.
-
-    `reason` is why it looks like a chore, if it does.
-    """
-    name, may_count = pipeline.name, not matches(pipeline.name, project.not_evidence)
-    if matches(name, project.not_chores):
-        return False, may_count, None
+def decided(project: Project, name: str, reason: str | None, runs: int) -> tuple[bool, Guess | None]:
+    """Whether the pipeline is a chore, and the guess if the config does not say. `reason` is why it looks like one."""
+    if matches(name, project.not_chores + project.evidence):
+        return False, None
     if matches(name, project.chores):
-        return True, False, None
-    if reason:
-        return True, False, Guess("chore", name, "is a chore", reason, "not_chores", [name], runs)
-    if not may_count:
-        return False, False, None
-    counts, reason = _evidence_reason(pipeline)
-    decision = "counts as evidence for a release" if counts else "is no evidence for a release"
-    key = "not_evidence" if counts else "not_chores"
-    return False, counts, Guess("evidence", name, decision, reason, key, [name], runs)
+        return True, None
+    return bool(reason), Guess("chore", name, "is a chore", reason, "not_chores", [name], runs) if reason else None

@@ -28,6 +28,7 @@ _SOUNDS = {
     "aside": r"\b(docs?|documentation|pages|website|(\w*)lint\w*|format\w*|style|spell\w*|typos?|pre.?commit|ruff|mypy"
     r"|flake8|codeql|scan\w*|scorecards?|licen[sc]e\w*|copyright|changelog|links?"
     r"|dependency (review|graph|submission))\b",
+    "message": r"\b(slack|discord|e?mail|webhook|message|payload|prompt|comments?|badges?|dashboards?)\b",
     "delivery": r"\b(mirror|sync|deploy|publish|upload|bump|update)",
     "main CI": r"\bci\b",
     "summary": r"\b(finish\w*|summary|status|results?|conclusion|success|passed|complete|done"
@@ -73,7 +74,11 @@ def sounds_like_admission(name: str) -> bool:
     )
 
 
-def _parts(name: str) -> list[str]:
+def names_a_test(name: str) -> bool:
+    return bool(re.search(_TEST, _words(name)))
+
+
+def name_parts(name: str) -> list[str]:
     return re.split(r"\band\b|[&+,]", _words(name))
 
 
@@ -81,7 +86,7 @@ def works_on_code(name: str) -> bool:
     """A part of the name is about building or testing, and not about reporting or re-running that."""
     return any(
         builds_or_tests(part) and not sounds_like("chore", part) and not sounds_like("report", part)
-        for part in _parts(name)
+        for part in name_parts(name)
     )
 
 
@@ -94,11 +99,6 @@ def is_working_step(step: str) -> bool:
         and not is_about_results
         and not sounds_like("wait", step)
     )
-
-
-def is_aside(name: str) -> bool:
-    """Every part of the name is about documents, style or scans, which say nothing of whether the product works."""
-    return all(sounds_like("aside", part) and not re.search(_TEST, part) for part in _parts(name))
 
 
 def may_check_code(name: str) -> bool:

@@ -52,8 +52,8 @@ _HELD = """
            count(*) FILTER (can_get_details AND misses > 0) AS missed,
            sum(hash(run_key, updated_at, has_details)) FILTER (is_key_lane)::TEXT AS fingerprint FROM backlog"""
 _BRANCHES = """
-    SELECT DISTINCT branch FROM backlog
-    WHERE (is_key_lane OR lane = 'merge_queue') AND branch IS NOT NULL AND created_at >= {} ORDER BY 1"""
+    SELECT branch, max(created_at) AS newest FROM backlog
+    WHERE (is_key_lane OR lane = 'merge_queue') AND branch IS NOT NULL GROUP BY 1 ORDER BY 1"""
 _PROFILE = """
     SELECT pipeline, sum(busy_s) / sum(capped_s) AS width,
            count(*) FILTER (outcome = 'failure') AS failures, count(*) FILTER (outcome = 'cancelled') AS cancels,
@@ -62,7 +62,7 @@ _PROFILE = """
                                    count(error_ref) FILTER (outcome = 'cancelled') AS in_doubt
                             FROM stored_jobs GROUP BY ALL) USING (run_key)
     WHERE has_details AND uses_runners AND created_at >= {} GROUP BY ALL"""
-IN_USE_DAYS = 30
+IN_USE_DAYS = 36
 USUAL_FAILED_JOBS, USUAL_LATE_CANCELS, WORTH_RUNS = 1.4, 0.6, 20
 """To a failed or a cancelled run. A project's own figures take over as its runs outnumber these."""
 
@@ -192,10 +192,16 @@ class CacheBacklog:
         return [(run, job, since.get((run.run_key, job.job_id, job.attempt))) for run, job in jobs]
 
     def branches(self) -> list[str]:
-        """The trunk and the release branches that are in use."""
-        project = self.remote.project
-        rows = [] if self.only_wanted else self._rows(_BRANCHES.format(self.remote.now - IN_USE_DAYS * DAY))
-        return [row["branch"] for row in rows if matches(row["branch"], project.trunk + project.release_branches)]
+        """The trunk, and the release branches that are in use."""
+        if self.only_wanted:
+            return []
+        project, in_use_since = self.saved().project(self.remote.project.name), self.remote.now - IN_USE_DAYS * DAY
+        return [
+            row["branch"]
+            for row in self._rows(_BRANCHES)
+            if matches(row["branch"], project.trunk)
+            or (row["newest"] >= in_use_since and matches(row["branch"], project.release_branches))
+        ]
 
     def lacks_trunk(self) -> bool:
         """The project has pushes, but neither the config nor a push to main or master tells its trunk."""
@@ -213,8 +219,8 @@ class CacheBacklog:
         ]
         listed = {key.rpartition(":")[2]: item for key, item in query.meta("pipelines").items()}
         names = {key: item["name"] for key, item in listed.items() if item.get("source") == source.name}
-        names |= {entry["pipeline_id"]: entry["pipeline"] for entry in own if entry["pipeline_id"]}
-        return [key for key, name in names.items() if matches(name or "", [pattern])]
+        shown = {entry["pipeline_id"]: entry["pipeline"] for entry in own if entry["pipeline_id"]}
+        return [key for key in names | shown if any(matches(one.get(key) or "", [pattern]) for one in (names, shown))]
 
     def wants(self, kind: type[Want]) -> list[Any]:
         own = (want for want in self.wanted() if isinstance(want, kind) and want.repo == self.remote.source.name)

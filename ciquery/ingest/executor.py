@@ -108,6 +108,7 @@ def _save(feed: Feed, task: Task, future: Future[list[Batch]]) -> int:
 
 
 def _note_failure(feed: Feed, task: Task, error: Exception) -> None:
+    feed.last_failure = str(error)
     if not isinstance(task, RunTask):
         if feed.permitted.get(type(task), True):
             say(f"{feed.name}: {task.need.value.lower()} were not fetched: {error}")

@@ -14,7 +14,6 @@ from ciquery.core.sources import Source
 from ciquery.core.text import matches, one_line
 from ciquery.ingest.backlog import Profile
 from ciquery.providers.azure.remote import Azure
-from ciquery.providers.conventions import conventions_of
 from ciquery.providers.github.remote import GitHub
 from ciquery.providers.http import AuthError, Client, RequestError
 from ciquery.providers.limits import Budget, Gate, OutOfRequests
@@ -71,6 +70,10 @@ class Feed:
     needs_all: bool = False
     """It fetches only what a verdict wants, so nothing is an extra."""
     error: str | None = None
+    is_refused: bool = False
+    """The error says that the token may not read the source."""
+    last_failure: str | None = None
+    """Of a single request, after which the others went on."""
     stopped: str | None = None
     """Why it ran out of requests."""
     tried: set[Hashable] = field(default_factory=set)
@@ -88,7 +91,7 @@ class Feed:
     @property
     def name(self) -> str:
         source = self.remote.source
-        return source.name if conventions_of(source.provider).hosts_repository else f"{source.name} ({source.provider})"
+        return source.name if self.remote.hosts_repository else f"{source.name} ({source.provider})"
 
     @property
     def is_active(self) -> bool:
@@ -125,3 +128,4 @@ class Feed:
         except (RequestError, ShapeError) as error:
             hint = f" {self.remote.token_hint}" if isinstance(error, AuthError) else ""
             self.error = self.error or f"{error}{hint}"
+            self.is_refused = isinstance(error, AuthError) or getattr(error, "status", None) in (403, 404)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from itertools import islice
 
 from ciquery.metrics.commits import fetched_range, has_range
 from ciquery.metrics.common import pick_week
@@ -9,16 +10,16 @@ from ciquery.metrics.lineage import lineages
 from ciquery.metrics.outages import decided_tracks
 from ciquery.metrics.slowdowns import MIN_DAYS, slowdowns
 from ciquery.model.rows import KEY_LANES
-from ciquery.model.wants import CommitRange, PullRequestOf, RunDetails, Trigger, Want
+from ciquery.model.wants import CommitRange, CommitStatuses, PullRequestOf, RunDetails, Trigger, Want
 from ciquery.query import Query
-from ciquery.release.readiness import branches
+from ciquery.release.subject import branches
 
-FAILURES_SINCE, ACTIVE_SINCE = timedelta(weeks=2), timedelta(days=30)
+FAILURES_SINCE, ACTIVE_SINCE = timedelta(weeks=2), timedelta(days=36)
 MAX_RANGES = 100
 
 
 def _ranges(query: Query) -> Iterator[CommitRange]:
-    days = {run["created_at"].date() for lineage in lineages(query) for run in lineage.runs}
+    days = {run.created_at.date() for lineage in lineages(query) for run in lineage.runs}
     if len(days) >= MIN_DAYS:  # In a shorter history no slowdown can be found.
         for row in slowdowns(query.where(lane=KEY_LANES), False, "any").itertuples():
             if has_range(row):
@@ -27,16 +28,18 @@ def _ranges(query: Query) -> Iterator[CommitRange]:
     for outage in sorted(outages, key=lambda one: (bool(one.end), -one.since.timestamp())):
         bad, good = outage.failures[0], outage.last_good
         is_current = not outage.end or outage.since > query.now - FAILURES_SINCE
-        if is_current and good and good["sha"] and bad["sha"] and good["sha"] != bad["sha"]:
-            yield CommitRange(bad["repo"], good["sha"], bad["sha"])
+        if is_current and good and good.sha and bad.sha and good.sha != bad.sha:
+            yield CommitRange(bad.repo, good.sha, bad.sha)
+
+
+def verdict_questions(query: Query) -> list[Want]:
+    """The weekly report judges the commit that was newest when its week ended, so that one is asked about too."""
+    judged = [*branches(query, None), *branches(query.where(until=pick_week(query, None).end), None)]
+    active = (one for one in judged if one.required.is_trunk or one.commit.at > query.now - ACTIVE_SINCE)
+    kinds = (PullRequestOf, CommitStatuses, Trigger, CommitRange, RunDetails)  # Sync has listed all runs already.
+    return [want for one in active for want in one.wants if isinstance(want, kinds)]
 
 
 def open_questions(query: Query) -> list[Want]:
-    """The weekly report judges the commit that was newest when its week ended, so that one is asked about too."""
-    judged = [*branches(query, None), *branches(query.where(until=pick_week(query, None).end), None)]
-    asked = (want for one in judged if one.commit.at > query.now - ACTIVE_SINCE for want in one.wants)
     ranges = (want for want in dict.fromkeys(_ranges(query)) if fetched_range(query, want.base, want.head) is None)
-    return [
-        *(want for want in asked if isinstance(want, PullRequestOf | Trigger | CommitRange | RunDetails)),
-        *[*ranges][:MAX_RANGES],
-    ]
+    return [*verdict_questions(query), *islice(ranges, MAX_RANGES)]

@@ -6,20 +6,22 @@ from pathlib import Path
 
 from ciquery.core.config import Config
 from ciquery.core.errors import CiqueryWarning
-from ciquery.core.times import now_ms
+from ciquery.core.times import holes, now_ms, to_ms
 from ciquery.ingest.feeds import Feed
 from ciquery.ingest.planner import Round
 from ciquery.ingest.sync import Sync, chosen_sources, session
+from ciquery.metrics.lineage import SAME_PUSH
 from ciquery.model.wants import CommitRuns, Want
 from ciquery.providers.limits import Budget
 from ciquery.providers.tasks import Need
-from ciquery.release.readiness import Branch, asked_branches
+from ciquery.release.branch import Branch
+from ciquery.release.project import ProjectQuestion, Unread
 
 MAX_REQUESTS = 300
 
 
-def refresh(config: Config, data: Path, project: str | None, branch: str | None, sha: str | None) -> dict[str, str]:
-    """Returns, for each project whose runs could not all be read, why not."""
+def refresh(config: Config, data: Path, project: str | None, branch: str | None, sha: str | None) -> dict[str, Unread]:
+    """Returns, for each source that could not be read in full, why not."""
     sources, now = chosen_sources(config, [project] if project else []), now_ms()
     with session(config, data, now, now, Budget(MAX_REQUESTS, config.concurrency), wait=False) as sync:
         sync.applies_rules = True
@@ -30,11 +32,9 @@ def refresh(config: Config, data: Path, project: str | None, branch: str | None,
                 sync.connect(own, source, None, needs_all=True)
             job.run()
         sync.save()
-    problems = {own.name: f"{source.name} could not be reached" for own, source in sync.unconnected}
-    for feed in (feed for feed in sync.feeds if not feed.is_optional):
-        if problem := job.problem(feed):
-            problems[feed.remote.project.name] = f"{feed.name} could not be read afresh: {problem}"
-    return problems
+    connected = {feed.remote.source for feed in sync.feeds}
+    unread = {source.key: Unread("it could not be reached", True) for _, source in sources if source not in connected}
+    return unread | {feed.remote.source.key: problem for feed in sync.feeds if (problem := job.problem(feed))}
 
 
 @dataclass
@@ -42,54 +42,79 @@ class Refresh:
     sync: Sync
     branch: str | None
     sha: str | None
-    headless: set[str] = field(default_factory=set)
-    """Sources that have runs of the branch, but whose head could not be read."""
+    _begun: set[str] = field(default_factory=set)
+    """The keys of the sources that have answered."""
+    _listed: set[tuple[str, str]] = field(default_factory=set)
+    """Sources and their branches."""
 
-    def _branches(self, feed: Feed) -> list[Branch]:
-        return asked_branches(self.sync.save(), feed.remote.project.name, self.branch, self.sha)
+    def _question(self, project: str) -> ProjectQuestion:
+        return ProjectQuestion(self.sync.save(), project, self.branch, self.sha)
 
     def run(self) -> None:
         sync = self.sync
         for feed in sync.active:
             with feed.guard():
-                feed.remote.begin()
-                feed.remote.window = (0, sync.end)  # What decides a verdict can be of any age.
-                if self.sha:
-                    feed.remote.fetch_commit(self.sha)
-        for feed in sync.active:
-            with feed.guard():
-                self._list_branches(feed)
-        sync.ask, used = self._wants, None
+                self._begin(feed)
+        # Each round reads what the verdict on the last one's answers asks for.
+        used, judged = None, list[Branch]()
         while used != sync.budget.used:
             used = sync.budget.used
-            for need in (Need.ANSWERS, Need.STATE, Need.DETAILS, Need.MESSAGES):
-                sync.spend(Round(need), (0, sync.end))
+            projects = dict.fromkeys(feed.remote.project.name for feed in sync.active)
+            judged = [branch for project in projects for branch in self._question(project).found]
+            self._list_branches_of(judged)
+            if used == sync.budget.used:
+                self._fetch([want for branch in judged for want in self._wants(branch)])
         for feed in (feed for feed in sync.feeds if not self.problem(feed)):
-            for one in self._branches(feed):
+            for one in (one for one in judged if one.names["project"] == feed.remote.project.name):
                 feed.remote.ledger.mark_fetched(one.names, sync.now)
 
-    def _list_branches(self, feed: Feed) -> None:
-        patterns = [self.branch] if self.branch else () if self.sha else feed.remote.project.trunk
-        names = {name for name in patterns if "*" not in name}
-        if self.sha or any("*" in name for name in patterns):
-            names |= {one.names["branch"] for one in self._branches(feed)}
-        listed = feed.remote.fetch_branches(sorted(names), needs_head=not self.sha)
-        # One of a project's repositories may well lack a release branch.
-        if any(one.names["repo"] == feed.name and one.names["branch"] not in listed for one in self._branches(feed)):
-            self.headless.add(feed.name)
+    def _begin(self, feed: Feed) -> None:
+        remote = feed.remote
+        remote.begin()
+        self._begun.add(remote.source.key)
+        remote.window = (0, self.sync.end)  # What decides a verdict can be of any age.
+        question = self._question(remote.project.name)
+        if question.sha:
+            remote.fetch_commit(question.sha)
+        for name in (name for name in question.branch_patterns if "*" not in name):
+            if not question.sha:
+                self._list_branch(feed, name, None)
 
-    def _wants(self) -> list[Want]:
-        feeds = {feed.remote.project.name: feed for feed in self.sync.active}
-        branches = [branch for feed in feeds.values() for branch in self._branches(feed)]
-        heads = [
-            CommitRuns(one.names["repo"], one.names["sha"]) for one in branches if one.names["sha"] and not self.sha
-        ]
-        return [*heads, *(want for branch in branches for want in branch.wants)]
+    def _list_branches_of(self, judged: list[Branch]) -> None:
+        """A commit's branches show only in its runs. The trunk that a release was cut from decides it too."""
+        for branch in judged:
+            until = to_ms(branch.commit.at + SAME_PUSH) if branch.asked_as else None
+            cuts = {branch.required.branch: until}
+            cuts |= {one.case.required.branch: to_ms(one.commit.at + SAME_PUSH) for one in branch.judgement.on_trunks}
+            for feed in (feed for feed in self.sync.active if feed.remote.project.name == branch.names["project"]):
+                is_other_repository = feed.remote.hosts_repository and feed.remote.source.name != branch.required.repo
+                for name, moment in () if is_other_repository else cuts.items():
+                    with feed.guard():
+                        self._list_branch(feed, name, moment)
 
-    def problem(self, feed: Feed) -> str | None:
+    def _list_branch(self, feed: Feed, name: str, until: int | None) -> None:
+        if (key := (feed.remote.source.key, name)) not in self._listed:
+            self._listed.add(key)
+            feed.remote.fetch_branch(name, until)
+
+    @staticmethod
+    def _wants(branch: Branch) -> list[Want]:
+        own_runs = [CommitRuns(branch.required.repo, branch.commit.sha)] if branch.commit.sha else []
+        return [*own_runs, *branch.wants]
+
+    def _fetch(self, wants: list[Want]) -> None:
+        self.sync.ask = lambda: wants
+        for need in (Need.ANSWERS, Need.STATE, Need.DETAILS, Need.MESSAGES):
+            self.sync.spend(Round(need), (0, self.sync.end))
+
+    def problem(self, feed: Feed) -> Unread | None:
+        remote = feed.remote
+        if reason := feed.error or feed.stopped or next(iter(remote.unreadable), None):
+            return Unread(reason, feed.is_refused and remote.source.key not in self._begun)
         if feed.has_failures or not feed.has_all_answers:
-            return feed.error or "some requests failed"
-        if feed.remote.unreadable:
-            return next(iter(feed.remote.unreadable))
-        no_head = "the branch is gone, or the token may not read it" if feed.name in self.headless else None
-        return feed.error or feed.stopped or no_head
+            return Unread(feed.last_failure or "some requests failed")
+        patterns = (self.branch,) if self.branch else remote.project.trunk
+        has_pattern = not self.sha and any("*" in name for name in patterns)
+        if has_pattern and holes((self.sync.default_start, self.sync.end), remote.ledger.listed):
+            return Unread("only a full sync shows every branch that a pattern names")
+        return None

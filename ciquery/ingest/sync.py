@@ -25,7 +25,7 @@ from ciquery.ingest.feeds import PROVIDERS, Connections, Feed, progress, say
 from ciquery.ingest.outstanding import Outstanding
 from ciquery.ingest.planner import Round, plan, rounds
 from ciquery.model.ledger import FIRST_SYNC_DAYS, Ledger, ledgers
-from ciquery.model.wants import RunDetails, Want
+from ciquery.model.wants import CommitStatuses, PullRequestOf, RunDetails, Want
 from ciquery.providers.limits import Budget
 from ciquery.providers.tasks import Batch, CachedRun, Need
 from ciquery.query import Query
@@ -95,6 +95,12 @@ def chosen_sources(config: Config, projects: list[str]) -> list[tuple[Project, S
         where = f"{config.path} names no source" if config.path else "No ciquery.toml was found"
         raise CiqueryError(f"{where}, so there is nothing to sync. `ciquery init OWNER/REPO` writes one.")
     return sources
+
+
+def _branch_states(feed: Feed) -> list[list[object]]:
+    """The heads and rules that were read, without the time of reading."""
+    known = feed.remote.ledger.memo.get("branches", {})
+    return [[name, *map(known[name].get, ("sha", "classic", "rules"))] for name in sorted(known)]
 
 
 @dataclass
@@ -247,20 +253,38 @@ class Sync:
         feeds = [feed for feed in self.active if any(kind.need is Need.ANSWERS for kind in feed.remote.tasks)]
         if not (feeds := [feed for feed in feeds if feed.gate.left > 0]):
             return
-        seen = [self._of(feed).held()["fingerprint"] for feed in self.active]
-        if any(seen) and any(feed.remote.ledger.memo.get("questioned") != seen for feed in feeds):
-            from ciquery.ingest.questions import open_questions
+        seen = [[self._of(feed).held()["fingerprint"], _branch_states(feed)] for feed in self.active]
+        if not any(fingerprint or states for fingerprint, states in seen):
+            return
+        if any(feed.remote.ledger.memo.get("questioned") != seen for feed in feeds):
+            from ciquery.ingest.questions import open_questions, verdict_questions
 
-            root, horizon = self.save().cache.root, from_ms(self.now - QUESTIONED_DAYS * DAY)
-            self.writer.answers.clear()  # What follows needs the memory.
-            with warnings.catch_warnings(action="ignore", category=CiqueryWarning):
-                questions = Query.live(root, self.config, True, horizon).at_one_commit(open_questions)
-            self.ask = lambda: questions
-            self.spend(Round(Need.ANSWERS), (0, self.end))
-            if any(isinstance(want, RunDetails) for want in questions):  # A chore can hold a required check.
-                self.spend(Round(Need.DETAILS), (0, self.end))
-            for feed in (feed for feed in feeds if feed.gate.left > 0 and feed.has_all_answers):
+            # An answer can raise the next question: a pull request has statuses, and a job list shows what was skipped.
+            questions, used = self._ask_and_fetch(open_questions), None
+            while used != self.budget.used and self._may_lead_further(questions):
+                used, questions = self.budget.used, self._ask_and_fetch(verdict_questions)
+            must_ask_again = any(isinstance(want, CommitStatuses) or self._was_refused(want) for want in questions)
+            for feed in (feed for feed in feeds if feed.gate.left > 0 and feed.has_all_answers and not must_ask_again):
                 feed.remote.ledger.memo["questioned"] = seen
+
+    def _ask_and_fetch(self, find_questions: Callable[[Query], list[Want]]) -> list[Want]:
+        root, horizon = self.save().cache.root, from_ms(self.now - QUESTIONED_DAYS * DAY)
+        self.writer.answers.clear()  # What follows needs the memory.
+        with warnings.catch_warnings(action="ignore", category=CiqueryWarning):
+            questions = Query.live(root, self.config, True, horizon).at_one_commit(find_questions)
+        self.ask = lambda: questions
+        self.spend(Round(Need.ANSWERS), (0, self.end))
+        if any(isinstance(want, RunDetails) for want in questions):  # A chore can hold a required check.
+            self.spend(Round(Need.DETAILS), (0, self.end))
+        return questions
+
+    def _may_lead_further(self, questions: list[Want]) -> bool:
+        kinds = set(map(type, questions))
+        return self._requests_left() > 0 and (RunDetails in kinds or {PullRequestOf, CommitStatuses} <= kinds)
+
+    def _was_refused(self, want: Want) -> bool:
+        entries = (*self.writer.meta("pulls").values(), *self.writer.meta("triggers").values())
+        return any(entry.get("refused") and entry["sha"] == getattr(want, "sha", None) for entry in entries)
 
     def _begin(self, feed: Feed) -> None:
         remote, ledger = feed.remote, feed.remote.ledger

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pandas as pd
 
 from ciquery.core.times import Week
+from ciquery.metrics.branch_runs import BranchRun
 from ciquery.metrics.common import frame_of, pick_week
 from ciquery.metrics.outages import Outage, Track, decided_tracks
 from ciquery.model.rows import Json
@@ -17,15 +18,15 @@ RED_SHARE = 0.8
 
 def is_chronic(track: Track, outages: list[Outage], week: Week) -> bool:
     """Red for nearly all of the two weeks before this one, or of as much of them as the cache holds."""
-    start = max(week.shifted(-WEEKS_BEFORE).start, track.verdicts[0]["created_at"])
+    start = max(week.shifted(-WEEKS_BEFORE).start, track.verdicts[0].created_at)
     spans = (min(outage.until(week.start), week.start) - max(outage.since, start) for outage in outages)
     red = sum((span for span in spans if span > timedelta()), timedelta())
-    failures = sum(run["created_at"] < week.start for outage in outages for run in outage.failures)
+    failures = sum(run.created_at < week.start for outage in outages for run in outage.failures)
     return failures >= 2 and week.start - start >= SHORTEST_HISTORY and red >= RED_SHARE * (week.start - start)
 
 
-def _pass_rate(runs: list[Json]) -> float | None:
-    passes, failures = sum(run["passes"] for run in runs), sum(len(run["failed"]) for run in runs)
+def _pass_rate(runs: list[BranchRun]) -> float | None:
+    passes, failures = sum(run.passes for run in runs), sum(len(run.failed) for run in runs)
     return passes / (passes + failures) if passes + failures else None
 
 
@@ -46,8 +47,8 @@ def _changed_jobs(track: Track, week: Week) -> Json:
 def chronic_failures(query: Query, week: str | None) -> pd.DataFrame:
     chosen, rows = pick_week(query, week), []
     for track in decided_tracks(query.where(until=chosen.end)):
-        runs = [run for run in track.runs if run["created_at"] >= chosen.start and run["outcome"] != "skipped"]
-        before = [run for run in track.runs if chosen.shifted(-1).start <= run["created_at"] < chosen.start]
+        runs = [run for run in track.runs if run.created_at >= chosen.start and run.outcome != "skipped"]
+        before = [run for run in track.runs if chosen.shifted(-1).start <= run.created_at < chosen.start]
         if runs and track.cancelled_since and track.cancelled_since < chosen.start:
             row = {"state": "cancelled", "since": track.cancelled_since}
         elif (
@@ -59,8 +60,8 @@ def chronic_failures(query: Query, week: str | None) -> pd.DataFrame:
             row = {"state": "red", "since": track.outages[-1].since}
         else:
             continue
-        row |= {"job_pass_rate": _pass_rate(runs), "job_pass_rate_before": _pass_rate(before), "url": runs[-1]["url"]}
-        counts = {"runs": len(runs), "never_passed": all(run["outcome"] != "success" for run in track.runs)}
+        row |= {"job_pass_rate": _pass_rate(runs), "job_pass_rate_before": _pass_rate(before), "url": runs[-1].url}
+        counts = {"runs": len(runs), "never_passed": all(run.outcome != "success" for run in track.runs)}
         rows.append(track.names | row | counts | _changed_jobs(track, chosen))
     columns = """project branch lane pipeline state since never_passed runs job_pass_rate job_pass_rate_before
         newly_failing newly_passing url"""

@@ -64,7 +64,7 @@ def between(query: Query, base: str, head: str) -> list[Json]:
         ]
         if ends[0] and ends[1] and ends[0].place < ends[1].place:
             landed = lineage.commits[ends[0].place + 1 : ends[1].place + 1]
-            project, repo_url = lineage.names["project"], lineage.runs[-1]["repo_url"]
+            project, repo_url = lineage.names["project"], lineage.runs[-1].repo_url
             kept = (one for one in landed if one.dropped_at > ends[1].place)
             return [_row(project, repo_url, one.sha, one.title, True) for one in kept if one.sha]
     return []
@@ -79,7 +79,7 @@ def with_trunk_ranges(query: Query, changes: pd.DataFrame) -> pd.DataFrame:
     """A slowdown of pull requests has no range of its own, so it gets what reached the trunk meanwhile."""
     lacking = changes[changes["last_good_sha"].isna()]
     trunks = {
-        one.names["repo"]: one for one in (_whole_branches(query) if len(lacking) else ()) if one.runs[0]["on_trunk"]
+        one.names["repo"]: one for one in (_whole_branches(query) if len(lacking) else ()) if one.runs[0].on_trunk
     }
     changes, ranges = changes.assign(meanwhile=False), {}
     for row in lacking[lacking["repo"].isin(trunks)].itertuples():
@@ -88,7 +88,7 @@ def with_trunk_ranges(query: Query, changes: pd.DataFrame) -> pd.DataFrame:
             next((one.sha for one in reversed(trunk.commits) if one.is_push and one.at <= moment), None)
             for moment in (row.last_good_at, row.first_bad_at)
         )
-        if good and bad and good != bad and (repo_url := trunk.runs[-1]["repo_url"]):
+        if good and bad and good != bad and (repo_url := trunk.runs[-1].repo_url):
             ranges[row.Index] = (good, bad, f"{repo_url}/compare/{good}...{bad}", True)
     if ranges:
         columns = ["last_good_sha", "first_bad_sha", "compare_url", "meanwhile"]

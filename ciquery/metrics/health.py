@@ -25,11 +25,11 @@ def branch_health(query: Query) -> pd.DataFrame:
             | {
                 "state": track.state,
                 "red_since": outage and outage.since,
-                "last_green_sha": track.last_green and track.last_green["sha"],
-                "url": (outage.failures[-1] if outage else last)["url"],
+                "last_green_sha": track.last_green and track.last_green.sha,
+                "url": (outage.failures[-1] if outage else last).url,
                 "failing_jobs": ", ".join(sorted(filter(None, failing))) or None,
-                "last_sha": last["sha"],
-                "last_run_at": last["created_at"],
+                "last_sha": last.sha,
+                "last_run_at": last.created_at,
                 "runs": len(track.verdicts),
                 "outages": len(track.outages),
                 "time_to_recover_s": median(lengths) if lengths else None,
@@ -49,9 +49,9 @@ def failure_changes(query: Query, week: str | None) -> pd.DataFrame:
         for job, outages in track.job_outages.items():
             if not outages[-1].is_echo and (change := _change(track, outages, chosen)):
                 rows.append(track.names | {"job": job} | change)
-        if track.cancelled_since and track.runs[-1]["created_at"] >= chosen.start:
+        if track.cancelled_since and track.runs[-1].created_at >= chosen.start:
             streak = {"since": track.cancelled_since, "chronic": track.cancelled_since < chosen.start, "red": False}
-            counts = {"failures": 0, "failures_before": 0, "url": track.runs[-1]["url"]}
+            counts = {"failures": 0, "failures_before": 0, "url": track.runs[-1].url}
             rows.append(track.names | streak | counts | {"status": "always cancelled"})
     rows.sort(key=lambda row: (row["chronic"], _STATUS_ORDER.index(row["status"]), not row["red"], -row["failures"]))
     columns = "project branch lane pipeline job status red failures failures_before since url chronic"
@@ -61,8 +61,8 @@ def failure_changes(query: Query, week: str | None) -> pd.DataFrame:
 
 def _change(track: Track, outages: list[Outage], week: Week) -> Json | None:
     failures = [run for outage in outages for run in outage.failures]
-    now = sum(run["created_at"] >= week.start for run in failures)
-    before = sum(run["created_at"] >= week.shifted(-1).start for run in failures) - now
+    now = sum(run.created_at >= week.start for run in failures)
+    before = sum(run.created_at >= week.shifted(-1).start for run in failures) - now
     last = outages[-1]
     spans = outages if last.job else track.outages  # Unknown jobs are no news in a pipeline that was red already.
     was_open = any(item.since < week.start <= item.until(week.end) for item in spans)
@@ -74,7 +74,7 @@ def _change(track: Track, outages: list[Outage], week: Week) -> Json | None:
         return None
     elif last.left or (not last.end and track.is_stale):
         status = "no longer runs"
-        if not (now or before) and not (last.end and last.end["outcome"] == "success"):
+        if not (now or before) and not (last.end and last.end.outcome == "success"):
             return None
     else:
         status = "fixed" if last.end else "ongoing"
@@ -83,6 +83,6 @@ def _change(track: Track, outages: list[Outage], week: Week) -> Json | None:
         "failures_before": before,
         "chronic": status == "ongoing" and is_chronic(track, spans, week),
     }
-    counts |= {"last_good_sha": last.last_good and last.last_good["sha"], "first_bad_sha": last.failures[0]["sha"]}
+    counts |= {"last_good_sha": last.last_good and last.last_good.sha, "first_bad_sha": last.failures[0].sha}
     is_red = track.is_red if last.left and not last.job else last.end is None
-    return counts | {"status": status, "red": is_red, "since": last.since, "url": failures[-1]["url"]}
+    return counts | {"status": status, "red": is_red, "since": last.since, "url": failures[-1].url}

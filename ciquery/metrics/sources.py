@@ -119,8 +119,14 @@ def blind_spots(query: Query, commit: Json, since: datetime) -> Iterator[tuple[s
         if ledger.lost:
             yield f"{state.source} lost runs from {from_ms(ledger.lost[0][0]):%Y-%m-%d} on", "; sync again"
         elif known_until is None:
-            yield f"{state.source} was never synced", ""
+            yield f"{state.source} was never synced", FETCH
         elif known_until < to_ms(fresh_until):
             yield f"{state.source} is only known up to {from_ms(known_until):%Y-%m-%d %H:%M} UTC", FETCH
         elif ledger.listed and holes((start, min(known_until, to_ms(query.now))), ledger.listed):
             yield f"{state.source} was not listed without a gap since {from_ms(start):%Y-%m-%d}", FETCH
+        elif gaps := [span for span in state.inner_silences if span[1] > to_ms(since) and span[0] < to_ms(query.now)]:
+            advice = "; import those runs, or set `complete_imports = true` if there were none"
+            yield (
+                f"the import of {state.source} seems to lack runs from {from_ms(gaps[-1][0]):%Y-%m-%d %H:%M} UTC",
+                advice,
+            )

@@ -28,6 +28,13 @@ class CommitRuns(Want):
 
 
 @dataclass(frozen=True)
+class CommitStatuses(Want):
+    """What other services have reported on a commit."""
+
+    sha: str
+
+
+@dataclass(frozen=True)
 class PullRequestOf(Want):
     sha: str
 

@@ -13,6 +13,7 @@ from ciquery.core.sources import Source
 from ciquery.core.times import DAY, SECOND, Span
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import Json, Run
+from ciquery.providers.conventions import conventions_of
 from ciquery.providers.http import Client
 from ciquery.providers.tasks import Batch, Task
 from ciquery.providers.values import ShapeError
@@ -60,6 +61,10 @@ class Remote(ABC):
         return getattr(self.project.retention_days, self.source.provider)
 
     @property
+    def hosts_repository(self) -> bool:
+        return conventions_of(self.source.provider).hosts_repository
+
+    @property
     def kept_since(self) -> int:
         return self.now - self.retention_days * DAY
 
@@ -93,8 +98,8 @@ class Remote(ABC):
         """Requests that listing again would take."""
 
     @abstractmethod
-    def fetch_branches(self, names: list[str], needs_head: bool) -> list[str]:
-        """Fetch the runs that decide these branches' verdicts. Returns those for which that could be done."""
+    def fetch_branch(self, name: str, until: int | None) -> None:
+        """Fetch what decides the verdict on this branch: at its head, or at the commit that landed by `until`."""
 
     def fetch_commit(self, name: str) -> None:  # noqa: B027 - not every provider can
         """Fetch the runs of the commit that a tag or sha names."""

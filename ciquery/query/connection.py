@@ -15,6 +15,7 @@ from ciquery.core.text import pattern_regex
 from ciquery.model.rows import MIN_SAMPLE
 from ciquery.providers.conventions import CONVENTIONS, Conventions, Triggers
 from ciquery.query.explained import Explainer
+from ciquery.query.name_functions import register_name_functions
 from ciquery.query.views import literal
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ def connect(config: Config, explainer: Explainer) -> Connection:
     macros = _config_macros(config) | _convention_macros() | _MACROS
     connection.execute("".join(f"CREATE MACRO {name} AS {body};" for name, body in macros.items()))
     explainer.register(connection)
+    register_name_functions(connection)
     return connection
 
 

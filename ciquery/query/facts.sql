@@ -10,7 +10,7 @@ named_runs AS (
                if(tested_branch(event, catalog.project, catalog.pipeline) <> branch
                   OR tests_another_commit(provider, trigger), NULL, sha) AS sha,
                coalesce(pr_number, pull_number) AS pr_number),
-           stored.pipeline AS run_name, created_at AS run_created_at,
+           stored.pipeline AS run_name, stored.sha AS reported_sha, created_at AS run_created_at,
            catalog.project, catalog.source, catalog.repo, catalog.pipeline, pipeline_key, guessed_trunk,
            -- Known without details too, since a finished run is seldom updated again.
            seconds(coalesce(reported_started_at, created_at), coalesce(reported_finished_at, updated_at)) AS elapsed_s
@@ -38,7 +38,7 @@ fact_runs AS (
                if(is_called_off, 'cancelled', outcome) AS outcome,
                if(is_called_off AND (attempt = 1 OR NOT rerun), 'cancelled', first_outcome) AS first_outcome,
                maybe_timed_out OR (is_called_off AND has_unread_cancel) AS maybe_timed_out,
-               is_chore IS true AS is_chore, tests_code IS true AS tests_code,
+               is_chore IS true AS is_chore,
                first_refused IS true OR is_refused AS first_refused),
            CASE WHEN outcome = 'skipped' OR is_refused THEN false
                 WHEN outcome IN ('failure', 'cancelled') THEN true

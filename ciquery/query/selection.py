@@ -31,8 +31,9 @@ if TYPE_CHECKING:
 MAX_REMEMBERED = 24
 """A report needs fewer results than this."""
 _PUSHES = """
-    SELECT sha, min(created_at) AS at FROM all_runs WHERE head_branch = $name AND sha IS NOT NULL
-    AND created_at IS NOT NULL AND (event = 'push' OR trigger IN ('release', 'create')) GROUP BY sha ORDER BY 2 DESC"""
+    SELECT repo, sha, min(created_at) AS at FROM all_runs WHERE head_branch = $name AND sha IS NOT NULL
+    AND created_at IS NOT NULL AND (event = 'push' OR trigger IN ('release', 'create'))
+    GROUP BY ALL ORDER BY 3 DESC, 1"""
 
 
 @dataclass(frozen=True)
@@ -174,15 +175,23 @@ class Query:
                 return tag["at"]
             raise
 
+    def tags(self, name: str) -> dict[str, Json]:
+        """For each repository that has the tag: its `sha`, and when it was pushed (`at`) if that started a run.
+
+        A run does not say that its ref is a tag, so a branch of that name is taken for one.
+        """
+        stated = {item["source"]: item for item in self.meta("tags").values() if item["name"] == name}
+        stated = {repo: item for repo, item in stated.items() if self.accepts("project", self.project_of(repo))}
+        found: dict[str, Json] = {}
+        for row in self.unfiltered().where(project=self.names.get("project")).rows(_PUSHES, name=name):
+            item = stated.get(row["repo"])  # A tag can be moved, before it was looked up or after.
+            if not item or row["sha"] == item["sha"] or to_ms(row["at"]) > item["seen_at"]:
+                found.setdefault(row["repo"], row)
+        return found | {repo: item | {"at": None} for repo, item in stated.items() if repo not in found}
+
     def tag(self, name: str) -> Json | None:
-        """Its `sha`, and when it was pushed (`at`) if that started a run. A run does not say that its ref is a tag."""
-        scope = self.unfiltered().where(project=self.names.get("project"))
-        stated = [item for item in self.meta("tags").values() if item["name"] == name]
-        stated = [item for item in stated if self.accepts("project", self.project_of(item["source"]))]
-        pushed = scope.rows(_PUSHES, name=name)
-        for item in stated[:1]:  # A tag can be moved, before it was looked up or after.
-            pushed = [row for row in pushed if row["sha"] == item["sha"] or to_ms(row["at"]) > item["seen_at"]]
-        return next(iter(pushed or [item | {"at": None} for item in stated]), None)
+        """In the repository where it was pushed last."""
+        return next(iter(self.tags(name).values()), None)
 
     def with_release_tag(self, name: str) -> "Query":
         """As if the config named this tag, so that the runs which it started are judged too."""

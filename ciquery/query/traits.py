@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ciquery.core.config import Config, Project
 from ciquery.core.text import matches
-from ciquery.inference import chores, roles
+from ciquery.inference import chores, evidence, roles
 from ciquery.inference.guess import BRIEF_S, NEARLY_ALL, Guess
 from ciquery.inference.identity import identities
 from ciquery.inference.renames import JobHistory, Steps
@@ -28,7 +28,7 @@ SCHEMAS = {
     "job_roles": pa.schema(_JOB | {"shortest_work_s": _SECONDS} | dict.fromkeys(_JOB_FLAGS.split(), _FLAG)),
     "run_traits": pa.schema({"run_key": _KEY, "lone_gate": _TEXT} | dict.fromkeys(_RUN_FLAGS.split(), _FLAG)),
     "pipeline_traits": pa.schema(
-        {"pipeline_key": _KEY, "is_chore": _FLAG, "tests_code": _FLAG, "too_quick_s": _SECONDS, "refusal_s": _SECONDS}
+        {"pipeline_key": _KEY, "is_chore": _FLAG, "too_quick_s": _SECONDS, "refusal_s": _SECONDS}
     ),
     "run_pulls": pa.schema({"run_key": _KEY, "pull_number": _KEY, "pull_base": _TEXT}),
     "pool_names": pa.schema({"source": _TEXT, "pool_id": _TEXT, "pool_name": _TEXT}),
@@ -168,13 +168,19 @@ class Inference:
             starts = (item[name] for name in ("starts_on_changes", "starts_on_housekeeping", "is_the_providers"))
             item["seen"] = chores.Pipeline(item["pipeline"], item["usual_s"], lengths, *starts)
             item["chore_reason"] = chores.chore_reason(item["seen"])
-        steps = self._steps([item["example"] for item in pipelines if item["chore_reason"] and item["example"]])
-        working = {run_key for (run_key, _), own in steps.items() if any(map(is_working_step, own))}
+        judged = (item for item in pipelines if item["chore_reason"] or item["may_be_evidence"])
+        steps_by_run: dict[int, dict[str, list[str]]] = defaultdict(dict)
+        for (run_key, job), own in self._steps([item["example"] for item in judged if item["example"]]).items():
+            steps_by_run[run_key][job] = sorted(own)
         for item in pipelines:
-            has_worked = item["example"] and item["example"]["run_key"] in working
+            steps = steps_by_run[item["example"]["run_key"]] if item["example"] else {}
+            has_worked = any(is_working_step(step) for own in steps.values() for step in own)
             project, reason = self.config.project(item["project"]), None if has_worked else item["chore_reason"]
-            item["is_chore"], item["tests_code"], guess = chores.decided(project, item["seen"], reason, item["runs"])
-            if guess and (item["is_chore"] or item["may_be_evidence"]):
+            item["is_chore"], guess = chores.decided(project, item["pipeline"], reason, item["runs"])
+            if item["may_be_evidence"] and not item["is_chore"]:
+                names = {job: list[str]() for job in item["seen"].jobs} | dict(sorted(steps.items()))
+                guess = evidence.explained(project, item["pipeline"], names, item["runs"])
+            if guess:
                 self._note(project.name, guess)
             if item["skipped_runs"]:  # Then a run without details can be judged by its length.
                 item["too_quick_s"] = min(2 * (item["skipping_s"] or 0), item["quickest_s"] or float("inf"))

@@ -33,6 +33,7 @@ final_jobs AS (
            bool_or(is_gate) AS is_gate, bool_or(is_stated_gate) AS is_stated_gate,
            bool_or(is_echo) AND NOT bool_or(is_cause) AS is_echo, bool_or(is_refusal) AS has_refused,
            arg_max(outcome, attempt) AS outcome, arg_min(outcome, attempt) AS first_outcome,
+           max(attempt) AS attempt, arg_max(job_id, attempt) AS job_id, bool_or(timed_out) IS true AS timed_out,
            arg_max(url, attempt) AS url, arg_max(duration_s, attempt) AS duration_s,
            arg_max(outcome, attempt) FILTER (outcome IN ('success', 'failure')) IS NOT DISTINCT FROM 'failure'
                AS last_failed,

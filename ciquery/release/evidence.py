@@ -1,185 +1,200 @@
-"""Has anything that builds or tests passed on a commit?"""
+"""Has anything built or tested a commit? Only a positive sign counts."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import timedelta
 from functools import cached_property
 
 from ciquery.core.text import WHOLE_NAME, duration, listed, plural, short_sha, shorten
-from ciquery.core.titles import pull_request_number
-from ciquery.metrics.lineage import RUN_COLUMNS, Landing, Lineage, with_reach
-from ciquery.model.rows import Json
-from ciquery.model.wants import CommitRuns, PullRequestOf, RunDetails, Want
-from ciquery.query import Query
-from ciquery.release.required import is_required
+from ciquery.inference.evidence import can_prove, is_beside_the_product
+from ciquery.inference.guess import quoted, setting
+from ciquery.inference.work import SHORTEST_WORK_S
+from ciquery.metrics.branch_runs import BranchRun
+from ciquery.metrics.lineage import Landing
+from ciquery.model.wants import Want
+from ciquery.release.checks import Checks
+from ciquery.release.conditions import FETCH, Result, details_of
+from ciquery.release.required import Requirements
+from ciquery.release.waivers import Waivers
+from ciquery.release.witnesses import Witnesses
 
-COMMITS_SEARCHED = 200
-RECENT_COMMITS = 50
-LONGEST_REVIEW = timedelta(days=90)
-_RELATED = f"""
-    WITH numbered AS (SELECT head_branch FROM runs WHERE event = 'pull_request' AND list_contains($numbers, pr_number))
-    SELECT {RUN_COLUMNS} FROM runs WHERE repo = $repo AND created_at <= $clock
-    AND (sha IN (SELECT unnest($shas)) OR (event = 'pull_request' AND head_branch IN (FROM numbered)))
-    ORDER BY tried_at, run_key"""
+RECENT_COMMITS = 10
+PASSES_COMPARED = 3
 
 
 @dataclass
 class Evidence:
+    result: Result
     kind: str | None = None
-    run: Json = field(default_factory=dict)
-    text: str = ""
-    wants: list[Want] = field(default_factory=list)
-    advice: str = ""
+    """Where the run was: commit, merge queue, pull request or earlier commit. None if there is no evidence."""
+    sign: str = ""
+    """Why the run is believed to build or test."""
 
 
-def _newest(runs: Iterable[Json]) -> list[Json]:
-    """Each pipeline's last word."""
-    return list({run["pipeline"]: run for run in runs if run["did_work"] is not False}.values())
-
-
-def _has_passed(run: Json) -> bool:
-    return run["tests_code"] and run["outcome"] == "success" and run["did_work"] is not False
+def _last_words(runs: Iterable[BranchRun]) -> list[BranchRun]:
+    """Each pipeline's newest run. Its nightlies may do other work, so they count apart."""
+    return list({(run.pipeline, run.event == "schedule"): run for run in runs if run.is_attempt}.values())
 
 
 @dataclass
-class Witnesses:
-    """The runs that speak of a branch's commits: its own, and those on other branches, in queues and in reviews."""
+class EvidenceSearch:
+    required: Requirements
+    witnesses: Witnesses
+    commit: Landing
+    waivers: Waivers
+    checks: Checks
+    _wants: list[Want] = field(default_factory=list)
+    _unread: list[BranchRun] = field(default_factory=list)
+    _unsigned: list[BranchRun] = field(default_factory=list)
+    """Runs that passed, and of which we cannot tell what they did."""
 
-    query: Query
-    lineage: Lineage
-    newest: int
+    @property
+    def _own(self) -> list[BranchRun]:
+        return self.required.lineage.runs_on[self.commit.place]
 
-    @cached_property
-    def _pulls(self) -> dict[str, Json]:
-        """What the provider said of the pull request that brought a commit."""
-        known = self.query.meta("pulls").values()
-        return {entry["sha"]: entry for entry in known if entry["source"] == self.lineage.names["repo"]}
+    def _is_named_in_config(self, run: BranchRun) -> bool:
+        project = self.required.project
+        return self.required.names(run.pipeline, project.evidence + project.not_chores)
 
-    @cached_property
-    def _numbers(self) -> dict[int, int]:
-        """By place. A later commit that repeats a title's number was not reviewed under it."""
-        first: dict[int | None, int] = {}
-        for commit in self.lineage.commits:
-            first.setdefault(pull_request_number(commit.title), commit.place)
-        return {place: number for number, place in first.items() if number}
+    def _may_test(self, run: BranchRun) -> bool:
+        """Nothing speaks against it, so its failure counts even where its pass would not."""
+        if self.required.names(run.pipeline, self.required.project.not_evidence):
+            return False
+        is_aside = is_beside_the_product(run.pipeline) and not (run.proof and run.proof.is_test)
+        return self._is_named_in_config(run) or not (run.is_chore or is_aside)
 
-    @cached_property
-    def _related(self) -> dict[str, dict[object, list[Json]]]:
-        commits = self.lineage.commits[: self.newest + 1][-COMMITS_SEARCHED:]
-        shas = [commit.sha for commit in commits if commit.sha]
-        shas += [pull["head_sha"] for sha in shas for pull in self._pulls.get(sha, {}).get("pulls", ())]
-        numbers = [self._numbers[commit.place] for commit in commits if commit.place in self._numbers]
-        query, ledgers = self.query.where(since=commits[0].at - LONGEST_REVIEW), self.query.ledgers
-        chosen = {"repo": self.lineage.names["repo"], "shas": shas or [""], "numbers": numbers or [0]}
-        by: dict[str, dict[object, list[Json]]] = {
-            key: defaultdict(list) for key in ("sha", "pr_number", "head_branch")
-        }
-        for run in (with_reach(row, ledgers) for row in query.rows(_RELATED, clock=query.clock, **chosen)):
-            for key, grouped in by.items():
-                grouped[run[key]].append(run)
-        return by
-
-    def _runs(self, key: str, value: object, *events: str) -> list[Json]:
-        return [run for run in self._related[key].get(value, ()) if value and run["event"] in events]
-
-    def in_queue(self, commit: Landing) -> list[Json]:
-        return self._runs("sha", commit.sha, "merge_queue")
-
-    def _last_push(self, commit: Landing) -> str | None:
-        branch = self.lineage.names["branch"]
-        if commit.sha in self._pulls:
-            return next((pull["head_sha"] for pull in self._pulls[commit.sha]["pulls"] if pull["base"] == branch), None)
-        if any(run["branch"] == branch for run in self._runs("sha", commit.sha, "pull_request")):
-            return commit.sha
-        numbered = self._runs("pr_number", self._numbers.get(commit.place), "pull_request")
-        last = max(numbered, key=lambda run: run["created_at"], default=None)
-        if not last or last["branch"] != branch:
+    def _sign(self, run: BranchRun) -> str | None:
+        """Why this run is believed to have built or tested something."""
+        if run.did_work is False or not self._may_test(run):
             return None
-        # Runs lose their number when the pull request is merged, so a later one without a number may be its last push.
-        namesakes = self._runs("head_branch", last["head_branch"], "pull_request")
-        later = (
-            run for run in namesakes if not run["pr_number"] and last["created_at"] < run["created_at"] < commit.at
-        )
-        return None if any(run["sha"] != last["sha"] for run in later) else last["sha"]
+        if run.proof and can_prove(run.pipeline, run.proof.job):
+            job = f'job "{shorten(run.proof.job)}"'
+            return f'step "{shorten(run.proof.step)}" of its {job} ran' if run.proof.step else f"its {job} ran"
+        if check := self.checks.working_check_in(run):
+            return f'it holds the required check "{shorten(check)}"'
+        named = (pattern for pattern in self.required.pipelines if pattern != "*")
+        is_named = self._is_named_in_config(run) or self.required.names(run.pipeline, named)
+        idle = [one for one in run.light_passes if not one.has_worked]
+        has_only_skipped = any(one.is_hollow for one in idle) and len(idle) >= run.passes
+        return "the config names it" if is_named and not has_only_skipped and not run.is_fetchable else None
 
-    def in_review(self, commit: Landing) -> list[Json]:
-        runs = self._runs("sha", self._last_push(commit), "pull_request")
-        return [run for run in runs if run["branch"] in (None, self.lineage.names["branch"])]
+    def _has_passed(self, run: BranchRun) -> bool:
+        return run.outcome == "success" or self.waivers.excuse(run)
 
-    def review_wants(self, commit: Landing) -> list[Want]:
-        repo, last_push = self.lineage.names["repo"], self._last_push(commit)
-        asks: list[Want] = [PullRequestOf(repo, commit.sha)] if commit.sha and commit.sha not in self._pulls else []
-        return asks + ([CommitRuns(repo, last_push)] if last_push else [])
+    @cached_property
+    def evidence(self) -> Evidence:
+        """The strongest there is."""
+        if not self._own and any(other.is_push for other in self.required.lineage.commits):
+            advice = "; wait for its runs to start, or start the tests by hand"
+            return Evidence(Result("unknown", "nothing has run on this commit yet", advice))
+        for kind, runs in self._candidates():
+            passes = [run for run in runs if self._has_passed(run)]
+            signed = [(run, sign) for run in passes if (sign := self._sign(run))]
+            for run, sign in reversed(signed):
+                if not (to_compare := self._earlier_passes_to_read(run)):
+                    return Evidence(Result("met", self._tell(kind, run), run=run, wants=self._wants), kind, sign)
+                self._unread += to_compare
+            unclear = [run for run in passes if not self._sign(run) and self._may_test(run)]
+            self._unread += [run for run in reversed(unclear) if run.is_fetchable]
+            self._unsigned += [run for run in unclear if kind != "earlier commit" and not self._has_skipped_work(run)]
+            if self._unread:
+                break
+        return Evidence(self._lack())
 
-    def _from_earlier(self, commit: Landing) -> list[Json]:
-        """The newest run of each pipeline that tests most of the branch's commits."""
-        recent = self.lineage.commits[max(0, commit.place + 1 - RECENT_COMMITS) : commit.place + 1]
-        runs = [run for one in recent if one.dropped_at > commit.place for run in self.lineage.runs_on[one.place]]
-        runs = [run for run in runs if run["tests_code"] and run["is_key_lane"] and run["sha"]]
-        done = (run for run in runs if run["outcome"] in ("success", "failure") and run["did_work"] is not False)
-        tested = Counter(pipeline for pipeline, _ in {(run["pipeline"], run["sha"]) for run in done})
-        commits = len({one.sha for one in recent})
-        earlier = (run for run in self._without_outvoted(_newest(runs)) if run["place"] < commit.place)
-        return [run for run in earlier if 2 * tested[run["pipeline"]] > commits]
+    @staticmethod
+    def _has_skipped_work(run: BranchRun) -> bool:
+        return any(one.is_hollow for one in run.light_passes)
 
-    def _candidates(self, commit: Landing) -> Iterator[tuple[str, list[Json]]]:
-        own = {run["run_key"]: run for run in self.lineage.runs_on[commit.place]}
-        yield "commit", self._without_outvoted(_newest(own.values()))
-        anywhere = [own.get(run["run_key"], run) for run in self._runs("sha", commit.sha, "push", "schedule", "manual")]
-        yield "commit", [run for run in self._without_outvoted(_newest(anywhere)) if run["run_key"] not in own]
-        yield "merge queue", _if_none_failed(_newest(self.in_queue(commit)))
-        yield "pull request", _if_none_failed(_newest(self.in_review(commit)))
-        yield "earlier commit", self._from_earlier(commit) if own else []
+    def _earlier_passes_to_read(self, run: BranchRun) -> list[BranchRun]:
+        """A brief job may have ended early, which only its usual time shows."""
+        if not run.proof or run.proof.duration_s >= SHORTEST_WORK_S:
+            return []
+        own = (one for one in self.required.lineage.runs if one.pipeline == run.pipeline and one.outcome == "success")
+        return [one for one in [one for one in own if one is not run][-PASSES_COMPARED:] if one.is_fetchable]
 
-    def evidence(self, commit: Landing, is_excused: Callable[[Json], bool] = lambda run: False) -> Evidence:
-        """The strongest there is. A failed run counts if all that failed in it `is_excused`."""
-        own = self.lineage.runs_on[commit.place]
-        if not own and any(other.is_push for other in self.lineage.commits):
-            return Evidence(text="nothing has run on this commit yet")
-        wants: list[Want] = []
-        for kind, runs in self._candidates(commit):
-            passes = [run for run in runs if _has_passed(run) or (run["tests_code"] and is_excused(run))]
-            if sure := [run for run in passes if run["did_work"] or not run["is_fetchable"]]:
-                return Evidence(kind, sure[-1], self._tell(kind, sure[-1], commit), wants)
-            wants += [RunDetails(run["repo"], run["run_key"]) for run in passes[-1:]]
-            wants += self.review_wants(commit) if kind == "pull request" and not wants else []
-        return self._lack(own, wants)
+    def _candidates(self) -> Iterator[tuple[str, list[BranchRun]]]:
+        yield "commit", self._without_outvoted(_last_words(self._own))
+        anywhere = self._without_outvoted(_last_words(self.witnesses.on_any_branch(self.commit)))
+        yield "commit", [run for run in anywhere if run not in self._own]
+        yield "merge queue", self._if_none_failed(_last_words(self.witnesses.in_queue(self.commit)))
+        self._wants += self.witnesses.review_wants(self.commit)
+        yield "pull request", self._if_none_failed(_last_words(self.witnesses.in_review(self.commit)))
+        yield "earlier commit", self._from_earlier_commits() if self._own else []
 
-    def _without_outvoted(self, runs: list[Json]) -> list[Json]:
-        """A nightly that nobody requires does not vouch for a commit on which another has failed."""
-        project, branch = self.query.config.project(self.lineage.names["project"]), self.lineage.names["branch"]
-        if not any(run["tests_code"] and run["outcome"] == "failure" for run in runs):
+    def _if_none_failed(self, runs: list[BranchRun]) -> list[BranchRun]:
+        """These runs are required by nothing else, so one's pass must not cover for another's failure."""
+        return runs if all(run.outcome == "success" for run in runs if self._may_test(run)) else []
+
+    def _without_outvoted(self, runs: list[BranchRun]) -> list[BranchRun]:
+        """A nightly that nobody requires does not vouch for a commit on which another run has failed."""
+        if not any(self._may_test(run) and run.outcome == "failure" for run in runs):
             return runs
-        return [
-            run
-            for run in runs
-            if run["event"] != "schedule" or is_required(project, branch, run["pipeline"], runs_on_pushes=False)
-        ]
+        required = self.required
+        return [run for run in runs if run.event != "schedule" or required.names(run.pipeline, required.pipelines)]
 
-    def _tell(self, kind: str, run: Json, commit: Landing) -> str:
-        age_s = (self.query.now - run["created_at"]).total_seconds()
-        where = {
+    def _from_earlier_commits(self) -> list[BranchRun]:
+        """The newest run of each pipeline that has tested most of the branch's recent commits."""
+        lineage, place = self.required.lineage, self.commit.place
+        recent = lineage.commits[max(0, place + 1 - RECENT_COMMITS) : place + 1]
+        runs = [run for one in recent if one.dropped_at > place for run in lineage.runs_on[one.place]]
+        runs = [run for run in runs if self._may_test(run) and run.is_key_lane and run.sha]
+        by_pipeline = defaultdict(list)
+        for run in (run for run in runs if run.outcome in ("success", "failure") and run.did_work is not False):
+            by_pipeline[run.pipeline].append(run)
+
+        def are_most(tested: Iterable[BranchRun]) -> bool:
+            return 2 * len({run.sha for run in tested}) > len({one.sha for one in recent})
+
+        found = []
+        for newest in (run for run in self._without_outvoted(_last_words(runs)) if run.place < place):
+            own = by_pipeline[newest.pipeline]
+            if are_most(run for run in own if run.outcome == "failure" or self._sign(run)):
+                found.append(newest)
+            elif are_most(own) and self._has_passed(newest):
+                self._unread += [run for run in reversed(own) if run.is_fetchable]
+        return found
+
+    def _tell(self, kind: str, run: BranchRun) -> str:
+        age = duration((self.required.query.now - run.created_at).total_seconds())
+        places = {
             "commit": "on this commit",
             "merge queue": "on this commit in the merge queue",
-            "pull request": f"on the last push of its pull request ({short_sha(run['sha'])})",
-            "earlier commit": f"on {short_sha(run['sha'])}, {plural(commit.place - run.get('place', 0), 'commit')} "
-            f"earlier and {duration(age_s)} ago",
+            "pull request": f"on the last push of its pull request ({short_sha(run.sha)})",
+            "earlier commit": f"on {short_sha(run.sha)}, {plural(self.commit.place - run.place, 'commit')} earlier "
+            f"and {age} ago",
         }
-        result = "passed" if _has_passed(run) else "passed but for waived jobs"
-        return f"{shorten(run['pipeline'], WHOLE_NAME)} {result} {where[kind]}"
+        result = "passed" if run.outcome == "success" else "passed but for waived jobs"
+        return f"{shorten(run.pipeline, WHOLE_NAME)} {result} {places[kind]}"
 
-    def _lack(self, own: list[Json], wants: list[Want]) -> Evidence:
-        if any(isinstance(want, RunDetails) for want in wants):
-            doubt = "no evidence yet that the runs which passed did not skip their work"
-            return Evidence(text=doubt, wants=wants, advice="; check --fetch would settle it")
-        ran = sorted({run["pipeline"] for run in own if run["outcome"] != "skipped"})
-        why = "nothing that builds or tests has passed on it" + f" (only {listed(ran, 'pipeline')} ran)" * bool(ran)
-        why = "some of the nightlies on it failed" if any(map(_has_passed, _newest(own))) else why
-        lookup = ", or let check --fetch look for its pull request" if wants else ""
-        return Evidence(text=f"no evidence, as {why}", wants=wants, advice=f"; run the tests on it{lookup}")
+    def _lack(self) -> Result:
+        if self._unread:
+            reason = "no evidence yet that the runs which passed did not skip their work"
+            # One is enough, and it is usually the first. After that, the rest are read together.
+            has_tried = any(run.has_details and run.job_count for run in self._own)
+            wanted = self._unread if has_tried else self._unread[:1]
+            return Result("unknown", reason, FETCH, run=self._unread[0], wants=self._wants + details_of(wanted))
+        if self._unsigned:
+            return self._cannot_tell()
+        ran = sorted({run.pipeline for run in self._own if run.outcome != "skipped"})
+        why = "nothing that builds or tests has passed on it"
+        if any(run.outcome == "success" and self._sign(run) for run in _last_words(self._own)):
+            why = "some of the nightlies on it failed"
+        elif ran:
+            why += f" (only {listed(ran, 'pipeline')} ran)"
+        advice = "; run the tests on it"
+        if any(run.outcome == "running" and self._may_test(run) for run in self._own):
+            advice = "; wait for its runs to finish"
+        elif doubt := self.witnesses.review_doubt(self.commit):
+            advice += f", or see to this: {doubt.text}"
+        return Result("unknown", f"no evidence, as {why}", advice, wants=self._wants)
 
-
-def _if_none_failed(runs: list[Json]) -> list[Json]:
-    """These runs are required by nothing else, so one's pass must not cover for another's failure."""
-    return runs if all(run["outcome"] == "success" for run in runs if run["tests_code"]) else []
+    def _cannot_tell(self) -> Result:
+        names, run = sorted({run.pipeline for run in self._unsigned}), self._unsigned[0]
+        if any(one.has_details for one in self._unsigned):
+            why = "no job or step that did work is named for that"
+        else:
+            why = "the jobs are not known"
+        reason = f"no evidence, as we cannot tell whether {listed(names, 'pipeline')} built or tested it: {why}"
+        table = f"[projects.{quoted(self.required.project.name)}]"
+        advice = f"; if so, put `{setting('evidence', names[:3])}` under {table} in ciquery.toml"
+        return Result("unknown", reason, advice, run=run, wants=self._wants)

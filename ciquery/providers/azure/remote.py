@@ -63,13 +63,11 @@ class Azure(Remote):
     def relisting_cost(self, listed_since: int) -> int:
         return int(self.ledger.memo["changes_from"] < listed_since)
 
-    def fetch_branches(self, names: list[str], needs_head: bool) -> list[str]:
-        for name in names:
-            ref = f"refs/{'tags' if matches(name, self.project.release_tags) else 'heads'}/{name}"
-            for _, reached in self._pages((DAY, self.now), "queueTime", "reported_created_at", branchName=ref):
-                if reached < self.now - FIRST_SYNC_DAYS * DAY:
-                    break
-        return names
+    def fetch_branch(self, name: str, until: int | None) -> None:
+        ref = f"refs/{'tags' if matches(name, self.project.release_tags) else 'heads'}/{name}"
+        for _, reached in self._pages((DAY, self.now), "queueTime", "reported_created_at", branchName=ref):
+            if reached < (until or self.now) - FIRST_SYNC_DAYS * DAY:
+                break
 
     def _pages(self, window: Span, order: str, column: str, **filters: str) -> Iterator[tuple[list[Run], int]]:
         """Delivers pages, newest first, and yields each with the time back to which the window is now listed."""

@@ -162,12 +162,18 @@ def _job_records(timeline: Json) -> list[Json]:
 
 
 def _job_names(jobs: list[Json], records: dict[str, Json]) -> list[str]:
-    """A name that several jobs share gets its stage in front, then its phase."""
+    """A name that several jobs share gets its stage in front, then its phase.
+
+    A skipped phase has no job, but counts as a namesake, so that a job keeps its name whichever stages are skipped.
+    """
+    skipped = [
+        one.get("name") for one in records.values() if (one.get("type"), one.get("result")) == ("Phase", "skipped")
+    ]
     names = [text(job["name"]) or "(unnamed)" for job in jobs]
     phases = [records.get(job.get("parentId") or "", {}) for job in jobs]
     stages = [records.get(phase.get("parentId") or "", {}) for phase in phases]
     for parents in (stages, phases):
-        uses = Counter(names)
+        uses = Counter([*names, *skipped])
         for index, (job, parent) in enumerate(zip(jobs, parents, strict=True)):
             if uses[names[index]] > 1 and parent.get("name") not in (None, "__default", job["name"]):
                 names[index] = f"{text(parent['name'])} / {names[index]}"

@@ -37,6 +37,11 @@ class Page:
 @dataclass
 class Listing(Remote):
     pipeline_ids: set[str] = field(default_factory=set)
+    active_workflows: set[str] = field(default_factory=set)
+    """Their ids, once a fetch for a verdict has asked."""
+    unfiltered_pages: int = 0
+    unfiltered_back_to: int | None = None
+    """The time of the oldest run on the pages that have been read. None once the list has ended."""
     _head: Page = field(default_factory=lambda: Page({}, None))
     _head_span: Span = (0, 0)
     _cross_checked: bool = False
@@ -95,6 +100,7 @@ class Listing(Remote):
             known = None
         self._head = head = self._page(1, None, known)
         self._take(head)
+        self._note_unfiltered(head)
         is_all = head.memo["count"] < PER_PAGE and not head.memo["more"]
         start = 0 if is_all or head.memo["oldest"] is None else head.memo["oldest"] + SECOND
         self._head_span = (start, self.now)
@@ -103,6 +109,16 @@ class Listing(Remote):
         # After a rename, the new name saves a redirect on every request.
         if re.fullmatch(r"[\w-][\w.-]*/[\w.-]*[\w-]", name := self.ledger.identity.get("source") or ""):
             self._new_name = name
+
+    def _note_unfiltered(self, page: Page) -> None:
+        self.unfiltered_pages += 1
+        self.unfiltered_back_to = page.memo["oldest"] if page.memo["count"] == PER_PAGE else None
+
+    def next_unfiltered_page(self) -> list[Run]:
+        page = self._page(self.unfiltered_pages + 1, None)
+        self._take(page)
+        self._note_unfiltered(page)
+        return page.runs or []
 
     def _listed_before(self, listed_since: int) -> list[Json]:
         return [segment for segment in self._memo.get("segments", ()) if segment["listed_at"] < listed_since]

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from ciquery.core.errors import CiqueryError
 from ciquery.core.sources import Source
 from ciquery.core.text import matches
-from ciquery.providers.github import branches, pulls, tasks
+from ciquery.providers.github import branches, deciding, pulls, statuses, tasks
 from ciquery.providers.github.listing import Listing
 from ciquery.providers.remote import token_from
 from ciquery.providers.tasks import Batch
@@ -23,8 +23,9 @@ class GitHub(Listing):
     tasks = (
         *(tasks.State, tasks.Jobs, tasks.Annotations, tasks.Log),
         *(tasks.DefaultBranch, tasks.Workflows, tasks.Comments, tasks.WorkflowFile, pulls.Pulls),
-        *(branches.BranchState, branches.CommitRuns, branches.PipelineRuns, branches.PullRequestOf),
+        *(branches.BranchState, deciding.CommitRuns, deciding.PipelineRuns, branches.PullRequestOf),
         *(branches.Trigger, branches.CommitRange),
+        statuses.CommitStatuses,
     )
 
     @property
@@ -32,21 +33,24 @@ class GitHub(Listing):
         """Even a public repository's logs need a token."""
         return self.project.logs and self.client.has_token and self.permitted.get(tasks.Log, True)
 
-    def fetch_branches(self, names: list[str], needs_head: bool) -> list[str]:
-        listed = []
-        for name in names:
-            is_tag = matches(name, self.project.release_tags)
-            state = Batch() if is_tag else branches.BranchState(self, name).fetch()
-            self.emit(state)
-            if state.meta or is_tag or not needs_head:
-                self.emit(Batch(list(branches.deciding_runs(self, name))))
-                listed.append(name)
-        self.emit(Batch(branches.scheduled_runs(self)))
-        self.emit(Batch(meta=tasks.Workflows(self).fetch().meta))
-        return listed
+    def fetch_branch(self, name: str, until: int | None) -> None:
+        if not self.active_workflows:
+            self._fetch_workflows()
+        is_trunk, exists = matches(name, self.project.trunk), True
+        if is_trunk or not matches(name, self.project.release_tags):
+            self.emit(state := branches.BranchState(self, name).fetch())
+            exists = bool(state.memo["branches"][name]["sha"])
+        deciding.list_branch(self, name, until, exists, is_trunk)
+
+    def _fetch_workflows(self) -> None:
+        """A refusal is an error here, since a workflow that is not known might be red."""
+        listed = tasks.Workflows(self, may_be_refused=False).fetch().meta
+        self.emit(Batch(meta=listed))
+        own = (pair for pair in listed["pipelines"].items() if (pair[1]["path"] or "").startswith(".github/"))
+        self.active_workflows = {key.rpartition(":")[2] for key, entry in own if not entry["is_disabled"]}
 
     def fetch_commit(self, name: str) -> None:
-        self.emit(branches.commit_named(self, name))
+        self.emit(deciding.commit_named(self, name))
 
     @staticmethod
     def api_url(source: Source) -> str:

@@ -215,5 +215,6 @@ def _from_cli(item: Json) -> Json:
 def pipeline_entry(workflow: Json, server: str) -> tuple[str, Json]:
     with expecting("A GitHub workflow"):
         entry: Json = {"name": text(workflow["name"]), "path": text(workflow.get("path"))}
-        entry |= {"seen_at": parse_ms(workflow.get("updated_at"))}
+        entry |= dict.fromkeys(("seen_at", "changed_at"), parse_ms(workflow.get("updated_at")))
+        entry["is_disabled"] = (workflow.get("state") or "active") != "active"
         return f"github:{server}:{identifier(workflow['id'])}", entry

@@ -124,10 +124,12 @@ class DefaultBranch(Task):
             )
 
 
+@dataclass
 class Workflows(Task):
-    """The workflows' own names, and the paths of their files."""
+    """The workflows' own names, the paths of their files, and which are disabled."""
 
     need = Need.EXTRAS
+    may_be_refused: bool = True
 
     @classmethod
     def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
@@ -139,7 +141,7 @@ class Workflows(Task):
         remote, entries = self.remote, dict[str, Json]()
         url, server = f"{remote.root}/actions/workflows?per_page=100", remote.ledger.identity.get("server")
         while url and server:
-            reply, before = remote.client.get(url, allow=UNAVAILABLE), len(entries)
+            reply, before = remote.client.get(url, allow=UNAVAILABLE if self.may_be_refused else ()), len(entries)
             with expecting("GitHub's list of workflows"):
                 for workflow in reply.body["workflows"] if reply.body else ():
                     key, entry = rows.pipeline_entry(workflow, server)

@@ -9,7 +9,7 @@ import pandas as pd
 from ciquery.core.text import is_missing, listed, matches, plural, short_sha
 from ciquery.history import History
 from ciquery.metrics.assumptions import trunk_hint
-from ciquery.release.verdict import NOT_READY, READY, WAIVED
+from ciquery.release.conditions import NOT_READY, READY, WAIVED
 from ciquery.report.document import TONES, Inline, Paragraph, Table, Text
 from ciquery.report.topic import (
     Blocks,

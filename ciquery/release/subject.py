@@ -1,0 +1,83 @@
+"""Finds what is judged: the commit that a branch, a tag or a sha means in each repository."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from ciquery.core.errors import CiqueryWarning, UsageError
+from ciquery.core.text import matches
+from ciquery.metrics.lineage import Lineage, lineages
+from ciquery.metrics.sources import misdated_runs
+from ciquery.query import Query
+from ciquery.release.branch import Branch
+from ciquery.release.required import Requirements, stated_branches
+
+CLOCK_BEHIND = timedelta(minutes=10)
+
+
+def branches(query: Query, sha: str | None) -> list[Branch]:
+    """The shipped branches that have the commit or tag `sha`. Without one, all of them, each at its newest commit."""
+    # Filters that hide a required pipeline, a failed job or an old failure would turn a red branch green.
+    query = query.without("pipeline", "lane", "job", "step", "since")
+    for line in misdated_runs(query):
+        warnings.warn(line, CiqueryWarning, stacklevel=2)
+    if not sha:
+        return query.shared(_newest_commits) if query.until else _newest_commits(query)  # Else the clock moves on.
+    tags = query.tags(sha)
+    if not tags and re.fullmatch(r"(?i)[\da-f]{1,6}", sha):
+        raise UsageError(f"Give a tag, or at least seven characters of the commit, not {sha!r}.")
+    if any(tag["at"] for tag in tags.values()):
+        query = query.with_release_tag(sha)
+    found = []
+    for required, trunks in _shipped(query):
+        lineage, start = required.lineage, tags[required.repo]["sha"] if required.repo in tags else sha.lower()
+        places = [place for own, place in lineage.places.items() if own and own.startswith(start)]
+        if len(places) > 1:
+            raise UsageError(f"Several commits start with {sha}.")
+        found += [Branch(required, lineage.commits[place], trunks, sha) for place in places]
+    return found
+
+
+def _newest_commits(query: Query) -> list[Branch]:
+    found = []
+    for required, trunks in _shipped(query):
+        lineage, head = required.lineage, _real_head(required)
+        found.append(Branch(required, lineage.commits[lineage.places[head[0]] if head else -1], trunks))
+    return found
+
+
+def _shipped(query: Query) -> Iterator[tuple[Requirements, list[Requirements]]]:
+    """Each selected trunk, release branch and release tag, with the trunks that it may have been cut from."""
+    wide = query.without("branch")  # A verdict also reads the trunk, the merge queue and pull requests.
+    known = [_with_real_head(Requirements(wide, lineage)) for lineage in (*lineages(wide), *_without_runs(wide))]
+    for one in known:
+        patterns = one.project.trunk + one.project.release_branches + one.project.release_tags
+        if matches(one.branch, patterns) and query.accepts("branch", one.branch):
+            yield one, [other for other in known if other.is_trunk and other.repo == one.repo and not one.is_trunk]
+
+
+def _with_real_head(required: Requirements) -> Requirements:
+    if (head := _real_head(required)) and head[0] not in required.lineage.places:
+        return Requirements(required.query, required.lineage.with_head(*head))
+    return required
+
+
+def _without_runs(query: Query) -> Iterator[Lineage]:
+    """Where all tests run before the merge, only the provider knows of the branch."""
+    known = [lineage.names for lineage in lineages(query)]
+    for (repo, branch), stated in stated_branches(query).items():
+        names = {"project": query.project_of(repo), "branch": branch, "repo": repo}
+        is_selected = query.accepts("project", names["project"]) and stated.seen_at <= query.now
+        if stated.sha and names not in known and is_selected:
+            yield Lineage(names, [], []).with_head(stated.sha, stated.seen_at)
+
+
+def _real_head(required: Requirements) -> tuple[str, datetime] | None:
+    """The provider's word holds unless a commit has landed since, or the question is about an earlier time."""
+    stated, newest = required.stated, required.lineage.commits[-1]
+    if not stated or not stated.sha or stated.seen_at > required.query.now:
+        return None
+    # Our clock may be behind, which must not hide a head that has no runs yet.
+    slack = timedelta() if stated.sha in required.lineage.places else CLOCK_BEHIND
+    return (stated.sha, stated.seen_at) if newest.at <= stated.seen_at + slack else None
