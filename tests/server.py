@@ -202,22 +202,22 @@ class Providers:
         return self._page(request, "check_runs", checks)
 
     def _git(self, path, repo):
-        """In `heads`, `rules` and `tags`, another repository's entry has the key (repo, name)."""
+        """In these four, another repository's entry has the key (repo, name)."""
         kind, _, name = path.removeprefix("rules/").partition("/")
-        heads, rules, tags = (
+        heads, protection, rules, tags = (
             {
                 key[1] if type(key) is tuple else key: value
                 for key, value in named.items()
                 if (key[0] if type(key) is tuple else REPO) == repo
             }
-            for named in (self.heads, self.rules, self.tags)
+            for named in (self.heads, self.protection, self.rules, self.tags)
         )
         if kind == "branches" and path.startswith("rules/"):
             checks = [{"context": context, "integration_id": app} for context, app in rules.get(name, {}).items()]
             required = {"type": "required_status_checks", "parameters": {"required_status_checks": checks}}
             return answer(200, [{"type": "deletion"}, *[required] * bool(checks)])
         if kind == "branches" and name in heads:
-            checks = [{"context": context, "app_id": app} for context, app in self.protection.get(name, {}).items()]
+            checks = [{"context": context, "app_id": app} for context, app in protection.get(name, {}).items()]
             required = {"contexts": [check["context"] for check in checks], "checks": checks}
             commit = {"sha": heads[name], "author": {"login": "secret-person"}}
             return answer(200, {"name": name, "commit": commit, "protection": {"required_status_checks": required}})

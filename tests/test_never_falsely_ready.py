@@ -66,7 +66,7 @@ class Story:
 
     def _jobs(self, made, results, attempt, at):
         def steps(name, outcome):
-            return () if outcome == "skipped" else [("Label", 3) if name == "label" else ("Work", 100)]
+            return () if outcome == "skipped" else [("Label", 3) if name == "label" else ("Compile", 100)]
 
         jobs = [
             job(made, f"{name} (v1.{self.version})", outcome, steps(name, outcome), at=at, attempt=attempt)

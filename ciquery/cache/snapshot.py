@@ -43,6 +43,7 @@ class Snapshot:
     fingerprint: str
     """The same in every process, for as long as no file changes."""
     _stamps: dict[Path, Stamp | None]
+    _original_stamps: dict[Path, Stamp | None]
     _meta_files: dict[str, tuple[Path, bytes]]
     is_private: bool = False
     """Its parquet files are copies, which no commit can replace."""
@@ -51,6 +52,11 @@ class Snapshot:
     @property
     def format(self) -> int:
         return self.header.get("format", FORMAT)
+
+    @property
+    def rows_state(self) -> object:
+        """It changes with the parquet files alone. Copies have the state of their originals."""
+        return self.format, self._original_stamps
 
     def meta(self, name: str) -> Json:
         """The entries of one JSON file. Do not change them."""
@@ -91,7 +97,7 @@ def take_snapshot(cache: Cache) -> Snapshot:
             fingerprint = hashlib.sha256(repr((version, header, stamps)).encode())
             for _, content in meta_files.values():
                 fingerprint.update(content)
-            return Snapshot(cache, version, header, files, fingerprint.hexdigest(), stamps, meta_files)
+            return Snapshot(cache, version, header, files, fingerprint.hexdigest(), stamps, stamps, meta_files)
 
 
 def take_private_snapshot(cache: Cache) -> Snapshot:

@@ -67,9 +67,8 @@ def ask(
     known = list(dict.fromkeys([*history.config.projects, *history.projects]))
     if project:
         check_project(project, known)
-    questions = [
-        ProjectQuestion(history.query, name, branch, sha, unread) for name in ([project] if project else known)
-    ]
+    query = history.query.pinned()
+    questions = [ProjectQuestion(query, name, branch, sha, unread) for name in ([project] if project else known)]
     found = [one for question in questions for one in question.judged]
     unjudged: dict[str | None, Result] = {one.project: obstacle for one in questions if (obstacle := one.obstacle)}
     if not found and not unjudged:

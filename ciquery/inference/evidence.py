@@ -13,7 +13,8 @@ from ciquery.inference.words import fine_kind, name_parts, names_a_test, sounds_
 
 PROVING_STEPS = ("test", "build")
 _BUILDS = r"\b(cmake|ms?build|builds?|compile|ninja|mvnw?|maven|gradlew?)\b|^(run )?make$|^run make\b"
-_TEST_RUNNERS = r"\b(tox|nox|jest|mocha|rspec|phpunit)\b"
+_ALSO_TESTS = r"\b(tox|nox|jest|mocha|rspec|phpunit)\b|(^| / )(unit|integration|acceptance|regression|smoke)( \(|$)"
+"""Programs that run tests, and kinds of test where they are a whole name."""
 _TENDS_TO_WORK = (
     r"^(run )?(upload|publish|download|restore|install|set ?up|prepare|generate|collect|detect|find|get|list|trigger"
     r"|skip|echo|update|cache|save|store|dump|show|print|no)\b|\b(matrix|results?|summary|status|passed|logs?)\b|@"
@@ -37,7 +38,7 @@ def work_named(name: str) -> str | None:
     """`test` or `build`, if a part of the name says that and nothing against it."""
     parts = [part.strip() for part in name_parts(re.sub(_COMMAND_OPTION, "", name))]
     parts = [part for part in parts if not _is_beside_the_product(part) and not re.search(_TENDS_TO_WORK, part)]
-    if any(names_a_test(part) or re.search(_TEST_RUNNERS, part) for part in parts):
+    if any(names_a_test(part) or re.search(_ALSO_TESTS, part) for part in parts):
         return "test"
     return "build" if any(re.search(_BUILDS, part) for part in parts) else None
 

@@ -19,7 +19,7 @@ from ciquery.query import Query
 # An update can come days after a run's end, so its length is capped.
 _BACKLOG = f"""
     SELECT {", ".join(CachedRun._fields)}, is_wanted, is_asked, outcome, has_details, can_get_details, uses_runners,
-           is_passed_over, gone, missed_at, errors_pending, event, pr_number, branch, capped_s
+           is_passed_over, gone, missed_at, errors_pending, event, pr_number, branch, capped_s, source
     FROM (SELECT * REPLACE (epoch_ms(created_at) AS created_at, epoch_ms(updated_at) AS updated_at,
                             epoch_ms(reported_finished_at) AS reported_finished_at, epoch_ms(missed_at) AS missed_at),
                  list_contains($asked::BIGINT[], run_key) AS is_asked,
@@ -28,8 +28,9 @@ _BACKLOG = f"""
                  sum(capped_s) OVER stratum
                      * coalesce(($widths::DOUBLE[])[list_position($pipelines::TEXT[], pipeline)], 1) AS peers_s
           FROM (SELECT *, least(greatest(elapsed_s, 1), 43_200) AS capped_s FROM placed_runs)
-          WHERE provider = $provider AND source = $source AND server = $server
-          WINDOW stratum AS (PARTITION BY pipeline, lane, week, uses_runners))"""
+          WINDOW stratum AS (PARTITION BY provider, source, server, pipeline, lane, week, uses_runners))"""
+_OF_SOURCE = """
+    WITH backlog AS (FROM all_sources WHERE provider = $provider AND source = $source AND server = $server) {}"""
 _RUNS = f"SELECT {', '.join(CachedRun._fields)} FROM backlog WHERE {{}}"
 _UNREAD_MESSAGES = """
     SELECT run_key, struct_pack(job_id, job, attempt, outcome, error_ref) AS job
@@ -39,7 +40,7 @@ _OLDEST_UNNUMBERED = """
     SELECT min(created_at) AS at FROM backlog
     WHERE event = 'pull_request' AND pr_number IS NULL AND (created_at < {} OR created_at >= {})"""
 _UNREAD_LOGS = """
-    SELECT run_key, stable_job, struct_pack(job_id, job, attempt, outcome, error, log_ref,
+    SELECT run_key, url, struct_pack(job_id, job, attempt, outcome, error, log_ref,
                                             finished_at := epoch_ms(finished_at)) AS job
     FROM jobs SEMI JOIN backlog USING (run_key) WHERE {} ORDER BY ALL"""
 _FAILING_SINCE = """
@@ -113,16 +114,16 @@ class CacheBacklog:
         """Runs SQL on the table `backlog`. It reads no jobs of runs from before `since`."""
         query, source, widths = self._query(), self.remote.source, self.profile.widths
         known: Json = {"chores": self.profile.chores, "pipelines": list(widths), "widths": list(widths.values())}
-        known |= {"provider": source.provider, "source": source.name, "asked": self._asked_runs}
-        known["server"] = self.remote.ledger.identity.get("server")
-        state = (query.since, query.until, repr(known))
-        if (key := (sql, since, state)) not in self.answers:
-            if (source.key, state) not in self.answers:
-                # The whole table is large, so each source keeps only its latest.
-                for old in [old for old in self.answers if old[0] == source.key]:
+        state = (query.since, query.until, repr(known | {"asked": self._asked_runs}))
+        own = {"provider": source.provider, "source": source.name, "server": self.remote.ledger.identity.get("server")}
+        if (key := (sql, since, state, repr(own))) not in self.answers:
+            if (_BACKLOG, state) not in self.answers:
+                # The table is large, so only the latest is kept. Sources whose settings are alike share it.
+                for old in [old for old in self.answers if old[0] == _BACKLOG]:
                     del self.answers[old]
-                self.answers[source.key, state] = query.fetch(_BACKLOG, **known)
-            self.answers[key] = self._query(since).fetch(sql, backlog=self.answers[source.key, state])
+                self.answers[_BACKLOG, state] = query.fetch(_BACKLOG, asked=self._asked_runs, **known)
+            everything = self.answers[_BACKLOG, state]
+            self.answers[key] = self._query(since).fetch(_OF_SOURCE.format(sql), all_sources=everything, **own)
         return self.answers[key]
 
     def profiled(self, since: int) -> Profile:
@@ -140,7 +141,7 @@ class CacheBacklog:
     def _chosen_runs(self, condition: str) -> list[CachedRun]:
         """The runs that meet a condition. For a verdict, only those that it asked about."""
         if self.only_wanted:
-            if not self._asked_runs:
+            if not self.wants(RunDetails):
                 return []
             condition = f"({condition}) AND is_asked"
         return self._runs(condition)
@@ -180,9 +181,9 @@ class CacheBacklog:
         return [(runs[row["run_key"]], Job(**row["job"])) for row in rows if row["run_key"] in runs]
 
     def unread_logs(self) -> list[tuple[CachedRun, Job, int | None]]:
-        wanted = {(want.run_key, want.job) for want in self.wanted() if isinstance(want, JobLog)}
+        wanted = {(want.run_key, want.url) for want in self.wants(JobLog)}
         rows = self._rows(_UNREAD_LOGS.format(self._lacks_log)) if wanted or not self.only_wanted else []
-        if not (rows := [row for row in rows if not self.only_wanted or (row["run_key"], row["stable_job"]) in wanted]):
+        if not (rows := [row for row in rows if not self.only_wanted or (row["run_key"], row["url"]) in wanted]):
             return []
         keys = ", ".join({str(row["run_key"]) for row in rows})
         runs = {run.run_key: run for run in self._runs(f"run_key IN ({keys})")}
@@ -223,8 +224,13 @@ class CacheBacklog:
         return [key for key in names | shown if any(matches(one.get(key) or "", [pattern]) for one in (names, shown))]
 
     def wants(self, kind: type[Want]) -> list[Any]:
-        own = (want for want in self.wanted() if isinstance(want, kind) and want.repo == self.remote.source.name)
-        return list(dict.fromkeys(own))
+        """A source that holds no repository may have built any."""
+        alike = (want for want in self.wanted() if isinstance(want, kind))
+        return list(
+            dict.fromkeys(
+                one for one in alike if one.repo == self.remote.source.name or not self.remote.hosts_repository
+            )
+        )
 
     def held(self) -> Json:
         return self._rows(_HELD)[0]

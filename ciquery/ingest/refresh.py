@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from ciquery.core.config import Config
@@ -14,6 +15,7 @@ from ciquery.metrics.lineage import SAME_PUSH
 from ciquery.model.wants import CommitRuns, Want
 from ciquery.providers.limits import Budget
 from ciquery.providers.tasks import Need
+from ciquery.query import Query
 from ciquery.release.branch import Branch
 from ciquery.release.project import ProjectQuestion, Unread
 
@@ -24,7 +26,6 @@ def refresh(config: Config, data: Path, project: str | None, branch: str | None,
     """Returns, for each source that could not be read in full, why not."""
     sources, now = chosen_sources(config, [project] if project else []), now_ms()
     with session(config, data, now, now, Budget(MAX_REQUESTS, config.concurrency), wait=False) as sync:
-        sync.applies_rules = True
         job = Refresh(sync, branch, sha)
         # The verdict that follows gives each warning once more.
         with sync.connected(), warnings.catch_warnings(action="ignore", category=CiqueryWarning):
@@ -46,9 +47,16 @@ class Refresh:
     """The keys of the sources that have answered."""
     _listed: set[tuple[str, str]] = field(default_factory=set)
     """Sources and their branches."""
+    _headless: set[str] = field(default_factory=set)
+    """Repositories that have runs of what is judged, but none of whose judged branches could be found."""
 
-    def _question(self, project: str) -> ProjectQuestion:
-        return ProjectQuestion(self.sync.save(), project, self.branch, self.sha)
+    @cached_property
+    def _query(self) -> Query:
+        """It keeps its facts, so that the verdict which follows the last round need not work them out again."""
+        return Query.on(self.sync.writer.cache.root, self.sync.config)
+
+    def _question(self, query: Query, project: str) -> ProjectQuestion:
+        return ProjectQuestion(query, project, self.branch, self.sha)
 
     def run(self) -> None:
         sync = self.sync
@@ -59,11 +67,18 @@ class Refresh:
         used, judged = None, list[Branch]()
         while used != sync.budget.used:
             used = sync.budget.used
+            sync.save()
             projects = dict.fromkeys(feed.remote.project.name for feed in sync.active)
-            judged = [branch for project in projects for branch in self._question(project).found]
+            query = self._query.pinned()
+            judged = [branch for project in projects for branch in self._question(query, project).found]
             self._list_branches_of(judged)
             if used == sync.budget.used:
                 self._fetch([want for branch in judged for want in self._wants(branch)])
+        # A token that may not read a branch can get the same answer as if it were gone.
+        repos = {one.required.repo for one in judged if one.required.stated}
+        self._headless = repos - {
+            one.required.repo for one in judged if one.required.stated and one.required.stated.sha
+        }
         for feed in (feed for feed in sync.feeds if not self.problem(feed)):
             for one in (one for one in judged if one.names["project"] == feed.remote.project.name):
                 feed.remote.ledger.mark_fetched(one.names, sync.now)
@@ -73,7 +88,7 @@ class Refresh:
         remote.begin()
         self._begun.add(remote.source.key)
         remote.window = (0, self.sync.end)  # What decides a verdict can be of any age.
-        question = self._question(remote.project.name)
+        question = self._question(self._query, remote.project.name)
         if question.sha:
             remote.fetch_commit(question.sha)
         for name in (name for name in question.branch_patterns if "*" not in name):
@@ -113,6 +128,8 @@ class Refresh:
             return Unread(reason, feed.is_refused and remote.source.key not in self._begun)
         if feed.has_failures or not feed.has_all_answers:
             return Unread(feed.last_failure or "some requests failed")
+        if remote.hosts_repository and remote.source.name in self._headless:
+            return Unread("the branch is gone, or the token may not read it (it needs `contents: read`)")
         patterns = (self.branch,) if self.branch else remote.project.trunk
         has_pattern = not self.sha and any("*" in name for name in patterns)
         if has_pattern and holes((self.sync.default_start, self.sync.end), remote.ledger.listed):

@@ -119,8 +119,6 @@ class Sync:
     unconnected: list[tuple[Project, Source]] = field(default_factory=list)
     ask: Callable[[], list[Want]] = list
     """What the metrics want to know, given what is cached."""
-    applies_rules: bool = False
-    """Whether its queries know stable names, shards and chores. Working those out after each commit takes time."""
     _has_told_cost: bool = False
     _asked: tuple[object, list[Want]] = (None, [])
 
@@ -171,7 +169,7 @@ class Sync:
 
     @cached_property
     def query(self) -> Query:
-        return Query.live(self.writer.cache.root, self.config, self.applies_rules)
+        return Query.live(self.writer.cache.root, self.config)
 
     def _wanted(self) -> list[Want]:
         if self._asked[0] != (state := (self.ask, self.budget.used)):

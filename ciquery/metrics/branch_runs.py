@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from importlib.resources import files
 
 from ciquery.core.sources import Source
 from ciquery.inference.evidence import job_work
@@ -20,72 +21,9 @@ _RUN_COLUMNS = """
     greatest(reported_started_at, created_at) AS tried_at, coalesce(skipped_groups, []) AS skipped_groups,
     coalesce(commit_title, if(event = 'push' AND title <> run_name, title, NULL)) AS title,
     coalesce(run_name = pipeline_path AND outcome = 'failure' AND job_count = 0, false) AS is_invalid"""
-_ORDER = "ORDER BY created_at, length(run_id), run_id"
-_WITHOUT_JOBS = f"SELECT {_RUN_COLUMNS} FROM runs WHERE {{chosen}} {_ORDER}"
-# `work_s` is the time in steps that may be the job's work; without steps, it is the job's own time.
-_WITH_JOBS = f"""
-    WITH watched AS MATERIALIZED (SELECT {_RUN_COLUMNS}, run_id, pipeline_key FROM runs WHERE {{chosen}}),
-    step_sums AS (
-        SELECT run_key, job_id, attempt,
-               arg_min(step, number) FILTER (outcome = 'failure') AS failed_step,
-               bool_or(outcome = 'success' AND work IN ('test', 'build', 'lint')) AS runs_work,
-               bool_or(outcome = 'skipped' AND work IN ('test', 'build', 'lint')) AS skips_work,
-               bool_or(outcome = 'skipped' AND work <> '') AS skips_any,
-               list(step) FILTER (outcome = 'skipped' AND work = 'test') AS skipped_tests,
-               list(step) FILTER (outcome = 'skipped' AND work <> '') AS skipped_steps,
-               coalesce(sum(duration_s) FILTER (is_proving OR (outcome = 'success' AND work = 'other')), 0) AS steps_s,
-               max(duration_s) FILTER (is_proving) AS proving_step_s,
-               arg_max(step, (duration_s, step)) FILTER (is_proving) AS proving_step
-        FROM (SELECT *, outcome = 'success' AND work IN ('test', 'build') AS is_proving
-              FROM (SELECT run_key, job_id, attempt, number, step, outcome, duration_s, step_work(step) AS work
-                    FROM stored_steps SEMI JOIN watched USING (run_key) WHERE is_group IS NOT true))
-        GROUP BY ALL),
-    judged AS (
-        SELECT *, job_work(job) AS named, coalesce(steps_s, duration_s, 0) AS work_s, outcome = 'success' AS has_passed,
-               has_passed AND (duration_s < shortest_work_s
-                               OR (skips_work AND NOT runs_work AND work_s < {SHORTEST_WORK_S})) IS true AS is_hollow,
-               has_passed AND NOT is_hollow AND NOT is_gate AND named <> 'aside' AS may_prove,
-               may_prove AND named IN ('test', 'build') AND (proving_step IS NOT NULL OR skips_work IS NOT true
-                   AND work_s >= if(skips_any IS false, {SHORTEST_STEP_S}, {SHORTEST_WORK_S})) AS proves_by_name,
-               proves_by_name OR (may_prove AND proving_step_s >= {SHORTEST_STEP_S}) IS true AS proves,
-               proves OR (may_prove AND named <> 'lint' AND skips_work IS NOT true AND work_s >= {SHORTEST_WORK_S})
-                   AS has_worked,
-               coalesce(if(runs_work, skipped_tests, skipped_steps), []) AS left_out
-        FROM final_jobs JOIN (SELECT run_key, pipeline_key FROM watched) USING (run_key)
-        LEFT JOIN step_sums USING (run_key, job_id, attempt)),
-    results AS (
-        SELECT run_key, job_group AS job, bool_or(is_stated_gate) AS is_stated_gate,
-               bool_or(last_failed AND NOT judged.is_stated_gate) AS failed,
-               bool_or(outcome = 'failure') AS ends_failed, bool_and(has_passed) AND NOT bool_and(is_hollow) AS passed,
-               bool_or(outcome = 'cancelled' AND unchecked) AS is_cut_off,
-               bool_or(failed) OVER same_job AS ever_failed,
-               bool_or(failed OR bool_or(has_passed)) OVER same_job AS ever_ran,
-               passed AND bool_or(shortest_work_s IS NOT NULL) AS work_passed,
-               list(stable_job) FILTER (stable_job <> job_group) AS shards,
-               bool_and(is_echo) FILTER (last_failed) AS is_echo, arg_min(url, judged.job) FILTER (last_failed) AS url,
-               list([judged.job, stable_job]) FILTER (last_failed) AS names,
-               list(DISTINCT failed_step) FILTER (last_failed AND failed_step IS NOT NULL) AS steps,
-               max(duration_s) FILTER (last_failed AND NOT timed_out) AS failed_s,
-               list(struct_pack(job := judged.job, stable_job, duration_s, is_hollow, has_worked, is_gate,
-                                ran_work := runs_work IS true, skipped_steps := left_out))
-                   FILTER (has_passed AND (NOT has_worked OR left_out <> [])) AS light_passes,
-               max(struct_pack(is_test := named = 'test', is_build := named = 'build',
-                               duration_s := coalesce(duration_s, 0), job := judged.job,
-                               step := if(proves_by_name, NULL, proving_step))) FILTER (proves) AS proof
-        FROM judged GROUP BY run_key, pipeline_key, job_group
-        WINDOW same_job AS (PARTITION BY pipeline_key, job_group)),
-    lists AS (
-        SELECT run_key, list_sort(list(job) FILTER (failed)) AS failed,
-               list(job) FILTER (passed AND ever_failed) AS passed,
-               list(job) FILTER (NOT passed AND NOT failed AND NOT is_stated_gate) AS undecided,
-               list(job) FILTER (NOT passed AND NOT failed AND NOT is_stated_gate AND ever_ran) AS omitted,
-               list(job) FILTER (failed AND NOT ends_failed) AS unfixed, list(job) FILTER (is_cut_off) AS cut_off,
-               count(*) FILTER (passed AND NOT is_stated_gate) AS passes, bool_or(work_passed) AS work_passed,
-               flatten(list(shards) FILTER (ever_failed)) AS shards, flatten(list(light_passes)) AS light_passes,
-               list(struct_pack(job, names, url, is_echo, steps, duration_s := failed_s)) FILTER (failed) AS failures,
-               max(proof) AS proof
-        FROM results GROUP BY run_key)
-    SELECT * EXCLUDE (run_id, pipeline_key) FROM watched LEFT JOIN lists USING (run_key) {_ORDER}"""
+_RUNS = f"SELECT {_RUN_COLUMNS}, run_id, pipeline_key FROM runs WHERE {{chosen}}"
+_IN_ORDER = "SELECT * EXCLUDE (run_id, pipeline_key) FROM {} ORDER BY created_at, length(run_id), run_id"
+_JOB_LISTS = files("ciquery.metrics").joinpath("branch_runs.sql").read_text(encoding="utf-8")
 
 
 @dataclass(slots=True)
@@ -115,11 +53,12 @@ class LightPass:
     is_gate: bool
     ran_work: bool
     """A step of it that builds, tests or lints passed."""
-    skipped_steps: list[str]
+    skipped_steps: list[str] | None
+    """Those that test. If no step built, tested or linted, also the others that may be its work."""
 
     def leaves(self, failure: FailedJob) -> bool:
         """Whether this pass says nothing of that failure of the same job."""
-        if self.is_hollow or not set(self.skipped_steps).isdisjoint(failure.steps or ()):
+        if self.is_hollow or not set(self.skipped_steps or ()).isdisjoint(failure.steps or ()):
             return True
         # Without an earlier pass, only the failure tells how long the work takes.
         is_quick = (self.duration_s or 0) < min(SHORTEST_WORK_S, (failure.duration_s or 0) / 10)
@@ -128,13 +67,12 @@ class LightPass:
 
 @dataclass(slots=True)
 class Proof:
-    """A job that did its work, and is named for building or testing, or else has a `step` that is."""
+    """A job that did its work, and is named for building or testing, or else has a step that is."""
 
     is_test: bool
     is_build: bool
     duration_s: float
     job: str
-    step: str | None
 
 
 @dataclass(slots=True, eq=False)
@@ -216,9 +154,19 @@ class BranchRun:
         return next((one for one in self.light_passes if job in (one.job, one.stable_job)), None)
 
 
-def branch_runs(query: Query, chosen: str, with_jobs: bool, **parameters: object) -> list[BranchRun]:
-    """The runs that meet the SQL condition `chosen`, oldest first."""
-    rows = query.rows((_WITH_JOBS if with_jobs else _WITHOUT_JOBS).format(chosen=chosen), **parameters)
+def branch_runs(query: Query, chosen: str, jobs_of: str | None, **parameters: object) -> list[BranchRun]:
+    """The runs that meet the SQL condition `chosen`, oldest first.
+
+    Their jobs are read only with `jobs_of`: a condition on `lane` or `run_key` that all of them meet, which spares the
+    work on the others.
+    """
+    watched = _RUNS.format(chosen=chosen)
+    if jobs_of:
+        lists = _JOB_LISTS.format(shortest_work_s=SHORTEST_WORK_S, shortest_step_s=SHORTEST_STEP_S, jobs_of=jobs_of)
+        sql = f"WITH watched AS MATERIALIZED ({watched}), {lists} {_IN_ORDER.format('listed_runs')}"
+    else:
+        sql = _IN_ORDER.format(f"({watched})")
+    rows = query.rows(sql, **parameters)
     synced = {key for key, ledger in query.ledgers.items() if ledger.listed}
     return [_from_row(row, synced) for row in rows]
 

@@ -99,7 +99,7 @@ def _lineage(names: Json, runs: list[BranchRun]) -> Lineage:
 
 def _lineages(query: Query) -> list[Lineage]:
     grouped, latest = defaultdict(list), query.clock + CLOCK_SLACK
-    for run in branch_runs(query, _WATCHED, with_jobs=True):
+    for run in branch_runs(query, _WATCHED, jobs_of="lane NOT IN ('pull_request', 'merge_queue')"):
         if run.created_at <= latest or run.outcome == "failure":  # A wrong date must not hide what is red.
             grouped[run.project, run.branch, run.repo].append(run)
     keys = ("project", "branch", "repo")
@@ -109,4 +109,5 @@ def _lineages(query: Query) -> list[Lineage]:
 
 def lineages(query: Query) -> list[Lineage]:
     """Runs of the trunk, release and nightly lanes, each with what it says of the jobs that ever failed there."""
-    return query.shared(_lineages)
+    whole = query.without("project").shared(_lineages)  # A check asks of one project after another.
+    return [lineage for lineage in whole if query.accepts("project", lineage.names["project"])]

@@ -18,8 +18,8 @@ class RunDetails(Want):
 @dataclass(frozen=True)
 class JobLog(Want):
     run_key: int
-    job: str
-    """Its stable name."""
+    url: str
+    """The job's."""
 
 
 @dataclass(frozen=True)

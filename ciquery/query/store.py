@@ -21,6 +21,7 @@ import platformdirs
 
 from ciquery.cache.snapshot import Snapshot
 from ciquery.core.config import Config
+from ciquery.model.ledger import ledgers
 from ciquery.query.connection import Connection
 from ciquery.query.views import literal
 
@@ -50,7 +51,12 @@ def folder() -> Path:
 
 
 def file_for(snapshot: Snapshot, config: Config) -> Path:
-    state = hashlib.sha256(repr((snapshot.fingerprint, config, _CODE)).encode())
+    """A commit that changes nothing which the facts rest on, as an idle sync's does, leaves them valid."""
+    sources = {
+        key: (one.project, one.identity, one.default_branch) for key, one in ledgers(snapshot.meta("sync")).items()
+    }
+    notes = [snapshot.meta(name) for name in ("pipelines", "workflows", "pull_requests")]
+    state = hashlib.sha256(repr((snapshot.rows_state, sources, notes, config, _CODE)).encode())
     return folder() / f"{state.hexdigest()[:32]}.duckdb"
 
 

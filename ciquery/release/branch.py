@@ -86,9 +86,12 @@ class Branch:
             return Result("met", f"{sha} is the newest commit of {required.branch} that has a run")
         if not stated or stated.seen_at < required.fresh_since:
             return Result("unknown", "the branch's head has not been read lately", FETCH)
+        if stated.refused == "branch":
+            return Result("unknown", "the token may not read the branch's head", "; give it `contents: read`")
         if not stated.sha:
-            reason = "the branch is gone, or the token may not read it"
-            return Result("unknown", reason, "; give the token `contents: read`, or give --sha")
+            return Result(
+                "met", f"there is no branch {required.branch} now, and {sha} had its last run", is_remark=True
+            )
         return Result("met", f"{sha} is the head of {required.branch}")
 
     def _lists(self) -> list[Result]:
@@ -205,7 +208,7 @@ class Branch:
         behind = (track.runs[-1] for track in judgement.pipelines.also_red if track.runs[-1].place < self.commit.place)
         wants += [PipelineRuns(repo, run.branch, Exact(run.pipeline)) for run in behind if run.sha]
         unexplained = (one.blocker for one in self.blockers[:LOGS_WANTED] if not one.cause)
-        wants += [JobLog(repo, one.run_key, one.job) for one in unexplained if one.run_key and one.job]
+        wants += [JobLog(repo, one.run_key, one.url) for one in unexplained if one.run_key and one.job and one.url]
         trunk_names = (
             [] if self.required.is_trunk else [name for name in self.required.project.trunk if "*" not in name]
         )

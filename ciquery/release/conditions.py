@@ -23,7 +23,7 @@ CONDITIONS = {
 }
 """Their names for programs, and for people."""
 FETCH = "; use check --fetch"
-RUNS_WANTED_AT_ONCE = 32
+RUNS_WANTED_AT_ONCE = 64
 
 
 @dataclass

@@ -68,8 +68,10 @@ class EvidenceSearch:
         if run.did_work is False or not self._may_test(run):
             return None
         if run.proof and can_prove(run.pipeline, run.proof.job):
-            job = f'job "{shorten(run.proof.job)}"'
-            return f'step "{shorten(run.proof.step)}" of its {job} ran' if run.proof.step else f"its {job} ran"
+            is_by_name = run.proof.is_test or run.proof.is_build
+            return f'its job "{shorten(run.proof.job)}" ' + (
+                "did its work" if is_by_name else "built or tested in a step"
+            )
         if check := self.checks.working_check_in(run):
             return f'it holds the required check "{shorten(check)}"'
         named = (pattern for pattern in self.required.pipelines if pattern != "*")

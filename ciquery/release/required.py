@@ -162,8 +162,10 @@ class Requirements:
             problem, advice = "the branch's rules have not been read lately", FETCH
         elif stated.refused == "rules":
             problem, advice = "the token may not read the branch's rulesets", "; give it `metadata: read`"
+        elif stated.refused:
+            problem, advice = "the token may not read the branch's protection", "; give it `contents: read`"
         elif not stated.sha:
-            problem, advice = "the branch's protection could not be read", "; give the token `contents: read`"
+            return Result("met", f"{what}; a branch that is gone has no rules")
         else:
             return Result("met", f"{what}; the branch's protection and rulesets were read")
         if is_configured:

@@ -91,7 +91,7 @@ class UnreadRuns:
     @cached_property
     def needed(self) -> list[BranchRun]:
         """The earlier runs that must be read, newest first."""
-        runs, needed = self.track.runs, dict.fromkeys(self.track.assumed.values())
+        runs, needed = self.track.runs, dict.fromkeys(self._passes_that_may_have_skipped_a_failed_job())
         recent = set(runs[-RECENT_RUNS:])
         failed = [run for run in reversed(runs) if run.outcome == "failure"]
         sampled = set(failed[: self.allowance])
@@ -106,6 +106,16 @@ class UnreadRuns:
             if (self._unproven_after[run] or set()).intersection(run.cut_off) - self.never_run:
                 needed[run] = None
         return [*needed, *self._around_absent_jobs(recent)]
+
+    def _passes_that_may_have_skipped_a_failed_job(self) -> list[BranchRun]:
+        """One pass of the job ends the doubt, so the first is tried alone. If that fails, all are read together."""
+        runs, assumed = self.track.runs, self.track.assumed
+        found = list(assumed.values())
+        for job, first in assumed.items():
+            start, end = runs.index(self.track.job_outages[job][-1].failures[-1]), runs.index(first)
+            if any(run.has_details for run in runs[start + 1 : end]):
+                found += [run for run in runs[end:] if run.is_fetchable and run.outcome == "success"]
+        return found
 
     def _around_absent_jobs(self, recent: set[BranchRun]) -> list[BranchRun]:
         """Whether a job has left, or is only created at times, shows in the runs around its failure."""

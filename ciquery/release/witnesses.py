@@ -23,7 +23,6 @@ _RELATED = """
         OR (tests_another_commit(provider, trigger) AND outcome = 'failure' AND reported_sha IN (SELECT unnest($shas)))
         OR (event = 'pull_request' AND head_branch IN (
             SELECT head_branch FROM runs WHERE event = 'pull_request' AND list_contains($numbers, pr_number))))"""
-_BY_KEY = "run_key IN (SELECT unnest($keys))"
 
 
 @dataclass
@@ -62,7 +61,7 @@ class Witnesses:
         numbers = [self._numbers[commit.place] for commit in self._commits if commit.place in self._numbers]
         query = self.required.query.where(since=self._commits[0].at - LONGEST_REVIEW)
         chosen = {"repo": self.required.repo, "shas": shas or [""], "numbers": numbers or [0], "clock": query.clock}
-        return sorted(branch_runs(query, _RELATED, with_jobs=False, **chosen), key=lambda run: run.tried_at)
+        return sorted(branch_runs(query, _RELATED, None, **chosen), key=lambda run: run.tried_at)
 
     def _grouped(self, key: Callable[[BranchRun], Hashable]) -> dict[Hashable, list[BranchRun]]:
         grouped = defaultdict(list)
@@ -91,8 +90,8 @@ class Witnesses:
         if not runs:
             return own
         query = self.required.query.where(since=min(run.created_at for run in runs))
-        found = branch_runs(query, _BY_KEY, with_jobs=True, keys=[run.run_key for run in runs])
-        return own | {run.run_key: run for run in found}
+        chosen = f"run_key IN ({', '.join(str(run.run_key) for run in runs)})"
+        return own | {run.run_key: run for run in branch_runs(query, chosen, jobs_of=chosen)}
 
     def _on(self, sha: str | None, *events: str) -> list[BranchRun]:
         runs = [run for run in self._by_sha[sha] if run.event in events and run.sha]
