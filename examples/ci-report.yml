@@ -18,7 +18,8 @@ jobs:
     permissions:
       contents: write # The data branch.
       actions: read # Runs, jobs and logs.
-      checks: read # Error messages, which tell timeouts from cancels.
+      checks: read # Other services' checks, and error messages, which tell timeouts from cancels.
+      statuses: read # Other services' required statuses.
       pull-requests: read # Pull requests' numbers and targets, and /azp run comments.
     env:
       # "." in a clone of ciquery; elsewhere its git URL, as git+https://HOST/OWNER/ciquery@COMMIT.

@@ -12,7 +12,8 @@ jobs:
     permissions:
       contents: read # The branch's head, its rules and its workflow files.
       actions: read # Runs and jobs.
-      checks: read # Error messages, which tell timeouts from cancels.
+      checks: read # Other services' checks, and error messages, which tell timeouts from cancels.
+      statuses: read # Other services' required statuses.
       pull-requests: read # The pull request that brought the commit.
     env:
       # "." in a clone of ciquery; elsewhere its git URL, as git+https://HOST/OWNER/ciquery@COMMIT.

@@ -184,6 +184,54 @@ def test_fetch_reads_azure_too(home, server, result, status):
     assert [blocker["job"] for blocker in verdict["blockers"]] == ["Build"] * status
 
 
+def test_rulesets_that_were_refused_are_asked_for_again(home, server):
+    serve(server, commit(1, test=PASS))
+    server.rules["main"], server.statuses[sha(1)] = {"jenkins": None}, {"jenkins": "pending"}
+    server.fault = lambda request: answer(403) if "/rules/" in request.path else None
+    assert "`metadata: read`" in fetched(home, expect=3)
+    server.fault = lambda request: None
+    home.cli("sync")
+    assert "jenkins: running" in home.cli("check", expect=3).stdout
+    server.statuses[sha(1)] = {"jenkins": "failure"}
+    home.cli("sync")
+    assert rows(home.open().blockers(), "job url") == [("jenkins", "https://ci.example/1")]
+
+
+@pytest.mark.parametrize(("silent_days", "status"), [(0, 3), (20, 0)])
+def test_an_optional_repository_that_refuses_is_a_doubt_only_while_it_is_in_use(home, server, silent_days, status):
+    home.configure('[projects.widget]\ngithub = ["acme/widget", "acme/extra"]\noptional = "acme/extra"')
+    serve(server, commit(1, test=PASS))
+    home.load(commit(2, at=TODAY - silent_days * DAY, repo="acme/extra", test=PASS))
+    server.fault = lambda request: answer(401) if "/extra/" in request.path else None
+    assert ("not judged: acme/extra" in fetched(home, expect=status)) == (status == 0)
+
+
+@pytest.mark.parametrize(("age_days", "status"), [(600, 0), (20, 1)])
+def test_a_build_that_azure_still_lists_blocks_only_if_it_is_recent(home, server, age_days, status):
+    home.configure(GITHUB_CONFIG + server.azure_line)
+    serve(server, commit(1, test=PASS))
+    add_build(server, 5, NOW - age_days * DAY, "failed")
+    fetched(home, expect=status)
+
+
+def test_fetch_finds_the_pushes_of_a_commit_that_a_thousand_other_runs_carry(home, server):
+    serve(server, commit(1, test=PASS), commit(1, run_id=2, name="GPU", gpu=FAIL))
+    for index in range(1050):
+        server.add(run(100 + index, NOW - HOUR, SKIP, name="Bot", event="workflow_run", sha=sha(1)))
+    assert "GPU / gpu: failed" in fetched(home, "--sha", sha(1), expect=1)
+
+
+def test_a_tag_is_resolved_in_each_repository(home, server):
+    home.configure('[projects.widget]\ngithub = ["acme/widget", "acme/extra"]\nrelease_tags = "v*"')
+    server.repos.add("acme/extra")
+    serve(server, commit(2, repo="acme/extra", test=FAIL), commit(1, test=PASS))
+    server.messages, server.heads["acme/extra", "main"] = {sha(1): "One", sha(2): "Two"}, sha(2)
+    server.tags = {"v1.0": sha(1), ("acme/extra", "v1.0"): sha(2)}
+    text = fetched(home, "--branch", "v1.0", expect=1)
+    assert "(acme/widget) main at 0000001: ready" in text
+    assert "(acme/extra) main at 0000002: not ready" in text
+
+
 def test_a_sync_after_a_fetch_still_lists_everything(home, server):
     serve(server, *(commit(number, at=NOW - number * HOUR, event="pull_request") for number in range(2, 150)))
     serve(server, commit(1, test=PASS))

@@ -1,12 +1,14 @@
 """What a verdict rests on, what may not hide a blocker, and how outages end."""
 
 import json
+import re
 import time
 
 import pytest
 
 from ciquery import CiqueryWarning
 from ciquery.core.titles import commit_title, pull_request_number
+from ciquery.inference.evidence import work_named
 from tests.builders import (
     FAIL,
     GITHUB_CONFIG,
@@ -21,7 +23,7 @@ from tests.builders import (
     sha,
     without_jobs,
 )
-from tests.payloads import DAY, HOUR, job, job_list, run
+from tests.payloads import DAY, HOUR, azure_job, build, job, job_list, record, run, timeline
 
 STAR = 'waivers = [{ job = "*", pipeline = "Docs", reason = "moving host", expires = 2999-01-01 }]'
 
@@ -56,6 +58,63 @@ def test_only_what_builds_or_tests_is_evidence(home, name, jobs, status):
     home.cli("check", expect=status)
     home.configure(GITHUB_CONFIG + f'not_chores = "{name}"')
     home.cli("check")
+
+
+@pytest.mark.parametrize(
+    ("name", "work"),
+    [
+        *((name, "test") for name in ("unit", "integration (s3)", "Run pytest --cov-report=xml", "Install and test")),
+        *((name, "build") for name in ("Build and push", "Run make -j8", "Cmake build", "Run ./gradlew check")),
+        *((name, None) for name in ("Build docs", "Upload tests", "Test results", "Update test badge", "Make folder")),
+        *((name, None) for name in ("Build matrix", "Run echo no build needed", "Wait for tests", "Slack integration")),
+    ],
+)
+def test_which_names_speak_of_building_or_testing(name, work):
+    assert work_named(name) == work
+
+
+@pytest.mark.parametrize("option", ["--branch", "--sha", "--project"])
+def test_an_empty_option_is_a_mistake(home, option):
+    assert f"{option} is empty" in home.cli("check", option, "", expect=2).stderr
+
+
+def test_the_line_of_config_that_a_doubt_gives_settles_it(home):
+    ci = home.load(without_jobs(1, name='Rack "4"'))
+    (doubt,) = ci.conditions().query("state != 'met'").itertuples()
+    line, table = re.search(r"put `(.*)` under (\S+) in", doubt.reason).groups()
+    home.configure(f"{table}\n{line}")
+    assert "cannot be read from imported" in home.cli("check").stdout
+
+
+def test_without_job_lists_a_later_pass_does_not_end_a_failure(home):
+    ci = home.load(without_jobs(1, name="Tests", conclusion=FAIL), without_jobs(2, name="Tests"), commit(2, run_id=9))
+    assert verdict(ci) == ("not enough data", "commit")
+    assert verdict(home.load(commit(2, name="Tests", windows=PASS))) == ("ready", "commit")
+
+
+def test_where_steps_are_not_known_a_pass_in_seconds_does_not_end_a_long_failure(home):
+    def tests(number, outcome, seconds):
+        made = run(number, TODAY + number * 600, outcome, sha=sha(number))
+        windows = job(made, "Tests (windows)", outcome, [("Test", seconds)]) | {"steps": []}
+        return made, windows, job(made, "Tests (linux)")
+
+    assert rows(home.load_runs(tests(1, FAIL, 400), tests(2, PASS, 3)).blockers(), "job") == [("Tests (windows)",)]
+
+
+def test_an_azure_job_keeps_its_name_whichever_stage_is_skipped(home):
+    def staged(number, **results):
+        at, records = TODAY + number * HOUR, []
+        for stage, result in results.items():
+            records += [
+                record("Stage", stage, stage, None, result, at),
+                record("Phase", f"{stage}-p", "Test", stage, result, at),
+            ]
+            records += [] if result == "skipped" else azure_job(f"{stage}-j", "Test", result, at, parent=f"{stage}-p")
+        return [build(number, at, "failed" if "failed" in results.values() else "succeeded"), timeline(number, records)]
+
+    ci = home.load(staged(1, Linux="failed", Windows="skipped"), staged(2, Linux="skipped", Windows="succeeded"))
+    assert rows(ci.blockers(), "job") == [("Linux / Test",)]
+    assert verdict(home.load(staged(3, Linux="succeeded", Windows="skipped")))[0] == "ready"
 
 
 def test_a_run_that_skipped_its_work_is_no_evidence(home):
@@ -320,6 +379,7 @@ def test_the_verdict_stays_short_when_every_run_fails_another_job(home):
 def test_a_tag_stands_for_its_commit_and_its_own_runs_count(home, config, on_tag, status):
     home.configure(GITHUB_CONFIG + config)
     home.load(commit(1), commit(1, run_id=9, name="Wheels", branch="v1.0", build=on_tag), commit(2, test=FAIL))
+    assert not config or "main at 0000001" in home.cli("check", "--branch", "v1.0", expect=status).stdout
     assert "main at 0000001: ready" in home.cli("check", "--sha", "v1.0", expect=status).stdout
     home.cli("check", "--sha", "v9", expect=3)
     home.cli("check", "--sha", "abc", expect=2)

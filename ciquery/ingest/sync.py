@@ -119,6 +119,8 @@ class Sync:
     unconnected: list[tuple[Project, Source]] = field(default_factory=list)
     ask: Callable[[], list[Want]] = list
     """What the metrics want to know, given what is cached."""
+    _has_news: bool = True
+    """Something has arrived since the last commit."""
     _has_told_cost: bool = False
     _asked: tuple[object, list[Want]] = (None, [])
 
@@ -183,6 +185,7 @@ class Sync:
     def keep(self, batch: Batch) -> None:
         self.writer.add(batch.runs)
         self.writer.note(batch.meta)
+        self._has_news = True
         if self.writer.is_due:
             self.save()
 
@@ -191,11 +194,15 @@ class Sync:
         if self.writer.cache.exists or self.writer.has_rows or any(ledger.listed for ledger in self.ledgers.values()):
             self.writer.meta("sync").update({key: asdict(ledger) for key, ledger in self.ledgers.items()})
             self.writer.commit()
+        self._has_news = False
         pa.default_memory_pool().release_unused()
         return self.query
 
+    def _saved(self) -> Query:
+        return self.save() if self._has_news else self.query
+
     def _of(self, feed: Feed) -> Outstanding:
-        return Outstanding(feed, self.save, self._wanted, self.end, self.writer.answers)
+        return Outstanding(feed, self._saved, self._wanted, self.end, self.writer.answers)
 
     def run(self) -> None:
         resumed = [feed for feed in self.feeds if feed.remote.ledger.round_started_at is not None]

@@ -39,8 +39,8 @@ def with_activity(history: History, verdicts: pd.DataFrame) -> pd.DataFrame:
 
 class Verdicts(Topic):
     definitions = (
-        "Ready: something that builds or tests passed for the branch's newest commit, nothing required is red or "
-        "unfinished, and the data are fresh."
+        "Ready: something that builds or tests passed for the branch's newest commit, everything required has "
+        "passed, and the data are complete and fresh."
     )
 
     def tables(self) -> Tables:
