@@ -202,17 +202,17 @@ class CacheBacklog:
         jobs = [(runs[row["run_key"]], Job(**row["job"])) for row in rows]
         return [(run, job, since.get((run.run_key, job.job_id, job.attempt))) for run, job in jobs]
 
-    def branches(self) -> list[str]:
-        """The trunk, and the release branches that are in use."""
+    def branches(self) -> dict[str, int]:
+        """The trunk and the release branches that are in use, each with the time of its newest run."""
         if self.only_wanted:
-            return []
+            return {}
         project, in_use_since = self.saved().project(self.remote.project.name), self.remote.now - IN_USE_DAYS * DAY
-        return [
-            row["branch"]
+        return {
+            row["branch"]: row["newest"]
             for row in self._rows(_BRANCHES)
             if matches(row["branch"], project.trunk)
             or (row["newest"] >= in_use_since and matches(row["branch"], project.release_branches))
-        ]
+        }
 
     def lacks_trunk(self) -> bool:
         """The project has pushes, but neither the config nor a push to main or master tells its trunk."""

@@ -12,7 +12,7 @@ from ciquery.metrics.assumptions import trunk_hint
 from ciquery.metrics.sources import SourceState, source_states
 from ciquery.query import Query
 from ciquery.release.branch import Branch
-from ciquery.release.conditions import FETCH, UNKNOWN, Result
+from ciquery.release.conditions import FETCH, NOT_READY, Result
 from ciquery.release.required import stated_branches
 from ciquery.release.subject import branches
 
@@ -92,8 +92,9 @@ class ProjectQuestion:
     @cached_property
     def judged(self) -> list[Branch]:
         silent = {one.source for one in self._sources if one.conventions.hosts_repository and self._is_silent(one)}
-        doubtful = [one for one in self.found if one.required.repo in silent and one.verdict == UNKNOWN]
-        judged = [one for one in self.found if not any(one is other for other in doubtful)] or self.found
+        judged = [
+            one for one in self.found if one.required.repo not in silent or one.verdict == NOT_READY
+        ] or self.found
         others = list(self._other_sources({one.required.repo for one in judged}))
         return [
             Branch(one.required, one.commit, one.trunks, one.asked_as, others, self.fetch_results) for one in judged
@@ -140,7 +141,5 @@ class ProjectQuestion:
             return Result("unknown", f"the cache has no push to {self._asked}", " (is it in `release_branches`?)")
         hint = trunk_hint(self.whole_query, self.project).removesuffix(".")
         return Result(
-            "unknown",
-            "the cache has no push to the trunk",
-            f".{hint}" if hint else "; sync first" + FETCH.replace(";", ", or"),
+            "unknown", "the cache has no push to the trunk", f".{hint}" if hint else "; sync, or use check --fetch"
         )

@@ -62,18 +62,18 @@ class UnreadRuns:
         Every known job list skips them, and there are several. Where more can be fetched, no brief job may stand in
         the run that could have chosen to skip them for this commit alone.
         """
-        if len(self._listed) < 2:
+        can_fetch = any(run.is_fetchable for run in self._suspects)
+        if len(self._listed) < (1 if can_fetch else 2):  # The newest failure that can be fetched always is.
             return set()
         newest = self._listed[-1]
-        has_filter = any(not one.has_worked and not one.is_gate for one in newest.light_passes)
-        if has_filter and any(run.is_fetchable for run in self._suspects):
+        if can_fetch and any(not one.has_worked and not one.is_gate for one in newest.light_passes):
             return set()
         return set.intersection(*map(_skipped, self._listed)) - set(newest.omitted)
 
     @cached_property
     def passed_over(self) -> list[BranchRun]:
         """The failed runs that are left unread, because only the jobs in `never_run` could still be failing in them."""
-        skipping = (run for run in self._suspects if self._unproven_after[run] and run.outcome == "failure")
+        skipping = (run for run in self._suspects if self._unproven_after[run])
         return [run for run in skipping if run not in self.needed]
 
     def needed_first(self, trusts_passes: bool) -> list[BranchRun]:
@@ -93,7 +93,8 @@ class UnreadRuns:
         """The earlier runs that must be read, newest first."""
         runs, needed = self.track.runs, dict.fromkeys(self._passes_that_may_have_skipped_a_failed_job())
         recent = set(runs[-RECENT_RUNS:])
-        failed = [run for run in reversed(runs) if run.outcome == "failure"]
+        suspects = set(self._suspects)
+        failed = [run for run in reversed(runs) if (run.outcome == "failure" and run.job_count) or run in suspects]
         sampled = set(failed[: self.allowance])
         for run in self._suspects:
             if (unproven := self._unproven_after[run]) is None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 from urllib.parse import quote, urlsplit
 
 from ciquery.core.text import matches
+from ciquery.core.times import HOUR
 from ciquery.model import wants
 from ciquery.model.rows import Json
 from ciquery.providers.github import rows
@@ -29,12 +30,16 @@ class BranchState(Task):
 
     @classmethod
     def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
-        def is_due(known: Json) -> bool:
-            since = remote.now if known.get("refused") else remote.ledger.round_started_at or remote.now
-            return known.get("at", 0) < since
+        def is_due(known: Json, newest_run_at: int) -> bool:
+            if known.get("refused"):
+                return known["at"] < remote.now
+            if known.get("sha"):
+                return known["at"] < (remote.ledger.round_started_at or remote.now)
+            # A branch that is gone is asked for again after a new run, and before the answer goes stale.
+            return known.get("at", 0) < max(newest_run_at, remote.now - remote.config.fresh_hours * HOUR // 2)
 
-        known = remote.ledger.memo.get("branches", {})
-        return [cls(remote, name) for name in backlog.branches() if remote.reaches_now and is_due(known.get(name, {}))]
+        known, in_use = remote.ledger.memo.get("branches", {}), backlog.branches() if remote.reaches_now else {}
+        return [cls(remote, name) for name, newest in in_use.items() if is_due(known.get(name, {}), newest)]
 
     def fetch(self) -> Batch:
         """What was read before is kept through a refusal, so that its checks stay required."""
