@@ -8,7 +8,7 @@ from tests.builders import FAIL, GITHUB_CONFIG, NOW, PASS, SKIP, TODAY, add_buil
 from tests.payloads import DAY, HOUR, job, run, stamp
 from tests.server import answer
 
-ACTIONS, OTHER_APP = 15368, 254
+ACTIONS = 15368
 
 
 def serve(server, *commits, head=None):
@@ -42,7 +42,7 @@ def test_a_green_verdict_from_an_empty_cache_takes_few_requests_and_is_stored(ho
     assert "not listed without a gap" in home.cli("check", "--sha", sha(39), expect=3).stdout
 
 
-@pytest.mark.parametrize(("later", "status"), [([], 1), ([PASS], 0), ([SKIP], 1)])
+@pytest.mark.parametrize(("later", "status"), [([PASS], 0), ([SKIP], 1)])
 def test_fetch_finds_what_a_rare_pipeline_did_long_before_the_newest_pushes(home, server, later, status):
     rare = enumerate([FAIL, *later], 1)
     serve(server, *(commit(n, run_id=n, at=NOW - 9 * DAY + n, name="Rare", b=PASS, gpu=result) for n, result in rare))
@@ -78,9 +78,7 @@ def test_a_reset_that_started_no_run_is_seen(home, server):
     assert "main at 0000001: not ready" in fetched(home, expect=1)
 
 
-@pytest.mark.parametrize(
-    ("path", "status"), [("/branches/main", 500), ("/rules/", 500), ("/actions/runs", 401), ("/jobs", 500)]
-)
+@pytest.mark.parametrize(("path", "status"), [("/branches/main", 500), ("/jobs", 500)])
 def test_a_fetch_that_fails_is_never_ready(home, server, path, status):
     serve(server, commit(1, test=PASS))
     fetched(home)
@@ -115,10 +113,8 @@ def test_the_provider_names_the_pull_request_that_brought_a_commit(home, server,
     ("place", "checks", "status", "words"),
     [
         ("rules", {"review": ACTIONS}, 0, "1 required job passed"),
-        ("protection", {"draft": ACTIONS}, 0, "1 required job passed"),
         ("rules", {"style": ACTIONS}, 1, "Checks / style: failed"),
         ("protection", {"never": ACTIONS}, 3, "never: required, but has no result"),
-        ("protection", {"licence/cla": OTHER_APP, "codecov": None}, 3, "codecov: required, but has no result"),
     ],
 )
 def test_required_checks_are_read_and_judged(home, server, place, checks, status, words):

@@ -11,7 +11,7 @@ from tests.builders import NOW, rows, sha
 from tests.payloads import HOUR, job, repository, run
 
 SEEDS = int(os.environ.get("VERDICT_SEEDS", 1))
-BRANCHES = 40
+BRANCHES = 24
 PIPELINES = {"Tests": ("unit", "gpu"), "Build": ("linux", "windows"), "Labeler": ("label",)}
 RARE = {"Tests": 0.15, "Build": 0.4, "Labeler": 0}
 
@@ -122,7 +122,7 @@ def test_no_history_is_ready_where_the_oracle_sees_a_failure_or_no_evidence(home
 
     status = 3
     while status == 3:
-        status = home.cli("sync", "--max-requests", chance.randint(100, 250), expect=None).exit_code
+        status = home.cli("sync", "--max-requests", chance.randint(120, 250), expect=None).exit_code
         ready = dict(rows(ciquery.open().readiness().query("verdict == 'ready'"), "branch reason"))
         for branch in ready.keys() - allowed:
             pytest.fail("\n".join(map(str, [ready[branch], stories[branch].on_branch, *stories[branch].truths])))

@@ -43,7 +43,9 @@ _UNREAD_LOGS = """
     SELECT run_key, url, struct_pack(job_id, job, attempt, outcome, error, log_ref,
                                             finished_at := epoch_ms(finished_at)) AS job
     FROM jobs SEMI JOIN backlog USING (run_key) WHERE {} ORDER BY ALL"""
-_UNCHECKED_FAILURE = "SELECT 1 FROM stored_jobs WHERE outcome = 'failure' AND log_checked IS NULL LIMIT 1"
+_UNCHECKED_FAILURE = """
+    SELECT 1 FROM stored_jobs SEMI JOIN backlog USING (run_key)
+    WHERE outcome = 'failure' AND log_checked IS NULL LIMIT 1"""
 _FAILING_SINCE = """
     SELECT run_key, job_id, attempt, min(epoch_ms(started_at)) AS since FROM stored_steps
     WHERE outcome = 'failure' GROUP BY ALL"""
@@ -181,16 +183,10 @@ class CacheBacklog:
         rows = self._rows(_UNREAD_MESSAGES.format(comes_with_log), oldest) if oldest else []
         return [(runs[row["run_key"]], Job(**row["job"])) for row in rows if row["run_key"] in runs]
 
-    def _has_unchecked_failures(self) -> bool:
-        """It is much quicker to ask this of the stored jobs than to work out their facts."""
-        query = self._query()
-        if (key := (_UNCHECKED_FAILURE, query.since, query.until)) not in self.answers:
-            self.answers[key] = query.fetch(_UNCHECKED_FAILURE)
-        return len(self.answers[key]) > 0
-
     def unread_logs(self) -> list[tuple[CachedRun, Job, int | None]]:
         wanted = {(want.run_key, want.url) for want in self.wants(JobLog)}
-        if (self.only_wanted and not wanted) or not self._has_unchecked_failures():
+        # The stored jobs show quickly that there is none, where working out their facts would take long.
+        if (self.only_wanted and not wanted) or not self._rows(_UNCHECKED_FAILURE):
             return []
         rows = self._rows(_UNREAD_LOGS.format(self._lacks_log))
         if not (rows := [row for row in rows if not self.only_wanted or (row["run_key"], row["url"]) in wanted]):

@@ -34,7 +34,10 @@ def _ranges(query: Query) -> Iterator[CommitRange]:
 
 def verdict_questions(query: Query) -> list[Want]:
     """The weekly report judges the commit that was newest when its week ended, so that one is asked about too."""
-    judged = [*branches(query, None), *branches(query.where(until=pick_week(query, None).end), None)]
+    judged = branches(query, None)
+    heads, week_end = [one.names for one in judged], pick_week(query, None).end
+    if any(one.commit.at >= week_end and one.required.lineage.commits[0].at < week_end for one in judged):
+        judged += [one for one in branches(query.where(until=week_end), None) if one.names not in heads]
     active = (one for one in judged if one.required.is_trunk or one.commit.at > query.now - ACTIVE_SINCE)
     kinds = (PullRequestOf, CommitStatuses, Trigger, CommitRange, RunDetails)  # Sync has listed all runs already.
     return [want for one in active for want in one.wants if isinstance(want, kinds)]

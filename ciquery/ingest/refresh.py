@@ -115,7 +115,7 @@ class Refresh:
     @staticmethod
     def _wants(branch: Branch) -> list[Want]:
         own_runs = [CommitRuns(branch.required.repo, branch.commit.sha)] if branch.commit.sha else []
-        return [*own_runs, *branch.wants]
+        return [*own_runs, *branch.wants, *branch.wanted_logs]
 
     def _fetch(self, wants: list[Want]) -> None:
         self.sync.ask = lambda: wants

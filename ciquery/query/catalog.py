@@ -28,7 +28,7 @@ SUMMARY = f"""
            min(pipeline) AS first_name, max(pipeline) AS last_name,
            arg_max(pipeline_path, (created_at, run_key)) AS path,
            bool_or(event = 'push' AND branch IN {USUAL_TRUNKS}) AS has_usual_trunk,
-           bool_or(event = 'push') AS has_pushes,
+           bool_or(event = 'push') AS has_pushes, bool_or(pool_id IS NOT NULL) AS has_pool_ids,
            arg_max(branch, (created_at, run_key)) FILTER (starts_on_default_branch(provider, trigger)) AS default_branch
     FROM stored_runs GROUP BY ALL ORDER BY newest NULLS FIRST, catalog_key"""
 

@@ -134,9 +134,10 @@ class LiveFacts(Facts):
     def apply_rules(self, since: datetime | None = None) -> None:
         pulls = list(self.snapshot.meta("pull_requests").values())
         inference, self.horizon = self.inference(since), since
-        for name, rows in inference.tables(pulls, self.declared):
-            self._register(name, rows)
-            self.views.pop(name, None)
+        for name, rows in inference.tables(pulls, self.declared, any(one["has_pool_ids"] for one in self.catalog)):
+            if len(rows):
+                self._register(name, rows)
+                self.views.pop(name, None)
         self.guesses = inference.guesses
 
     def keep(self) -> None:

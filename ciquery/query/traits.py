@@ -58,11 +58,12 @@ class Inference:
         found = self._pipelines(self._by_pipeline("job_behaviour"))
         return {(item["project"], item["pipeline"]) for item in found if item["is_chore"]}
 
-    def tables(self, pulls: list[Json], declared: Declared) -> Iterator[tuple[str, pa.Table]]:
+    def tables(self, pulls: list[Json], declared: Declared, has_pool_ids: bool) -> Iterator[tuple[str, pa.Table]]:
         if pulls:
             yield "pull_requests", pa.Table.from_pylist(pulls, _PULL)
             yield "run_pulls", self.select(_SQL["run_pulls"])
-        yield "pool_names", self.select(_SQL["pool_names"])
+        if has_pool_ids:
+            yield "pool_names", self.select(_SQL["pool_names"])
         yield "job_names", self._each("job_names", self._by_pipeline("job_histories"), partial(self._names, declared))
         jobs = self._by_pipeline("job_behaviour")
         yield "job_roles", self._each("job_roles", jobs, self._roles)

@@ -4,12 +4,15 @@
 -- Details are sampled per pipeline, lane and week. A figure is an `estimate` if such a group lacks some, and `weight`
 -- is how many runs each known one stands for: null if too few are known.
 sampled_runs AS (
-    SELECT *, bool_or(uses_runners AND lacks_details) OVER peers AS estimate,
-           count(*) FILTER (uses_runners AND (has_details OR job_count > 0)) OVER peers AS known_peers,
-           count(*) FILTER (uses_runners) OVER peers AS all_peers,
+    SELECT runs.*, estimate, known_peers, all_peers,
            CASE WHEN NOT uses_runners OR known_peers = all_peers THEN 1
                 WHEN known_peers >= min_sample() THEN all_peers / known_peers END AS weight
-    FROM all_runs WINDOW peers AS (PARTITION BY pipeline_key, lane, week)
+    FROM all_runs runs JOIN (  -- A window would say the same, and take five times as long.
+        SELECT pipeline_key, lane, week, bool_or(uses_runners AND lacks_details) AS estimate,
+               count(*) FILTER (uses_runners AND (has_details OR job_count > 0)) AS known_peers,
+               count(*) FILTER (uses_runners) AS all_peers
+        FROM all_runs GROUP BY ALL) peers
+    ON runs.pipeline_key = peers.pipeline_key AND runs.lane = peers.lane AND runs.week IS NOT DISTINCT FROM peers.week
 );
 
 -- `place` is a run's random rank among those peers. Of a chore's runs, a few are enough. The parameter `chores` names

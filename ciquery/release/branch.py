@@ -169,16 +169,20 @@ class Branch:
         return [track for trunk in self.trunks for track in tracks(trunk.lineage.up_to())]
 
     @cached_property
+    def _on_trunk(self) -> list[tuple[Blocker, OnTrunk]]:
+        """Each blocker once, the newest first, with how its job fares on the trunk."""
+        found = (
+            one for result in (*self.judgement.required_results, *self.judgement.inherited) for one in result.blockers
+        )
+        distinct = {(one.pipeline, one.lane, one.job): one for one in found}.values()
+        ordered = sorted(distinct, key=lambda one: (-one.since.timestamp(), one.pipeline, one.job or ""))
+        return [(one, on_trunk(self.required.query, one, self._trunk_tracks)) for one in ordered]
+
+    @cached_property
     def blockers(self) -> list[ExplainedBlocker]:
-        """The newest first."""
-        query, found = self.required.query, (blocker for result in self.results for blocker in result.blockers)
-        distinct = {(blocker.pipeline, blocker.lane, blocker.job): blocker for blocker in found}.values()
-        told = known_causes(query, {blocker.run_key for blocker in distinct if blocker.run_key})
+        told = known_causes(self.required.query, {one.run_key for one, _ in self._on_trunk if one.run_key})
         causes = {(one["run_key"], one[name]): one["cause"] for one in told for name in ("job", "stable_job")}
-        return [
-            ExplainedBlocker(one, on_trunk(query, one, self._trunk_tracks), causes.get((one.run_key, one.job)))
-            for one in sorted(distinct, key=lambda one: (-one.since.timestamp(), one.pipeline, one.job or ""))
-        ]
+        return [ExplainedBlocker(one, trunk, causes.get((one.run_key, one.job))) for one, trunk in self._on_trunk]
 
     @property
     def blocker_rows(self) -> list[Json]:
@@ -207,15 +211,23 @@ class Branch:
         wants = [want for result in results for want in result.wants]
         behind = (track.runs[-1] for track in judgement.pipelines.also_red if track.runs[-1].place < self.commit.place)
         wants += [PipelineRuns(repo, run.branch, Exact(run.pipeline)) for run in behind if run.sha]
-        unexplained = (one.blocker for one in self.blockers[:LOGS_WANTED] if not one.cause)
-        wants += [JobLog(repo, one.run_key, one.url) for one in unexplained if one.run_key and one.job and one.url]
         trunk_names = (
             [] if self.required.is_trunk else [name for name in self.required.project.trunk if "*" not in name]
         )
-        for one in self.blockers:
-            wants += [PipelineRuns(repo, name, Exact(one.blocker.pipeline)) for name in trunk_names]
-            wants += details_of(one.trunk.unread)
-            bad, fix = one.trunk.bad_sha, one.trunk.fix_sha
+        for blocker, trunk in self._on_trunk:
+            wants += [PipelineRuns(repo, name, Exact(blocker.pipeline)) for name in trunk_names]
+            wants += details_of(trunk.unread)
+            bad, fix = trunk.bad_sha, trunk.fix_sha
             if bad and fix and fetched_range(self.required.query, bad, fix) is None:
                 wants.append(CommitRange(repo, bad, fix))
         return wants
+
+    @property
+    def wanted_logs(self) -> list[Want]:
+        """Those of the first blockers whose cause is not known."""
+        unexplained = (one.blocker for one in self.blockers[:LOGS_WANTED] if not one.cause)
+        return [
+            JobLog(self.required.repo, one.run_key, one.url)
+            for one in unexplained
+            if one.run_key and one.job and one.url
+        ]

@@ -12,7 +12,7 @@ from ciquery.release.evidence import Evidence, EvidenceSearch
 from ciquery.release.pipelines import Pipelines
 from ciquery.release.required import RequiredCheck, Requirements
 from ciquery.release.waivers import Waivers
-from ciquery.release.witnesses import Witnesses
+from ciquery.release.witnesses import COMMITS_SEARCHED, Witnesses
 
 MAX_NAMED = 20
 _STARTED_BY = {
@@ -32,6 +32,12 @@ class Case:
     newest: int
     trunks: list[Requirements]
     """Of a release branch or a tag."""
+
+    @staticmethod
+    def around(trunk: Requirements, place: int) -> "Case":
+        """The trunk's newest commits have been looked at already, and they usually include this one."""
+        newest = len(trunk.lineage.commits) - 1
+        return Case(trunk, newest if newest - place < COMMITS_SEARCHED else place, [])
 
     @cached_property
     def witnesses(self) -> Witnesses:
@@ -76,7 +82,7 @@ class Judgement:
         """Of this same commit, by each trunk that has it. The waivers are still this branch's."""
         places = ((trunk, trunk.lineage.places.get(self.commit.sha)) for trunk in self.case.trunks)
         return [
-            Judgement(Case(trunk, place, []), trunk.lineage.commits[place], self.waivers)
+            Judgement(Case.around(trunk, place), trunk.lineage.commits[place], self.waivers)
             for trunk, place in places
             if place is not None
         ]

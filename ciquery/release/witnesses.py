@@ -9,20 +9,39 @@ from functools import cached_property
 from ciquery.core.times import holes, to_ms
 from ciquery.core.titles import pull_request_number
 from ciquery.metrics.branch_runs import BranchRun, branch_runs
-from ciquery.metrics.lineage import Landing, Lineage
+from ciquery.metrics.lineage import Landing, Lineage, lineages
 from ciquery.model.rows import Json
 from ciquery.model.wants import CommitRuns, PullRequestOf, Want
+from ciquery.query import Query
 from ciquery.release.conditions import FETCH, Result
-from ciquery.release.required import Requirements
+from ciquery.release.required import Requirements, stated_branches
 
 COMMITS_SEARCHED = 200
 LONGEST_REVIEW = timedelta(days=90)
 _RELATED = """
-    repo = $repo AND created_at <= $clock AND (
+    created_at <= $clock AND (
         sha IN (SELECT unnest($shas))
         OR (tests_another_commit(provider, trigger) AND outcome = 'failure' AND reported_sha IN (SELECT unnest($shas)))
         OR (event = 'pull_request' AND head_branch IN (
             SELECT head_branch FROM runs WHERE event = 'pull_request' AND list_contains($numbers, pr_number))))"""
+
+
+def _related_to(query: Query, commits: list[Landing]) -> list[BranchRun]:
+    """The runs on these commits and on their pull requests, in the order in which they were tried."""
+    shas = {commit.sha for commit in commits if commit.sha}
+    pulls = (entry for entry in query.meta("pulls").values() if entry["sha"] in shas)
+    shas |= {pull["head_sha"] for entry in pulls for pull in entry["pulls"]}
+    numbers = {number for commit in commits if (number := pull_request_number(commit.title))}
+    chosen = {"shas": [*shas, ""], "numbers": [*numbers, 0], "clock": query.clock}
+    query = query.where(since=min(commit.at for commit in commits) - LONGEST_REVIEW)
+    return sorted(branch_runs(query, _RELATED, None, **chosen), key=lambda run: run.tried_at)
+
+
+def _related_to_all_branches(query: Query) -> list[BranchRun]:
+    """One query serves the newest commits of every branch, with the heads that have no run on theirs."""
+    commits = [commit for lineage in lineages(query) for commit in lineage.commits[-COMMITS_SEARCHED:]]
+    heads = [Landing(stated.sha, 0, min(stated.seen_at, query.now)) for stated in stated_branches(query).values()]
+    return _related_to(query, commits + heads)
 
 
 @dataclass
@@ -56,12 +75,10 @@ class Witnesses:
 
     @cached_property
     def _related(self) -> list[BranchRun]:
-        shas = [commit.sha for commit in self._commits if commit.sha]
-        shas += [pull["head_sha"] for sha in shas for pull in self._pulls.get(sha, {}).get("pulls", ())]
-        numbers = [self._numbers[commit.place] for commit in self._commits if commit.place in self._numbers]
-        query = self.required.query.where(since=self._commits[0].at - LONGEST_REVIEW)
-        chosen = {"repo": self.required.repo, "shas": shas or [""], "numbers": numbers or [0], "clock": query.clock}
-        return sorted(branch_runs(query, _RELATED, None, **chosen), key=lambda run: run.tried_at)
+        query = self.required.query.without("project")
+        is_newest = self.newest == len(self._lineage.commits) - 1
+        runs = query.shared(_related_to_all_branches) if is_newest else _related_to(query, self._commits)
+        return [run for run in runs if run.repo == self.required.repo]
 
     def _grouped(self, key: Callable[[BranchRun], Hashable]) -> dict[Hashable, list[BranchRun]]:
         grouped = defaultdict(list)
