@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
+  - bc-detect-secrets>=1.5.45
   - click>=8.2
   - python-duckdb>=1.5
   - filelock>=3.16

@@ -329,25 +329,3 @@ def test_files_that_cannot_be_read_are_named_and_the_others_answered(home, monke
             result = home.cli("explain", home.save(content), home.save(whole), "--format", "json", expect=1)
             assert problem in result.stderr and len(json.loads(result.stdout)) == 1
     assert "nowhere.log: No such file" in home.cli("explain", "nowhere.log", expect=1).stderr
-
-
-SECRETS = {
-    "token {} was refused": ["ghp_" + "a1B2" * 9, "github_pat_" + "11AB_cd" * 8, "AKIA" + "ABCD2345" * 2, "a2b7" * 13],
-    "no luck with {}": ["eyJhbGciOiJIUzI1.eyJzdWIiOiIx.c2ln", "someone@corp.example"],
-    "GET https://blob.example/a?sv=1&sig={}&x=1 failed": ["abc%2Fdef"],
-    "https://blob.example/a?X-Amz-Signature={}": ["00ff00"],
-    "cannot reach https://me:{}@git.example/x": ["hunter2"],
-    "Authorization: Basic {}": ["OnNlY3JldA=="],
-    "NPM_TOKEN={} is wrong": ["opensesame"],
-    '{{"api_key": "{}"}}': ["k3y-0123456"],
-}
-
-
-def test_secrets_are_masked_and_ordinary_text_is_not():
-    for form, secret in ((form, secret) for form, secrets in SECRETS.items() for secret in secrets):
-        said = form.format(secret)
-        digest = explain(job_log(f"error: {said}\nFAILED a.py::test_b[{said}] - no"))[1]
-        assert len(digest.tests) == 1 and "error: " in digest.as_text()
-        assert secret not in digest.as_text() + digest.tests[0]
-    for plain in ("unexpected token: else", "git@host.example:a/b.git", "logo@2x.png", "uses: a/b@v4.1", "0" * 40):
-        assert cause(job_log(f"error: {plain}")) == f"error: {plain}"

@@ -119,9 +119,9 @@ def test_a_cache_of_format_2_opens_with_its_branches_tags_and_commits(home):
     assert "codecov" in set(ci.required_results(branch="rel/1")["job"])
 
 
-@pytest.mark.parametrize("cache", ["cache-2-quirks", "cache-3", None])
+@pytest.mark.parametrize("cache", ["cache-2-quirks", "cache-3", "cache-4", None])
 def test_old_and_new_caches_and_their_plain_files_agree_on_what_a_run_was(home, cache):
-    """Both caches hold `quirks()`, as their releases imported them."""
+    """The caches hold `quirks()`, as their releases imported them."""
     if cache:
         shutil.copytree(RELEASED / cache, home.data)
     else:

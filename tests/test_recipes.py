@@ -78,7 +78,7 @@ def test_each_recipe_does_what_it_says(home, server):
 
     as_read, as_saved, counts, kites, artifact_rows = map(json.loads, done.stdout.splitlines())
     assert as_read == as_saved == [["LINUX"]]
-    assert json.loads((home.data / "format.json").read_text())["format"] == 4
+    assert json.loads((home.data / "format.json").read_text())["format"] == 5
     assert counts == [["1", None], ["40", 7], ["50", 2]]
     assert rows(pd.read_parquet("data/artifacts"), "run_id name files") == [("50", "docs", 9), ("50", "wheel", 3)]
     assert artifact_rows == [{"n": 2}]

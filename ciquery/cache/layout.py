@@ -13,7 +13,7 @@ from ciquery.core.errors import CiqueryError
 from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
 
-FORMAT = 3
+FORMAT = 4
 HEADER = Path("format.json")
 FIRST_TABLES = ("runs", "jobs", "steps")
 REPAIR_HINT = "Restore it, or run `ciquery repair` to set it aside and keep the rest."

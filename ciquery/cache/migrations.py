@@ -1,5 +1,7 @@
 """How the rows of an older format become today's. A query applies this as it reads; the next write saves it."""
 
+from ciquery.cache.masking import masking_select
+
 # Formats 1 and 2 left these facts to each query. The providers' `rows.py` and `settle.py` now store them.
 _JOBS_3 = """
     SELECT * REPLACE (outcome <> 'skipped' AND coalesce(finished_at < created_at, false) AS is_copy) FROM {jobs}"""
@@ -22,6 +24,7 @@ _RUNS_3 = r"""
 
 MIGRATIONS: dict[int, dict[str, str]] = {
     3: {"runs": _RUNS_3, "jobs": _JOBS_3},
+    4: {table: masking_select(table) for table in ("runs", "jobs", "steps")},
 }  # fmt: skip
 """By the format that it leads to: a SELECT for each table that changes. New columns and tables need none.
 

@@ -11,6 +11,7 @@ from datetime import datetime
 from pathlib import Path
 
 from ciquery.cache.layout import FORMAT, REPAIR_HINT, Cache, parse_entries, raise_if_any
+from ciquery.cache.masking import masked_entries
 from ciquery.core.times import UNDATED, partition_of, to_ms
 from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
@@ -62,7 +63,7 @@ class Snapshot:
         """The entries of one JSON file. Do not change them."""
         if name not in self._parsed:
             found = self._meta_files.get(name)
-            self._parsed[name] = parse_entries(*found, REPAIR_HINT) if found else {}
+            self._parsed[name] = masked_entries(name, parse_entries(*found, REPAIR_HINT), self.format) if found else {}
         return self._parsed[name]
 
     def paths(self, table: str, since: datetime | None = None, until: datetime | None = None) -> list[Path]:

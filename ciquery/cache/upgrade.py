@@ -1,5 +1,6 @@
 """Brings an older cache's files up to today's tables, so that plain parquet readers find one schema in all weeks."""
 
+import json
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -9,8 +10,10 @@ import pyarrow.parquet as pq
 
 from ciquery.cache import parquet
 from ciquery.cache.commit import commit, staged
-from ciquery.cache.layout import FORMAT, Cache, table_file
+from ciquery.cache.layout import FORMAT, Cache, meta_file, table_file
+from ciquery.cache.masking import masked, masked_entries
 from ciquery.cache.migrations import migrated
+from ciquery.cache.sql_functions import register_text_function
 from ciquery.model.schema import TABLES
 
 _AS_STORED = {table: f"FROM stored_{table}" for table in TABLES}
@@ -24,6 +27,11 @@ def upgrade(cache: Cache, broken: Collection[Path] = ()) -> None:
     is_behind = bool(header) and (header["format"], header.get("tables")) != (FORMAT, list(TABLES))
     selects = migrated(_AS_STORED, header.get("format", FORMAT))
     with commit(cache, upgrades=is_behind):
+        for name, path in cache.meta_files().items() if is_behind else ():
+            if path not in broken and (
+                entries := masked_entries(name, cache.meta(name), header["format"])
+            ) != cache.meta(name):
+                staged(cache, meta_file(name)).write_text(json.dumps(entries, sort_keys=True), encoding="utf-8")
         for week in {*header.get("weeks", ())}.union(*map(cache.files, TABLES)):
             paths = {table: path for table in TABLES if (path := cache.root / table_file(table, week)) not in broken}
             for table, path in paths.items():
@@ -45,6 +53,7 @@ def _parts(path: Path | None, table: str) -> Iterable[pa.Table]:
 def _selected(sql: str, paths: dict[str, Path]) -> pa.Table:
     """Runs a migration on one week's files."""
     with duckdb.connect(config={"threads": 1}) as connection:
+        register_text_function(connection, masked)
         for table in (table for table in TABLES if _AS_STORED[table] in sql):
             parts = [TABLES[table].schema.empty_table(), *_parts(paths.get(table), table)]
             connection.register(f"stored_{table}", pa.concat_tables(parts))

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from ciquery.cache import parquet
 from ciquery.cache.commit import commit, locked, staged
 from ciquery.cache.layout import Cache, meta_file, raise_if_any, table_file
+from ciquery.cache.masking import mask_row, masked
 from ciquery.cache.merge import merge
 from ciquery.cache.settle import settle
 from ciquery.cache.upgrade import upgrade
@@ -56,6 +57,7 @@ class Writer:
 
     def add(self, runs: Iterable[Run]) -> None:
         for run in runs:
+            mask_row(run)
             known = self._pending.get(run.run_key)
             self._pending[run.run_key] = merge(known, run) if known else run
             self._pending_rows += (0 if known else ROWS_PER_RUN) + sum(
@@ -72,7 +74,7 @@ class Writer:
         """Of two entries with one key the later seen wins, and a known project is kept."""
         for name, entries in entries_by_file.items():
             known = self.meta(name)
-            for key, entry in entries.items():
+            for key, entry in masked(entries).items():
                 pair = (known.get(key, entry), entry)
                 older, newer = sorted(pair, key=lambda one: (one.get("seen_at") or 0, json.dumps(one, sort_keys=True)))
                 known[key] = newer | {"project": newer.get("project") or older.get("project")}

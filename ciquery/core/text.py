@@ -13,6 +13,7 @@ from ciquery.core.errors import CiqueryError
 MISSING = "n/a"
 WHOLE_NAME = 120
 """Characters. Only an absurd name is longer."""
+MATCHER_BYTES = 32 * 2**20
 _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 _CONTROL_OR_BIDI = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
 _ODD_SPACES = str.maketrans({"\xa0": " ", "\u202f": " ", "\u2009": " ", "\u200b": "", "\ufeff": ""})
@@ -39,6 +40,15 @@ def linear_regex(pattern: str | bytes, **settings: Any) -> Any:
         return re2.compile(pattern, linear_options(**settings))
     except re2.error as error:
         raise re.error(error.args[0].decode(errors="replace")) from None
+
+
+def pattern_set(patterns: Iterable[str]) -> Any:
+    """Its `Match` looks for all the patterns in one pass, and returns the places of those that it found, or None."""
+    found = re2.Set.SearchSet(linear_options(max_mem=MATCHER_BYTES, never_capture=True, never_nl=True))
+    for pattern in patterns:
+        found.Add(pattern)
+    found.Compile()
+    return found
 
 
 def plain_spaces(text: str) -> str:

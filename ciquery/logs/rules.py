@@ -7,15 +7,12 @@ from collections.abc import Collection, Iterable, Iterator
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-import re2
-
 from ciquery.core.config import LogRule
-from ciquery.core.text import linear_options, linear_regex
+from ciquery.core.text import linear_regex, pattern_set
 
 ERROR_MARK = "##[error]"
 SEARCHED_WEIGHT = 50
 """A lighter cause can only win near the failure, where every line is read anyway."""
-MATCHER_BYTES = 32 * 2**20
 # What a wrapper puts before a tool's own words. Each part is short, so this takes constant time.
 _PREFIX = re.compile(
     r"""(?:\s{0,200}+(?:
@@ -54,14 +51,6 @@ class Tagged(NamedTuple):
 
 def own_words(text: str) -> str:
     return _PREFIX.sub("", text, count=1)
-
-
-def pattern_set(patterns: Iterable[str]) -> Any:
-    found = re2.Set.SearchSet(linear_options(max_mem=MATCHER_BYTES, never_capture=True))
-    for pattern in patterns:
-        found.Add(pattern)
-    found.Compile()
-    return found
 
 
 class Rules:

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import re2
 
 from ciquery.core.config import LogRule
-from ciquery.core.text import linear_regex, plain_spaces
+from ciquery.core.text import MATCHER_BYTES, linear_regex, pattern_set, plain_spaces
 from ciquery.logs.blocks import GH_PREFIX, MAX_LINE_BYTES, Read, Window, blocks, by_job, windows
-from ciquery.logs.rules import MATCHER_BYTES, Rules, pattern_set
+from ciquery.logs.rules import Rules
 
 LINES_BEFORE, LINES_AFTER, TAIL_LINES = 4, 8, 300
 HITS_WITH_CONTEXT, TAILS = 100, 12

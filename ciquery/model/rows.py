@@ -17,6 +17,12 @@ Ordinal = Annotated[int, pa.int32()]
 Texts = Annotated[list[str] | None, pa.list_(pa.string())]
 Flag = Annotated[bool | None, pa.bool_()]
 
+FREE_TEXT = "free text"
+"""Marks a column that people or their programs wrote. It may hold a secret, so the cache masks it."""
+Words = Annotated[Text, FREE_TEXT]
+Title = Annotated[Name, FREE_TEXT]
+Titles = Annotated[Texts, FREE_TEXT]
+
 Json = dict[str, Any]
 
 PASTED = "pasted"
@@ -51,14 +57,14 @@ class Result:
     started_at: Time = None
     finished_at: Time = None
     duration_s: Seconds = None
-    error: Text = None
+    error: Words = None
 
 
 @dataclass(slots=True, kw_only=True)
 class Step(Result):
     number: Ordinal
-    step: Name
-    raw_step: Text = None
+    step: Title
+    raw_step: Words = None
     is_group: Flag = False
     occurrence: Count = None
 
@@ -66,9 +72,9 @@ class Step(Result):
 @dataclass(slots=True, kw_only=True)
 class Job(Result):
     job_id: Name
-    job: Name
+    job: Title
     attempt: Ordinal = 1
-    pool: Text = None
+    pool: Words = None
     created_at: Time = None
     queue_s: Seconds = None
     url: Text = None
@@ -82,9 +88,9 @@ class Job(Result):
     pool_id: Text = None
     log_ref: Text = None
     log_checked: Flag = None
-    log: Text = None  # The few lines that are kept of it.
-    failed_tests: Texts = None
-    runner: Text = None
+    log: Words = None  # The few lines that are kept of it.
+    failed_tests: Titles = None
+    runner: Words = None
     is_copy: Flag = derived()  # A re-run took it over from an earlier attempt, with its old times.
     steps: list[Step] = field(default_factory=list)
 
@@ -108,19 +114,19 @@ class RunFacts:
     repo: Text = None
     repo_url: Text = None
     pipeline_id: Text = None
-    pipeline: Text = None
-    pipeline_path: Text = None
+    pipeline: Words = None
+    pipeline_path: Words = None
     event: Text = None
     trigger: Text = None
-    branch: Text = None
-    head_branch: Text = None
+    branch: Words = None
+    head_branch: Words = None
     sha: Text = None
     pr_number: Annotated[int | None, pa.int64()] = None
-    title: Text = None
-    commit_title: Text = None
+    title: Words = None
+    commit_title: Words = None
     head_repo_id: Text = None
     url: Text = None
-    skipped_groups: Texts = None
+    skipped_groups: Titles = None
 
     @property
     def identity(self) -> tuple[str, str, str]:
@@ -143,8 +149,8 @@ class LatestAttempt(RunFacts):
     reported_queue_s: Seconds = None
     updated_at: Time = None
     conclusion: Text = None
-    pool: Text = None
-    error: Text = None
+    pool: Words = None
+    error: Words = None
     pool_id: Text = None
     jobless: Flag = None
     gone: Flag = None

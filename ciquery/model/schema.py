@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ciquery.model import rows
 from ciquery.model.rows import Job, Run, Step
 
 
@@ -29,6 +30,11 @@ class Table:
         """The columns that a merge keeps, each with its own way to combine two values if it has one."""
         kept = (item for item in fields(self.row) if item.name in self.own and not item.metadata.get("derived"))
         return {item.name: item.metadata.get("combine") for item in kept}
+
+    @cached_property
+    def free_text(self) -> list[str]:
+        """Its own columns that may hold a secret."""
+        return [item.name for item in fields(self.row) if rows.FREE_TEXT in getattr(item.type, "__metadata__", ())]
 
     @cached_property
     def children(self) -> list[str]:

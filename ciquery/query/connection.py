@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 import duckdb
 import pyarrow as pa
 
+from ciquery.cache.masking import masked
+from ciquery.cache.sql_functions import register_text_function
 from ciquery.core.config import Config, Project
 from ciquery.core.text import pattern_regex
+from ciquery.inference.evidence import job_work, step_work
 from ciquery.model.rows import MIN_SAMPLE
 from ciquery.providers.conventions import CONVENTIONS, Conventions, Triggers
 from ciquery.query.explained import Explainer
-from ciquery.query.name_functions import register_name_functions
 from ciquery.query.views import literal
 
 if TYPE_CHECKING:
@@ -94,7 +96,8 @@ def connect(config: Config, explainer: Explainer) -> Connection:
     macros = _config_macros(config) | _convention_macros() | _MACROS
     connection.execute("".join(f"CREATE MACRO {name} AS {body};" for name, body in macros.items()))
     explainer.register(connection)
-    register_name_functions(connection)
+    for rule in (job_work, step_work, masked):
+        register_text_function(connection, rule)
     return connection
 
 
