@@ -24,6 +24,7 @@ from ciquery.metrics import (
     coverage,
     durations,
     failing_tests,
+    failure_split,
     feedback,
     flakes,
     health,
@@ -221,6 +222,14 @@ class History:
         first_seen, last_seen, url, branches, job, stable_job, example, from_log, logs_read, failed_jobs, estimate.
         """
         return self._ask(causes.failure_causes, filters)
+
+    def failure_split(self, freq: str | None = "W", **filters: Unpack[Filters]) -> pd.DataFrame:
+        """How much of each lane's failures is the infrastructure, the code, or unknown. `freq` None gives one total.
+
+        Columns: project, lane, origin, period, failures (jobs), share, wasted_h (of those jobs), wasted_share,
+        estimate, url, partial.
+        """
+        return self._ask(failure_split.failure_split, filters, freq=freq)
 
     def failing_tests(self, **filters: Unpack[Filters]) -> pd.DataFrame:
         """The tests that failed jobs' logs name, those that failed on the most commits first.

@@ -29,6 +29,7 @@ FRAMES = {
     "failure_causes": lambda ci: ci.failure_causes(),
     "failure_heatmap": lambda ci: ci.failure_rates(by="job", freq="W"),
     "failure_rates": lambda ci: ci.failure_rates(),
+    "failure_split": lambda ci: ci.failure_split(),
     "failure_trend": lambda ci: ci.failure_rates(freq="W"),
     "feedback_times": lambda ci: ci.feedback_times(by="pipeline"),
     "feedback_trend": lambda ci: ci.feedback_times(freq="W"),
@@ -111,6 +112,12 @@ AB = ["a", "b"]
 SPREAD = {"median_s": [10, 30], "p90_s": [20, 45]}
 COUNTS = {"passed": 3, "failed": 1}
 DRAWN = {
+    "failure_split": (
+        {"origin": ["infrastructure", "code", "unknown"], "failures": [1, 2, 1], "share": [0.25, 0.5, 0.25]}
+        | {"wasted_h": [2, 2, 0], "wasted_share": [0.5, 0.5, 0]},
+        marks,
+        [("trunk", 0.25, 0.75, 1, 0.5, 1, 1)],
+    ),
     "azp_requests": (
         {"pipeline": list("aabbb"), "state": ["ran", "ran", "ran", "missing", "unknown"]},
         marks,

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import random
+import re
 import zipfile
 
 import pytest
@@ -29,14 +30,14 @@ RECORDED = {
     "cmake": ("CMake Error at CMakeLists.txt:5", "build", "FindNowhere.cmake", []),
     "ctest": ("Area.OfASquare", "test", "Which is: 5", [*GTESTS, "slow_tests", "Crash.OnNull"]),
     "ctest-quiet": ("shape_tests", "test", "3 tests failed", ["shape_tests", "crash_tests", "slow_tests"]),
-    "ctest-retry": ("slow_tests", "test", "Timeout", ["slow_tests"]),
+    "ctest-retry": ("slow_tests", "timeout", "Timeout", ["slow_tests"]),
     "ctest-verbose": ("Area.OfASquare", "test", "Which is: 5", GTESTS),
     "disk": ("No space left", "infrastructure", "cp:", []),
     "eslint": ("'b' is not defined", "test", "2 problems", []),
     "gcc-ninja": ("has no member named", "build", "FAILED: CMakeFiles", []),
     "git": ("did not match", "other", "nowhere", []),
     "go-build": ("undefined: g", "build", "a.go", []),
-    "go-panic": ("TestPanic", "test", "nil map", ["TestPanic"]),
+    "go-panic": ("nil map", "test", "TestPanic", ["TestPanic"]),
     "go-test": ("TestArea", "test", "got 5, want 4", GO_TESTS),
     "go-test-quiet": ("TestArea", "test", "got 5, want 4", GO_TESTS),
     "gtest": ("Area.OfASquare", "test", "shape_tests.cpp:4: Failure", GTESTS),
@@ -127,6 +128,26 @@ WRITTEN = {
         *(1, "test", ["tests/test_a.py::test_b[x y]"]),
     ),
     "dotnet": ("  Failed Acme.SumTests.Adds(a: 1) [12 ms]\n  Error Message:", 1, "test", ["Acme.SumTests.Adds(a: 1)"]),
+    "a worker's output as a list": (
+        "INFO:runner:"
+        + str(
+            [f"[{word:^10}] A.T{n}\n" for n in range(300) for word in ("RUN     ", "      OK")]
+            + ["[ RUN      ] A.Bad/x=[1]\n", "a.cc:7: Failure\n", "[  FAILED  ] A.Bad/x=[1] (3 ms)\n"]
+        )
+        + "\nERROR:test_runner:Run is not successful",
+        *(1, "test", ["A.Bad/x=[1]"]),
+    ),
+    "failures as a set": (
+        "ERROR:runner:Unexpected failures: {'A.B/x=(1,2)', 'A.C'}",
+        1,
+        "test",
+        ["A.B/x=(1,2)", "A.C"],
+    ),
+    "a crashed xdist worker": (
+        "=== FAILURES ===\n____ tests/test_a.py ____\nworker 'gw1' crashed while running 'tests/test_a.py::test_b'\n"
+        "=== short test summary info ===\nFAILED tests/test_a.py::test_b - worker 'gw1' crashed",
+        *(5, "test", ["tests/test_a.py::test_b"]),
+    ),
     "unknown tool": (
         "checking 212 files\nschema.cue: field `port` must be a number\n"
         + "".join(f"uploading part {n}\n" for n in range(16))
@@ -165,7 +186,8 @@ def test_real_tools_are_explained_alone_and_under_either_runner(home, name):
     for text, answer in zip(texts, answers(home, *(home.save(text, ".log") for text in texts)), strict=True):
         assert headline in answer["headline"]["text"]
         assert (answer["category"], answer["tests"]) == (category, tests)
-        assert answer["headline"] in answer["excerpt"] and len(answer["excerpt"]) <= 15
+        assert answer["headline"]["line"] in [line["line"] for line in answer["excerpt"]]
+        assert answer["headline"]["rule"] and len(answer["excerpt"]) <= 15
         assert any(detail in line["text"] for line in answer["excerpt"])
         assert headline.split()[-1] in text.split("\n")[answer["headline"]["line"] - 1]
 
@@ -247,18 +269,25 @@ def test_a_hung_test_is_named_and_a_lost_runner_is_infrastructure():
 @pytest.mark.parametrize(
     "text",
     [
-        "",
-        "all is well\n",
         job_log(script_step("error: tolerated\nFAILED tests/a.py::test_b - retried")),
         timed(azure_task("error: tolerated")),
         "ERROR:root:connection refused\nValueError: expected\n=== 5 passed, 1 warning in 0.1s ===\n",
-        "[1/2] Building CXX object error.cpp.o\na.c:1:2: warning: unused\n0 errors, 1 warning\n",
+        timed(["[1/2] Building CXX object error.cpp.o", "a.c:1:2: warning: unused", "0 errors, 1 warning"]),
     ],
 )
 def test_a_log_without_a_failure_says_so(home, text):
     path = home.save(text, ".log")
     assert answers(home, path) == [{"name": str(path), "category": None, "tests": [], "headline": None, "excerpt": []}]
     assert "the log shows no failure" in home.cli("explain", path).stdout
+
+
+def test_other_text_is_not_said_to_show_no_failure(home):
+    assert "may not be a log" in home.cli("explain", home.save("Dear all,\nthe party is on Friday.", ".txt")).stdout
+
+
+def test_more_failing_tests_than_are_kept_are_not_counted(home):
+    path = home.save(job_log("".join(f"FAILED t.py::test_{n} - no\n" for n in range(6000))), ".log")
+    assert "Over 5,000 failing tests" in home.cli("explain", path).stdout
 
 
 def zipped(members):
@@ -273,11 +302,13 @@ def test_every_way_of_saving_a_log_gives_the_same_answer(home):
     as_gh = "".join(f"build\tUNKNOWN STEP\t{line}\n" for line in text.replace("\x1b", "^[").split("\n")[:-1])
     forms = [text.replace("\n", "\r\n"), text.replace("\n2", "\n\ufeff2"), text[1:].encode("utf-16"), as_gh]
     forms += [gzip.compress(text.encode()), zipped({"0_build.txt": text}), text.rstrip(), as_gh.encode("utf-16")]
+    in_a_browser = re.sub(r"(?m)^\S+Z ", "Mon, 02 Mar 2026 00:00:00 GMT ", text)
+    forms += [json.dumps({"count": 1, "value": text[1:].splitlines()}), as_gh.replace("\t", "    "), in_a_browser]
     found = answers(home, *(home.save(form, ".txt") for form in [text, *forms]))
     for packed in (text.encode(), zipped({"0_build.txt": text})):
         found += json.loads(CliRunner().invoke(main, ["explain", "--format", "json"], input=packed).stdout)
-    assert len(found) == 11 and found[0]["tests"] == GTESTS
-    assert [answer | {"name": ""} for answer in found] == [found[0] | {"name": ""}] * 11
+    assert len(found) == 14 and found[0]["tests"] == GTESTS
+    assert [answer | {"name": ""} for answer in found] == [found[0] | {"name": ""}] * 14
 
 
 def test_a_whole_run_gives_one_answer_for_each_job(home):
@@ -285,10 +316,18 @@ def test_a_whole_run_gives_one_answer_for_each_job(home):
     steps = {"build/1_Set up.txt": "", "test/10_Tidy.txt": "", "test/2_Run.txt": logs["test"], "lint/system.txt": "x"}
     run_zip = home.save(zipped({"0_lint.txt": logs["lint"], "1_build.txt": logs["build"]} | steps), ".zip")
     as_gh = "".join(f"{job}\tRun\t{line}\n" for job, text in logs.items() for line in text.splitlines())
-    causes = [None, {"line": 7, "text": "error: one"}, {"line": 7, "text": "error: two"}]
+    causes = [None, *({"line": 7, "text": f"error: {n}", "rule": "an error line"} for n in ("one", "two"))]
     assert [answer["headline"] for answer in answers(home, run_zip)] == causes
+    packed_again = {f"logs_7/{number}_{name}.txt": text for number, (name, text) in enumerate(logs.items())}
+    assert [answer["headline"] for answer in answers(home, home.save(zipped(packed_again), ".zip"))] == causes
     together = answers(home, home.save(as_gh, ".txt"))
-    assert [answer["name"].rpartition(": ")[2] for answer in together] == list(logs)
+    copied = answers(home, home.save("$ gh run view --log\n" + as_gh.expandtabs(8), ".txt"))
+    assert [answer["name"].rpartition(": ")[2] for answer in together + copied] == list(logs) * 2
+    assert [answer["headline"] and answer["headline"]["text"] for answer in copied] == [
+        None,
+        "error: one",
+        "error: two",
+    ]
     assert [answer["headline"] and answer["headline"]["line"] for answer in together] == [None, 11 + 7, 11 + 12 + 7]
 
 
@@ -298,6 +337,9 @@ def test_a_users_rule_comes_first_and_can_name_tests(home):
     home.configure("[[log_rules]]\nmatch = '^!! (?P<test>case \\d+) diverged'\ncategory = 'test'\n")
     (answer,) = answers(home, path)
     assert (answer["headline"]["line"], answer["category"], answer["tests"]) == (7, "test", ["case 7"])
+    home.configure("[[log_rules]]\nname = 'pins'\nlevel = 'report'\nmatch = 'No match for \\S+@[~^]|[$^]\\$'\n")
+    (answer,) = answers(home, home.save(job_log("No match for a@^1\n" + "progress\n" * 400), ".log"))
+    assert answer["headline"] == {"line": 7, "text": "No match for a@^1", "rule": "pins"}
     home.configure("[[log_rules]]\nmatch = '(?<=x)y'\n")
     assert "log_rules.match must be an RE2 pattern" in home.cli("explain", path, expect=1).stderr
 
@@ -306,7 +348,7 @@ def test_hostile_text_gets_an_answer_that_cannot_steer_a_terminal(home):
     junk = random.Random(1).randbytes(200_000)
     nasty = b"\x1b]0;title\x07\x1b[2Jerror: \xff\xfe bad\x00\x08 \xe2\x80\xae bytes\n"
     long_lines = [unit * (3_000_000 // len(unit)) + b"\n" for unit in (b"a", b"a: error ", b"\x1b[1", b"[", b"x@")]
-    for before in (b"-" + junk + b"\n", *long_lines):
+    for before in (b"start\n" + junk + b"\n", *long_lines):
         text = before + nasty + b"##[error]Process completed with exit code 1.\n"
         output = home.cli("explain", path := home.save(text, ".log")).stdout
         assert all(line.isprintable() for line in output.split("\n") if "bad" in line) and len(output) < 10_000
@@ -323,6 +365,13 @@ def test_files_that_cannot_be_read_are_named_and_the_others_answered(home, monke
         "unpack it first": (zipped({"a.zip": zipped({"a.txt": "x"})}), gzip.compress(whole)),
         "carriage returns alone": (job_log("error: x").replace("\n", "\r"),),
         "without logs": (zipped({}),),
+        "is empty": ("", "\ufeff\r\n"),
+        "a picture": (b"\x89PNG\r\n\x1a\n",),
+        "binary data": (b"\x7fELF\2\1",),
+        "without its byte order mark": [job_log("error: x")[1:].encode(f"utf-16-{end}") for end in ("le", "be")],
+        "not a log: Not Found": ('{"message": "Not Found"}',),
+        "JSON": ("[]", '{"count": 2, "value": ["cut'),
+        "a web page": ("\n<!DOCTYPE html><title>Error</title>",),
     }
     for problem, contents in bad.items():
         for content in contents:

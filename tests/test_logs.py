@@ -221,3 +221,51 @@ def test_the_same_words_have_one_category_as_a_message_and_in_a_log(home, server
     )
     told = json.loads(home.cli("explain", *expected, "--format", "json").stdout)
     assert [answer["category"] for answer in told] == list(expected.values())
+
+
+def test_a_proxys_page_in_a_logs_place_is_asked_for_again(home, server):
+    fails(server, 1)
+    server.storage.fault = lambda request: answer(200, b"<html><h1>Error: access denied</h1></html>")
+    home.cli("sync", expect=3)
+    assert column(home, "cause") == [None]
+    server.storage.fault = lambda request: None
+    home.cli("sync")
+    assert column(home, "cause") == [FAILED_TEST]
+
+
+def test_a_cause_keeps_the_words_that_tell_it_from_others(home):
+    outputs = [f"CMake Error at /w/{name}.cmake:7 (message):\n  {name} is too old" for name in ("zlib", "zlib", "tbb")]
+    outputs += [f"curl: (22) https://{host}.example/{host}.tgz returned error: 503" for host in "ab"]
+    for number, output in enumerate(outputs, 1):
+        saved(home, number, output)
+    home.cli("import", "saved")
+    assert rows(home.open().failure_causes(), "message failures") == [
+        ("CMake Error at <path>/zlib.cmake:<n> (message): zlib is too old", 2),
+        ("CMake Error at <path>/tbb.cmake:<n> (message): tbb is too old", 1),
+        ("curl: (<n>) <url on a.example> returned error: 503", 1),
+        ("curl: (<n>) <url on b.example> returned error: 503", 1),
+    ]
+
+
+def test_failures_and_their_hours_are_split_into_infrastructure_code_and_unknown(home):
+    saved(home, 1, "fatal: early EOF", seconds=3 * 3600)
+    saved(home, 2, FAILED_TEST, seconds=1800)
+    saved(home, 3, "error: no idea", "deploy", seconds=900)
+    saved(home, 4, "FAILED t.py::test_a - Failed: Timeout >60s", seconds=900)
+    saved(home, 5, FAILED_TEST, event="pull_request")
+    without_log = run(6, TODAY, FAIL)
+    home.cli("import", "saved", home.save([without_log, job(without_log, "test", FAIL, [("Run tests", 1800)])]))
+    split = home.open().failure_split()
+    assert rows(split, "lane origin failures share wasted_h wasted_share") == [
+        ("pull_request", "infrastructure", 0, 0, 0, 0),
+        ("pull_request", "code", 1, 1, 1, 1),
+        ("pull_request", "unknown", 0, 0, 0, 0),
+        ("trunk", "infrastructure", 1, 0.2, 3, 3 / 4.5),
+        ("trunk", "code", 1, 0.2, 0.5, 0.5 / 4.5),
+        ("trunk", "unknown", 3, 0.6, 1, 1 / 4.5),
+    ]
+    line = (
+        "Trunk: of 5 failed jobs, 20% were the infrastructure, 20% the code and 60% unknown; of their 4.5 runner-hours"
+    )
+    home.cli("report", "--week", f"{split['period'][0]:%G-W%V}", "--out", "out")
+    assert line in (home.path / "out/report.md").read_text(encoding="utf-8")

@@ -20,6 +20,7 @@ from ciquery.charts.failures import (
     failure_causes,
     failure_heatmap,
     failure_rates,
+    failure_split,
     flaky_jobs,
 )
 from ciquery.charts.trends import duration_trend, failure_trend, feedback_trend, hours_trend, queue_trend

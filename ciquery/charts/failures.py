@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 
 from ciquery.charts import style
 from ciquery.charts.trends import calendar
-from ciquery.core.text import duration, is_missing, percent, plural, spoken
+from ciquery.core.text import amount, duration, is_missing, percent, plural, spoken
 
 STATES = {"red": style.RED, "flaky": style.ORANGE, "cancelled": style.INK, "stale": style.GREY, "green": style.GREEN}
 CAUSES = {"infrastructure": style.BLUE, "timeout": style.PURPLE, "build": style.ORANGE, "test": style.SKY}
 CAUSES |= {"other": style.GREY}
+ORIGINS = {"infrastructure": style.BLUE, "code": style.ORANGE, "unknown": style.PALE}
 MAX_BRANCHES = 7
 _CONTEXT = ("project", "pipeline", "branch", "lane")
 
@@ -209,6 +210,37 @@ def failure_causes(causes: pd.DataFrame, ax: Axes | None = None, top: int = styl
     style.bars(ax, labels, shown["failures"], shown["category"].map(CAUSES), texts, room=1)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     style.legend(ax, {name: color for name, color in CAUSES.items() if name in set(shown["category"])}, columns=5)
+    return ax
+
+
+def failure_split(split: pd.DataFrame, ax: Axes | None = None, top: int = 24) -> Axes:
+    """From `failure_split()`: a bar for each lane and period, and under it a thin one for the wasted hours."""
+    keys = [name for name in ("project", "lane", "period") if name in split]
+    table = split.pivot(index=keys, columns="origin", values=["share", "wasted_share", "failures", "wasted_h"])
+    rows = table.index.to_frame(index=False)
+    if "period" in keys and len(split):
+        lanes = len(rows[keys[:-1]].drop_duplicates())
+        rows = rows[rows["period"].rank(method="dense", ascending=False) <= max(top // lanes, 1)]
+        rows = rows.assign(period=rows["period"].dt.strftime(style.period_pattern(split)))
+    note = "thick: failed jobs, thin: their runner-hours" + f" · the newest {len(rows)} of {len(table)}" * (
+        len(rows) < len(table)
+    )
+    ax = style.canvas(ax, split, "Infrastructure or code?", note, int(len(rows) * 0.8) + 1)
+    if split.empty:
+        return ax
+    table = table.iloc[rows.index]
+    names = [name for name in keys if name != "project" or rows["project"].nunique() > 1]
+    positions = style.name_rows(ax, style.joined(rows[names], 50))
+    for value, offset, height in (("share", -0.12, 0.46), ("wasted_share", 0.26, 0.18)):
+        shares = table[value].reindex(columns=list(ORIGINS)).astype(float).fillna(0)
+        for origin, color in ORIGINS.items():
+            ax.barh(
+                positions + offset, shares[origin], height, shares.cumsum(axis=1)[origin] - shares[origin], color=color
+            )
+    totals = zip(table["failures"].sum(axis=1), table["wasted_h"].sum(axis=1), strict=True)
+    style.write_at_ends(ax, [1] * len(table), [f"{plural(count, 'job')}, {amount(hours)} h" for count, hours in totals])
+    style.percent_axis(ax.xaxis)
+    style.legend(ax, ORIGINS)
     return ax
 
 

@@ -165,6 +165,11 @@ def percent_axis(axis: Axis) -> None:
     axis.set_major_formatter(ticker.FuncFormatter(lambda share, _: f"{share * 100:g}%" if share <= 1.001 else ""))
 
 
+def period_pattern(frame: pd.DataFrame) -> str:
+    """How to write the start of one of its periods."""
+    return {"M": "%b %Y", "Q": "from %b %Y", "W": "%G-W%V"}.get(frame.attrs.get("freq"), "%d %b %Y")
+
+
 def date_axis(ax: Axes) -> None:
     locator = dates.AutoDateLocator(minticks=3, maxticks=7)
     ax.xaxis.set_major_locator(locator)

@@ -12,8 +12,10 @@ from ciquery.core.config import Config
 from ciquery.core.text import one_line, plural
 from ciquery.logs import Digest, Explanation, read_logs, rules_with
 from ciquery.logs.category import failure_category
+from ciquery.logs.scan import MAX_TESTS
 
 MAX_TESTS_SHOWN = 20
+NO_SIGNS = "nothing in it tells of a failure or a pass, so it may not be a log."
 _JOB = re.compile(r"(?i)https?://.+|\d{1,20}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -30,36 +32,48 @@ class Answer:
     @staticmethod
     def of(name: str, digest: Digest, config: Config) -> "Answer":
         found = digest.explain(rules_with(config.log_rules))
-        category = failure_category(config, found.cause or "", found.category, bool(digest.tests))
-        return Answer(name, found, category if found.headline else None, digest.tests)
+        category = failure_category(config, found.cause, found.category, bool(digest.tests))
+        message = None if found.headline or digest.is_surely_a_log else NO_SIGNS
+        return Answer(name, found, category if found.headline else None, digest.tests, message)
 
     def as_dict(self) -> dict[str, Any]:
         excerpt = [{"line": number, "text": text} for number, text in self.explanation.excerpt]
-        headline = self.explanation.headline
-        return {
+        headline, led_to = self.explanation.headline, self.explanation.led_to
+        answer: dict[str, Any] = {
             "name": self.name,
             "category": self.category,
             "tests": self.tests,
-            "headline": headline and {"line": headline.number, "text": headline.text},
+            "headline": headline and {"line": headline.number, "text": headline.text, "rule": self.explanation.rule},
             "excerpt": excerpt,
-        } | ({"message": self.message} if self.message or not self.has_log else {})
+        }
+        if led_to:
+            answer["led_to"] = {"line": led_to.number, "text": led_to.text}
+        if len(self.tests) >= MAX_TESTS:
+            answer["has_more_tests"] = True
+        return answer | ({"message": self.message} if self.message or not self.has_log else {})
 
     def lines(self) -> Iterator[str]:
         name, headline, excerpt = one_line(self.name), self.explanation.headline, self.explanation.excerpt
         if self.message:
-            yield f"{name}: {self.category}: {one_line(self.message)}"
+            yield ": ".join(filter(None, (name, self.category, one_line(self.message))))
         elif headline:
             yield f"{name}:{headline.number}: {self.category}: {self.explanation.cause}"
+            if led_to := self.explanation.led_to:
+                yield f"It led to line {led_to.number}: {led_to.text.strip()}"
         else:
             yield f"{name}: {'the log shows no failure' if self.has_log else 'no log and no message'}."
         for before, line in zip([None, *excerpt], excerpt, strict=False):
             yield from ["  ..."] if before and line.number - before.number > 2 else []
             yield f"{'>' if line == headline else ' '} {line.number:>{len(str(excerpt[-1].number))}}  {line.text}"
+        if headline and not self.message:
+            yield f"Chosen by the rule: {one_line(self.explanation.rule)}"
+        is_cut = len(self.tests) >= MAX_TESTS
         if self.tests:
-            yield f"{plural(len(self.tests), 'failing test')}:"
+            yield f"Over {MAX_TESTS - 1:,} failing tests:" if is_cut else f"{plural(len(self.tests), 'failing test')}:"
             yield from (f"  {test}" for test in self.tests[:MAX_TESTS_SHOWN])
         if len(self.tests) > MAX_TESTS_SHOWN:
-            yield f"  and {len(self.tests) - MAX_TESTS_SHOWN:,} more; `--format json` lists all"
+            more, listed = ("many", "the first") if is_cut else (f"{len(self.tests) - MAX_TESTS_SHOWN:,}", "all")
+            yield f"  and {more} more; `--format json` lists {listed}"
 
 
 def is_job(argument: str) -> bool:
@@ -93,7 +107,7 @@ def as_json(answers: list[Answer], marks: dict[str, bool]) -> str:
 
 def as_text(answers: list[Answer]) -> str:
     """Of a whole run's logs, most are of jobs that passed."""
-    clean = [one for one in answers if one.has_log and not one.category]
-    is_many = len(clean) > 3
-    parts = ["\n".join(one.lines()) for one in answers if not (is_many and one.has_log and not one.category)]
-    return "\n\n".join([*parts, *[f"{len(clean):,} logs show no failure."] * is_many])
+    told = [one for one in answers if one.category or one.message or not one.has_log]
+    if (clean := len(answers) - len(told)) <= 3:
+        return "\n\n".join("\n".join(one.lines()) for one in answers)
+    return "\n\n".join([*("\n".join(one.lines()) for one in told), f"{clean:,} logs show no failure."])

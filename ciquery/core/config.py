@@ -45,7 +45,10 @@ Day = Annotated[date, must_be("a date such as 2027-01-31", lambda day: datetime.
 Zone = Annotated[tzinfo, must_be("a zone name such as Europe/Berlin", lambda z: UTC if z == "UTC" else ZoneInfo(z))]
 Switch = Annotated[bool, Field(strict=True), must_be("true or false")]
 Verbatim = Annotated[str, StringConstraints(strip_whitespace=False), must_be("a text in quotes")]
-Role = Literal["cause", "verdict", "pass", "start", "noise"]
+Role = Literal["cause", "verdict", "pass", "retry", "start", "progress", "noise"]
+Level = Literal["decisive", "report", "error", "summary", "vague", "plain", "echo"]
+LEVELS = {"decisive": 95, "report": 82, "error": 66, "summary": 48, "vague": 32, "plain": 12, "echo": 4}
+"""How much a line of a log tells, and the weight that goes with it."""
 
 
 def _patterns(value: Any) -> list[str]:
@@ -87,7 +90,11 @@ class LogRule(Table, frozen=True):
     hint: Annotated[Verbatim | None, must_be("an RE2 pattern", lambda text: linear_regex(text).pattern)] = None
     role: Annotated[Role, must_be(f"one of {', '.join(get_args(Role))}")] = "cause"
     category: Annotated[Category | None, must_be(f"one of {', '.join(get_args(Category))}")] = None
+    name: Text | None = None
+    level: Annotated[Level | None, must_be(f"one of {', '.join(LEVELS)}")] = None
     weight: Annotated[int, Field(strict=True, ge=0, le=100), must_be("a whole number from 0 to 100")] = 100
+    certain: Switch = False
+    ends: Switch = False
     first: Switch = False
     detail: Annotated[int, Field(strict=True, ge=0, le=8), must_be("a whole number from 0 to 8")] = 0
     crash: Switch = False
@@ -97,6 +104,12 @@ class LogRule(Table, frozen=True):
     within: Text | None = None
     joiner: Verbatim = ""
     wraps_until: Verbatim = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _weight_of_level(cls, values: Any) -> Any:
+        level = values.get("level") if isinstance(values, dict) else None
+        return {"weight": LEVELS[level]} | values if isinstance(level, str) and level in LEVELS else values
 
 
 class Retention(Table, frozen=True):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import NamedTuple
 
 from ciquery.core.errors import UsageError
 
@@ -20,6 +21,20 @@ CLOCK_SLACK = timedelta(hours=1)
 Moment = str | date | datetime
 Span = tuple[int, int]
 """From the first millisecond up to, but without, the second."""
+
+
+class Frequency(NamedTuple):
+    unit: str
+    length: dict[str, int]
+    """As pandas' DateOffset takes it."""
+
+
+FREQUENCIES = {
+    "D": Frequency("day", {"days": 1}),
+    "W": Frequency("week", {"days": 7}),
+    "M": Frequency("month", {"months": 1}),
+    "Q": Frequency("quarter", {"months": 3}),
+}
 
 
 def now_ms() -> int:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from ciquery.core.errors import CiqueryError
@@ -9,13 +10,21 @@ from ciquery.core.errors import CiqueryError
 Read = Callable[[int], bytes]
 BLOCK_BYTES, MARGIN_BYTES, MAX_LINE_BYTES = 2**20, 2**16, 4_000
 MAX_JOBS = 1_000
-GH_PREFIX = rb"(?:\xef\xbb\xbf)?([^\t\n]{1,300})\t[^\t\n]{1,300}\t"
-"""`gh run view --log` puts the job and the step before each line."""
-_GH_LINE = re.compile(GH_PREFIX + rb"(?:\xef\xbb\xbf)?\d{4}-\d\d-\d\dT")
+_MARK, _GAP = rb"(?:\xef\xbb\xbf)?", rb"(?:\t| {2,})"
+_OWN_TIME = re.compile(_MARK + rb"\d{4}-\d\d-\d\dT")
+GH_PREFIX = re.compile(
+    _MARK + rb"(\S[^\t\n]{0,299}?)%b[^\t\n]{1,300}?[\t ](?=%b)" % (_GAP, _OWN_TIME.pattern + rb"[\d:]{8}\.\d{7}Z")
+)
+"""`gh run view --log` puts the job and the step before each line. A terminal turns its tabs into spaces."""
+MAX_PROMPT_LINES = 3
 
 
 class LogError(CiqueryError):
     """A file that cannot be read as a log."""
+
+
+class NotALog(LogError):
+    """What stands in a log's place, such as an error page."""
 
 
 def blocks(read: Read) -> Iterator[bytes]:
@@ -36,22 +45,34 @@ def blocks(read: Read) -> Iterator[bytes]:
         yield rest + b"\n"
 
 
+def _first_gh_line(block: bytes) -> re.Match[bytes] | None:
+    """A copy from a terminal may begin with the prompt."""
+    starts = accumulate((len(line) + 1 for line in block.split(b"\n", MAX_PROMPT_LINES)[:-1]), initial=0)
+    for start in starts:
+        if _OWN_TIME.match(block, start):
+            return None
+        if found := GH_PREFIX.match(block, start):
+            return found
+    return None
+
+
 def by_job(whole: Iterable[bytes]) -> Iterator[tuple[str | None, bytes]]:
     """The job is None but in the output of `gh run view --log`."""
     job, other_job, jobs = None, None, 0
     for number, block in enumerate(whole):
         start = 0
         found = other_job and other_job.search(b"\n" + block)
-        first = _GH_LINE.match(block) if not number else found and _GH_LINE.match(block, found.start())
+        first = _first_gh_line(block) if not number else found and GH_PREFIX.match(block, found.start())
         while first:
-            if first.start() > start:
+            if job is not None and first.start() > start:
                 yield job, block[start : first.start()]
+                start = first.start()
             if (jobs := jobs + 1) > MAX_JOBS:
                 raise LogError(f"the output of more than {MAX_JOBS:,} jobs.")
-            job, start = first[1].decode(errors="replace"), first.start()
-            other_job = re.compile(rb"\n(?!(?:\xef\xbb\xbf)?%b\t)(?=%b)" % (re.escape(first[1]), _GH_LINE.pattern))
-            found = other_job.search(block, start)
-            first = found and _GH_LINE.match(block, found.end())
+            job = first[1].decode(errors="replace")
+            other_job = re.compile(rb"\n(?!%b%b%b)(?=%b)" % (_MARK, re.escape(first[1]), _GAP, GH_PREFIX.pattern))
+            found = other_job.search(block, first.start())
+            first = found and GH_PREFIX.match(block, found.end())
         yield job, block[start:]
 
 

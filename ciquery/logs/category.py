@@ -1,57 +1,44 @@
-"""The one definition of a failure's category, for lines of logs and providers' messages alike."""
+"""The one definition of a failure's category, for logs and providers' messages alike."""
 
-from collections.abc import Iterable
+import functools
+import re
 
-from ciquery.core.config import Config, FailureRule, LogRule
+from ciquery.core.config import Config, LogRule
 from ciquery.core.text import one_line
-from ciquery.logs.rules import Line, rules_with
+from ciquery.logs.digest import Digest
+from ciquery.logs.rules import ERROR_MARK, Line, rules_with
 
-# Words that tell a category, but are too vague for a log rule to pick a headline by.
-_VAGUE_WORDS = (
-    FailureRule(category="timeout", message=r"maximum (execution )?time|has timed out"),
-    FailureRule(
-        category="infrastructure",
-        message=r"lost communication|shutdown signal|deprovision|provisioning resources|not acquired by runner"
-        r"|no space left|disk space|rate limit|docker (pull|create|start)",
-    ),
-    FailureRule(category="infrastructure", step=r"^(set up (job|runner)|initialize (job|containers)|stop containers)"),
+_NOT_THE_PROJECTS_STEP = re.compile(
+    r"(?i)^(set up (job|runner)|initialize (job|containers)|stop containers)"
+    r"|\b(check ?out|clone|fetch|download|upload|cache|artifacts?)\b"
 )
-_CATEGORY_OF_KIND = {"build": "build", "test": "test"}
-_CATEGORY_OF_KIND |= dict.fromkeys(("checkout", "download", "upload"), "infrastructure")
+"""The runner's own steps, and those that only move files."""
 
 
-def _first_fit(rules: Iterable[FailureRule], step: str, said: str) -> str | None:
-    return next((rule.category for rule in rules if rule.fits(step, said)), None)
-
-
-def _telling_rules(said: str, config: Config) -> list[LogRule]:
-    """The log rules with a category that fit one of its lines, the heaviest first."""
-    if not said:
-        return []  # Most failures say nothing, and compiling the rules takes a moment.
-    lines = rules_with(config.log_rules).tag(Line(*line) for line in enumerate(said.splitlines(), 1))
-    return sorted((line.rule for line in lines if line.rule.category), key=lambda rule: -rule.weight)
+@functools.lru_cache(4096)
+def _category_of_message(message: str, own_rules: tuple[LogRule, ...]) -> str | None:
+    """A provider's message is read as the log of a step that printed it."""
+    lines = [Line(number, ERROR_MARK + text) for number, text in enumerate(message.splitlines(), 1) if text]
+    return Digest([lines]).explain(rules_with(own_rules)).category if lines else None
 
 
 def failure_category(
     config: Config,
-    said: str,
-    headline_category: str | None = None,
-    has_failed_tests: bool = False,
+    cause: str | None,
+    logged_category: str | None,
+    has_failed_tests: bool,
+    message: str = "",
     step: str = "",
     step_kind: str = "other",
 ) -> str:
-    """`said` is the log's headline and the provider's messages, one to a line.
-
-    `headline_category` is that of the rule which picked the headline. It can depend on the lines before it.
-    """
-    said = "\n".join(map(one_line, said.splitlines()))
-    rules = [] if headline_category else _telling_rules(said, config)
+    """`cause` and `logged_category` come from the log's explanation. Without a log, the provider's message counts."""
+    message = "\n".join(map(one_line, message.splitlines()))
+    said = "\n".join(filter(None, (cause, message)))
     return (
-        _first_fit(config.failure_rules, step, said)
-        or headline_category
-        or next((rule.category for rule in rules if rule in config.log_rules), None)
+        next((rule.category for rule in config.failure_rules if rule.fits(step, said)), None)
+        or logged_category
         or ("test" if has_failed_tests else None)
-        or _first_fit(_VAGUE_WORDS, step, said)
-        or next((rule.category for rule in rules), None)
-        or _CATEGORY_OF_KIND.get(step_kind, "other")
+        or (_category_of_message(message, config.log_rules) if message and not cause else None)
+        or (step_kind if step_kind in ("build", "test") else None)
+        or ("infrastructure" if _NOT_THE_PROJECTS_STEP.search(step) else "other")
     )

@@ -8,6 +8,7 @@ from ciquery.core.secrets import without_secrets
 from ciquery.core.text import printable
 from ciquery.logs import ranking
 from ciquery.logs.blocks import Read
+from ciquery.logs.origins import Trace
 from ciquery.logs.rules import ERROR_MARK, Line, Rules, Tagged
 from ciquery.logs.scan import MAX_TESTS, RawLine, scan
 from ciquery.logs.steps import suspect_steps
@@ -28,6 +29,8 @@ class Digest:
     """The job's name, and the log's first and last time, where it tells them."""
     first_time: str | None = None
     last_time: str | None = None
+    is_surely_a_log: bool = True
+    """False for text without a runner's times or marks, in which nothing passed either."""
 
     def explain(self, rules: Rules) -> ranking.Explanation:
         return ranking.explanation([list(rules.tag(step)) for step in self.steps])
@@ -52,12 +55,14 @@ def _safe(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - most // 4 - 1]}…{text[-(most // 4) :]}"
 
 
-def _worth_keeping(steps: list[list[Tagged]], candidates: list[ranking.Candidate]) -> Iterator[Tagged]:
+def _worth_keeping(steps: list[list[Tagged]], candidates: list[ranking.Candidate], trace: Trace) -> Iterator[Tagged]:
     def with_grounds(one: ranking.Candidate) -> list[Tagged]:
         return [one.tagged, *(one.step[index] for index in one.around)]
 
     yield from (step[-1] for step in steps)
     yield from [line for step in steps for line in step if line.rule.final][-4:]
+    yield from trace.grounds
+    yield from ranking.continuation(candidates[0].step, trace.cause or candidates[0].tagged) if candidates else ()
     leaders = ranking.best_of_each_rule(candidates)
     yield from chain.from_iterable(map(with_grounds, leaders[:12]))
     yield from ranking.by_interest(candidates) if candidates else ()
@@ -70,14 +75,15 @@ def _digest(job: str | None, lines: list[RawLine], rules: Rules, since: str) -> 
     steps, tests = [], []
     for step in suspect_steps(lines, since):
         names, pardoned = failed_tests(tagged := list(rules.tag(step)))
-        if tagged := [line for line in tagged if line.number not in pardoned]:
+        if tagged := [line for line in tagged if line.line not in pardoned]:
             steps.append(tagged)
             tests.append(names)
-    candidates, kept = ranking.ranked(steps), set[int]()
-    for line in _worth_keeping(steps, candidates) if steps else ():
-        if len(kept) > MAX_LINES - 2:
+    candidates, kept = ranking.ranked(steps), set[Line]()
+    trace = ranking.traced(candidates) if candidates else Trace()
+    for line in _worth_keeping(steps, candidates, trace) if steps else ():
+        if len(kept) > MAX_LINES - 4:
             break
-        kept |= {line.number, (line.opener or line).number}
+        kept |= {one.line for one in (line, line.opener or line, *trace.companions.get(line.number, ()))}
     shown = {id(one.step) for one in candidates}
     names = list(
         dict.fromkeys(name for step, own in zip(steps, tests, strict=True) if id(step) in shown for name in own)
@@ -85,14 +91,13 @@ def _digest(job: str | None, lines: list[RawLine], rules: Rules, since: str) -> 
     named = (line.text.removeprefix(start) for line in lines for start in _JOB_NAME if line.text.startswith(start))
     times = [line.time for line in lines if line.time]
     return Digest(
-        [
-            [Line(line.number, _safe(line.text, MAX_LINE_CHARS)) for line in step if line.number in kept]
-            for step in steps
-        ],
+        [[Line(line.number, _safe(line.text, MAX_LINE_CHARS)) for line in step if line.line in kept] for step in steps],
         list(dict.fromkeys(_safe(name, MAX_NAME_CHARS) for name in names[:MAX_TESTS])),
-        job or next(named, None),
+        (name := job or next(named, None)) and without_secrets(name),
         min(times, default=None),
         max(times, default=None),
+        bool(times)
+        or any(line.rule.role == "pass" or "##[" in line.text for line in rules.tag(Line(*line[:2]) for line in lines)),
     )
 
 

@@ -1,6 +1,5 @@
 """Opens what people save logs as: plain text, gzip, or the zip of a whole run."""
 
-import codecs
 import gzip
 import io
 import re
@@ -13,17 +12,20 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import IO, Any
 
-from ciquery.logs.blocks import LogError, Read
+from ciquery.logs.blocks import BLOCK_BYTES, LogError, Read
 from ciquery.logs.digest import Digest, digests
+from ciquery.logs.forms import from_chunks, plain_text
 from ciquery.logs.rules import Rules
 
 MAX_UNPACKED_BYTES = 512 * 2**20
 MAX_MEMBERS = 20_000
-_OTHER_PACKING = re.compile(
-    rb"(?s)(?P<zip>PK\x03\x04)|(?P<tar>.{257}ustar)|(?P<bzip2>BZh\d1AY)|(?P<xz>\xfd7zXZ)|(?P<gzip>\x1f\x8b)"
+MIN_LOG_BYTES = 6
+"""The file of a step that printed nothing may hold a byte order mark and a line's end."""
+_TIMED = re.compile(
+    rb"(?:(?:[^\n{\[].*\n){0,3}?(?:[^\n{\[].{0,600}?)?|[^{]{0,3}\{[^\[{]*\[\s*\")\d{4}-\d\d-\d\dT[\d:]{8}\.\d{7}Z "
 )
-_TIMED = re.compile(rb"[^\t\n{\[]{0,300}?(?:\t[^\t\n]{1,300}\t.{0,3})?\d{4}-\d\d-\d\dT[\d:]{8}\.\d{7}Z ")
 _NUMBERED = re.compile(r"-?(\d{1,12})_(.*)\.txt")
+_FIRST_STEP = re.compile(r"(?i)1_(?:Set up|Initialize)")
 
 
 class TooLarge(LogError):
@@ -45,14 +47,6 @@ def limited(read: Read) -> Read:
     return read_within_limit
 
 
-def _as_utf8(file: Any) -> Read:
-    head = file.peek(512)
-    if packed := _OTHER_PACKING.match(head):
-        raise LogError(f"a {packed.lastgroup} file where a log belongs; unpack it first.")
-    is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As Windows PowerShell saves it.
-    return codecs.EncodedFile(file, "utf-8", "utf-16", errors="replace").read if is_utf16 else file.read
-
-
 def _named(name: str, read: Read, rules: Rules) -> list[tuple[str, Digest]]:
     found = digests(read, rules)
     return [(name if len(found) == 1 else f"{name}: {digest.job}", digest) for digest in found]
@@ -61,20 +55,23 @@ def _named(name: str, read: Read, rules: Rules) -> list[tuple[str, Digest]]:
 def _jobs_in(archive: zipfile.ZipFile) -> dict[str, list[zipfile.ZipInfo]]:
     """A run's zip has a file for each job, or a folder with a file for each step, or both."""
     members = [
-        one for one in archive.infolist() if not one.is_dir() and not re.search(r"(^|/)(\.|__MACOSX)", one.filename)
+        one
+        for one in archive.infolist()
+        if one.file_size >= MIN_LOG_BYTES and not re.search(r"(^|/)(\.|__MACOSX)", one.filename)
     ]
     if len(members) > MAX_MEMBERS or any(member.flag_bits & 1 for member in members):
         raise LogError(f"a zip file with a password, or with more than {MAX_MEMBERS:,} files.")
     paths = {member: PurePosixPath(member.filename) for member in members}
     numbered = {member: found for member in members if (found := _NUMBERED.fullmatch(paths[member].name))}
     whole = {paths[member].parent / found[2] for member, found in numbered.items()}
-    top = min((len(paths[member].parts) for member in numbered), default=0)
+    # Steps count from 1, and the first sets up the job. Any other folder is one in which the zip was packed again.
+    folders_of_steps = whole | {paths[member].parent for member in numbered if _FIRST_STEP.match(paths[member].name)}
     jobs: dict[str, list[zipfile.ZipInfo]] = {}
     for member in sorted(numbered, key=lambda member: int(numbered[member][1])):
         folder = paths[member].parent
-        has_jobs = len(paths[member].parts) == top and (top == 1 or any(paths[one].parent in whole for one in numbered))
-        if has_jobs or folder not in whole:
-            jobs.setdefault(member.filename if has_jobs else str(folder), []).append(member)
+        is_step = bool(folder.parts) and folder in folders_of_steps
+        if not is_step or folder not in whole:
+            jobs.setdefault(str(folder) if is_step else member.filename, []).append(member)
     jobs = jobs or {member.filename: [member] for member in members}
     if sum(member.file_size for own in jobs.values() for member in own) > MAX_UNPACKED_BYTES:
         raise TooLarge
@@ -85,12 +82,11 @@ def _joined(archive: zipfile.ZipFile, members: Iterable[zipfile.ZipInfo]) -> Rea
     def chunks() -> Iterator[bytes]:
         for member in members:
             with archive.open(member) as file:
-                read = _as_utf8(file)
-                while chunk := read(2**20):
+                read = plain_text(file.read)
+                while chunk := read(BLOCK_BYTES):
                     yield chunk
 
-    remaining = chunks()
-    return lambda _: next(remaining, b"")
+    return from_chunks(chunks())
 
 
 def _read_zip(name: str, file: IO[bytes], rules: Rules) -> list[tuple[str, Digest]]:
@@ -118,7 +114,7 @@ def read_logs(name: str, stream: Any, rules: Rules) -> list[tuple[str, Digest]]:
         if file.peek(4).startswith((b"PK\3\4", b"PK\5\6")):
             return _read_zip(name, file, rules)
         if file.peek(2).startswith(b"\x1f\x8b"):
-            return _named(name, limited(_as_utf8(gzip.GzipFile(fileobj=file))), rules)
-        return _named(name, _as_utf8(file), rules)
+            return _named(name, plain_text(limited(gzip.GzipFile(fileobj=file).read)), rules)
+        return _named(name, plain_text(file.read), rules)
     except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, NotImplementedError):
         raise LogError("a damaged or cut archive.") from None

@@ -1,24 +1,24 @@
 """Picks the line that explains a failure, and the lines to show with it."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from ciquery.logs.rules import ERROR_MARK, Line, Tagged, own_words
+from ciquery.core.config import LEVELS
+from ciquery.logs.origins import Trace, trace
+from ciquery.logs.rules import BOUNDARIES, ERROR_MARK, Line, Tagged, own_words
 from ciquery.logs.steps import is_error
 
 EXCERPT_LINES = 15
-MARKED_WEIGHT = 64
-"""Of a message that the runner marks as an error, unless it only passes on an exit code."""
-EXCUSED, LATER = 45, 14
-PROOF = 29
-"""Where the runner does not say that a step failed, a line must score this much to show it."""
-STRONG = 72
+ONE_LEVEL = 16
+"""About how far two levels lie apart."""
+PROOF = LEVELS["vague"] - 3
+"""Where the runner does not say that a step failed, a line must score this much: a vague word at the very end."""
+STRONG = LEVELS["error"] + 1
 """Only a tool's own report can outrank the first step that failed: later steps tend to fail because it did."""
-_TRACED_EXIT = ("+ exit ", "++ exit ")
-_BOUNDARIES = ("pass", "start", "verdict")
 
 
 class Candidate(NamedTuple):
@@ -27,6 +27,7 @@ class Candidate(NamedTuple):
     place: int
     around: tuple[int, ...]
     """The places of the lines that its score rests on."""
+    is_excused: bool = False
 
     @property
     def tagged(self) -> Tagged:
@@ -39,31 +40,28 @@ class Explanation:
     category: str | None = None
     """None where the line does not tell."""
     excerpt: list[Line] = field(default_factory=list)
-
-    @property
-    def cause(self) -> str | None:
-        """The headline, without what wrappers put before it."""
-        return self.headline and (own_words(self.headline.text).removeprefix("E ").strip() or self.headline.text)
+    rule: str | None = None
+    """The name of the rule that chose the headline."""
+    led_to: Line | None = None
+    """The failure that followed, where the headline is the trouble behind it."""
+    cause: str | None = None
+    """The headline without what wrappers put before it, and with its message if that stands on the next line."""
 
     @property
     def excerpt_text(self) -> str:
         return "\n".join(line.text for line in self.excerpt)
 
 
-def _weight(line: Tagged) -> int:
-    rule = line.rule
-    if line.text.startswith(ERROR_MARK) and rule.role != "verdict":
-        return max(MARKED_WEIGHT, rule.weight if rule.role == "cause" else 0)
-    return rule.weight if rule.role in ("cause", "verdict") else 0
-
-
 def _neighbours(step: list[Tagged]) -> Iterator[tuple[int, tuple[int, ...], bool]]:
     """Each line's place, those of the results around it, and whether something that passed printed it."""
-    edges = [-1, *(index for index, line in enumerate(step) if line.rule.role in _BOUNDARIES), len(step)]
+    edges = [-1, *(index for index, line in enumerate(step) if line.rule.role in BOUNDARIES), len(step)]
     for before, after in pairwise(edges):
         roles = [step[edge].rule.role if 0 <= edge < len(step) else None for edge in (before, after)]
         # Some tools print a failed test's name first and the reason after it.
-        is_excused = roles[1] == "pass" and not (roles[0] == "verdict" and step[before].rule.first)
+        is_excused = roles[1] in ("pass", "retry") and not (roles[0] == "verdict" and step[before].rule.first)
+        # The end of a test that passed may be among the lines that were not read.
+        is_cut = after < len(step) and step[after].number - step[after - 1].number > 1
+        is_excused = is_excused or (roles == ["start", "start"] and is_cut)
         around = tuple(edge for edge in (before, after) if 0 <= edge < len(step))
         if before >= 0:
             yield before, (), False
@@ -75,21 +73,25 @@ def _finals(step: list[Tagged]) -> list[Tagged]:
 
 
 def _candidates(step: list[Tagged]) -> list[Candidate]:
-    """A line's score is its weight, less more the lighter it is and the further from the step's end."""
-    places = [place for place in _neighbours(step) if _weight(step[place[0]])]
+    """A line's score is its weight, which fades with the distance from the failure. A heavy line fades slowly."""
+    places = [place for place in _neighbours(step) if step[place[0]].weight]
     last_of = {id(step[index].rule): index for index, _, is_excused in places if not is_excused}
     has_failed, found = is_error(step[-1].text), []
-    end = next((line for line in reversed(_finals(step)) if line.text.startswith(_TRACED_EXIT)), step[-1]).number
+    ends = [line.number for line in step if line.rule.ends] or [step[-1].number]
     first_said: dict[tuple[int, str], int] = {}
     for index, around, is_excused in places:
-        line, weight = step[index], _weight(step[index])
+        line, weight = step[index], step[index].weight
         if is_excused and not has_failed:
             continue
         # Of a compiler's errors the first tells most, and it is as near the end as the last.
         anchor = last_of[id(line.rule)] if line.rule.first and not is_excused else index
-        distance = end - step[anchor].number
+        distance = ends[min(bisect_left(ends, step[anchor].number), len(ends) - 1)] - step[anchor].number
         score = weight - (100 - weight) / 12 * math.log2(1 + abs(distance) / 4)
-        found.append(Candidate(score - EXCUSED * is_excused - LATER * (distance < 0), step, index, (*around, anchor)))
+        if distance < 0:  # It is part of the clean-up.
+            score /= 3
+        if is_excused:
+            score -= 3 * ONE_LEVEL
+        found.append(Candidate(score, step, index, (*around, anchor), is_excused))
         # Where a summary quotes a line, the original has the context.
         if (
             not is_excused
@@ -110,7 +112,7 @@ def ranked(steps: list[list[Tagged]]) -> list[Candidate]:
             own = own if ends_badly or any(one.score >= (STRONG if order else PROOF) for one in own) else []
         for one in own:
             is_doubtful = order and one.score < STRONG
-            found.append(one._replace(score=one.score / 8 if is_doubtful else one.score - LATER * order))
+            found.append(one._replace(score=one.score / 8 if is_doubtful else one.score - ONE_LEVEL * order))
     return sorted(found, key=lambda one: (-one.score, one.tagged.number))
 
 
@@ -139,7 +141,9 @@ def by_interest(candidates: list[Candidate]) -> Iterator[Tagged]:
     top, *others = best_of_each_rule(candidates)
     others = [one for one in others if one.score >= min(top.score - 10, 20)]
     alike = [one for one in candidates if one.step is top.step and one.tagged.pattern is top.tagged.pattern]
-    last_words = [line for line in reversed(top.step) if line.rule.role != "noise" and not is_error(line.text)]
+    end = next((line.number for line in top.step[top.place :] if line.rule.ends), math.inf)
+    last_words = [line for line in reversed(top.step) if line.weight and not is_error(line.text)]
+    last_words = [line for line in last_words if line.number < end and not line.rule.ends]
     reason = _reason(top, candidates)
     yield from (top.tagged, *reason) if reason else near(top, range(1 + top.tagged.rule.detail))
     yield from (one.tagged for one in others[:5])
@@ -150,8 +154,8 @@ def by_interest(candidates: list[Candidate]) -> Iterator[Tagged]:
     yield from near(top, range(-1, 2))
     yield from (line for line in top.step[-1:] if is_error(line.text))
     yield from (one.tagged for one in others[5:])
-    yield from (one.tagged for one in candidates[:EXCERPT_LINES] if one.score >= MARKED_WEIGHT - 10)
-    if top.score < MARKED_WEIGHT:
+    yield from (one.tagged for one in candidates[:EXCERPT_LINES] if one.score > LEVELS["summary"])
+    if top.score < STRONG:
         yield from near(top, range(-4, 4))
         yield from last_words[: EXCERPT_LINES // 2]
 
@@ -160,11 +164,40 @@ def _shown(line: Tagged) -> Line:
     return Line(line.number, line.text.removeprefix(ERROR_MARK).removeprefix("##[group]") or line.text)
 
 
+def traced(candidates: list[Candidate]) -> Trace:
+    top = candidates[0]
+    return trace(top.step, top.place, [one.tagged for one in candidates if one.step is top.step and not one.is_excused])
+
+
+def continuation(step: list[Tagged], line: Tagged) -> list[Tagged]:
+    """The line, and the next if it holds the message: after a colon, or behind a sign that it goes on."""
+    place = step.index(line)
+    following = next(iter(step[place + 1 : place + 2]), None)
+    if not following or following.number > line.number + 2 or following.rule.role in BOUNDARIES:
+        return [line]
+    is_open = line.text.endswith((":", ": Failure")) and not line.has("test")
+    goes_on = is_open or own_words(following.text).startswith(("what():", "> ", "symbol:"))
+    return [line, following] if goes_on and following.rule.role != "progress" else [line]
+
+
+def _words(line: Tagged) -> str:
+    return own_words(_shown(line).text).removeprefix("E ").strip() or _shown(line).text
+
+
 def explanation(steps: list[list[Tagged]]) -> Explanation:
     if not (candidates := ranked(steps)):
         return Explanation()
+    top, cause = candidates[0].tagged, traced(candidates).cause
+    headline = continuation(candidates[0].step, cause or top)
     shown: dict[str, Line] = {}
-    for line in by_interest(candidates):
+    for line in (*headline, *by_interest(candidates)):
         shown.setdefault(line.text, _shown(line))
-    top = candidates[0].tagged
-    return Explanation(_shown(top), top.rule.category, sorted(islice(shown.values(), EXCERPT_LINES)))
+    origin = cause and cause.origin
+    return Explanation(
+        _shown(headline[0]),
+        origin.blames if origin else top.rule.category,
+        sorted(islice(shown.values(), EXCERPT_LINES)),
+        origin.name if origin else top.rule.name or top.pattern.pattern,
+        _shown(top) if cause and cause.text != top.text else None,
+        " ".join(map(_words, headline)),
+    )

@@ -3,16 +3,14 @@
 import functools
 import re
 import tomllib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from ciquery.core.config import LogRule
+from ciquery.core.config import LEVELS, LogRule
 from ciquery.core.text import linear_regex, pattern_set
 
 ERROR_MARK = "##[error]"
-SEARCHED_WEIGHT = 50
-"""A lighter cause can only win near the failure, where every line is read anyway."""
 # What a wrapper puts before a tool's own words. Each part is short, so this takes constant time.
 _PREFIX = re.compile(
     r"""(?:\s{0,200}+(?:
@@ -26,12 +24,28 @@ _PREFIX = re.compile(
         )(?=\s|$))){0,4}\s*""",
     re.VERBOSE,
 )
-PLAIN = LogRule(match=("",), weight=12)
+PLAIN = LogRule(match=("",), name="a step's last words", level="plain")
+BOUNDARIES = ("pass", "retry", "start", "verdict")
+"""The roles of the lines that part one test's or one try's output from the next."""
 
 
 class Line(NamedTuple):
     number: int
     text: str
+
+
+class Origin(NamedTuple):
+    """An entry of origins.toml."""
+
+    name: str
+    blames: str
+    match: Sequence[str]
+    rank: int
+    level: str | None = None
+
+    @property
+    def is_trouble(self) -> bool:
+        return self.blames in ("infrastructure", "timeout")
 
 
 class Tagged(NamedTuple):
@@ -41,6 +55,32 @@ class Tagged(NamedTuple):
     pattern: Any
     opener: "Tagged | None"
     """The line that began the section which this one is in."""
+    origin: Origin | None = None
+
+    @property
+    def line(self) -> Line:
+        return Line(self.number, self.text)
+
+    @property
+    def is_trouble(self) -> bool:
+        return self.origin is not None and self.origin.is_trouble
+
+    @property
+    def blames(self) -> str | None:
+        return "code" if self.rule.certain and not self.is_trouble else self.origin and self.origin.blames
+
+    @property
+    def weight(self) -> int:
+        """What the runner marks is an error at least, and so is trouble in a line that tells of any failure."""
+        role, is_marked = self.rule.role, self.text.startswith(ERROR_MARK)
+        if role not in ("cause", "verdict"):
+            return LEVELS["error"] if is_marked else 0
+        least = LEVELS["error"] if is_marked and role == "cause" else 0
+        if self.origin and self.origin.level:
+            least = max(least, LEVELS[self.origin.level])
+        elif self.is_trouble:
+            least = max(least, LEVELS["vague" if self.rule is PLAIN else "error"])
+        return max(self.rule.weight, least)
 
     def has(self, group: str) -> bool:
         return self.pattern is not None and f"<{group}>" in self.pattern.pattern
@@ -54,33 +94,60 @@ def own_words(text: str) -> str:
 
 
 class Rules:
-    def __init__(self, rules: Collection[LogRule]) -> None:
-        self._patterns = [(rule, linear_regex(pattern)) for rule in rules for pattern in rule.match]
-        self._all = pattern_set(pattern for rule in rules for pattern in rule.match)
-        self._matching = functools.lru_cache(50_000)(self._match)
-        self.searched = [rule for rule in rules if rule.opens or _is_searched(rule)]
-        """Those that are looked for all through a log."""
+    """The user's rules come first, and no origin overrules them."""
 
-    def _match(self, text: str) -> list[tuple[LogRule, Any]]:
-        return [self._patterns[index] for index in sorted(self._all.Match(own_words(text)) or ())]
+    def __init__(self, own: Collection[LogRule], built_in: list[LogRule], origins: list[Origin]) -> None:
+        self._patterns = [(rule, pattern) for rule in (*own, *built_in) for pattern in rule.match]
+        self._own_patterns = sum(len(rule.match) for rule in own)
+        self._all = pattern_set(pattern for _, pattern in self._patterns)
+        self._origins = [origin for origin in origins for _ in origin.match]
+        self._all_origins = pattern_set(pattern for origin in origins for pattern in origin.match)
+        self._matching = functools.lru_cache(50_000)(self._match)
+        trouble = tuple(pattern for origin in origins if origin.is_trouble for pattern in origin.match)
+        self.searched = [rule for rule in (*own, *built_in) if rule.opens or _is_searched(rule)]
+        """Those that are looked for all through a log."""
+        self.searched.append(LogRule(match=trouble))
+
+    def _match(self, text: str) -> tuple[list[tuple[LogRule, Any]], Origin | None]:
+        words = own_words(text)
+        found = sorted(self._all.Match(words) or ())
+        fitting = [(self._patterns[index][0], _compiled(self._patterns[index][1])) for index in found]
+        return fitting, None if found and found[0] < self._own_patterns else self._origin(words)
+
+    def _origin(self, words: str) -> Origin | None:
+        found = self._all_origins.Match(words)
+        return self._origins[min(found)] if found else None
 
     def tag(self, lines: Iterable[Line]) -> Iterator[Tagged]:
         opener = None
         for number, text in lines:
             section = opener and opener.rule.opens
-            fitting = (pair for pair in self._matching(text) if pair[0].within in (None, section))
-            rule, pattern = next(fitting, (PLAIN, None))
-            yield (tagged := Tagged(number, text, rule, pattern, opener))
+            matches, origin = self._matching(text)
+            rule, pattern = next((pair for pair in matches if pair[0].within in (None, section)), (PLAIN, None))
+            tagged = Tagged(number, text, rule, pattern, opener, origin)
+            if tagged.is_trouble and (test := tagged.captured("test")):  # A test may be named for trouble.
+                tagged = tagged._replace(origin=self._origin(own_words(text).replace(test, "")))
+            yield tagged
             if tagged.rule.opens:
                 opener = tagged._replace(opener=None)
 
 
+_compiled = functools.cache(linear_regex)
+
+
 def _is_searched(rule: LogRule) -> bool:
-    return rule.role != "noise" and (rule.role != "cause" or rule.weight >= SEARCHED_WEIGHT)
+    """A lighter cause can only win near the failure, where every line is read anyway."""
+    return rule.role in BOUNDARIES or (rule.role == "cause" and rule.weight > LEVELS["summary"])
+
+
+def _entries(name: str) -> dict[str, Any]:
+    return tomllib.loads(files("ciquery.logs").joinpath(name).read_text(encoding="utf-8"))
 
 
 @functools.lru_cache(4)
 def rules_with(own: tuple[LogRule, ...] = ()) -> Rules:
-    """The user's rules come first."""
-    built_in = tomllib.loads(files("ciquery.logs").joinpath("rules.toml").read_text(encoding="utf-8"))
-    return Rules([*own, *map(LogRule.model_validate, built_in["log_rules"])])
+    origins = [
+        Origin(**entry | {"match": (entry["match"],) if isinstance(entry["match"], str) else entry["match"]}, rank=rank)
+        for rank, entry in enumerate(_entries("origins.toml")["origins"])
+    ]
+    return Rules(own, [LogRule.model_validate(entry) for entry in _entries("rules.toml")["log_rules"]], origins)

@@ -16,11 +16,12 @@ import re2
 from ciquery.core.config import LogRule
 from ciquery.core.text import MATCHER_BYTES, linear_regex, pattern_set, plain_spaces
 from ciquery.logs.blocks import GH_PREFIX, MAX_LINE_BYTES, Read, Window, blocks, by_job, windows
+from ciquery.logs.folded import unfolded
 from ciquery.logs.rules import Rules
 
 LINES_BEFORE, LINES_AFTER, TAIL_LINES = 4, 8, 300
 HITS_WITH_CONTEXT, TAILS = 100, 12
-MAX_CAUSES, MAX_MARKS, MAX_TESTS = 200, 2_000, 5_000
+MAX_CAUSES, MAX_MARKS, MAX_TESTS = 200, 2_000, 5_001
 HITS_THAT_PAY_FOR_A_NEW_PATTERN = 1_000
 BLOCKS_WITHOUT_COLOURS = 12
 """Taking colours out is the slowest part. Later blocks keep them, which hides only words with a colour inside."""
@@ -35,9 +36,11 @@ _RUNNER = LogRule(
 )
 _CODE = r"\[[0-9;?]*[A-Za-z]"
 _COLOURS = {b"\x1b": re.compile(rf"\x1b{_CODE}".encode()), b"^": re.compile(rf"\^\[{_CODE}".encode())}  # gh writes ^[.
-_LINE_START, _LINE_END = rf"(?:^|[\s\]>\x{{feff}}]|[\x1b\[]{_CODE})", r"(?:\s*$|\x1b|\^\[)"
-_GH_PREFIX = re.compile(GH_PREFIX)
-_TIME = re.compile(r"(?:(\d{4}-\d\d-\d\dT[\d:.]{8,18}Z)(?: |$))?")
+_LINE_START, _LINE_END = rf"(?:^|GMT|[\s\]>\x{{feff}}]|[\x1b\[]{_CODE})", r"(?:\s*$|\x1b|\^\[)"
+_TOKEN = re.compile(r"(?s)\\Q.*?(?:\\E|$)|\\[pP]\{\^?\w+\}|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]|.")
+"""The parts of a pattern. Inside an escape or a class of characters, ^ and $ are no anchors."""
+_TIME = re.compile(r"(?:(\d{4}-\d\d-\d\dT[\d:.]{8,18}Z)(?: |$)|\w{3}, \d\d \w{3} \d{4} [\d:]{8} GMT[ \t]?)?")
+"""As a runner writes it, or as a browser shows it."""
 
 
 class RawLine(NamedTuple):
@@ -55,8 +58,8 @@ def without_colours(data: bytes) -> bytes:
 def anywhere(rule: LogRule) -> str:
     """The rule for lines that still have their times and prefixes."""
     patterns = [rule.hint] if rule.hint else rule.match
-    loose = (re.sub(r"(?<![\[\\])\^", lambda _: _LINE_START, pattern) for pattern in patterns)
-    return "|".join("(?:" + re.sub(r"(?<!\\)\$(?=$|[|)])", lambda _: _LINE_END, pattern) + ")" for pattern in loose)
+    loosened = {"^": _LINE_START, r"\A": _LINE_START, "$": _LINE_END, r"\z": _LINE_END}
+    return "|".join(f"(?:{_TOKEN.sub(lambda token: loosened.get(token[0], token[0]), own)})" for own in patterns)
 
 
 def _any_of(rules: Iterable[LogRule]) -> Any:
@@ -73,7 +76,7 @@ def _searched(rules: Rules) -> tuple[list[LogRule], Any, Any]:
 
 
 def _quota(rule: LogRule) -> int:
-    if rule.role in ("pass", "start", "noise"):
+    if rule.role in ("pass", "retry", "start", "noise", "progress"):
         return MAX_MARKS if rule.role == "start" else MAX_MARKS // 2
     return MAX_TESTS if any("<test>" in pattern for pattern in rule.match) else MAX_CAUSES
 
@@ -132,12 +135,13 @@ class Scanner:
         while start and self.number - number < before:
             start, number = data.rfind(b"\n", 0, start - 1) + 1, number - 1
         while number <= self.number + after and (end := data.find(b"\n", start)) >= 0:
-            self._found[number] = data[start : min(end, start + MAX_LINE_BYTES)]
+            if number not in self._found:  # The parts of a folded line share its number.
+                self._found[number] = b"\n".join(unfolded(line := data[start:end])) or line[:MAX_LINE_BYTES]
             start, number = end + 1, number + 1
 
 
 def _parsed(number: int, raw: bytes, job: str | None) -> RawLine:
-    text = without_colours(raw[prefix.end() :] if job and (prefix := _GH_PREFIX.match(raw)) else raw)
+    text = without_colours(raw[prefix.end() :] if job and (prefix := GH_PREFIX.match(raw)) else raw)
     line = (text.decode() if text.isascii() else plain_spaces(text.decode(errors="replace"))).rstrip()
     time: Any = _TIME.match(line)
     # A terminal shows what follows the last carriage return.
@@ -151,4 +155,4 @@ def scan(read: Read, rules: Rules) -> Iterator[tuple[str | None, list[RawLine]]]
         scanner = Scanner(rules, number)
         found = scanner.lines(block for _, block in own)
         number = scanner.number
-        yield job, [_parsed(*line, job) for line in sorted(found.items())]
+        yield job, [_parsed(place, part, job) for place, line in sorted(found.items()) for part in line.split(b"\n")]

@@ -5,10 +5,11 @@ from bisect import bisect
 from collections.abc import Iterator
 from itertools import pairwise
 
-from ciquery.logs.rules import Tagged, own_words
+from ciquery.logs.origins import MAX_BLANK_LINES
+from ciquery.logs.rules import Line, Tagged, own_words
 from ciquery.logs.steps import is_error
 
-MAX_WRAPPED_LINES, MAX_BLANK_LINES = 8, 3
+MAX_WRAPPED_LINES = 8
 
 
 def _name(lines: list[Tagged], index: int) -> str | None:
@@ -56,15 +57,18 @@ def _wrappers(lines: list[Tagged], fine: list[Tagged]) -> set[str | None]:
     return {coarse[index].captured("test") for index in owners if 0 <= index < len(coarse)}
 
 
-def failed_tests(lines: list[Tagged]) -> tuple[list[str], set[int]]:
-    """Their names, and the numbers of the lines that name tests which passed on a later try."""
+def failed_tests(lines: list[Tagged]) -> tuple[list[str], set[Line]]:
+    """Their names, and the lines that name tests which passed on a later try."""
     mentions: dict[str, list[Tagged]] = {}
-    pardoned, standing = set[int](), set[str]()
+    pardoned, standing = set[Line](), set[str]()
     for index, line in enumerate(lines):
         if line.rule.final:
             standing |= mentions.keys()
         elif line.rule.role == "pass" and mentions and (name := line.captured("test") or "") not in standing:
-            pardoned.update(own.number for own in mentions.pop(name, ()))
+            pardoned.update(own.line for own in mentions.pop(name, ()))
+        elif line.has("tests"):
+            for _, listed in re.findall(r"""(['"])(.+?)\1(?=[,\]}])""", line.captured("tests") or ""):
+                mentions.setdefault(listed, []).append(line)
         elif line.rule.role in ("verdict", "cause") and (failed := _name(lines, index)):
             mentions.setdefault(failed, []).append(line)
     for line in _unfinished(lines):
@@ -75,9 +79,10 @@ def failed_tests(lines: list[Tagged]) -> tuple[list[str], set[int]]:
 
 
 def _without_short_forms(names: list[str]) -> list[str]:
-    """A tool may name a test twice, with its file or package and without."""
+    """A tool may name a test twice, with its file or package and without, or by its file alone."""
     dotted = {name: name.replace("::", ".") for name in names}
     endings = {
         name[dot.end() :] for name in dotted.values() for dot in re.finditer(r"[./]", name.partition("[")[0][:300])
     }
-    return [name for name in names if dotted[name] not in endings]
+    files = {name.partition("::")[0] for name in names if "::" in name}
+    return [name for name in names if dotted[name] not in endings and name not in files]

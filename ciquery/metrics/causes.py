@@ -19,16 +19,20 @@ from ciquery.query import Query
 MAX_CHARS = 300
 _COUNTED = {"runs": "run_key", "pipelines": "pipeline", "branches": "branch_id"}
 _MASKS: tuple[tuple[str, Any], ...] = (
-    (r"https?://\S+", "<url>"),
+    (r"https?://(?:\S*@)?([\w.-]+)\S*", r"<url on \1>"),
     (r" \(\d+(?:\.\d+)? ?m?s\)$", ""),
     # A source file's name tells errors apart, and is the same on every machine.
     (
-        r"(?<![\w>])(?:[A-Za-z]:|\.{0,2}|~|[\w.-]+)(?:[\\/][\w.@+~-]+)+[\\/]([\w.@+~-]+)(?=(::|:\d+:|\(\d)?)",
+        r"(?<![\w>])(?:[A-Za-z]:|\.{0,2}|~|[\w.-]+)(?:[\\/][\w.@+~-]+)+[\\/]([\w.@+~-]+)(?=(::|:\d|\(\d)?)",
         lambda found: f"<path>/{found[1]}" if found[2] else "<path>",
     ),
     (r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?:0x)?(?=[a-f]*\d)[0-9a-f]{7,}\b", "<id>"),
     (r"(?i)\b(runner:?|agent) (?!lost |has |is |was ).{1,80}?(?= (?:has|ran|lost) |\. |$)", r"\1 <name>"),
-    (r"(?<![A-Za-z_\d])\d+(?:[.hm]\d+)*", "<n>"),  # Digits inside a name, as in int8 or C2143, are part of it.
+    # Digits inside a name, as in int8 or C2143, are part of it. A server's status tells errors apart too.
+    (
+        r"((?i:error|status|code|HTTP):? \(?[45]\d\d\b)|(?<![A-Za-z_\d])\d+(?:[.hm]\d+)*",
+        lambda found: found[1] or "<n>",
+    ),
 )
 _ONLY_AN_EXIT_CODE = re.compile(
     r"(?i)^\W*(?:\S+ ){0,4}(?:exit(ed with)? code|operation was cancel)|failed with exit code"
@@ -60,12 +64,14 @@ FAILURE = f"""
 _FAILURES = f"""
     WITH failed AS MATERIALIZED (FROM jobs_with_logs WHERE is_cause),
     culprits AS ({CULPRITS.format(steps="named_steps", stable_step="stable_step")}),
-    branches AS (SELECT run_key, created_at, url, {BRANCH_OF_RUN} AS branch_id FROM all_runs)
-    SELECT failed.project, failed.lane, failed.pipeline, stable_job, run_key, {FAILURE},
+    branches AS (SELECT run_key, created_at, period_of(created_at, $freq) AS period, url, {BRANCH_OF_RUN} AS branch_id
+                 FROM all_runs)
+    SELECT failed.project, failed.lane, failed.pipeline, stable_job, run_key, {FAILURE}, failed.duration_s, period,
            branch_id, branches.created_at, coalesce(failed.url, branches.url) AS url
     FROM failed LEFT JOIN culprits USING (run_key, job_id, attempt) JOIN branches USING (run_key)
     UNION ALL BY NAME
-    SELECT project, lane, pipeline, run_key, coalesce(error, conclusion) AS error, branch_id, runs.created_at, runs.url
+    SELECT project, lane, pipeline, run_key, coalesce(error, conclusion) AS error, branch_id, runs.created_at, runs.url,
+           period
     FROM runs JOIN branches USING (run_key) WHERE outcome = 'failure' AND has_details AND job_count = 0
     ORDER BY created_at NULLS FIRST, url"""
 _OF_RUNS = f"""
@@ -93,13 +99,28 @@ def _said(failure: Json) -> str:
     return "\n".join(filter(None, (failure["headline"], failure["error"])))
 
 
+def telling_cause(failure: Json) -> str | None:
+    """The log's headline, unless it says no more than an exit code."""
+    return None if _ONLY_AN_EXIT_CODE.search(failure["headline"] or "") else failure["headline"]
+
+
+def is_told(failure: Json) -> bool:
+    """Its log or its message says more than that it failed."""
+    message = telling_line(failure["error"])
+    return bool(
+        telling_cause(failure) or failure["failed_tests"] or (message and not _ONLY_AN_EXIT_CODE.search(message))
+    )
+
+
 def category_of(failure: Json, config: Config) -> str:
     """Takes a row with the columns of `FAILURE`."""
     said, step = _said(failure), failure["step"] or ""
     if failure["timed_out"] and not said:
         return "timeout"
-    headline_category = failure["logged_category"] if failure["headline"] else None
-    return failure_category(config, said, headline_category, bool(failure["failed_tests"]), step, fine_kind(step))
+    cause = telling_cause(failure)
+    logged = failure["logged_category"] if failure["headline"] else None
+    has_failed_tests, message = bool(failure["failed_tests"]), failure["error"] or ""
+    return failure_category(config, cause, logged, has_failed_tests, message, step, fine_kind(step))
 
 
 def known_causes(query: Query, run_keys: Iterable[int]) -> list[Json]:
@@ -113,22 +134,22 @@ def _commonest(values: Iterable[Any]) -> Any:
     return next((value for value, _ in Counter(filter(None, values)).most_common(1)), None)
 
 
+def failures(query: Query, freq: str | None = None) -> list[Json]:
+    """Each job that failed in its own right, and each run that failed without a job, oldest first."""
+    rows = query.without("step").rows(_FAILURES, freq=freq)
+    return [row for row in rows if any(query.accepts("step", row[name] or "") for name in ("step", "stable_step"))]
+
+
 def failure_causes(query: Query) -> pd.DataFrame:
     groups: dict[tuple[Any, ...], list[Json]] = {}
-    for row in query.without("step").rows(_FAILURES):
-        if any(query.accepts("step", row[name] or "") for name in ("step", "stable_step")):
-            said, kind = _said(row), category_of(row, query.config)
-            is_from_log = bool(row["headline"]) and not _ONLY_AN_EXIT_CODE.search(row["headline"])
-            # A line of a log stands for itself, in whichever step it was printed. A bare message needs its step.
-            key = (
-                row["project"],
-                row["lane"],
-                masked(said) or None,
-                None if is_from_log else (row["stable_step"], kind),
-            )
-            groups.setdefault(key, []).append(
-                row | {"step": row["stable_step"], "category": kind, "example": telling_line(said) or None}
-            )
+    for row in failures(query):
+        said, kind = _said(row), category_of(row, query.config)
+        is_from_log = bool(telling_cause(row))
+        # A line of a log stands for itself, in whichever step it was printed. A bare message needs its step.
+        key = (row["project"], row["lane"], masked(said) or None, None if is_from_log else (row["stable_step"], kind))
+        groups.setdefault(key, []).append(
+            row | {"step": row["stable_step"], "category": kind, "example": telling_line(said) or None}
+        )
     read = {row["project"]: row for row in query.rows(LOGS_READ)}
     causes: list[Json] = [
         read.get(project, {"logs_read": 0, "failed_jobs": 0, "estimate": False})

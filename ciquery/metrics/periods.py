@@ -1,10 +1,10 @@
-"""Results by day or week, and which of those were seen only in part."""
+"""Results by day, week, month or quarter, and which of those were seen only in part."""
 
 from datetime import datetime
 
 import pandas as pd
 
-from ciquery.core.times import to_ms
+from ciquery.core.times import FREQUENCIES, to_ms
 from ciquery.metrics.common import choose
 from ciquery.metrics.sources import SourceState, source_states
 from ciquery.query import Query
@@ -17,16 +17,24 @@ def is_partial(query: Query, project: str, start: datetime, end: datetime, sourc
     return has_gap or end > query.now or start < (query.since or start)
 
 
+def check_frequency(freq: str | None) -> None:
+    choose("freq", freq, (None, *FREQUENCIES))
+
+
 def by_period(query: Query, sql: str, freq: str | None, **parameters: object) -> pd.DataFrame:
     """Runs SQL that has `period_of(created_at, $freq) AS period`, and marks the `partial` periods."""
-    choose("freq", freq, (None, "D", "W"))
-    frame = query.frame(sql, freq=freq, **parameters)
+    check_frequency(freq)
+    return with_periods(query, query.frame(sql, freq=freq, **parameters), freq)
+
+
+def with_periods(query: Query, frame: pd.DataFrame, freq: str | None) -> pd.DataFrame:
+    """The frame's `period` is a local time without its zone, as `period_of` gives it."""
     if not freq:
         return frame.drop(columns="period")
     frame = frame[frame["period"].notna()].reset_index(drop=True)
     starts, ends = (
         moments.dt.tz_localize(query.config.timezone, ambiguous=True, nonexistent="shift_forward")
-        for moments in (frame["period"], frame["period"] + pd.Timedelta(days=7 if freq == "W" else 1))
+        for moments in (frame["period"], frame["period"] + pd.DateOffset(**FREQUENCIES[freq].length))
     )
     periods, sources = list(zip(frame["project"], starts, ends, strict=True)), source_states(query)
     partial = {key: is_partial(query, *key, sources) for key in set(periods)}

@@ -7,9 +7,9 @@ from typing import Self
 
 from ciquery.core.text import matches
 from ciquery.core.times import MINUTE, iso
-from ciquery.logs import Digest, LogError, digests, limited, rules_with
+from ciquery.logs import Digest, LogError, NotALog, digests, limited, plain_text, rules_with
 from ciquery.model.rows import Job
-from ciquery.providers.http import Read
+from ciquery.providers.http import DownloadError, Read
 from ciquery.providers.remote import Remote
 from ciquery.providers.tasks import Backlog, Batch, Need, RunTask
 from ciquery.providers.values import message
@@ -54,12 +54,14 @@ class LogTask(RunTask):
 
     def _digest(self, read: Read) -> Digest:
         since = iso(self.failing_since).removesuffix("Z") if self.failing_since else ""
-        return digests(limited(read), rules_with(self.remote.config.log_rules), since)[0]
+        return digests(plain_text(limited(read)), rules_with(self.remote.config.log_rules), since)[0]
 
     def fetch(self) -> Batch:
         try:
             digest = self.download(self._digest)
-        except LogError:  # It is too large, and will stay so.
+        except NotALog as error:  # A proxy may have answered in its place, so the next sync asks again.
+            raise DownloadError(f"its storage sent something else: {error}", 0) from None
+        except LogError:  # It is empty or too large, and will stay so.
             digest = None
         else:
             if digest is None and self.remote.now - (self.job.finished_at or 0) < ARRIVES_WITHIN:

@@ -14,6 +14,7 @@ from ciquery.cache.masking import masked
 from ciquery.cache.sql_functions import register_text_function
 from ciquery.core.config import Config, Project
 from ciquery.core.text import pattern_regex
+from ciquery.core.times import FREQUENCIES
 from ciquery.inference.evidence import job_work, step_work
 from ciquery.model.rows import MIN_SAMPLE
 from ciquery.providers.conventions import CONVENTIONS, Conventions, Triggers
@@ -25,9 +26,11 @@ if TYPE_CHECKING:
 
 Connection = duckdb.DuckDBPyConnection
 _TURNED_OFF = ("autoinstall_known_extensions", "python_enable_replacements", "enable_external_file_cache")
+_PERIOD_STARTS = " ".join(
+    f"WHEN '{key}' THEN date_trunc('{own.unit}', local_time(moment))" for key, own in FREQUENCIES.items()
+)
 _MACROS = {
-    "period_of(moment, freq)": """CASE freq WHEN 'D' THEN date_trunc('day', local_time(moment))
-                                            WHEN 'W' THEN date_trunc('week', local_time(moment)) END::TIMESTAMP""",
+    "period_of(moment, freq)": f"CASE freq {_PERIOD_STARTS} END::TIMESTAMP",
     # A build that fails in ten seconds is not fast.
     "is_timed_success(outcome, duration_s)": "outcome = 'success' AND duration_s IS NOT NULL",
     "plus(a, b)": "coalesce(a + b, a, b)",

@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from ciquery.core.text import plural, spoken
+import pandas as pd
+
+from ciquery.core.text import amount, percent, plural, spoken
+from ciquery.report.document import Paragraph
 from ciquery.report.topic import Blocks, Columns, Tables, Topic, lane_name, logs_note, name
 
 
@@ -11,12 +14,26 @@ def _said(row: Any) -> Any:
     return spoken(said) if said == "startup_failure" else said
 
 
+def _split(lane: pd.DataFrame) -> str:
+    infrastructure, code, unknown = lane.itertuples()
+    text = (
+        f"{lane_name(code).capitalize()}: of {plural(lane['failures'].sum(), 'failed job')}, "
+        f"{percent(infrastructure.share)} were the infrastructure, {percent(code.share)} the code and "
+        f"{percent(unknown.share)} unknown"
+    )
+    if lane["wasted_h"].sum():
+        shares = (percent(row.wasted_share) for row in (infrastructure, code, unknown))
+        text += "; of their {} runner-hours, {}, {} and {}".format(amount(lane["wasted_h"].sum()), *shares)
+    return text + "."
+
+
 class Causes(Topic):
     looks_for = "causes of failures"
     tells_of_none = False
 
     def tables(self) -> Tables:
-        return {"failure_causes": self.results.last_weeks().failure_causes()}
+        week = self.results.last_weeks()
+        return {"failure_causes": week.failure_causes(), "failure_split": week.failure_split()}
 
     def obstacle(self, project: str) -> str | None:
         failed = self.results.of("weekly_rates", project, self.results.week)["failed"].sum()
@@ -33,4 +50,7 @@ class Causes(Topic):
             "Since": lambda row: self.results.day(row.first_seen),
         }
         note = logs_note(causes) if causes["from_log"].any() else "No log was read."
-        return self.top("Failure causes", causes, columns, note)
+        yield from self.top("Failure causes", causes, columns, note)
+        for _, lane in self.results.of("failure_split", project).groupby("lane") if len(causes) else ():
+            if lane.query("origin != 'unknown'")["failures"].sum():
+                yield Paragraph(_split(lane))

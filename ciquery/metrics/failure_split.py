@@ -1,0 +1,48 @@
+"""How much of what fails is the infrastructure, and how much is the code?"""
+
+import pandas as pd
+
+from ciquery.core.config import Config
+from ciquery.metrics.causes import LOGS_READ, category_of, failures, is_told
+from ciquery.metrics.common import frame_of
+from ciquery.metrics.periods import check_frequency, with_periods
+from ciquery.model.rows import Json
+from ciquery.query import Query
+
+ORIGINS = ("infrastructure", "code", "unknown")
+
+
+def origin_of(failure: Json, config: Config) -> str:
+    """A step's name alone does not blame the code: a test step also fails when the network does.
+
+    A time limit can be the fault of either.
+    """
+    category = category_of(failure, config)
+    if category == "infrastructure":
+        return category
+    return "code" if category in ("build", "test") and is_told(failure) else "unknown"
+
+
+def failure_split(query: Query, freq: str | None) -> pd.DataFrame:
+    check_frequency(freq)
+    groups: dict[tuple[str, str, object], dict[str, list[Json]]] = {}
+    for failure in failures(query, freq):
+        origins = groups.setdefault((failure["project"], failure["lane"], failure["period"]), {})
+        origins.setdefault(origin_of(failure, query.config), []).append(failure)
+    is_estimate = {row["project"]: row["estimate"] for row in query.rows(LOGS_READ)}
+    rows = []
+    for (project, lane, period), origins in groups.items():
+        hours = {name: sum(row["duration_s"] or 0 for row in own) / 3600 for name, own in origins.items()}
+        count, total_h = sum(map(len, origins.values())), sum(hours.values())
+        for origin in ORIGINS:
+            own = origins.get(origin, [])
+            rows.append(
+                {"project": project, "lane": lane, "origin": origin, "period": period}
+                | {"failures": len(own), "share": len(own) / count, "wasted_h": hours.get(origin, 0)}
+                | {"wasted_share": hours.get(origin, 0) / total_h if total_h else None}
+                | {"estimate": is_estimate.get(project, False), "url": own[-1]["url"] if own else None}
+            )
+    columns = "project lane origin period failures share wasted_h wasted_share estimate url"
+    kinds = {"datetime64[us]": "period", "int64": "failures", "float64": "share wasted_h wasted_share"}
+    frame = frame_of(rows, columns, bool="estimate", **kinds).sort_values(["project", "lane", "period"], kind="stable")
+    return with_periods(query, frame.reset_index(drop=True), freq)
