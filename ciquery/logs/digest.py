@@ -50,9 +50,14 @@ class Digest:
         return Digest([[Line(int(number), text) for number, _, text in step] for step in steps], tests or [])
 
 
-def _safe(text: str, most: int) -> str:
-    text = without_secrets(printable(text))
-    return text if len(text) <= most else f"{text[: most - most // 4 - 1]}…{text[-(most // 4) :]}"
+def _safe(texts: list[str], most: int) -> list[str]:
+    """They are masked before they are cut, since half a secret may no longer look like one."""
+    masked = without_secrets("\n".join(map(printable, texts))).split("\n") if texts else []
+    return [text if len(text) <= most else f"{text[: most - most // 4 - 1]}…{text[-(most // 4) :]}" for text in masked]
+
+
+def _safe_lines(lines: list[Tagged]) -> list[Line]:
+    return list(map(Line, (line.number for line in lines), _safe([line.text for line in lines], MAX_LINE_CHARS)))
 
 
 def _worth_keeping(steps: list[list[Tagged]], candidates: list[ranking.Candidate], trace: Trace) -> Iterator[Tagged]:
@@ -71,19 +76,24 @@ def _worth_keeping(steps: list[list[Tagged]], candidates: list[ranking.Candidate
         yield from (*with_grounds(one), *ranking.near(one, range(1 + one.tagged.rule.detail)))
 
 
+def _has_marks_or_passes(lines: list[RawLine], rules: Rules) -> bool:
+    tagged = rules.tag(Line(line.number, line.text) for line in lines)
+    return any(line.rule.role == "pass" or line.text.startswith("##[") for line in tagged)
+
+
 def _digest(job: str | None, lines: list[RawLine], rules: Rules, since: str) -> Digest:
     steps, tests = [], []
     for step in suspect_steps(lines, since):
         names, pardoned = failed_tests(tagged := list(rules.tag(step)))
-        if tagged := [line for line in tagged if line.line not in pardoned]:
+        if tagged := [line for line in tagged if line[:2] not in pardoned]:
             steps.append(tagged)
             tests.append(names)
-    candidates, kept = ranking.ranked(steps), set[Line]()
+    candidates, kept = ranking.ranked(steps), set[tuple[int, str]]()
     trace = ranking.traced(candidates) if candidates else Trace()
     for line in _worth_keeping(steps, candidates, trace) if steps else ():
         if len(kept) > MAX_LINES - 4:
             break
-        kept |= {one.line for one in (line, line.opener or line, *trace.companions.get(line.number, ()))}
+        kept |= {(one.number, one.text) for one in (line, line.opener or line, *trace.companions.get(line.number, ()))}
     shown = {id(one.step) for one in candidates}
     names = list(
         dict.fromkeys(name for step, own in zip(steps, tests, strict=True) if id(step) in shown for name in own)
@@ -91,13 +101,12 @@ def _digest(job: str | None, lines: list[RawLine], rules: Rules, since: str) -> 
     named = (line.text.removeprefix(start) for line in lines for start in _JOB_NAME if line.text.startswith(start))
     times = [line.time for line in lines if line.time]
     return Digest(
-        [[Line(line.number, _safe(line.text, MAX_LINE_CHARS)) for line in step if line.line in kept] for step in steps],
-        list(dict.fromkeys(_safe(name, MAX_NAME_CHARS) for name in names[:MAX_TESTS])),
+        [_safe_lines([line for line in step if line[:2] in kept]) for step in steps],
+        list(dict.fromkeys(_safe(names[:MAX_TESTS], MAX_NAME_CHARS))),
         (name := job or next(named, None)) and without_secrets(name),
         min(times, default=None),
         max(times, default=None),
-        bool(times)
-        or any(line.rule.role == "pass" or "##[" in line.text for line in rules.tag(Line(*line[:2]) for line in lines)),
+        bool(times or candidates) or _has_marks_or_passes(lines, rules),
     )
 
 

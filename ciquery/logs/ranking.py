@@ -56,6 +56,9 @@ def _neighbours(step: list[Tagged]) -> Iterator[tuple[int, tuple[int, ...], bool
     """Each line's place, those of the results around it, and whether something that passed printed it."""
     edges = [-1, *(index for index, line in enumerate(step) if line.rule.role in BOUNDARIES), len(step)]
     for before, after in pairwise(edges):
+        if after == before + 1:
+            yield from [(before, (), False)] if before >= 0 else ()
+            continue
         roles = [step[edge].rule.role if 0 <= edge < len(step) else None for edge in (before, after)]
         # Some tools print a failed test's name first and the reason after it.
         is_excused = roles[1] in ("pass", "retry") and not (roles[0] == "verdict" and step[before].rule.first)
@@ -65,7 +68,8 @@ def _neighbours(step: list[Tagged]) -> Iterator[tuple[int, tuple[int, ...], bool
         around = tuple(edge for edge in (before, after) if 0 <= edge < len(step))
         if before >= 0:
             yield before, (), False
-        yield from ((index, around, is_excused) for index in range(before + 1, after))
+        for index in range(before + 1, after):
+            yield index, around, is_excused
 
 
 def _finals(step: list[Tagged]) -> list[Tagged]:
@@ -93,12 +97,10 @@ def _candidates(step: list[Tagged]) -> list[Candidate]:
             score -= 3 * ONE_LEVEL
         found.append(Candidate(score, step, index, (*around, anchor), is_excused))
         # Where a summary quotes a line, the original has the context.
-        if (
-            not is_excused
-            and (original := first_said.setdefault((id(line.rule), own_words(line.text)), len(found) - 1))
-            < len(found) - 1
-        ):
-            found[original] = found[original]._replace(score=max(found[original].score, found[-1].score))
+        if not is_excused and weight > LEVELS["plain"]:
+            original = first_said.setdefault((id(line.rule), own_words(line.text)), len(found) - 1)
+            if found[original].score < score:
+                found[original] = found[original]._replace(score=score)
     return found
 
 

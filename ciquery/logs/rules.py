@@ -55,11 +55,8 @@ class Tagged(NamedTuple):
     pattern: Any
     opener: "Tagged | None"
     """The line that began the section which this one is in."""
-    origin: Origin | None = None
-
-    @property
-    def line(self) -> Line:
-        return Line(self.number, self.text)
+    origin: Origin | None
+    weight: int
 
     @property
     def is_trouble(self) -> bool:
@@ -68,19 +65,6 @@ class Tagged(NamedTuple):
     @property
     def blames(self) -> str | None:
         return "code" if self.rule.certain and not self.is_trouble else self.origin and self.origin.blames
-
-    @property
-    def weight(self) -> int:
-        """What the runner marks is an error at least, and so is trouble in a line that tells of any failure."""
-        role, is_marked = self.rule.role, self.text.startswith(ERROR_MARK)
-        if role not in ("cause", "verdict"):
-            return LEVELS["error"] if is_marked else 0
-        least = LEVELS["error"] if is_marked and role == "cause" else 0
-        if self.origin and self.origin.level:
-            least = max(least, LEVELS[self.origin.level])
-        elif self.is_trouble:
-            least = max(least, LEVELS["vague" if self.rule is PLAIN else "error"])
-        return max(self.rule.weight, least)
 
     def has(self, group: str) -> bool:
         return self.pattern is not None and f"<{group}>" in self.pattern.pattern
@@ -93,6 +77,19 @@ def own_words(text: str) -> str:
     return _PREFIX.sub("", text, count=1)
 
 
+def _weight(text: str, rule: LogRule, origin: Origin | None) -> int:
+    """What the runner marks is an error at least, and so is trouble in a line that tells of any failure."""
+    is_marked = text.startswith(ERROR_MARK)
+    if rule.role not in ("cause", "verdict"):
+        return LEVELS["error"] if is_marked else 0
+    levels = ["error"] if is_marked and rule.role == "cause" else []
+    if origin and origin.level:
+        levels.append(origin.level)
+    elif origin and origin.is_trouble:
+        levels.append("vague" if rule is PLAIN else "error")
+    return max([rule.weight, *(LEVELS[level] for level in levels)])
+
+
 class Rules:
     """The user's rules come first, and no origin overrules them."""
 
@@ -102,17 +99,24 @@ class Rules:
         self._all = pattern_set(pattern for _, pattern in self._patterns)
         self._origins = [origin for origin in origins for _ in origin.match]
         self._all_origins = pattern_set(pattern for origin in origins for pattern in origin.match)
-        self._matching = functools.lru_cache(50_000)(self._match)
+        self._meaning = functools.lru_cache(50_000)(self._work_out_meaning)
         trouble = tuple(pattern for origin in origins if origin.is_trouble for pattern in origin.match)
         self.searched = [rule for rule in (*own, *built_in) if rule.opens or _is_searched(rule)]
         """Those that are looked for all through a log."""
         self.searched.append(LogRule(match=trouble))
 
-    def _match(self, text: str) -> tuple[list[tuple[LogRule, Any]], Origin | None]:
+    def _work_out_meaning(self, text: str, section: str | None) -> tuple[LogRule, Any, Origin | None, int]:
         words = own_words(text)
-        found = sorted(self._all.Match(words) or ())
-        fitting = [(self._patterns[index][0], _compiled(self._patterns[index][1])) for index in found]
-        return fitting, None if found and found[0] < self._own_patterns else self._origin(words)
+        places = (at for at in sorted(self._all.Match(words) or ()) if self._patterns[at][0].within in (None, section))
+        place = next(places, None)
+        rule, pattern = (
+            (PLAIN, None) if place is None else (self._patterns[place][0], _compiled(self._patterns[place][1]))
+        )
+        is_own = place is not None and place < self._own_patterns
+        origin = None if is_own or rule.role in ("pass", "start", "progress") else self._origin(words)
+        if origin and origin.is_trouble and pattern and "<test>" in pattern.pattern:  # A test may be named for trouble.
+            origin = self._origin(words.replace(pattern.search(words)["test"] or "", ""))
+        return rule, pattern, origin, _weight(text, rule, origin)
 
     def _origin(self, words: str) -> Origin | None:
         found = self._all_origins.Match(words)
@@ -121,14 +125,9 @@ class Rules:
     def tag(self, lines: Iterable[Line]) -> Iterator[Tagged]:
         opener = None
         for number, text in lines:
-            section = opener and opener.rule.opens
-            matches, origin = self._matching(text)
-            rule, pattern = next((pair for pair in matches if pair[0].within in (None, section)), (PLAIN, None))
-            tagged = Tagged(number, text, rule, pattern, opener, origin)
-            if tagged.is_trouble and (test := tagged.captured("test")):  # A test may be named for trouble.
-                tagged = tagged._replace(origin=self._origin(own_words(text).replace(test, "")))
-            yield tagged
-            if tagged.rule.opens:
+            rule, pattern, origin, weight = self._meaning(text, opener and opener.rule.opens)
+            yield (tagged := Tagged(number, text, rule, pattern, opener, origin, weight))
+            if rule.opens:
                 opener = tagged._replace(opener=None)
 
 

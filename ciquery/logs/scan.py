@@ -35,7 +35,7 @@ _RUNNER = LogRule(
     ),
 )
 _CODE = r"\[[0-9;?]*[A-Za-z]"
-_COLOURS = {b"\x1b": re.compile(rf"\x1b{_CODE}".encode()), b"^": re.compile(rf"\^\[{_CODE}".encode())}  # gh writes ^[.
+_COLOUR, _COLOUR_OF_GH = re.compile(rf"\x1b{_CODE}".encode()), re.compile(rf"\^\[{_CODE}".encode())
 _LINE_START, _LINE_END = rf"(?:^|GMT|[\s\]>\x{{feff}}]|[\x1b\[]{_CODE})", r"(?:\s*$|\x1b|\^\[)"
 _TOKEN = re.compile(r"(?s)\\Q.*?(?:\\E|$)|\\[pP]\{\^?\w+\}|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]|.")
 """The parts of a pattern. Inside an escape or a class of characters, ^ and $ are no anchors."""
@@ -50,9 +50,8 @@ class RawLine(NamedTuple):
 
 
 def without_colours(data: bytes) -> bytes:
-    for start, colour in _COLOURS.items():
-        data = colour.sub(b"", data) if start in data else data
-    return data
+    data = _COLOUR.sub(b"", data) if b"\x1b" in data else data
+    return _COLOUR_OF_GH.sub(b"", data) if b"^" in data else data
 
 
 def anywhere(rule: LogRule) -> str:

@@ -10,6 +10,7 @@ MAX_FAILED_STEPS = 4
 _RUN = "##[group]Run "
 _ECHO_ENDS = {_RUN: "##[endgroup]", "Script contents:": "=========================="}
 _NEXT_STEP = ("##[section]Starting: ", "##[section]Finishing: ", "Post job cleanup", "Cleaning up orphan processes")
+_STEP_STARTS = (*_ECHO_ENDS, *_NEXT_STEP)
 _SETTINGS = re.compile(r"shell: |with:$|env:$")
 _ACTION = re.compile(r"##\[group\]Run (?:\S+@\S+|\./\S+)$")
 _EXIT = re.compile(r"(?:##\[error\]|Error: )(?:Process completed with exit code|\S{1,40} exited with code)")
@@ -46,7 +47,9 @@ def split_steps(lines: list[RawLine]) -> list[Step]:
     steps, index = [Step()], 0
     while index < len(lines):
         line = lines[index]
-        if skipped := _echo_length(lines, index) or int(line.text.startswith(_NEXT_STEP)):
+        if skipped := line.text.startswith(_STEP_STARTS) and (
+            _echo_length(lines, index) or line.text.startswith(_NEXT_STEP)
+        ):
             steps.append(Step(header=Line(line.number, line.text) if line.text.startswith(_RUN) else None))
         elif line.text and not line.text.startswith(("##[group]", "##[endgroup]")):
             steps[-1].lines.append(Line(line.number, line.text))

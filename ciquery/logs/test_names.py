@@ -65,7 +65,7 @@ def failed_tests(lines: list[Tagged]) -> tuple[list[str], set[Line]]:
         if line.rule.final:
             standing |= mentions.keys()
         elif line.rule.role == "pass" and mentions and (name := line.captured("test") or "") not in standing:
-            pardoned.update(own.line for own in mentions.pop(name, ()))
+            pardoned.update(Line(own.number, own.text) for own in mentions.pop(name, ()))
         elif line.has("tests"):
             for _, listed in re.findall(r"""(['"])(.+?)\1(?=[,\]}])""", line.captured("tests") or ""):
                 mentions.setdefault(listed, []).append(line)
