@@ -24,7 +24,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.series import KINDS, Series, log_uniform, simulate
-from ciquery.metrics.stats.shifts import Shift, find_shifts
+from ciquery.metrics.stats.daily import summarise
+from ciquery.metrics.stats.drifts import Drift, drifts_in
+from ciquery.metrics.stats.shifts import Shift, shifts_in
 
 HELD_OUT_SEED = 1000  # the detector's constants were chosen on seeds below 10
 PENALTIES = (4, 6, 7, 8, 9, 10, 12, 15)
@@ -65,8 +67,22 @@ def _size(rng: np.random.Generator) -> float:
     return 1 + log_uniform(rng, 0.2, 1)
 
 
+def shifts_and_drifts(series: Series) -> tuple[list[Shift], list[Drift]]:
+    """Without the small shifts that a drift explains."""
+    if not (daily := summarise(series.days, series.seconds)):
+        return [], []
+    shifts = shifts_in(daily, 0.10, 10)
+    drifts = drifts_in(daily, shifts, 0.10, 10)
+    stairs = [one for one in shifts if any(line.first < one.index < line.last for line in drifts)]
+    return [one for one in shifts if one not in stairs], drifts
+
+
 def ours(series: Series) -> list[Shift]:
-    return find_shifts(series.days, series.seconds)
+    return shifts_and_drifts(series)[0]
+
+
+def growing(rate_a_month: float, span: int) -> Levels:
+    return lambda rng: [(ago, (1 + rate_a_month) ** ((span - ago) / 30.44)) for ago in range(span - 1, 0, -1)]
 
 
 def ruptures_rbf(series: Series, penalty: float, min_size: int) -> list[Shift]:
@@ -170,6 +186,21 @@ def main() -> None:
     row("20%, five days ago, 7% between days", corner, 1000, day_noise=0.07)
     row("slow, then recovered", recovered, 1000)
     row("three shifts", several, 1000)
+
+    def drift_row(name: str, levels: Levels, count: int, **options: Any) -> None:
+        answers = list(map(shifts_and_drifts, draw(name, levels, count, **options)))
+        rates = [drifts[0].rate for _, drifts in answers if drifts]
+        shifted = sum(bool(shifts) for shifts, _ in answers)
+        rate = f", at a median of {np.median(rates):.1%} a month" if rates else ""
+        print(f"{name:<38}of {len(answers)}, {shifted} shift and {len(rates)} drift{rate}", flush=True)
+
+    drift_row("stable", stable, 16000)
+    drift_row("stable, 1 run a day for a year", stable, 5000, runs_a_day=1, span=365)
+    drift_row("stable, days correlated by 0.5", stable, 5000, day_memory=0.5)
+    drift_row("slower", slower, 4000)
+    drift_row("10% a month", growing(0.1, 84), 1000)
+    drift_row("3% a month for a year", growing(0.03, 365), 1000, runs_a_day=1, span=365)
+    drift_row("the same, 3 runs a week", growing(0.03, 365), 1000, runs_a_day=3 / 7, span=365)
     if not args.no_rivals:
         compare(draw("rivals, stable", stable, 2000), draw("rivals, slower", slower, 800))
 

@@ -247,22 +247,29 @@ class History:
         """
         return self._ask(flakes.flaky_jobs, filters)
 
-    def slowdowns(self, speedups: bool = False, level: str = "step", **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Lasting rises in durations, most costly first; with `speedups` the falls too.
+    def slowdowns(
+        self, speedups: bool = False, level: str = "step", drifts: bool = False, **filters: Unpack[Filters]
+    ) -> pd.DataFrame:
+        """Lasting rises in durations, most costly first; with `speedups` the falls too, and with `drifts` slow growth.
 
-        `level` is "step", "job", "pipeline", or "any" for each cause once, at the deepest level that explains it.
+        `level` is "step", "job", "pipeline", or "any" for each change once, at the deepest level that explains it.
         Shards are summed under their group's name. The frame's attrs count the series: "checked" and "too_thin".
 
         Columns: project, pipeline, job, step, lane, branch, changed_at, before_s, after_s, n_before, n_after, ended_at,
         last_seen, last_good_sha, first_bad_sha, compare_url, hours_per_week, cause, estimate, url,
-        level, repo, stable_job, last_good_at, first_bad_at.
+        level, repo, stable_job, last_good_at, first_bad_at, kind (shift, moved or drift), runs_per_week,
+        likely_sha, likely_title, likely_chance, likely_url, is_outside (the cause is probably no commit),
+        shards, shard_before_s, shard_after_s (of one shard);
+        of a move: moved_with, total_before_s, total_after_s, run_before_s, run_after_s;
+        of a drift: rate_per_month, drifted_until.
         """
-        return self._ask(slowdowns.slowdowns, filters, speedups=speedups, level=level)
+        return self._ask(slowdowns.slowdowns, filters, speedups=speedups, level=level, drifts=drifts)
 
     def timings(self, level: str = "step", **filters: Unpack[Filters]) -> pd.DataFrame:
         """The durations in which `slowdowns` looks for a change at this `level`: one per run, with shards summed.
 
-        Columns: project, pipeline, lane, job, stable_job, step, started_at (of the run), duration_s, outcome, url.
+        Columns: project, pipeline, lane, job, stable_job, step, started_at (of the run), duration_s, outcome, url,
+        shards.
         """
         return self._ask(slowdowns.timings, filters, level=level)
 

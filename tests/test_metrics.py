@@ -218,7 +218,7 @@ def history_of(home, seconds_of, days=35, names=("build",)):
 
 @pytest.mark.parametrize("jobs_per_pass", [100, 100_000])
 def test_a_slowdown_comes_with_its_commits_and_its_cost(home, monkeypatch, jobs_per_pass):
-    monkeypatch.setattr("ciquery.metrics.slowdowns.JOBS_PER_PASS", jobs_per_pass)
+    monkeypatch.setattr("ciquery.metrics.slowdowns.series.JOBS_PER_PASS", jobs_per_pass)
     ci = history_of(home, lambda day, _: (300 if day >= 25 else 200, {}, {}), names=("a", "b"))
     found = ci.slowdowns()
     assert sorted(rows(found, "job cause")) == [("a", 1), ("b", 1)]

@@ -1,0 +1,129 @@
+"""Joins the changes that happened at one moment into one cause."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ciquery.core.times import DAY
+from ciquery.metrics.slowdowns.changes import Change, Sighting
+from ciquery.metrics.slowdowns.series import Subject
+from ciquery.model.rows import Json
+
+WINDOW = 14 * DAY
+"""On each side of a change."""
+MIN_MOMENTS = 40
+MOST_DOUBT = -15.0
+"""No one series can rule out a moment more firmly than by this log likelihood."""
+ODDS_IF_RELATED, ODDS_IF_UNRELATED = 3, 15
+"""How much likelier one moment must be than two."""
+
+
+class Clue(NamedTuple):
+    """What one series says of when something changed: between `times[k]` and `times[k + 1]` with `fits[k]`."""
+
+    times: np.ndarray
+    run_keys: np.ndarray
+    fits: np.ndarray
+
+    @staticmethod
+    def of(sighting: Sighting) -> "Clue":
+        first, fits = sighting.fits
+        runs = slice(first - 1, first + len(fits))
+        return Clue(sighting.series.times[runs], sighting.series.run_keys[runs], fits)
+
+
+def chances(clues: Iterable[Clue], moments: np.ndarray) -> np.ndarray:
+    """For each of the moments, the chance that the change came with it, going by all the clues together."""
+    total = np.zeros(len(moments))
+    for clue in clues:
+        fits = np.maximum(np.pad(clue.fits - clue.fits.max(), 1, constant_values=MOST_DOUBT), MOST_DOUBT)
+        total += fits[clue.times.searchsorted(moments)]
+    odds = np.exp(total - total.max())
+    return odds / odds.sum()
+
+
+@dataclass(eq=False)
+class Cause:
+    changes: list[Change]
+    clues: list[Clue]
+    moments: np.ndarray
+    """When the project's runs began. A change can come with any of them, so busy times are the likelier."""
+    moved: Json = field(default_factory=dict)
+    """The columns that say where its work went, if it moved."""
+
+    def __post_init__(self) -> None:
+        self._weigh()
+
+    def _weigh(self) -> None:
+        start, end = self.moments.searchsorted(self.span_of_clues)
+        near = self.moments[start : end + 1]
+        own = chances(self.clues, near)
+        self.moment, self.sureness = int(near[own.argmax()]), float(own.max())
+
+    @property
+    def span_of_clues(self) -> tuple[int, int]:
+        return min(clue.times[0] for clue in self.clues), max(clue.times[-1] for clue in self.clues)
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [change.subject for change in self.changes]
+
+    @property
+    def is_slower(self) -> bool:
+        return self.changes[0].size_s > 0
+
+    def odds_of_coinciding(self, clues: list[Clue]) -> float:
+        """How much likelier it is that these came at the same moment than at any other around it."""
+        (start, end), others = self.span_of_clues, np.concatenate([clue.times[[0, -1]] for clue in clues])
+        if others.min() >= end or others.max() <= start:
+            return 0
+        first, last = self.moments.searchsorted([min(start, others.min()), max(end, others.max())])
+        near = self.moments[first : last + 1]
+        around = np.diff(self.moments.searchsorted([self.moment - WINDOW, self.moment + WINDOW]))[0]
+        return max(around, MIN_MOMENTS) * float(chances(self.clues, near) @ chances(clues, near))
+
+    def add(self, changes: list[Change], clues: list[Clue]) -> None:
+        self.changes, self.clues = self.changes + changes, self.clues + clues
+        self._weigh()
+
+
+def _are_related(one: Change, other: Change) -> bool:
+    """One cause adds about the same time to each job, or about the same share."""
+    shares_a_name = any(name and name == own for name, own in zip(one.subject[1:], other.subject[1:], strict=True))
+    sizes = np.array([[change.size_s, change.size_s / max(*change.leader.levels())] for change in (one, other)])
+    return shares_a_name and bool((abs(np.log(sizes[0] / sizes[1])) <= np.log(2)).any())
+
+
+def _fit(cause: Cause, single: Cause) -> float:
+    """From 1 on, they are one. The more related changes a cause has, the likelier it is to have one more."""
+    (change,) = single.changes
+    if cause.is_slower != single.is_slower or change.subject in cause.subjects:
+        return 0
+    related = sum(_are_related(change, other) for other in cause.changes)
+    return cause.odds_of_coinciding(single.clues) * max(related / ODDS_IF_RELATED, 1 / ODDS_IF_UNRELATED)
+
+
+def causes_of(shifts: list[Change], runs: dict[int, Json]) -> list[Cause]:
+    """Those that are dated best come first, and each of the others joins the one that it fits best."""
+    times = defaultdict(list)
+    for run in runs.values():
+        times[run["project"]].append(run["at"])
+    causes: list[Cause] = []
+    for project, moments in ((project, np.unique(own)) for project, own in sorted(times.items())):
+        singles = [
+            Cause([change], list(map(Clue.of, (*change.sightings, *change.witnesses))), moments)
+            for change in shifts
+            if change.subject.project == project
+        ]
+        joined: list[Cause] = []
+        for single in sorted(singles, key=lambda cause: (-cause.sureness, cause.moment, str(cause.subjects))):
+            fits = [_fit(cause, single) for cause in joined]
+            if max(fits, default=0) >= 1:
+                joined[fits.index(max(fits))].add(single.changes, single.clues)
+            else:
+                joined.append(single)
+        causes += [cause for cause in joined if not all(change.is_a_stair for change in cause.changes)]
+    return causes
