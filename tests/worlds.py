@@ -399,6 +399,41 @@ def required_names_a_pipeline_of_two_repositories(world):
     world.config.append('required = { main = "CI" }')
 
 
+@gives(NOT_READY, "has skipped that since")
+def a_second_failure_ends_before_the_step_that_failed_first(world):
+    world.push({"linux": (FAIL, [("Build", 100), ("Run tests", 300, FAIL)])})
+    world.push({"linux": (FAIL, [("Build", 100, FAIL), ("Run tests", 0, SKIP)])})
+    world.push({"linux": (PASS, [("Build", 100), ("Run tests", 0, SKIP)])})
+
+
+@gives(UNKNOWN, 'the step "Run tests" failed, though its job passed')
+def the_only_test_was_allowed_to_fail(world):
+    world.push_untested()
+    world.start("CI", {"tests": (PASS, [("Run pip install pytest", 40), ("Run tests", 300, FAIL)])})
+
+
+@gives(READY, "Soak (started by hand on main)")
+def tests_started_by_hand_timed_out(world):
+    made = world.start(
+        "Soak", {"soak": ("cancelled", [("Soak", 3600)])}, conclusion="cancelled", event="workflow_dispatch"
+    )
+    (timed_out,) = world.server.jobs[made["id"]]
+    world.server.annotations[timed_out["id"]] = ["The job has exceeded the maximum execution time of 1h0m0s"]
+
+
+@gives(UNKNOWN, "Windows: on main, which has this commit too: cancelled", branch="rel/1")
+def a_release_is_cut_from_a_commit_whose_trunk_run_was_cancelled(world):
+    world.start("Windows", {"msvc": "cancelled"}, conclusion="cancelled")
+    world.cut_release()
+
+
+@gives(NOT_READY, "tests", branch="rel/1")
+def a_second_repository_has_the_release_branch_and_no_run_of_it(world):
+    world.cut_release()
+    world.start("CI", {"tests": FAIL}, commit=700, repo=(second := world.add_repo()))
+    world.server.heads[second, "main"] = world.server.heads[second, "rel/1"] = world.sha(700)
+
+
 @gives(NOT_READY, "Windows", branch="rel/1")
 def a_release_is_cut_from_a_commit_that_failed_on_the_trunk(world):
     world.start("Windows", {"msvc": FAIL})

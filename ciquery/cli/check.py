@@ -73,7 +73,12 @@ def ask(
     unjudged: dict[str | None, Result] = {one.project: obstacle for one in questions if (obstacle := one.obstacle)}
     if not found and not unjudged:
         reason = "the cache has no trunk or release run" + (f" of {shorten(sha or branch)}" if sha or branch else "")
-        unjudged[project] = Result("unknown", reason, "; sync, or use check --fetch")
+        advice = (
+            "; check its spelling. check --fetch also finds a tag that started no run"
+            if sha or branch
+            else "; run sync"
+        )
+        unjudged[project] = Result("unknown", reason, advice)
     return Answer(history, found, unjudged, branch)
 
 

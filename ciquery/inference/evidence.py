@@ -17,7 +17,9 @@ _ALSO_TESTS = r"\b(tox|nox|jest|mocha|rspec|phpunit)\b|(^| / )(unit|integration|
 """Programs that run tests, and kinds of test where they are a whole name."""
 _TENDS_TO_WORK = (
     r"^(run )?(upload|publish|download|restore|install|set ?up|prepare|generate|collect|detect|find|get|list|trigger"
-    r"|skip|echo|update|cache|save|store|dump|show|print|no)\b|\b(matrix|results?|summary|status|passed|logs?)\b|@"
+    r"|skip|echo|update|cache|save|store|dump|show|print|no|bump|start|stop|create|delete|remove)\b|@"
+    r"|\b(matrix|results?|summary|status|passed|logs?|connection|connectivity|list of)\b|\bclean$"
+    r"|\b(pip3?|pipx|apt|apt-get|npm|pnpm|yarn|brew|choco|conda|yum|dnf|apk|go|cargo|gem|tool) (install|add)\b"
 )
 """As in "Upload tests", "Build matrix" and "Test results". A name with "@" is an action's, which may do anything."""
 _COMMAND_OPTION = r" --?\w\S*"

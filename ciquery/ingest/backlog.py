@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ciquery.core.config import USUAL_TRUNKS
-from ciquery.core.text import matches
+from ciquery.core.text import Exact, matches
 from ciquery.core.times import DAY, HOUR, Span, from_ms
 from ciquery.model.rows import Job, Json
 from ciquery.model.wants import JobLog, RunDetails, Want
@@ -58,6 +58,8 @@ _HELD = """
 _BRANCHES = """
     SELECT branch, max(created_at) AS newest FROM backlog
     WHERE (is_key_lane OR lane = 'merge_queue') AND branch IS NOT NULL GROUP BY 1 ORDER BY 1"""
+_RELEASES = """
+    SELECT branch, epoch_ms(max(created_at)) AS newest FROM all_runs WHERE lane = 'release' GROUP BY 1 ORDER BY 1"""
 _PROFILE = """
     SELECT pipeline, sum(busy_s) / sum(capped_s) AS width,
            count(*) FILTER (outcome = 'failure') AS failures, count(*) FILTER (outcome = 'cancelled') AS cancels,
@@ -203,9 +205,11 @@ class CacheBacklog:
         if self.only_wanted:
             return {}
         project, in_use_since = self.saved().project(self.remote.project.name), self.remote.now - IN_USE_DAYS * DAY
+        # A release branch that has a run in another of the project's repositories may be here too, without one.
+        others = self.saved().where(project=Exact(project.name)).rows(_RELEASES) if len(project.github) > 1 else []
         return {
             row["branch"]: row["newest"]
-            for row in self._rows(_BRANCHES)
+            for row in (*others, *self._rows(_BRANCHES))
             if matches(row["branch"], project.trunk)
             or (row["newest"] >= in_use_since and matches(row["branch"], project.release_branches))
         }

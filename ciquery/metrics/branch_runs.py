@@ -55,6 +55,8 @@ class LightPass:
     """A step of it that builds, tests or lints passed."""
     skipped_steps: list[str] | None
     """Those that test. If no step built, tested or linted, also the others that may be its work."""
+    failed_step: str | None
+    """It was allowed to fail, and counts as skipped."""
 
     def leaves(self, failure: FailedJob) -> bool:
         """Whether this pass says nothing of that failure of the same job."""

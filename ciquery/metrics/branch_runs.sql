@@ -1,8 +1,10 @@
 -- What the jobs and steps of the runs in `watched` show. branch_runs.py describes the columns of `listed_runs`.
 -- Lists and texts are gathered only from the few rows that need them, because that is most of the cost.
 
+-- A step that is allowed to fail may be reported as a pass with an error.
 watched_steps AS NOT MATERIALIZED (
-    SELECT run_key, job_id, attempt, number, step, outcome, duration_s, step_work(step) AS work
+    SELECT run_key, job_id, attempt, number, step, duration_s, step_work(step) AS work,
+           if(outcome = 'success' AND error IS NOT NULL, 'failure', outcome) AS outcome
     FROM stored_steps SEMI JOIN watched USING (run_key) WHERE is_group IS NOT true),
 
 step_sums AS (
@@ -14,9 +16,9 @@ step_sums AS (
 
 odd_steps AS (
     SELECT run_key, job_id, attempt, arg_min(step, number) FILTER (outcome = 'failure') AS failed_step,
-           bool_or(outcome = 'skipped' AND work <> 'other') AS skips_work,
-           list(step) FILTER (outcome = 'skipped' AND work = 'test') AS skipped_tests,
-           list(step) FILTER (outcome = 'skipped') AS skipped_steps
+           bool_or(work NOT IN ('', 'other')) AS skips_work,
+           list(step) FILTER (work = 'test') AS skipped_tests,
+           list(step) FILTER (work <> '') AS skipped_steps
     FROM watched_steps WHERE outcome = 'failure' OR (outcome = 'skipped' AND work <> '') GROUP BY ALL),
 
 -- `work_s` is the time in steps that may be the job's work. Where steps are not known, it is the job's own time.
@@ -68,7 +70,7 @@ failure_lists AS (
 
 light_lists AS (
     SELECT run_key, list(struct_pack(job, stable_job, duration_s, is_hollow, has_worked, is_gate,
-                                     ran_work := runs_work IS true, skipped_steps := left_out)) AS light_passes
+                                     ran_work := runs_work IS true, skipped_steps := left_out, failed_step)) AS light_passes
     FROM judged WHERE has_passed AND (NOT has_worked OR left_out IS NOT NULL) GROUP BY run_key),
 
 -- Of a run's jobs that prove something, the one with the plainest name, and then the longest.

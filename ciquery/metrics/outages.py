@@ -263,9 +263,10 @@ def _fate(outage: Outage, run: BranchRun) -> str:
 
 
 def _passes_without_work(outage: Outage, run: BranchRun) -> bool:
-    failure = outage.failed_job
-    passes = (run.light_pass(stable) for _, stable in failure.names) if failure else ()
-    return any(failure and one and one.leaves(failure) for one in passes)
+    """Each of the failures counts, since a later one may have ended before the step in which an earlier one failed."""
+    failures = filter(None, (failed.failure_of(outage.job) for failed in reversed(outage.failures)))
+    pairs = ((failure, run.light_pass(stable)) for failure in failures for _, stable in failure.names)
+    return any(light and light.leaves(failure) for failure, light in pairs)
 
 
 def _may_stand_for(skipped: str, outage: Outage) -> bool:

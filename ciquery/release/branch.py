@@ -25,6 +25,7 @@ from ciquery.release.conditions import (
     worst,
 )
 from ciquery.release.required import Requirements
+from ciquery.release.statuses import OTHER_SERVICES
 from ciquery.release.trunk import OnTrunk, on_trunk
 from ciquery.release.verdict import Case, Judgement
 from ciquery.release.waivers import Waivers
@@ -78,6 +79,9 @@ class Branch:
 
     def _subject(self) -> Result:
         required, stated, sha = self.required, self.required.stated, short_sha(self.commit.sha)
+        if self.asked_as and required.host and self._is_known_only_from_runs(self.asked_as):
+            reason = f"{self.asked_as} was {sha} when it last started a run; check --fetch sees if it has moved"
+            return Result("met", reason, is_remark=True)
         if self.asked_as:
             return Result("met", f"{self.asked_as} is {sha} on {required.branch}")
         if not self.commit.sha:
@@ -94,11 +98,15 @@ class Branch:
             )
         return Result("met", f"{sha} is the head of {required.branch}")
 
+    def _is_known_only_from_runs(self, tag: str) -> bool:
+        query = self.required.query
+        return bool(query.tags(tag)) and all(known["name"] != tag for known in query.meta("tags").values())
+
     def _lists(self) -> list[Result]:
         cited = [result.run for result in self.judgement.required_results if result.run]
         since = min([self.commit.at, *(run.created_at for run in cited)])
         gaps = [Result("unknown", *gap) for gap in blind_spots(self.required.query, self.names, since)]
-        return gaps or [Result("met", "the lists of runs are current, and have no gap that bears on this commit")]
+        return gaps or [Result("met", "the lists of runs are current, and have no gap in the weeks that are known")]
 
     @cached_property
     def results(self) -> list[Result]:
@@ -176,7 +184,10 @@ class Branch:
         )
         distinct = {(one.pipeline, one.lane, one.job): one for one in found}.values()
         ordered = sorted(distinct, key=lambda one: (-one.since.timestamp(), one.pipeline, one.job or ""))
-        return [(one, on_trunk(self.required.query, one, self._trunk_tracks)) for one in ordered]
+        return [
+            (one, on_trunk(self.required.query, one, [] if one.pipeline == OTHER_SERVICES else self._trunk_tracks))
+            for one in ordered
+        ]
 
     @cached_property
     def blockers(self) -> list[ExplainedBlocker]:
@@ -209,6 +220,8 @@ class Branch:
         results = [*judgement.required_results, judgement.evidence.result]
         results += [result for trunk in judgement.on_trunks for result in trunk.required_results]
         wants = [want for result in results for want in result.wants]
+        others = (run for run in judgement.case.witnesses.on_commit(self.commit) if run.outcome == "cancelled")
+        wants += details_of(run for run in others if not run.is_chore)  # It may have timed out.
         behind = (track.runs[-1] for track in judgement.pipelines.also_red if track.runs[-1].place < self.commit.place)
         wants += [PipelineRuns(repo, run.branch, Exact(run.pipeline)) for run in behind if run.sha]
         trunk_names = (

@@ -92,6 +92,10 @@ class Checks:
         distinct = {(result.state, result.text): result for result in results}  # The config may repeat a rule's check.
         return [self.waivers.applied_to(result) for result in distinct.values()]
 
+    @property
+    def failed_statuses(self) -> list[str]:
+        return self._statuses.failed_names
+
     def working_check_in(self, run: BranchRun) -> str | None:
         """A required check that did work in this run."""
         own = (job for jobs in self._jobs_by_run.get(run.run_key, {}).values() for job in jobs)
@@ -124,7 +128,8 @@ class Checks:
         near = [job for job in jobs if job.run_key in self._near]
         may_be_outside = not jobs if check.by == "config" else check.by != "ci"
         asks_outside = self.required.host and may_be_outside and not any(map(self._speaks_for_itself, near))
-        outside = self._statuses.results(check) if asks_outside else []
+        outside = self._statuses.results(check) if self.required.host and may_be_outside else []
+        outside = [result for result in outside if asks_outside or result.state == "failed"]
         is_reported = any(result.status_sha for result in outside)
         if check.by != "config" and (near or is_reported):  # Then no earlier commit has to stand in.
             homes = {job.pipeline for job in near if not is_reported or job.outcome == "failure"}

@@ -105,7 +105,7 @@ class EvidenceSearch:
 
     @staticmethod
     def _has_skipped_work(run: BranchRun) -> bool:
-        return any(one.is_hollow for one in run.light_passes)
+        return any(one.is_hollow or one.failed_step for one in run.light_passes)
 
     def _earlier_passes_to_read(self, run: BranchRun) -> list[BranchRun]:
         """A brief job may have ended early, which only its usual time shows."""
@@ -181,6 +181,8 @@ class EvidenceSearch:
         why = "nothing that builds or tests has passed on it"
         if any(run.outcome == "success" and self._sign(run) for run in _last_words(self._own)):
             why = "some of the nightlies on it failed"
+        elif steps := [one.failed_step for run in self._own for one in run.light_passes if one.failed_step]:
+            why += f' (the step "{shorten(steps[0])}" failed, though its job passed)'
         elif ran:
             why += f" (only {listed(ran, 'pipeline')} ran)"
         advice = "; run the tests on it"

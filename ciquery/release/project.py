@@ -120,7 +120,8 @@ class ProjectQuestion:
             elif not is_one_commit and (state.known_until or 0) < to_ms(self._fresh_since):
                 yield Result("unknown", f"{name} has not been synced lately, and may have {self._asked} too", FETCH)
             else:
-                yield Result("met", f"not judged: {name}, which has no run of {self._asked}", is_remark=True)
+                doubt = "; only check --fetch finds a tag that started no run" if tags and state.ledger.listed else ""
+                yield Result("met", f"not judged: {name}, which has no run of {self._asked}{doubt}", is_remark=True)
 
     def _was_refused(self, repo: str) -> bool:
         own = (pair for pair in stated_branches(self.query).items() if pair[0][0] == repo)
@@ -138,7 +139,11 @@ class ProjectQuestion:
                 "unknown", f"the token may not read the branches of {refused[0]}", "; give it `contents: read`"
             )
         if self.branch:
-            return Result("unknown", f"the cache has no push to {self._asked}", " (is it in `release_branches`?)")
+            return Result(
+                "unknown",
+                f"no trunk or release branch named {self._asked} has a push in the cache",
+                " (is it in `release_branches`?)",
+            )
         hint = trunk_hint(self.whole_query, self.project).removesuffix(".")
         return Result(
             "unknown", "the cache has no push to the trunk", f".{hint}" if hint else "; sync, or use check --fetch"

@@ -40,6 +40,13 @@ class Statuses:
         """A result can change at any time, so it is always asked for again."""
         return [CommitStatuses(self.required.repo, sha) for sha in self._shas]
 
+    @property
+    def failed_names(self) -> list[str]:
+        """On the commit itself, as far as they have been read."""
+        entries = self.required.query.meta("statuses").values()
+        own = (entry for entry in entries if (entry["source"], entry["sha"]) == (self.required.repo, self.commit.sha))
+        return [item["name"] for entry in own for item in entry["results"] if item["outcome"] == "failure"]
+
     def results(self, check: RequiredCheck) -> list[Result]:
         """Those on the commit, or else on its pull request. It is empty if both were read and have none."""
         known = {(entry["source"], entry["sha"]): entry for entry in self.required.query.meta("statuses").values()}

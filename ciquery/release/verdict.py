@@ -7,7 +7,7 @@ from ciquery.core.text import WHOLE_NAME, first_few, shorten
 from ciquery.metrics.branch_runs import BranchRun
 from ciquery.metrics.lineage import Landing
 from ciquery.release.checks import Checks, JobResult, named_jobs
-from ciquery.release.conditions import Blocker, Result
+from ciquery.release.conditions import Result
 from ciquery.release.evidence import Evidence, EvidenceSearch
 from ciquery.release.pipelines import Pipelines
 from ciquery.release.required import RequiredCheck, Requirements
@@ -89,23 +89,31 @@ class Judgement:
 
     @cached_property
     def inherited(self) -> list[Result]:
-        """What the trunk requires of this commit and has failed, or may yet."""
+        """What the trunk requires of this commit and has not passed."""
         found = []
         for trunk in self.on_trunks:
             for result in (trunk.case.required.known, *trunk.required_results):
-                blockers = [blocker for blocker in result.blockers if not self._has_passed_here(blocker, result.run)]
-                if blockers or result.is_unread or result.is_unfinished or result.is_waived:
+                blockers = [
+                    one for one in result.blockers if not self._has_passed_here(one.pipeline, one.job, result.run)
+                ]
+                # A run that was cancelled may have timed out, and has in any case not tested the commit.
+                is_open = (
+                    result.state == "unknown"
+                    and result.run
+                    and not self._has_passed_here(result.run.pipeline, None, result.run)
+                )
+                if blockers or is_open or result.is_unread or result.is_unfinished or result.is_waived:
                     reason = f"on {shorten(trunk.case.required.branch)}, which has this commit too: {result.reason}"
                     found.append(replace(result, reason=reason, blockers=blockers))
         return found
 
-    def _has_passed_here(self, blocker: Blocker, failure: BranchRun | None) -> bool:
-        """Whether the job has since passed on this branch, with its work done."""
+    def _has_passed_here(self, pipeline: str, job: str | None, failure: BranchRun | None) -> bool:
+        """Whether the job, or else the whole pipeline, has since passed on this branch, with its work done."""
         own = self.case.required.lineage.runs_on[self.commit.place]
-        later = (run for run in own if failure and run.pipeline == blocker.pipeline and run.tried_at > failure.tried_at)
-        if not blocker.job:
+        later = (run for run in own if failure and run.pipeline == pipeline and run.tried_at > failure.tried_at)
+        if not job:
             return any(run.outcome == "success" and run.did_work for run in later)
-        return any(blocker.job in run.passed and not run.light_pass(blocker.job) for run in later)
+        return any(job in run.passed and not run.light_pass(job) for run in later)
 
     @cached_property
     def other_failures(self) -> list[BranchRun]:
@@ -118,12 +126,14 @@ class Judgement:
 
     @property
     def hidden_results(self) -> list[Result]:
-        if not (runs := self.other_failures):
+        runs = self.other_failures
+        told = {result.job for result in (*self.required_results, *self.inherited)}
+        names = [f"{shorten(run.pipeline, WHOLE_NAME)} ({_how_started(run)})" for run in runs]
+        names += [f"{shorten(name)} (another service)" for name in self._checks.failed_statuses if name not in told]
+        if not names:
             return [*self.inherited, Result("met", "nothing else failed on this commit")]
-        named = first_few(
-            [f"{shorten(run.pipeline, WHOLE_NAME)} ({_how_started(run)})" for run in runs], width=200, most=MAX_NAMED
-        )
-        return [*self.inherited, Result("met", f"also failed on this commit: {named}", run=runs[0], is_remark=True)]
+        reason = f"also failed on this commit: {first_few(names, width=200, most=MAX_NAMED)}"
+        return [*self.inherited, Result("met", reason, run=next(iter(runs), None), is_remark=True)]
 
 
 def _how_started(run: BranchRun) -> str:
