@@ -303,7 +303,7 @@ def test_every_way_of_saving_a_log_gives_the_same_answer(home):
     forms = [text.replace("\n", "\r\n"), text.replace("\n2", "\n\ufeff2"), text[1:].encode("utf-16"), as_gh]
     forms += [gzip.compress(text.encode()), zipped({"0_build.txt": text}), text.rstrip(), as_gh.encode("utf-16")]
     in_a_browser = re.sub(r"(?m)^\S+Z ", "Mon, 02 Mar 2026 00:00:00 GMT ", text)
-    forms += [json.dumps({"count": 1, "value": text[1:].splitlines()}), as_gh.replace("\t", "    "), in_a_browser]
+    forms += [json.dumps({"count": 1, "value": text[1:].splitlines()}), as_gh.replace("\t", " "), in_a_browser]
     found = answers(home, *(home.save(form, ".txt") for form in [text, *forms]))
     for packed in (text.encode(), zipped({"0_build.txt": text})):
         found += json.loads(CliRunner().invoke(main, ["explain", "--format", "json"], input=packed).stdout)

@@ -235,15 +235,15 @@ def test_a_proxys_page_in_a_logs_place_is_asked_for_again(home, server):
 
 def test_a_cause_keeps_the_words_that_tell_it_from_others(home):
     outputs = [f"CMake Error at /w/{name}.cmake:7 (message):\n  {name} is too old" for name in ("zlib", "zlib", "tbb")]
-    outputs += [f"curl: (22) https://{host}.example/{host}.tgz returned error: 503" for host in "ab"]
+    outputs += [f"curl: (22) https://a.example/{n}.tgz returned error: {n}" for n in (403, 503)]
     for number, output in enumerate(outputs, 1):
         saved(home, number, output)
     home.cli("import", "saved")
     assert rows(home.open().failure_causes(), "message failures") == [
-        ("CMake Error at <path>/zlib.cmake:<n> (message): zlib is too old", 2),
-        ("CMake Error at <path>/tbb.cmake:<n> (message): tbb is too old", 1),
-        ("curl: (<n>) <url on a.example> returned error: 503", 1),
-        ("curl: (<n>) <url on b.example> returned error: 503", 1),
+        ("CMake Error at <path>:<n> (message): zlib is too old", 2),
+        ("CMake Error at <path>:<n> (message): tbb is too old", 1),
+        ("curl: (<n>) <url> returned error: 403", 1),
+        ("curl: (<n>) <url> returned error: 503", 1),
     ]
 
 

@@ -22,6 +22,24 @@ def pytest_report(**reports):
 
 # The output, its category, and a part of the headline.
 CASES = {
+    "a full disk that a passing test logs": (
+        "ERROR root: No space left on device\nPASSED   [ 50%]\nFAILED t.py::test_a - assert 1 == 3",
+        *("test", "test_a"),
+    ),
+    "a Go test that wants an error": ("--- FAIL: TestA\n    a_test.go:3: got Bad Gateway, want OK", "test", "TestA"),
+    "an index that answered in the end": (
+        RETRY.format(4) + "ERROR: Could not find a version that satisfies x==9 (from versions: 1.0)",
+        *("build", "Could not find"),
+    ),
+    "a commit's title": ("Retry on Bad Gateway\nci.sh: line 4: biuld.sh: No such file or directory", "other", "biuld"),
+    "a mistyped command in a container": (
+        'docker: Error response from daemon: exec: "pytset": executable file not found',
+        *("other", "pytset"),
+    ),
+    "a download in unittest": (
+        f"{'=' * 70}\nERROR: test_a (t.M.test_a)\n{'-' * 70}\nHTTPError: HTTP Error 503: Service Unavailable",
+        *("infrastructure", "503"),
+    ),
     "pip without a network": (
         "".join(map(RETRY.format, range(4, -1, -1))) + NO_VERSION,
         "infrastructure",
@@ -69,7 +87,7 @@ CASES = {
         pytest_report(test_a=DOWNLOAD.replace("models.example", "localhost")),
         *("test", "test_a"),
     ),
-    "an upload after a failure": ("RuntimeError: shard 1 failed!\nFailed to upload: Bad Gateway", "other", ""),
+    "an upload after a failure": ("RuntimeError: shard 1 failed!\nFailed to upload: Bad Gateway", "other", "shard 1"),
     "a full disk in a test": (
         "E   OSError: [Errno 28] No space left on device\nFAILED t.py::test_b - assert 0 == 1",
         *("infrastructure", "No space"),

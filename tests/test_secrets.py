@@ -35,6 +35,10 @@ PLACES = """
     password: {}
     <password>{}</password>
     machine git.example login bot password {}
+    tool -passin pass:{}
+    Run cargo login {}
+    SECRET_KEY_BASE={}
+    requests.get(url, auth=('bot', '{}'))
     GET https://blob.example/a?sv=1&sig={}&x=1 failed
 """
 SHAPES = [
@@ -53,6 +57,7 @@ PARTS = {
     "https://acme.webhook.office.com/webhookb2/1-2@3-4/IncomingWebhook/{}/5": "ab3d" * 8,
     "-----BEGIN RSA PRIVATE KEY-----\\n{}\\n-----END RSA PRIVATE KEY-----": "MIIE+pAI/B" * 9,
     "-----BEGIN PRIVATE KEY----- {} -----END PRIVATE KEY-----": "MIIE+pAI/B" * 9,
+    "#5 0.3 -----BEGIN PRIVATE KEY-----\n#5 0.3 Proc-Type: 4\n#5 0.3 {}\n#5 0.3 -----END": "MIIE+pAI/B" * 2,
     "Authorization: Basic {}": "OnNlY3JldA==",
     "X-Api-Key: {}": "k3y-0123456",
     "The build was canceled by {}.": "Some Person",
@@ -78,6 +83,11 @@ ORDINARY = f"""
     keyJson.parse failed
     error: invalid password: too short
     Make sure the value of Authorization header is formed correctly
+    --- PASS: TestA1 (0.00s)
+    test (secret: vault1)
+    Bearer authentication failed
+    curl x && docker run -u 1000:1000 image
+    tiktoken==0.7.0
     test_fold[pass=ConstantFolding]
 """
 

@@ -1,7 +1,7 @@
 """Hides what looks like a credential or a person. This is best effort: a secret of no known shape stays.
 
 A credential is known by its own shape, such as a vendor's prefix, or by its place, such as after `--password`.
-No pattern reaches beyond a line, and masking a text twice changes nothing more.
+The lines of a text stay its lines, and masking a text twice changes nothing more.
 """
 
 import functools
@@ -27,9 +27,10 @@ _OTHER_SHAPES = (
     r"api\.telegram\.org/bot(?P<secret>\d+:[\w-]+)",
 )
 
-_PASSWORD = r"(?:(?i:passw(?:or)?d|passphrase|(?:\b|_)pwd|storepass|keypass)|(?:\b|_)PASS|_pass)"
+_PASSWORD = r"(?:(?i:passw(?:or)?d|passphrase|(?:\b|_)pwd|storepass|keypass)|_PASS|_pass)"
 _TOKEN = (
-    r"(?i:token|secret|(?:api|access|account|private|secret|license|signing)[_-]?key|credentials?|(?:\b|_)pat|_auth)"
+    r"(?i:token|secret|(?:api|access|account|private|secret|license|signing|encryption)[_-]?key(?:_base)?"
+    r"|credentials?|(?:\b|_)pat|_auth|sonar\.login|-art-api)"
 )
 _KEY = rf"(?P<key>\w*(?:{_PASSWORD}|{_TOKEN}))"
 _WORD = r"""[^\s'";]{2,}[^\s'";,)\]}]"""
@@ -39,32 +40,38 @@ _NEXT_ARGUMENT = r"""(?: +|['"], *)"""
 _PLACES = (
     # A login that holds a slash differs from a path by its colon, which no port follows.
     r"://(?P<secret>(?:[\w-]+/[\w.-]+|[^\s/:]{2,}):\d*[^\s\d/'\"][^\s'\"]*?[^\s/'\"])@\w[\w-]*[.:]\w",
-    r"://(?P<secret>[^\s/'\"]+)@",
+    r":\\?/\\?/(?P<secret>[^\s/'\"]+)@",
+    r"\b\w+:(?P<secret>[^\s:]+)@tcp\(|jdbc:oracle:\w+:\w+/(?P<secret>[^\s@]+)@",
     r"(?i)\?(?P<secret>(?:\S*[&;])?[\w-]*(?:sig|signature|token|jwt|key|credential|auth|password|secret)=[^\s'\"<>)]*)",
     r"(?i)\bauthorization['\"]?[:=] *['\"]?(?:(?:basic|bearer|token|digest|negotiate) )?(?P<secret>[^\s'\"]{8,})",
-    r"\b[Bb]earer (?P<secret>[\w.~+/=-]{12,})",
+    r"\b[Bb]earer (?P<secret>[\w.~+/=-]{4,}[\dA-Z][\w.~+/=-]{4,})",
     r"(?i)\bcookie: (?P<secret>[\w.-]+=[^'\"]+)",
     rf"{_KEY}={_VALUE}",
     rf"""{_KEY}\\?['"]? *(?::|=>?) *\\?['"](?P<secret>[^'"\s]{{5,}}[^'"\s\\])\\?['"]""",
     # After a colon it may be prose, such as a parser's "unexpected token: else", so the value must look like no word.
-    rf"{_KEY}['\"]?(?::| =) *(?P<secret>[\w+=-]{{16,}}[\w+/.=-]*|[\w+@!#%=-]{{5,}}\d[^\s'\",;]*)",
+    rf"{_KEY}['\"]?(?::| =) *(?P<secret>[\w+=-]{{16,}}[\w+/.=-]*|[\w+@!#%=-]{{6,}}\d[^\s'\",;)\]]*)",
     rf"(?P<key>\w*{_PASSWORD}): +(?P<secret>{_WORD})$",
     rf"(?i)<{_KEY}>(?P<secret>[^<]{{4,}})</",
     rf"""(?:^|[\s'"])--?[a-z-]*(?:{_PASSWORD}|{_TOKEN}|-pass){_NEXT_ARGUMENT}{_VALUE}""",
     rf"(?:_authToken|_secret_access_key|\blogin \S+ password) +{_VALUE}",
-    rf"""\bcurl\b.*?[\s'"](?:-[a-zA-Z]*u|--user|--proxy-user)(?:=|{_NEXT_ARGUMENT})?['"]?[^\s:'"]*:(?P<secret>[^\s'"]+)""",
+    rf"""\bcurl\b[^|;&]*?[\s'"](?:-[a-zA-Z]*u|--user|--proxy-user)(?:=|{_NEXT_ARGUMENT})?['"]?[^\s:'"]*:(?P<secret>[^\s'"]+)""",
     rf"""\b(?:login|sshpass|twine)\b[^|;&]*?[\s'"]-p(?:=|{_NEXT_ARGUMENT}){_VALUE}""",
     rf"\b(?:mysql\w*|mariadb|sshpass)\b[^|;&]*? -p(?P<secret>{_WORD})",
     rf"\b(?:redis-cli\b[^|;&]*? -a|nuget push\b[^|;&]*? -k|sqlcmd\b[^|;&]*? -P|signtool\b[^|;&]*? /p) {_VALUE}",
+    rf"(?:\bPASS=|::add-mask::|-pass(?:in|out)? pass:|\b(?:cargo|vault) login |ConvertTo-SecureString ){_VALUE}",
+    rf"""(?:"auth": *|\bauth=\(['"][^'"]*['"], *){_VALUE}""",
+    rf"(?:unlock-keychain -p | -U \w+%|^ *(?:-u|--user) [a-z][\w.-]*:){_VALUE}",
     rf"\becho (?:-n )?{_VALUE} *\|.*(?:--password-stdin|--with-token)",
 )
 _NO_SECRET = re.compile(
-    r"""(?x) \*+ | (?:\$[{(]|\$[A-Za-z_][\w:]*$|%\w+%|\{\{|<|--|~/|\.{0,2}/[\w.-]+(?:/|$)|[A-Z]:\\).* | \{\w*\}? | git
-    | [a-z_]+(?:\.[a-z_]+)+(?:[(\[].*)?
-    | (?i: true|false|none|null|and|for|was|not|the|must|when|with|from|flag|option|argument|parameter|support
-         | required|requires|missing|invalid|incorrect|expired )[.:]?"""
+    r"""(?x) \*+ | \[secure\]? | [A-Z]+(?:_[A-Z]+)+ | (?:=|\$[{(]|\$[A-Za-z_][\w:]*$|%\w+%|\{\{|<|--|~/|\.{0,2}/[\w.-]+(?:/|$)|[A-Z]:\\).*
+    | \{\w*\}? | git | [A-Za-z_]+(?:\.[A-Za-z_]+)+(?:[(\[].*)?
+    | (?i: true|false|none|null|str|string|and|for|was|not|the|must|when|with|from|flag|option|argument|parameter
+         | support|required|requires|missing|invalid|incorrect|expired )[.:]?"""
 )
 """What stands in a secret's place and is none: a mask, a variable, a path, a line of code or a word of a sentence."""
+_KEY_BLOCK = linear_regex(r"BEGIN [A-Z\d ]*PRIVATE KEY-----(?:[^-]|-{1,4}[^-]|-{6,})*")
+_KEY_LINE = linear_regex(r"(?m)[A-Za-z\d+/]{16,}={0,2}$|[A-Za-z\d+/]+={1,2}$")
 _CHECKSUM = re.compile(r" *[\da-fA-F]{64}")
 
 
@@ -105,13 +112,19 @@ def _replace(found: Any, shown: str) -> str:
     if not groups:
         return found[0] if _CHECKSUM.fullmatch(found[0]) else shown
     name = next((name for name, value in groups.items() if value and name != "key"), None)
-    if not name or groups[name] == groups.get("key") or (shown == HIDDEN and _NO_SECRET.fullmatch(groups[name])):
+    if (
+        not name
+        or groups.get("key") in (groups[name], "PublicKeyToken")
+        or (shown == HIDDEN and _NO_SECRET.fullmatch(groups[name]))
+    ):
         return found[0]
     start, end = (place - found.start() for place in found.span(found.re.groupindex[name]))
     return found[0][:start] + shown + found[0][end:]
 
 
 def without_secrets(text: str) -> str:
+    if "PRIVATE KEY-----" in text:  # Its lines may stand behind any prefix.
+        text = _KEY_BLOCK.sub(lambda block: _KEY_LINE.sub(HIDDEN, block[0]), text)
     masks, any_of = _masks()
     for mask in (masks[index] for index in sorted(any_of.Match(text) or ())):
         text = _compiled(mask.pattern).sub(functools.partial(_replace, shown=mask.shown), text)

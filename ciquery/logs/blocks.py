@@ -10,10 +10,10 @@ from ciquery.core.errors import CiqueryError
 Read = Callable[[int], bytes]
 BLOCK_BYTES, MARGIN_BYTES, MAX_LINE_BYTES = 2**20, 2**16, 4_000
 MAX_JOBS = 1_000
-_MARK, _GAP = rb"(?:\xef\xbb\xbf)?", rb"(?:\t| {2,})"
+_MARK, _GAP = rb"(?:\xef\xbb\xbf)?", rb"(?:\t| {2,}| (?=Set up job|UNKNOWN STEP))"
 _OWN_TIME = re.compile(_MARK + rb"\d{4}-\d\d-\d\dT")
 GH_PREFIX = re.compile(
-    _MARK + rb"(\S[^\t\n]{0,299}?)%b[^\t\n]{1,300}?[\t ](?=%b)" % (_GAP, _OWN_TIME.pattern + rb"[\d:]{8}\.\d{7}Z")
+    _MARK + rb"(\S[^\t\n]{0,299}?)%b\S[^\t\n]{0,300}?[\t ](?=%b)" % (_GAP, _OWN_TIME.pattern + rb"[\d:]{8}\.\d{7}Z")
 )
 """`gh run view --log` puts the job and the step before each line. A terminal turns its tabs into spaces."""
 MAX_PROMPT_LINES = 3

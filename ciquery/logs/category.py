@@ -9,8 +9,8 @@ from ciquery.logs.digest import Digest
 from ciquery.logs.rules import ERROR_MARK, Line, rules_with
 
 _NOT_THE_PROJECTS_STEP = re.compile(
-    r"(?i)^(set up (job|runner)|initialize (job|containers)|stop containers)"
-    r"|\b(check ?out|clone|fetch|download|upload|cache|artifacts?)\b"
+    r"(?i)set up (job|runner)|initialize (job|containers)|stop containers"
+    r"|((post|run) )*(\S+/)?(check ?out|clone|fetch|download|upload|restore|cache)"
 )
 """The runner's own steps, and those that only move files."""
 
@@ -20,6 +20,11 @@ def _category_of_message(message: str, own_rules: tuple[LogRule, ...]) -> str | 
     """A provider's message is read as the log of a step that printed it."""
     lines = [Line(number, ERROR_MARK + text) for number, text in enumerate(message.splitlines(), 1) if text]
     return Digest([lines]).explain(rules_with(own_rules)).category if lines else None
+
+
+def _blames_the_code(said: str, config: Config) -> bool:
+    origins = (rules_with(config.log_rules).origin(line) for line in said.splitlines())
+    return any(origin and origin.blames == "code" for origin in origins)
 
 
 def failure_category(
@@ -40,5 +45,5 @@ def failure_category(
         or ("test" if has_failed_tests else None)
         or (_category_of_message(message, config.log_rules) if message and not cause else None)
         or (step_kind if step_kind in ("build", "test") else None)
-        or ("infrastructure" if _NOT_THE_PROJECTS_STEP.search(step) else "other")
+        or ("infrastructure" if _NOT_THE_PROJECTS_STEP.match(step) and not _blames_the_code(said, config) else "other")
     )

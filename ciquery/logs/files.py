@@ -61,7 +61,7 @@ def _jobs_in(archive: zipfile.ZipFile) -> dict[str, list[zipfile.ZipInfo]]:
     ]
     if len(members) > MAX_MEMBERS or any(member.flag_bits & 1 for member in members):
         raise LogError(f"a zip file with a password, or with more than {MAX_MEMBERS:,} files.")
-    paths = {member: PurePosixPath(member.filename) for member in members}
+    paths = {member: PurePosixPath(member.filename.replace("\\", "/")) for member in members}
     numbered = {member: found for member in members if (found := _NUMBERED.fullmatch(paths[member].name))}
     whole = {paths[member].parent / found[2] for member, found in numbered.items()}
     # Steps count from 1, and the first sets up the job. Any other folder is one in which the zip was packed again.

@@ -15,6 +15,8 @@ _NOT_TEXT = {
     rb"PK\x03\x04": "a zip file where a log belongs; unpack it first.",
     rb"(?s).{257}ustar|BZh\d1AY|\xfd7zXZ|\x1f\x8b|7z\xbc": "an archive where a log belongs; unpack it first.",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|(?s:RIFF....WEBP)|%PDF-": "a picture or a PDF, not a log.",
+    rb"\xff\xfe\0\0|\0\0\xfe\xff": "UTF-32 text; save it as UTF-8.",
+    rb"HTTP/[\d.]+ \d{3}|\{\s*\"message\"[^}]*\}\s*gh: ": "an API's answer, not a log.",
     rb"(?:[^\0]\0){4}|(?:\0[^\0]){4}": "probably UTF-16 without its byte order mark; save it as UTF-8.",
     rb"[^\n]{0,200}?[\0-\x06]": "binary data, not a log.",
     rb"(?i)\s*<(?:!doctype|html|head|body|\?xml|!--|h1>|title>)": "a web page or XML, not a log; save the raw log.",
@@ -53,7 +55,7 @@ def plain_text(read: Read) -> Read:
     head = b""
     while len(head) < BLOCK_BYTES and (chunk := next(chunks, b"")):
         head += chunk
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not head.startswith(codecs.BOM_UTF32_LE):
         return plain_text(from_chunks(map(str.encode, codecs.iterdecode(chain([head], chunks), "utf-16", "replace"))))
     head = head.removeprefix(codecs.BOM_UTF8)
     if not head.strip():

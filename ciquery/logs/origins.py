@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from ciquery.core.config import LEVELS
-from ciquery.logs.rules import BOUNDARIES, Tagged
+from ciquery.logs.rules import BOUNDARIES, PLAIN, Tagged
 
 MAX_BLANK_LINES = 3
 MAX_ORDINARY_LINES = 3
@@ -22,6 +22,7 @@ _OWN_REASON = re.compile(r" - [\w.]*(?:Error|Exception): ")
 @dataclass
 class Trace:
     cause: Tagged | None = None
+    """The trouble behind the failure. Where the failure is itself trouble that explains nothing, the real fault."""
     grounds: list[Tagged] = field(default_factory=list)
     """The lines that this answer rests on."""
     companions: dict[int, list[Tagged]] = field(default_factory=dict)
@@ -56,26 +57,35 @@ def _stretch(step: list[Tagged], place: int, direction: int, most_ordinary: int)
 
 
 def _trouble_around(step: list[Tagged], place: int) -> Trace:
-    """Trouble that was only warned of, or tried again, counts only if a failure to get something comes next."""
+    """Trouble that was only mentioned, or was tried again, counts only if a failure to get something comes next."""
     failure = step[place]
     before, after = list(_stretch(step, place, -1, MAX_ORDINARY_LINES)), list(_stretch(step, place, 1, 0))
-    last_try = [failure, *takewhile(lambda line: line.rule.role != "retry", (line for line, _ in before))]
-    found = [line for line in (*last_try, *(line for line, _ in after)) if line.is_trouble and line.weight]
+    last_try = list(takewhile(lambda line: line.rule.role != "retry", (line for line, _ in before)))
+    own_report = [failure, *(line for line, _ in after)]
+    found = [line for line in own_report if line.is_trouble and line.weight]
+    found += [line for line in last_try if line.is_trouble and line.weight and line.rule is not PLAIN]
     if not found and (failure.blames == "earlier" or failure.weight <= LEVELS["plain"]):
         found = [line for line, ordinary in before if line.is_trouble and not ordinary]
     if not found:
         return Trace()
-    cause = min(found, key=lambda line: line.origin.rank if line.origin else 0)
-    first = min(line.number for line in found)
+    # The most telling line decides: a download that failed is no trouble if the next line says 404.
+    faults = [line for line in (*own_report, *last_try) if line.origin and line.blames == "code"]
+    deciding = min((*found, *faults), key=lambda line: line.origin.rank if line.origin else 0)
     # Trouble in the clean-up after a failure is not its cause.
-    earlier = [line for line in last_try[1:] if line.number < first and _is_own_failure(line)]
-    start, end = sorted((earlier[0].number if earlier else cause.number, failure.number))
-    return Trace(None if earlier else cause, [line for line, _ in (*before, *after) if start <= line.number <= end])
+    first = min(line.number for line in found)
+    deciding = next((line for line in last_try if line.number < first and _is_own_failure(line)), deciding)
+    start, end = sorted((deciding.number, failure.number))
+    grounds = [line for line, _ in (*before, *after) if start <= line.number <= end]
+    return Trace(deciding if deciding.is_trouble or failure.is_trouble else None, grounds)
+
+
+def _begins_a_section(line: Tagged) -> bool:
+    return bool(line.rule.opens) and line.text.startswith("=")
 
 
 def _reports(step: list[Tagged]) -> Iterator[tuple[Tagged, list[Tagged]]]:
     """Each line that names a failed test, and that test's output: since its start, or else up to the next result."""
-    edges = [index for index, line in enumerate(step) if line.rule.role in BOUNDARIES or line.rule.opens]
+    edges = [index for index, line in enumerate(step) if line.rule.role in BOUNDARIES or _begins_a_section(line)]
     edges = [-1, *(index for index in edges if step[index].rule.role != "retry"), len(step)]
     for before, place, after in zip(edges, edges[1:], edges[2:], strict=False):
         if step[place].rule.role == "verdict" and step[place].has("test"):
@@ -102,8 +112,9 @@ def _trouble_in_tests(step: list[Tagged], reports: list[tuple[Tagged, list[Tagge
     troubled: dict[str, list[Tagged]] = {}
     unexplained: dict[str, list[Tagged]] = {}
     first = reports[0][0]
-    if (lead_up := _trouble_around(step[: step.index(first) + 1], step.index(first))).cause not in (None, first):
-        troubled[_short_name(first)] = [first, *filter(None, [lead_up.cause])]
+    lead_up = _trouble_around(step[: step.index(first) + 1], step.index(first))
+    if lead_up.cause and lead_up.cause.is_trouble and lead_up.cause is not first:
+        troubled[_short_name(first)] = [first, lead_up.cause]
     for result, report in reports:
         if mishap := _first_mishap(result, report):
             (troubled if mishap.is_trouble else unexplained).setdefault(_short_name(result), [result, mishap])
@@ -117,13 +128,19 @@ def _trouble_in_tests(step: list[Tagged], reports: list[tuple[Tagged, list[Tagge
 
 
 def trace(step: list[Tagged], place: int, standing: list[Tagged]) -> Trace:
-    """What led to the line at `place`. `standing` are the step's error lines that nothing has excused."""
+    """What led to the line at `place`. `standing` are the step's lines that nothing has excused, the best first."""
     failure = step[place]
-    if failure.weight >= LEVELS["decisive"]:
-        return Trace(failure if failure.is_trouble else None)
-    if not any(line.is_trouble for line in step):
+    if failure.weight >= LEVELS["decisive"] or not any(line.is_trouble for line in step):
         return Trace()
-    if faults := [line for line in standing if line.blames == "code" and line.weight >= LEVELS["summary"]]:
-        return Trace(None, faults[:1])
     reports = list(_reports(step))
-    return _trouble_in_tests(step, reports) if reports else _trouble_around(step, place)
+    mishaps = [_first_mishap(*report) for report in reports] if reports else standing
+    for line in (*mishaps, *(line for line in standing if line.weight >= LEVELS["report"])):
+        if line and line.origin and line.origin.overrules and line.weight >= LEVELS["error"]:
+            return Trace(line, [*(result for result, report in reports if line in report), line])
+    if faults := [line for line in standing if line.blames == "code" and line.weight >= LEVELS["summary"]]:
+        found = Trace(None, faults[:1])
+    else:
+        found = _trouble_in_tests(step, reports) if reports else _trouble_around(step, place)
+    if failure.is_trouble and not found.cause and found.grounds:
+        found.cause = found.grounds[0]
+    return found

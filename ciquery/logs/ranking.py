@@ -194,12 +194,12 @@ def explanation(steps: list[list[Tagged]]) -> Explanation:
     shown: dict[str, Line] = {}
     for line in (*headline, *by_interest(candidates)):
         shown.setdefault(line.text, _shown(line))
-    origin = cause and cause.origin
+    chosen, origin = headline[0], cause.origin if cause and cause.is_trouble else None
     return Explanation(
-        _shown(headline[0]),
-        origin.blames if origin else top.rule.category,
+        _shown(chosen),
+        origin.blames if origin else chosen.rule.category,
         sorted(islice(shown.values(), EXCERPT_LINES)),
-        origin.name if origin else top.rule.name or top.pattern.pattern,
-        _shown(top) if cause and cause.text != top.text else None,
+        origin.name if origin else chosen.rule.name or chosen.pattern.pattern,
+        _shown(top) if origin and chosen.text != top.text else None,
         " ".join(map(_words, headline)),
     )

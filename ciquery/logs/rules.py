@@ -42,6 +42,7 @@ class Origin(NamedTuple):
     match: Sequence[str]
     rank: int
     level: str | None = None
+    overrules: bool = False
 
     @property
     def is_trouble(self) -> bool:
@@ -113,12 +114,12 @@ class Rules:
             (PLAIN, None) if place is None else (self._patterns[place][0], _compiled(self._patterns[place][1]))
         )
         is_own = place is not None and place < self._own_patterns
-        origin = None if is_own or rule.role in ("pass", "start", "progress") else self._origin(words)
+        origin = None if is_own or rule.role in ("pass", "start", "progress") else self.origin(words)
         if origin and origin.is_trouble and pattern and "<test>" in pattern.pattern:  # A test may be named for trouble.
-            origin = self._origin(words.replace(pattern.search(words)["test"] or "", ""))
+            origin = self.origin(words.replace(pattern.search(words)["test"] or "", ""))
         return rule, pattern, origin, _weight(text, rule, origin)
 
-    def _origin(self, words: str) -> Origin | None:
+    def origin(self, words: str) -> Origin | None:
         found = self._all_origins.Match(words)
         return self._origins[min(found)] if found else None
 

@@ -41,6 +41,7 @@ _TOKEN = re.compile(r"(?s)\\Q.*?(?:\\E|$)|\\[pP]\{\^?\w+\}|\\.|\[\^?\]?(?:\[:\^?
 """The parts of a pattern. Inside an escape or a class of characters, ^ and $ are no anchors."""
 _TIME = re.compile(r"(?:(\d{4}-\d\d-\d\dT[\d:.]{8,18}Z)(?: |$)|\w{3}, \d\d \w{3} \d{4} [\d:]{8} GMT[ \t]?)?")
 """As a runner writes it, or as a browser shows it."""
+_RUNNERS_TIME = re.compile(r"(\d{4}-\d\d-\d\dT[\d:]{8}\.\d{7}Z) ")
 
 
 class RawLine(NamedTuple):
@@ -143,6 +144,8 @@ def _parsed(number: int, raw: bytes, job: str | None) -> RawLine:
     text = without_colours(raw[prefix.end() :] if job and (prefix := GH_PREFIX.match(raw)) else raw)
     line = (text.decode() if text.isascii() else plain_spaces(text.decode(errors="replace"))).rstrip()
     time: Any = _TIME.match(line)
+    if not time.end() and "Z " in line:  # A copy may have line numbers or quotation marks before the runner's time.
+        time = _RUNNERS_TIME.search(line, 0, 700) or time
     # A terminal shows what follows the last carriage return.
     return RawLine(number, line[time.end() :].rpartition("\r")[2], time[1])
 

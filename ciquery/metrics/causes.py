@@ -19,11 +19,11 @@ from ciquery.query import Query
 MAX_CHARS = 300
 _COUNTED = {"runs": "run_key", "pipelines": "pipeline", "branches": "branch_id"}
 _MASKS: tuple[tuple[str, Any], ...] = (
-    (r"https?://(?:\S*@)?([\w.-]+)\S*", r"<url on \1>"),
+    (r"https?://[^\s\"')\]>]+", "<url>"),
     (r" \(\d+(?:\.\d+)? ?m?s\)$", ""),
     # A source file's name tells errors apart, and is the same on every machine.
     (
-        r"(?<![\w>])(?:[A-Za-z]:|\.{0,2}|~|[\w.-]+)(?:[\\/][\w.@+~-]+)+[\\/]([\w.@+~-]+)(?=(::|:\d|\(\d)?)",
+        r"(?<![\w>])(?:[A-Za-z]:|\.{0,2}|~|[\w.-]+)(?:[\\/][\w.@+~-]+)+[\\/]([\w.@+~-]+)(?=(::|:\d+:|\(\d)?)",
         lambda found: f"<path>/{found[1]}" if found[2] else "<path>",
     ),
     (r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?:0x)?(?=[a-f]*\d)[0-9a-f]{7,}\b", "<id>"),
@@ -106,10 +106,10 @@ def telling_cause(failure: Json) -> str | None:
 
 def is_told(failure: Json) -> bool:
     """Its log or its message says more than that it failed."""
-    message = telling_line(failure["error"])
-    return bool(
-        telling_cause(failure) or failure["failed_tests"] or (message and not _ONLY_AN_EXIT_CODE.search(message))
-    )
+    message, cause = telling_line(failure["error"]), telling_cause(failure)
+    if cause and cause.startswith("Run "):  # A step that printed nothing has only its command to show.
+        cause = None
+    return bool(cause or failure["failed_tests"] or (message and not _ONLY_AN_EXIT_CODE.search(message)))
 
 
 def category_of(failure: Json, config: Config) -> str:

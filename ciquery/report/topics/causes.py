@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery.core.text import amount, percent, plural, spoken
-from ciquery.report.document import Paragraph
+from ciquery.core.text import percent, plural, spoken
+from ciquery.report.document import Bullets
 from ciquery.report.topic import Blocks, Columns, Tables, Topic, lane_name, logs_note, name
 
 
@@ -23,7 +23,7 @@ def _split(lane: pd.DataFrame) -> str:
     )
     if lane["wasted_h"].sum():
         shares = (percent(row.wasted_share) for row in (infrastructure, code, unknown))
-        text += "; of their {} runner-hours, {}, {} and {}".format(amount(lane["wasted_h"].sum()), *shares)
+        text += "; of their {}, {}, {} and {}".format(plural(lane["wasted_h"].sum(), "runner-hour"), *shares)
     return text + "."
 
 
@@ -51,6 +51,6 @@ class Causes(Topic):
         }
         note = logs_note(causes) if causes["from_log"].any() else "No log was read."
         yield from self.top("Failure causes", causes, columns, note)
-        for _, lane in self.results.of("failure_split", project).groupby("lane") if len(causes) else ():
-            if lane.query("origin != 'unknown'")["failures"].sum():
-                yield Paragraph(_split(lane))
+        split = self.results.of("failure_split", project)
+        if split.query("origin != 'unknown'")["failures"].sum():
+            yield Bullets([_split(lane) for _, lane in split.groupby("lane")])
