@@ -18,7 +18,7 @@ import nbformat
 from benchmarks.measure import measure, new_facts, typical
 from benchmarks.traffic import JOBS, LANES, PIPELINES, STEPS, days_ago, serve, usual_seconds
 from ciquery.cache import writing
-from ciquery.core.times import DAY, Week, from_ms, now_ms
+from ciquery.core.times import DAY, Period, from_ms, now_ms
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import Job, Run, Step
 
@@ -103,7 +103,7 @@ def fill(data: Path, start: int, end: int, providers: list[str], per_day: int = 
 
 
 def caches(folder: Path) -> list[Path]:
-    small, large, week = folder / "13-weeks", folder / "130-weeks", Week.containing(from_ms(now_ms()))
+    small, large, week = folder / "13-weeks", folder / "130-weeks", Period.containing(from_ms(now_ms()))
     if not (folder / "ready").exists():
         fill(small, week.shifted(-13).span[0], week.span[0], ["github", "azure"])
         shutil.copytree(small, large)
@@ -130,7 +130,7 @@ def query(folder: Path) -> None:
 
 
 def growth(folder: Path) -> None:
-    week = Week.containing(from_ms(now_ms())).shifted(-1)
+    week = Period.containing(from_ms(now_ms())).shifted(-1)
     with tempfile.TemporaryDirectory() as scratch:
         serve(Path(scratch), RUNS_PER_DAY, days_ago(1), days_ago(0.01)).latency = 0.05
 
@@ -166,7 +166,7 @@ def growth(folder: Path) -> None:
 
 
 def size(folder: Path) -> None:
-    start = Week.parse("2026-W02").span[0]
+    start = Period.parse("2026-W02").span[0]
     with tempfile.TemporaryDirectory() as scratch:
         for provider in ("github", "azure"):
             fill(data := Path(scratch, provider), start, start + 14 * DAY, [provider])

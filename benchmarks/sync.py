@@ -11,7 +11,7 @@ from statistics import mean
 import ciquery
 from benchmarks.measure import measure, typical
 from benchmarks.traffic import days_ago, serve
-from ciquery.core.times import Week, from_ms, now_ms
+from ciquery.core.times import Period, from_ms, now_ms
 from tests.payloads import stamp
 
 RUNS, LATENCY_S, WORKERS, REPEATS = 2000, 0.05, 8, 3
@@ -62,7 +62,7 @@ def memory(folder: Path) -> None:
 
 
 def sampling(folder: Path, noise: float) -> None:
-    start, end = Week.containing(from_ms(now_ms())).shifted(-1).span
+    start, end = Period.containing(from_ms(now_ms())).shifted(-1).span
     for seed in range(REPEATS):
         serve(folder, 10_000, start / 1000, end / 1000, seed, noise)
         sync(folder / f"full{seed}")

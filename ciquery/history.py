@@ -50,7 +50,8 @@ class History:
     """A cache of CI runs. Every method returns a plain DataFrame, and none touches the network.
 
     All take the filters project, pipeline, job, step, lane and branch (a name, a list, or a pattern with `*`), and
-    since and until (a date, a timestamp, an ISO week, an age such as "8w", or a tag). Columns in _s are seconds and
+    since and until (a date, a timestamp, an ISO week, a month, a quarter, an age such as "8w", or a tag). `freq` is
+    "D", "W", "M" or "Q", and a `week` may be a month or a quarter too. Columns in _s are seconds and
     those in _h hours. `estimate` marks a row that rests on part of the runs, and `url` links to evidence.
     """
 
@@ -129,29 +130,31 @@ class History:
         """`query` is one read-only DuckDB SELECT over the filtered runs, jobs and steps, which join on run_key."""
         return self._ask(Query.user_sql, filters, sql=query)
 
-    def step_durations(self, freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """How long each step's successes take. `freq` "D" or "W" adds period and partial.
+    def step_durations(self, freq: str | None = None, by: str = "job", **filters: Unpack[Filters]) -> pd.DataFrame:
+        """How long each step's successes take. `freq` adds period and partial.
+
+        With `by` "step" there is one row for a step across all jobs and lanes, with jobs, pipelines and measured_h.
 
         Columns: project, pipeline, lane, job, stable_job, step, n, median_s, p90_s, total_h, estimate.
         """
-        return self._ask(durations.step_durations, filters, freq=freq)
+        return self._ask(durations.step_durations, filters, freq=freq, by=by)
 
     def job_durations(self, freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """How long each job's successes take. `freq` "D" or "W" adds period and partial.
+        """How long each job's successes take. `freq` adds period and partial.
 
         Columns: project, pipeline, lane, job, stable_job, n, median_s, p90_s, total_h, estimate.
         """
         return self._ask(durations.job_durations, filters, freq=freq)
 
     def run_durations(self, freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """How long runs take that do their work and pass at once. `freq` "D" or "W" adds period and partial.
+        """How long runs take that do their work and pass at once. `freq` adds period and partial.
 
         Columns: project, pipeline, lane, n, median_s, p90_s.
         """
         return self._ask(durations.run_durations, filters, freq=freq)
 
     def failure_rates(self, by: str = "pipeline", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """failed / (passed + failed), `by` "pipeline", "job", "branch" or "lane", and with `freq` by "D" or "W".
+        """failed / (passed + failed), `by` "pipeline", "job", "step", "branch" or "lane", and with `freq` by period.
 
         By lane, chores are left out unless a pipeline filter asks for them.
 
@@ -208,7 +211,7 @@ class History:
         return self._ask(breakages.breakages, filters)
 
     def feedback_times(self, by: str = "project", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """From a pull request's push to its last result, `by` "project" or "pipeline"; `freq` is "D" or "W".
+        """From a pull request's push to its last result, `by` "project" or "pipeline"; `freq` adds periods.
 
         Columns: project, n, median_s, p90_s, waiting_s, running_s (medians), unanswered (pushes left out),
         share (of all pushes), regular, estimate, url.
@@ -259,9 +262,9 @@ class History:
         last_seen, last_good_sha, first_bad_sha, compare_url, hours_per_week, cause, estimate, url,
         level, repo, stable_job, last_good_at, first_bad_at, kind (shift, moved or drift), runs_per_week,
         likely_sha, likely_title, likely_chance, likely_url, is_outside (the cause is probably no commit),
-        shards, shard_before_s, shard_after_s (of one shard);
-        of a move: moved_with, total_before_s, total_after_s, run_before_s, run_after_s;
-        of a drift: rate_per_month, drifted_until.
+        shards, shard_before_s, shard_after_s (of one shard),
+        moved_with, total_before_s, total_after_s, run_before_s, run_after_s (these five of a move),
+        rate_per_month, drifted_until (of a drift).
         """
         return self._ask(slowdowns.slowdowns, filters, speedups=speedups, level=level, drifts=drifts)
 
@@ -340,17 +343,19 @@ class History:
         return self._ask(releases.compare_releases, filters, before=before, after=after, by=by)
 
     def queue_times(self, by: str = "pool", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Waits for a runner, `by` "pool", "hour" (and pool), "job" or "project", and with `freq` by "D" or "W".
+        """Waits for a runner, `by` "pool", "hour" (and pool), "job" or "project", and with `freq` by period.
 
         Columns: project, pool, n, median_s, p90_s, waited_h, never_served, starved, is_chore, estimate, url.
         """
         return self._ask(queues.queue_times, filters, by=by, freq=freq)
 
     def runner_hours(self, by: str = "pipeline", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
-        """Runner time `by` "pipeline", "project", "job", "outcome", "pool" or "kind" of step; `freq` is "D" or "W".
+        """Runner time `by` "pipeline", "project", "job", "outcome", "pool" or "kind" of step; `freq` adds periods.
+
+        By "overhead", it is the time of steps for set-up, checkout, caches and artifacts, beside the work itself.
 
         Columns: project, pipeline, lane, runner_h (scaled up to all runs), low_h, high_h (95%), measured_h, runs,
-        with_details, estimate, cost (where the config has a price), unpriced_h.
+        with_details, estimate, cost (where the config has a price), unpriced_h, share (of the project's time).
         """
         return self._ask(cost.runner_hours, filters, by=by, freq=freq)
 

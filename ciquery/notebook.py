@@ -11,6 +11,7 @@ from ciquery.lab.choices import (
     period_of,
     recent,
     series_checked,
+    steps_over_time,
 )
 from ciquery.lab.display import show, table, worst_first
 
@@ -26,6 +27,7 @@ __all__ = [
     "recent",
     "series_checked",
     "show",
+    "steps_over_time",
     "table",
     "worst_first",
 ]

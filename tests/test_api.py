@@ -79,7 +79,7 @@ def test_wrong_arguments_name_themselves(ci):
     with pytest.raises(ValueError, match="last tuesday"):
         ci.runs(since="last tuesday")
     with pytest.raises(ValueError, match="freq must be"):
-        ci.step_durations(freq="M")
+        ci.step_durations(freq="Y")
     with pytest.raises(ciquery.CiqueryError, match=r"3 steps.*Narrow it"):
         ci.steps(max_rows=2)
 

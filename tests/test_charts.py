@@ -42,6 +42,7 @@ FRAMES = {
     "runner_hours": lambda ci: ci.runner_hours(),
     "slowdowns": lambda ci: ci.slowdowns(),
     "slowest_steps": lambda ci: ci.step_durations(),
+    "step_stack": lambda ci: ci.step_durations(freq="M"),
     "step_history": lambda ci: ci.steps().head(500),
     "timeline": lambda ci: ci.timeline(notable_run(ci)),
     "timeout_headroom": lambda ci: ci.timeout_headroom(),
@@ -112,6 +113,11 @@ AB = ["a", "b"]
 SPREAD = {"median_s": [10, 30], "p90_s": [20, 45]}
 COUNTS = {"passed": 3, "failed": 1}
 DRAWN = {
+    "step_stack": (
+        {"job": "j", "step": list("aab"), "period": [DAY_1, DAY_8, DAY_8], "median_s": [60, 90, 40], "n": [4, 4, 2]},
+        lambda ax: [bar.get_y() + bar.get_height() for bar in ax.patches],
+        [60, 90, 60, 110],
+    ),
     "failure_split": (
         {"origin": ["infrastructure", "code", "unknown"], "failures": [1, 2, 1], "share": [0.25, 0.5, 0.25]}
         | {"wasted_h": [2, 2, 0], "wasted_share": [0.5, 0.5, 0]},

@@ -23,8 +23,10 @@ def test_a_change_is_news_in_the_week_in_which_it_first_shows_and_a_lasting_wait
     ci = home.load_runs(*runs)
     assert texts(report := weekly(ci, "2026-W12")) == [
         "Work for arm waited a median of 1h00m for a runner (week before: 5s), and one time in ten over 1h00m.",
-        "Compile in CI takes 30m00s since 14 March, up from 10m00s: 2.3 more runner-hours a week (1+ commits).",
-        "Package in CI takes 10m00s since 14 March, down from 20m00s: 1.2 fewer runner-hours a week (1+ commits).",
+        "“Compile” in build (CI) takes 30m00s since 14 March, up from 10m00s: 2.3 more runner-hours a week "
+        "(most likely from “Change 13”).",
+        "“Package” in build (CI) takes 10m00s since 14 March, down from 20m00s: 1.2 fewer runner-hours a week "
+        "(most likely from “Change 13”).",
         "Work for gpu waited a median of 20m00s for a runner.",
     ]
     assert all(finding["url"] for finding in report.to_dict()["findings"])
@@ -127,4 +129,4 @@ def test_a_slowdown_of_pull_requests_names_what_reached_the_trunk_meanwhile(home
     ci = home.load(*(one[0] for one in runs if len(one) == 1))
     home.load_runs(*(one for one in runs if len(one) == 2))
     summary = weekly(ci, "2026-W11").summary().markdown()
-    assert f"[1+ commits merged meanwhile](https://github.com/acme/widget/compare/{sha(7)}...{sha(8)})" in summary
+    assert f"[the commits merged meanwhile](https://github.com/acme/widget/compare/{sha(7)}...{sha(8)})" in summary

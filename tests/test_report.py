@@ -81,7 +81,7 @@ def test_the_samples_report(sample_report):
         "timeout",
     ]
     assert re.search(
-        r"Clone OpenVINO takes 5m\d\ds since 15 December, up from 3m5\ds; in 3 jobs, .* \(\d\+ commits\)", page.text
+        r"“Clone OpenVINO” in .* takes 5m\d\ds since 15 December, up from 3m5\ds; .* \(most likely from", page.text
     )
     assert all(finding["text"][:-1] in page.text for finding in results["findings"])
     assert (results["schema_version"], results["simulated"]) == (1, True)
@@ -116,6 +116,8 @@ def test_the_golden_report(home):
     home.load_runs(*for_import)
     home.cli("report", "--week", "2026-W12")
     golden = ROOT / "tests/golden-report.md"
+    if os.environ.get("RENEW_GOLDEN"):  # Then read the difference, and check each number by eye.
+        golden.write_bytes((home.path / "reports/2026-W12/report.md").read_bytes())
     assert (home.path / "reports/2026-W12/report.md").read_text("utf-8") == golden.read_text("utf-8")
 
 

@@ -11,7 +11,7 @@ from ciquery.cache.commit import commit, locked, staged
 from ciquery.cache.layout import Cache, meta_file, table_file, week_of
 from ciquery.cache.settle import settle
 from ciquery.cache.upgrade import upgrade
-from ciquery.core.times import UNDATED, Week
+from ciquery.core.times import UNDATED, Period
 from ciquery.model.ledger import ledgers
 from ciquery.model.schema import TABLES
 
@@ -41,7 +41,7 @@ def _forget(cache: Cache, lost_weeks: list[str]) -> None:
     """The ledger must not vouch for rows that are gone."""
     sources = ledgers(cache.meta("sync"))
     for ledger in sources.values():
-        ledger.forget([Week.parse(week).span for week in lost_weeks if week != UNDATED])
+        ledger.forget([Period.parse(week).span for week in lost_weeks if week != UNDATED])
     text = json.dumps({key: asdict(ledger) for key, ledger in sources.items()}, sort_keys=True)
     staged(cache, meta_file("sync")).write_text(text, encoding="utf-8")
 

@@ -23,6 +23,7 @@ from ciquery.charts.failures import (
     failure_split,
     flaky_jobs,
 )
+from ciquery.charts.stack import step_stack
 from ciquery.charts.trends import duration_trend, failure_trend, feedback_trend, hours_trend, queue_trend
 
 __all__ = sorted(name for name, chart in list(globals().items()) if callable(chart))

@@ -53,19 +53,21 @@ def queue_by_hour(queues: pd.DataFrame, ax: Axes | None = None, top: int = style
 
 def runner_hours(hours: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `runner_hours()`."""
-    main = next(name for name in ("kind", "outcome", "pool", "job", "pipeline", "project") if name in hours)
+    main = next(name for name in ("kind", "overhead", "outcome", "pool", "job", "pipeline", "project") if name in hours)
     shown, lacking = style.first(hours.query("runner_h > 0"), top, "runner_h"), hours["runner_h"].isna().sum()
     shown = shown.reindex(columns=shown.columns.union(["low_h", "high_h", "cost"]))  # A saved frame may lack them.
     groups = shown.drop_duplicates([name for name in ("project", "pipeline", "lane") if name in shown])
     note = f"n={groups['with_details'].sum():,} runs" + " · whisker: 95% range" * bool(shown["estimate"].any())
     note += f" · {lacking} left out for lack of details" if lacking else ""
-    ax = style.canvas(ax, shown, f"Runner-hours by {'kind of step' if main == 'kind' else main}", note, len(shown))
+    title = {"kind": "Runner-hours by kind of step", "overhead": "Runner-hours of the work, and of what surrounds it"}
+    ax = style.canvas(ax, shown, title.get(main, f"Runner-hours by {main}"), note, len(shown))
     positions = style.name_rows(ax, style.row_labels(shown, main, ["project", "pipeline", "lane"]))
     colors = list(shown["outcome"].map(style.OUTCOMES)) if main == "outcome" else style.BLUE
     ax.barh(positions, shown["runner_h"], 0.62, color=colors)
     ax.hlines(positions, shown["low_h"], shown["high_h"], color=style.INK, linewidth=1)
     texts = [
         f"{'about ' if row.estimate else ''}{amount(row.runner_h)} h"
+        + (f" ({percent(row.share)})" if main == "overhead" else "")
         + ("" if is_missing(row.cost) else f", {amount(row.cost)} {hours.attrs.get('currency', '')}")
         for row in shown.itertuples()
     ]

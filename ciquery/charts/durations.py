@@ -1,10 +1,22 @@
 """Charts of how long steps take."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.axes import Axes
 
 from ciquery.charts import style
 from ciquery.core.text import amount, duration, is_missing, plural
+
+CHANGES = {"slower": style.RED, "faster": style.GREEN, "moved": style.PURPLE}
+
+
+def _kind(change: Any) -> str:
+    return getattr(change, "kind", "shift")  # A saved frame may lack it.
+
+
+def change_color(change: Any) -> str:
+    return CHANGES["moved" if _kind(change) == "moved" else "slower" if change.after_s > change.before_s else "faster"]
 
 
 def _deepest(frame: pd.DataFrame) -> pd.Series:
@@ -23,15 +35,33 @@ def job_steps(steps: pd.DataFrame, ax: Axes | None = None, title: str = "Steps o
     return ax
 
 
+def _steps_across_jobs(durations: pd.DataFrame, ax: Axes | None, top: int) -> Axes:
+    costs = durations.assign(hours=durations["total_h"].fillna(durations["measured_h"]))
+    shown = style.first(costs.sort_values("hours", ascending=False, kind="stable"), top)
+    ax = style.canvas(ax, shown, "Runner-hours of each step, across all jobs", "successes only", len(shown))
+    texts = [
+        f"{'at least ' if is_missing(row.total_h) else ''}{amount(row.hours)} h: "
+        f"{duration(row.median_s)} a time, in {plural(row.jobs, 'job')}"
+        for row in shown.itertuples()
+    ]
+    style.bars(ax, style.row_labels(shown, "step", ["project"]), shown["hours"], style.BLUE, texts, room=0.9)
+    return ax
+
+
 def slowest_steps(durations: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `step_durations()` or `job_durations()`: those that take the most time in all, the slowest first."""
+    if "jobs" in durations:
+        return _steps_across_jobs(durations, ax, top)
     noun = "step" if "step" in durations else "job"
     cost = durations["total_h"] if durations["total_h"].notna().all() else durations["n"] * durations["median_s"]
     shown = style.first(durations.loc[cost.sort_values(ascending=False, kind="stable").index], top, "median_s")
     ax = style.canvas(
         ax, shown, f"Duration of the {noun}s that take the most runner time", "bar: median, whisker: p90", len(shown)
     )
-    return style.median_and_p90(ax, shown, style.row_labels(shown, noun, ["project", "pipeline", "job", "lane"]))
+    labels = style.row_labels(
+        shown, noun, ["project", "pipeline", "job", "lane"], always=["job"] if noun == "step" else []
+    )
+    return style.median_and_p90(ax, shown, labels)
 
 
 def slowdowns(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
@@ -40,21 +70,25 @@ def slowdowns(changes: pd.DataFrame, ax: Axes | None = None, top: int = style.TO
     checked = changes.attrs.get("checked")
     note = "median before (ring) and after (dot)" + (f" · {checked:,} series checked" if checked else "")
     ax = style.canvas(ax, shown, "The costliest lasting changes in duration", note, len(shown) + 1)
-    colors = [style.RED if row.after_s > row.before_s else style.GREEN for row in shown.itertuples()]
+    colors = list(map(change_color, shown.itertuples()))
     named = shown.assign(name=_deepest(shown), job=shown["job"].where(shown["step"].notna()))
-    labels = style.row_labels(named, "name", ["project", "pipeline", "job"])
+    labels = style.row_labels(named, "name", ["project", "pipeline", "job"], always=["job"])
     style.before_and_after(ax, shown["before_s"], shown["after_s"], labels, colors)
     texts = [
-        f"{duration(row.before_s)} to {duration(row.after_s)} on {row.changed_at:%d %b %Y}, n={row.n_after}"
-        + ("" if is_missing(row.hours_per_week) else f"\n{amount(abs(row.hours_per_week))} h a week")
+        f"{duration(row.before_s)} to {duration(row.after_s)}"
+        + (f" over {row.shards} shards" if getattr(row, "shards", 1) > 1 else "")
+        + f" {'since' if _kind(row) == 'drift' else 'on'} {row.changed_at:%d %b %Y}, n={row.n_after}"
+        + (
+            ""
+            if is_missing(row.hours_per_week) or _kind(row) == "moved"
+            else f"\n{amount(abs(row.hours_per_week))} h a week"
+        )
         + ("" if is_missing(row.ended_at) else f", ended {row.ended_at:%d %b}")
         for row in shown.itertuples()
     ]
     style.write_at_ends(ax, shown[["before_s", "after_s"]].max(axis=1), texts, room=0.8)
     style.seconds_axis(ax.xaxis)
-    style.legend(
-        ax, {name: color for name, color in {"slower": style.RED, "faster": style.GREEN}.items() if color in colors}
-    )
+    style.legend(ax, {name: color for name, color in CHANGES.items() if color in colors})
     return ax
 
 
@@ -62,8 +96,12 @@ def step_history(steps: pd.DataFrame, changes: pd.DataFrame | None = None, ax: A
     """From `steps()` or `timings()` of one series: a dot per success. Rows of `slowdowns()` add its levels."""
     shown = steps[(steps["outcome"] == "success") & steps["duration_s"].notna() & steps["started_at"].notna()]
     name = names.iloc[0] if (names := _deepest(shown)).nunique() == 1 else "Durations"
+    jobs = shown.reindex(columns=["job", "step"]).dropna()["job"].unique()
+    name = style.label(name, 44) if len(jobs) != 1 else f"{style.label(name, 26)} in {style.label(jobs[0], 28)}"
     note = f"n={len(shown):,} · dot: a success" + " · line: median" * (changes is not None and not changes.empty)
-    ax = style.canvas(ax, shown, f"{style.label(name, 44)}, run by run", note)
+    if "shards" in shown and shown["shards"].max() > 1:
+        note += f" · each the sum of up to {shown['shards'].max()} shards"
+    ax = style.canvas(ax, shown, f"{name}, run by run", note)
     if shown.empty:
         return ax
     times = shown["started_at"]
@@ -71,7 +109,10 @@ def step_history(steps: pd.DataFrame, changes: pd.DataFrame | None = None, ax: A
     marks = [] if changes is None else list(changes.sort_values("changed_at").itertuples())
     edges = [times.min(), *(mark.changed_at for mark in marks), times.max()]
     for index, mark in enumerate(marks):
-        color = style.RED if mark.after_s > mark.before_s else style.GREEN
+        color = change_color(mark)
+        if _kind(mark) == "drift":
+            ax.plot([mark.changed_at, mark.drifted_until], [mark.before_s, mark.after_s], color=color)
+            continue
         ax.step(edges[index : index + 3], [mark.before_s, mark.after_s, mark.after_s], where="post", color=color)
         text = f"{duration(mark.before_s)} to {duration(mark.after_s)}, {mark.changed_at:%d %b}"
         place = (mark.changed_at, 0), (-4, 6 + 12 * index)

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from ciquery.charts import style
 from ciquery.charts.trends import calendar
 from ciquery.core.text import amount, duration, is_missing, percent, plural, spoken
+from ciquery.core.times import FREQUENCIES
 
 STATES = {"red": style.RED, "flaky": style.ORANGE, "cancelled": style.INK, "stale": style.GREY, "green": style.GREEN}
 CAUSES = {"infrastructure": style.BLUE, "timeout": style.PURPLE, "build": style.ORANGE, "test": style.SKY}
@@ -19,8 +20,8 @@ _CONTEXT = ("project", "pipeline", "branch", "lane")
 
 
 def _names(frame: pd.DataFrame) -> list[str]:
-    main = next(name for name in ("job", "pipeline", "lane") if name in frame)
-    return style.row_labels(frame, main, _CONTEXT)
+    main = next(name for name in ("step", "job", "pipeline", "lane") if name in frame)
+    return style.row_labels(frame, main, (*_CONTEXT, "job"))
 
 
 def _stacked(ax: Axes, parts: pd.DataFrame, labels: list[str], colors: dict[str, str], texts: list[str]) -> None:
@@ -53,20 +54,20 @@ def failure_heatmap(rates: pd.DataFrame, ax: Axes | None = None, top: int = 20) 
     """From `failure_rates(freq=...)`."""
     periods, every_period = calendar(rates)
     known = rates.assign(period=periods).dropna(subset="failure_rate")
-    keys = [name for name in (*_CONTEXT, "job") if name in rates]
+    keys = [name for name in (*_CONTEXT, "job", "step") if name in rates]
     totals = known.groupby(keys, dropna=False)[["failed", "passed"]].sum().eval("rate = failed / (failed + passed)")
     totals = style.first(totals.sort_values("failed", ascending=False, kind="stable"), top, "rate")
     worst, note = (
         totals.index,
         f"{totals.attrs['left_out']} · n={known.eval('passed + failed').sum():,} · blank: no runs",
     )
-    unit = "day" if rates.attrs.get("freq") == "D" else "week"
+    unit = FREQUENCIES[rates.attrs.get("freq") or "W"].unit
     ax = style.canvas(ax, known, f"Failure rate by {unit}", note, len(worst))
     if len(known):
         grid = known.pivot(index=keys, columns="period", values="failure_rate").reindex(worst, columns=every_period)
         unfinished = set(known.loc[known["partial"], "period"])
-        pattern = "%b\n%Y" if (every_period[-1] - every_period[0]).days > 300 else "%d\n%b"
-        columns = [day.strftime(pattern) + ("\n(part)" if day in unfinished else "") for day in every_period]
+        names = zip(style.period_names(rates, every_period), every_period, strict=True)
+        columns = [name.replace(" ", "\n") + ("\n(part)" if day in unfinished else "") for name, day in names]
         style.heat_map(ax, grid, grid.map(percent), columns, "Oranges", max(known["failure_rate"].max(), 0.25), percent)
         style.name_rows(ax, _names(worst.to_frame(index=False)), grid=False)
     return ax
@@ -221,7 +222,7 @@ def failure_split(split: pd.DataFrame, ax: Axes | None = None, top: int = 24) ->
     if "period" in keys and len(split):
         lanes = len(rows[keys[:-1]].drop_duplicates())
         rows = rows[rows["period"].rank(method="dense", ascending=False) <= max(top // lanes, 1)]
-        rows = rows.assign(period=rows["period"].dt.strftime(style.period_pattern(split)))
+        rows = rows.assign(period=style.period_names(split, rows["period"]))
     note = "thick: failed jobs, thin: their runner-hours" + f" · the newest {len(rows)} of {len(table)}" * (
         len(rows) < len(table)
     )

@@ -69,10 +69,16 @@ def joined(frame: pd.DataFrame, width: int) -> list[str]:
     return [" · ".join(filter(None, line)) for line in lines] if columns else [""] * len(frame)
 
 
-def row_labels(frame: pd.DataFrame, main: str, context: Sequence[str] = (), width: int = 50) -> list[str]:
+def row_labels(
+    frame: pd.DataFrame, main: str, context: Sequence[str] = (), width: int = 50, always: Sequence[str] = ()
+) -> list[str]:
     """The main name, over those of the others that tell the rows apart."""
-    varying = [name for name in context if name != main and name in frame and frame[name].nunique(dropna=False) > 1]
-    if len(varying) > 3 and frame.groupby("pipeline")["project"].nunique().max() == 1:
+    varying = [
+        name
+        for name in context
+        if name != main and name in frame and (name in always or frame[name].nunique(dropna=False) > 1)
+    ]
+    if len(varying) > 3 and "project" in varying and frame.groupby("pipeline")["project"].nunique().max() == 1:
         varying.remove("project")
     names = joined(frame[[main]].astype(object).fillna("(not known)"), width)
     return [f"{name}\n{rest}".strip() for name, rest in zip(names, joined(frame[varying], 52), strict=True)]
@@ -137,9 +143,9 @@ def write_at_ends(ax: Axes, ends: Iterable[float], texts: Iterable[str], room: f
     ax.set_xlim(0, (max(ends, default=0) or 1) * (1 + room))
 
 
-def legend(ax: Axes, colors: dict[str, str], columns: int = 4) -> None:
+def legend(ax: Axes, colors: dict[str, str], columns: int = 4, below_pt: int = 26) -> None:
     handles = [Line2D([], [], color=color, marker="s", linestyle="") for color in colors.values()]
-    below = ax.transAxes + ScaledTranslation(0, -(36 if ax.get_xlabel() else 26) / 72, ax.figure.dpi_scale_trans)
+    below = ax.transAxes + ScaledTranslation(0, -(36 if ax.get_xlabel() else below_pt) / 72, ax.figure.dpi_scale_trans)
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (0, 0), "bbox_transform": below, "borderaxespad": 0}
     look: dict[str, Any] = {"frameon": False, "handletextpad": 0.1, "columnspacing": 1, "fontsize": 8.5}
     for text in ax.legend(handles, list(colors), ncols=columns, **place, **look).get_texts() if ax.axison else ():
@@ -165,9 +171,13 @@ def percent_axis(axis: Axis) -> None:
     axis.set_major_formatter(ticker.FuncFormatter(lambda share, _: f"{share * 100:g}%" if share <= 1.001 else ""))
 
 
-def period_pattern(frame: pd.DataFrame) -> str:
-    """How to write the start of one of its periods."""
-    return {"M": "%b %Y", "Q": "from %b %Y", "W": "%G-W%V"}.get(frame.attrs.get("freq"), "%d %b %Y")
+def period_names(frame: pd.DataFrame, starts: Iterable[pd.Timestamp], separator: str = " ") -> list[str]:
+    """Of periods of the frame's length. Days and weeks have a year only if there are several."""
+    starts, freq = list(starts), frame.attrs.get("freq")
+    if freq in ("M", "Q"):
+        return [f"{f'Q{one.quarter}' if freq == 'Q' else f'{one:%b}'}{separator}{one.year}" for one in starts]
+    has_years = len({one.year for one in starts}) > 1
+    return [f"{one:%d %b}{separator}{one.year}" if has_years else f"{one:%d %b}" for one in starts]
 
 
 def date_axis(ax: Axes) -> None:

@@ -1,15 +1,15 @@
-"""Lines over days or weeks. A period without data is a gap, and an unfinished one is a ring."""
+"""Lines over days, weeks, months or quarters. A period without data is a gap, and an unfinished one is a ring."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import dates
 from matplotlib.axes import Axes
 
 from ciquery.charts import style
 from ciquery.core.errors import UsageError
 from ciquery.core.labels import numbered
+from ciquery.core.times import FREQUENCIES
 
 MAX_LINES = 8
 
@@ -17,15 +17,31 @@ MAX_LINES = 8
 def calendar(frame: pd.DataFrame) -> tuple[pd.Series, pd.DatetimeIndex]:
     """The frame's periods in local time, and every period of its window, with or without data."""
     if "period" not in frame:
-        raise UsageError('This chart needs a frame with periods: pass freq="W" or freq="D" to the query.')
+        raise UsageError('This chart needs a frame with periods: pass freq="W" to the query, or "D", "M" or "Q".')
     periods = frame["period"].dt.tz_localize(None).dt.normalize()
     if periods.empty:
         return periods, pd.DatetimeIndex([])
-    step, start, end = pd.Timedelta(days=1 if frame.attrs.get("freq") == "D" else 7), periods.min(), periods.max()
+    step, start, end = step_of(frame), periods.min(), periods.max()
     if frame.attrs.get("since") and frame.attrs.get("now"):
         since, now = (pd.Timestamp(frame.attrs[key]).tz_localize(None) for key in ("since", "now"))
-        start, end = min(start, start + (since - start) // step * step), max(end, now - pd.Timedelta(milliseconds=1))
+        end = max(end, now - pd.Timedelta(milliseconds=1))
+        while start > since:
+            start -= step
     return periods, pd.date_range(start, end, freq=step)
+
+
+def step_of(frame: pd.DataFrame) -> pd.DateOffset:
+    """The length of its periods."""
+    return pd.DateOffset(**FREQUENCIES[frame.attrs.get("freq") or "W"].length)
+
+
+def period_axis(ax: Axes, frame: pd.DataFrame, every_period: pd.DatetimeIndex, shift: float = 0) -> None:
+    """A few of the periods, by their names. `shift` moves each name into its period by that share."""
+    most = 5 if ax.figure.bbox.width < 6 * ax.figure.dpi else 8
+    named = every_period[::-1][:: -(-len(every_period) // most)][::-1]
+    places = [start + (start + step_of(frame) - start) * shift for start in named]
+    ax.set_xticks(places, style.period_names(frame, named, "\n"))
+    ax.grid(axis="y", color="#EBEBEB")
 
 
 def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: Any, title: str, note: str, top: int) -> Axes:
@@ -33,7 +49,7 @@ def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: Any, title:
     periods, every_period = calendar(frame)
     names = [
         name
-        for name in ("step", "job", "pool", "kind", "outcome", "pipeline", "branch", "project", "lane")
+        for name in ("step", "job", "pool", "kind", "overhead", "outcome", "pipeline", "branch", "project", "lane")
         if name in frame
     ]
     keys = [name for name in names if frame[name].nunique(dropna=False) > 1] or names[:1]
@@ -55,13 +71,10 @@ def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: Any, title:
         margin = pd.Timedelta(days=3 if len(every_period) > 2 else 10)
         ax.set_xlim(every_period[0] - margin, every_period[-1] + margin)
         ax.set_ylim(0, max(rows[value].max() for _, rows in lines) * 1.12 or 0.1)
-        style.date_axis(ax)
-        if len(every_period) <= 30:
-            ax.set_xticks(every_period[::-1][:: -(-len(every_period) // 5)])
-            ax.xaxis.set_major_formatter(dates.DateFormatter("%d %b"))
+        period_axis(ax, frame, every_period)
         if keys != ["project"] or len(lines) > 1:
             characters = 46 if ax.figure.bbox.width < 4.5 * ax.figure.dpi else 110
-            style.legend(ax, colors, columns=max(1, min(4, characters // (5 + max(map(len, colors))))))
+            style.legend(ax, colors, columns=max(1, min(4, characters // (5 + max(map(len, colors))))), below_pt=34)
     return ax
 
 
@@ -105,5 +118,7 @@ def feedback_trend(feedback: pd.DataFrame, ax: Axes | None = None, top: int = 4)
 
 def hours_trend(hours: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LINES) -> Axes:
     """From `runner_hours(freq=...)`."""
-    note = "" if {"kind", "outcome", "pool", "job"} & set(hours) else f"n={hours['with_details'].sum():,} runs"
+    note = (
+        "" if {"kind", "overhead", "outcome", "pool", "job"} & set(hours) else f"n={hours['with_details'].sum():,} runs"
+    )
     return _trend(ax, hours, "runner_h", hours["runner_h"], "Runner-hours", note, top)

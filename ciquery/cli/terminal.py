@@ -10,7 +10,7 @@ import pandas as pd
 
 from ciquery.core.records import records
 from ciquery.core.text import amount, duration, one_line, plural, shorten
-from ciquery.core.times import Week
+from ciquery.core.times import Period
 from ciquery.history import History
 from ciquery.metrics.sources import source_states
 
@@ -64,7 +64,7 @@ def assumptions(frame: pd.DataFrame) -> str:
 
 
 def status(history: History) -> str:
-    coverage, this_week = history.coverage(), Week.containing(history.now, history.config.timezone)
+    coverage, this_week = history.coverage(), Period.containing(history.now, history.config.timezone)
     lines = [f"{'Simulated sample' if history.simulated else 'Cache'}: {history.path}"]
     for state in source_states(history.query):
         weeks = coverage[(coverage["source"] == state.source) & (coverage["provider"] == state.provider)]
@@ -88,7 +88,7 @@ def status(history: History) -> str:
     return "\n".join(lines)
 
 
-def _week_notes(week: Any, this_week: Week) -> str:
+def _week_notes(week: Any, this_week: Period) -> str:
     notes = {
         "in progress": week.week == str(this_week),
         f"gap: {duration(week.gap_h * 3600)} never listed": week.gap_h > 0,

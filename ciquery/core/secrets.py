@@ -64,7 +64,8 @@ _PLACES = (
     rf"\becho (?:-n )?{_VALUE} *\|.*(?:--password-stdin|--with-token)",
 )
 _NO_SECRET = re.compile(
-    r"""(?x) \*+ | \[secure\]? | [A-Z]+(?:_[A-Z]+)+ | (?:=|\$[{(]|\$[A-Za-z_][\w:]*$|%\w+%|\{\{|<|--|~/|\.{0,2}/[\w.-]+(?:/|$)|[A-Z]:\\).*
+    r"""(?x) \*+ | \[secure\]? | [A-Z]+(?:_[A-Z]+)+
+    | (?:=|\$[{(]|\$[A-Za-z_][\w:]*$|%\w+%|\{\{|<|--|~/|\.{0,2}/[\w.-]+(?:/|$)|[A-Z]:\\).*
     | \{\w*\}? | git | [A-Za-z_]+(?:\.[A-Za-z_]+)+(?:[(\[].*)?
     | (?i: true|false|none|null|str|string|and|for|was|not|the|must|when|with|from|flag|option|argument|parameter
          | support|required|requires|missing|invalid|incorrect|expired )[.:]?"""

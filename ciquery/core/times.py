@@ -1,4 +1,4 @@
-"""Moments, ISO weeks and spans. Rows on their way into the cache hold times as epoch milliseconds."""
+"""Moments, periods and spans. Rows on their way into the cache hold times as epoch milliseconds."""
 
 import functools
 import re
@@ -17,6 +17,8 @@ DAY = 24 * HOUR
 UNDATED = "undated"
 CLOCK_SLACK = timedelta(hours=1)
 """A run that is further ahead of our clock has a wrong date."""
+
+PERIOD_LABEL = re.compile(r"(?i)(2\d{3})(?:-?([WQ])|-)(\d{1,2})")
 
 Moment = str | date | datetime
 Span = tuple[int, int]
@@ -69,28 +71,46 @@ def seconds_between(start: int | None, finish: int | None) -> float | None:
 
 
 @dataclass(frozen=True)
-class Week:
-    """An ISO week in a time zone."""
+class Period:
+    """An ISO week, a month or a quarter, in a time zone."""
 
     start: datetime
+    freq: str = "W"
 
     @classmethod
-    def containing(cls, moment: datetime, zone: tzinfo = UTC) -> "Week":
-        day = moment.astimezone(zone).date()
-        return cls(datetime.combine(day - timedelta(days=day.weekday()), datetime.min.time(), zone))
+    def containing(cls, moment: datetime, zone: tzinfo = UTC, freq: str = "W") -> "Period":
+        day, months = moment.astimezone(zone).date(), FREQUENCIES[freq].length.get("months")
+        first = (
+            day.replace(month=day.month - (day.month - 1) % months, day=1) if months else day - timedelta(day.weekday())
+        )
+        return cls(datetime.combine(first, datetime.min.time(), zone), freq)
 
     @classmethod
-    def parse(cls, label: str, zone: tzinfo = UTC) -> "Week":
-        match = re.fullmatch(r"(2\d{3})-?W(\d{1,2})", label.strip(), re.IGNORECASE)
-        if not match:
-            raise UsageError(f"{label!r} is not an ISO week such as 2026-W51.")
+    def parse(cls, label: str, zone: tzinfo = UTC) -> "Period":
+        if not (match := PERIOD_LABEL.fullmatch(label.strip())):
+            raise UsageError(
+                f"{label!r} is not an ISO week such as 2026-W51, a month (2026-03) or a quarter (2026-Q1)."
+            )
+        year, freq, number = int(match[1]), (match[2] or "M").upper(), int(match[3])
         try:
-            return cls(datetime.fromisocalendar(int(match[1]), int(match[2]), 1).replace(tzinfo=zone))
+            if freq == "W":
+                return cls(datetime.fromisocalendar(year, number, 1).replace(tzinfo=zone))
+            return cls(datetime(year, 3 * number - 2 if freq == "Q" else number, 1, tzinfo=zone), freq)
         except ValueError:
-            raise UsageError(f"{label!r} is not an ISO week: {match[1]} has no week {match[2]}.") from None
+            unit = FREQUENCIES[freq].unit
+            raise UsageError(
+                f"{label!r} is not {'an ISO' if freq == 'W' else 'a'} {unit}: {year} has no {unit} {number}."
+            ) from None
 
-    def shifted(self, weeks: int) -> "Week":
-        return Week(self.start + timedelta(weeks=weeks))
+    def shifted(self, count: int) -> "Period":
+        if not (months := FREQUENCIES[self.freq].length.get("months")):
+            return Period(self.start + timedelta(weeks=count))
+        year, month = divmod(12 * self.start.year + self.start.month - 1 + months * count, 12)
+        return Period(self.start.replace(year=year, month=month + 1), self.freq)
+
+    @property
+    def unit(self) -> str:
+        return FREQUENCIES[self.freq].unit
 
     @property
     def end(self) -> datetime:
@@ -101,7 +121,9 @@ class Week:
         return to_ms(self.start), to_ms(self.end)
 
     def __str__(self) -> str:
-        return f"{self.start:%G-W%V}"
+        if self.freq == "Q":
+            return f"{self.start.year}-Q{(self.start.month + 2) // 3}"
+        return f"{self.start:%G-W%V}" if self.freq == "W" else f"{self.start:%Y-%m}"
 
 
 def period(since: datetime | None, until: datetime | None) -> str:
@@ -120,19 +142,20 @@ def partition_of(created_at: int | None) -> str:
 
 
 def parse_moment(value: Moment, now: datetime, zone: tzinfo = UTC) -> datetime:
-    """A date, a timestamp, an ISO week (its start) or an age such as 14d."""
+    """A date, a timestamp, an ISO week, a month or a quarter (its start), or an age such as 14d."""
     moment: date
     if isinstance(value, date):
         moment = value
-    elif re.match(r"\d{4}-?W\d+$", text := str(value).strip(), re.IGNORECASE):
-        return Week.parse(text, zone).start
+    elif PERIOD_LABEL.fullmatch(text := str(value).strip()):
+        return Period.parse(text, zone).start
     elif age := re.fullmatch(r"(\d{1,4})\s*([hdw])", text.lower()):
         return now - timedelta(hours=int(age[1]) * {"h": 1, "d": 24, "w": 168}[age[2]])
     else:
         try:
             moment = datetime.fromisoformat(text)
         except ValueError:
-            forms = "a date (2026-12-01), a timestamp, an ISO week (2026-W51) or an age (14d, 8w)"
+            forms = "a date (2026-12-01), a timestamp, an ISO week (2026-W51), a month (2026-03), a quarter (2026-Q1)"
+            forms += " or an age (14d, 8w)"
             raise UsageError(f"{value!r} is not {forms}.") from None
     if not isinstance(moment, datetime):
         return datetime.combine(moment, datetime.min.time(), zone)

@@ -58,6 +58,19 @@ def step_kind(step: str) -> str:
     return "set-up" if (kind := fine_kind(step)) in ("download", "install") else kind
 
 
+def overhead_kind(step: str) -> str:
+    """`set-up`, `checkout`, `caches`, `artifacts`, or `work` for all else."""
+    words = _words(step).removeprefix("post ")
+    kind = fine_kind(words)
+    if kind not in ("build", "test") and re.search(r"\b(s?c?cache[sd]?|caching)\b", words):
+        return "caches"
+    if kind in ("upload", "download") or re.search(r"^archive\b", words):
+        return "work" if re.search(r"\b(deploy|publish)", words) and "artifact" not in words else "artifacts"
+    if kind == "checkout":
+        return kind
+    return "set-up" if kind in ("set-up", "install") or words != _words(step) else "work"
+
+
 def builds_or_tests(name: str) -> bool:
     return bool(re.search(rf"{_TEST}|\b(c?make|ms?build|builds?|compile)\b", _words(name)))
 

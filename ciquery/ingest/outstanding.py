@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ciquery.core.times import DAY, Span, Week, holes, length
+from ciquery.core.times import DAY, Period, Span, holes, length
 from ciquery.ingest.backlog import CacheBacklog
 from ciquery.ingest.feeds import Feed
 from ciquery.ingest.forecast import SAMPLE_FOR_A_REPORT, Forecast
@@ -64,7 +64,7 @@ class Outstanding:
         pages = math.ceil(share * self.held()["runs"] / RUNS_TO_A_PAGE) if share else 0
         return pages + remote.relisting_cost(remote.ledger.round_started_at or 0)
 
-    def forecast(self, lacking: list[CachedRun], last_week: Week) -> Forecast:
+    def forecast(self, lacking: list[CachedRun], last_week: Period) -> Forecast:
         """What is not yet listed is taken to be like what is."""
         rates, held, unlisted = self.feed.profile.messages_per_run, self.held(), self._unlisted_share()
         kept = (run for run in lacking if run.created_at > self.feed.remote.kept_since)

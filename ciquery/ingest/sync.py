@@ -19,7 +19,7 @@ from ciquery.core.config import Config, Project, check_project
 from ciquery.core.errors import CiqueryError, CiqueryWarning, UsageError
 from ciquery.core.sources import Source
 from ciquery.core.text import amount, plural
-from ciquery.core.times import DAY, HOUR, SECOND, Span, Week, from_ms, now_ms, parse_moment, to_ms
+from ciquery.core.times import DAY, HOUR, SECOND, Period, Span, from_ms, now_ms, parse_moment, to_ms
 from ciquery.ingest.executor import execute
 from ciquery.ingest.feeds import PROVIDERS, Connections, Feed, progress, say
 from ciquery.ingest.outstanding import Outstanding
@@ -137,8 +137,8 @@ class Sync:
             self.connections.close()
 
     @property
-    def last_week(self) -> Week:
-        return Week.containing(from_ms(self.end), self.config.timezone).shifted(-1)
+    def last_week(self) -> Period:
+        return Period.containing(from_ms(self.end), self.config.timezone).shifted(-1)
 
     def _wanted_start(self, ledger: Ledger, start: int | None) -> int:
         """Later syncs keep the earliest start that was asked for."""

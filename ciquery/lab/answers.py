@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pandas as pd
 
-from ciquery.core.text import amount, duration, is_missing, listed, percent, plural, short_sha, spoken
+from ciquery.core.text import amount, duration, is_missing, listed, percent, plural, spoken
 from ciquery.history import History
 from ciquery.lab.choices import recent
 from ciquery.metrics.commits import with_trunk_ranges
@@ -15,10 +15,9 @@ from ciquery.metrics.timeline import RUN, failures_of_run
 from ciquery.report.document import TONES, Inline, Text
 from ciquery.report.results import JobNames
 from ciquery.report.topic import about, name
-from ciquery.report.topics.slowdowns import change_clause, commits_link
+from ciquery.report.topics.change_wording import change_clause, commits_link
 from ciquery.report.topics.verdicts import with_activity
 
-MAX_TITLES = 3
 MAX_DOUBT = 0.25
 _ENDINGS = {"success": "passed", "failure": "failed", "cancelled": "was cancelled", "skipped": "was skipped"}
 
@@ -60,7 +59,9 @@ def slowest(history: History, durations: pd.DataFrame) -> Inline:
 
 def lasting(history: History, changes: pd.DataFrame) -> pd.DataFrame:
     """From `slowdowns()`: one row for each cause that has not ended, with the commits that may be behind it."""
-    return with_trunk_ranges(history.query, by_cause(changes).query("ended_at.isna() and after_s > before_s"))
+    return with_trunk_ranges(
+        history.query, by_cause(changes).query("ended_at.isna() and after_s > before_s and kind != 'moved'")
+    )
 
 
 def got_slower(history: History, changes: pd.DataFrame) -> Inline:
@@ -69,12 +70,7 @@ def got_slower(history: History, changes: pd.DataFrame) -> Inline:
     for row in causes.head(1).itertuples():
         told: list[Inline] = [change_clause(_jobs(history), row, changes, _day(history, row.changed_at)), "."]
         if link := commits_link(history, row):
-            commits = history.suspects(causes.head(1))
-            told += [" Look at ", link]
-            for place, commit in enumerate(commits.itertuples() if len(commits) <= MAX_TITLES else ()):
-                title: Inline = "" if is_missing(commit.title) else [" ", name(commit.title)]
-                told += ["; " if place else ": ", Text(short_sha(commit.sha), commit.url), title]
-            told.append(".")
+            told += [" It came ", link, "."] if not row.is_outside else [" It is ", link, "."]
         return [told, f" There are {len(causes):,} lasting slowdowns in all." * (len(causes) > 1)]
     checked = changes.attrs["checked"]
     if not checked:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ciquery.core.errors import UsageError
 from ciquery.core.text import amount, listed, plural
-from ciquery.core.times import HOUR, Moment, Week, parse_moment, period, to_ms
+from ciquery.core.times import HOUR, Moment, Period, parse_moment, period, to_ms
 from ciquery.history import History
 from ciquery.lab.display import Opening
 from ciquery.metrics.common import newest_run
@@ -55,7 +55,7 @@ def banner(history: History, answer: Inline = None) -> Section:
     projects = list(coverage.query("runs > 0")["project"].unique())
     days = period_of(history)
     held = f"{plural(runs, 'run')} of {listed(projects, 'project', 5)}, {days}; {amount(detailed)} with details."
-    past_weeks = coverage[~coverage["optional"] & (coverage["week"] != str(Week.containing(history.now, zone)))]
+    past_weeks = coverage[~coverage["optional"] & (coverage["week"] != str(Period.containing(history.now, zone)))]
     is_lacking = (
         detailed < runs - (coverage["running"] + coverage["passed_over"]).sum()
         or past_weeks["requests_needed"].fillna(1).any()
@@ -72,6 +72,14 @@ def first_step(frame: pd.DataFrame) -> Filters:
 def first_timings(history: History, changes: pd.DataFrame) -> pd.DataFrame:
     """The runs behind the first row of `slowdowns()`."""
     return history.timings(next(iter(changes["level"]), "step"), **series_filters(changes))
+
+
+def steps_over_time(history: History, changes: pd.DataFrame) -> pd.DataFrame:
+    """The steps of the job in the first row of `slowdowns()`, or else of all jobs, by week or month."""
+    first_day = history.query.since or history.query.rows("SELECT min(created_at) AS at FROM all_runs")[0]["at"]
+    freq = "M" if first_day and history.now - first_day > timedelta(weeks=26) else "W"
+    of_job = series_filters(changes.assign(step=None)) if len(changes) else {}
+    return history.step_durations(freq, **of_job) if history.query.has_steps else pd.DataFrame()
 
 
 def series_checked(changes: pd.DataFrame) -> Section:

@@ -14,7 +14,7 @@ from ciquery.report.document import TONES, Folded, Inline, Paragraph, Section, T
 
 MAX_ROWS = 2000
 NOTHING = "Nothing in this selection."
-_SHARES = ("rate", "rate_low", "rate_high", "rate_before", "rate_after", "used", "share")
+_SHARES = ("rate", "rate_low", "rate_high", "rate_before", "rate_after", "used", "share", "chance", "per_month")
 _RESULTS = ("verdict", "state", "outcome")
 _TONES = dict.fromkeys(("red", "failure", "missing"), "bad") | TONES
 _TONES |= dict.fromkeys(("flaky", "cancelled", "stale", "running"), "warn") | dict.fromkeys(
@@ -160,7 +160,7 @@ def show(
     """
     from IPython.display import Image, display
 
-    png = png_of(ax := chart(frame, **options)) if chart else None
+    png = png_of(ax := chart(frame, **options)) if chart and len(frame) else None
     shown: list[object] = [Image(png, alt=ax.get_title())] if png else []
     if len(frame) and (columns or not chart):
         places = [name for name in ("project", "repo") if name in frame and frame[name].nunique() > 1]

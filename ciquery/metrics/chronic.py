@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pandas as pd
 
-from ciquery.core.times import Week
+from ciquery.core.times import Period
 from ciquery.metrics.branch_runs import BranchRun
 from ciquery.metrics.common import frame_of, pick_week
 from ciquery.metrics.outages import Outage, Track, decided_tracks
@@ -16,7 +16,7 @@ SHORTEST_HISTORY = timedelta(days=5)
 RED_SHARE = 0.8
 
 
-def is_chronic(track: Track, outages: list[Outage], week: Week) -> bool:
+def is_chronic(track: Track, outages: list[Outage], week: Period) -> bool:
     """Red for nearly all of the two weeks before this one, or of as much of them as the cache holds."""
     start = max(week.shifted(-WEEKS_BEFORE).start, track.verdicts[0].created_at)
     spans = (min(outage.until(week.start), week.start) - max(outage.since, start) for outage in outages)
@@ -30,7 +30,7 @@ def _pass_rate(runs: list[BranchRun]) -> float | None:
     return passes / (passes + failures) if passes + failures else None
 
 
-def _changed_jobs(track: Track, week: Week) -> Json:
+def _changed_jobs(track: Track, week: Period) -> Json:
     """Jobs that turned in the week and have stayed so; one that goes back and forth is neither."""
     week_before, failing, passing = week.shifted(-1).start, [], []
     for job in sorted(filter(None, track.job_outages)):

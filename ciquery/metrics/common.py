@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ciquery.core.errors import UsageError
-from ciquery.core.times import Week
+from ciquery.core.times import Period
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
@@ -19,10 +19,10 @@ def choose(name: str, value: Any, options: Iterable[Any]) -> None:
         raise UsageError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
 
 
-def pick_week(query: Query, week: str | None) -> Week:
+def pick_week(query: Query, week: str | None) -> Period:
     """By default the last complete one."""
     zone = query.config.timezone
-    return Week.parse(week, zone) if week else Week.containing(query.now, zone).shifted(-1)
+    return Period.parse(week, zone) if week else Period.containing(query.now, zone).shifted(-1)
 
 
 def newest_run(query: Query) -> datetime | None:

@@ -83,5 +83,5 @@ def rate_changes(query: Query, week: str | None, by: str) -> pd.DataFrame:
         frame["project"].map(lambda name: is_partial(baseline, name, *earlier, sources)).astype(bool)
     )
     frame["changed"] &= chosen.end <= query.clock
-    frame.attrs["window"] = f"{chosen} against the four weeks before"
+    frame.attrs["window"] = f"{chosen} against the four {chosen.unit}s before"
     return frame

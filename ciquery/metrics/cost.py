@@ -3,7 +3,7 @@
 import pandas as pd
 import pyarrow as pa
 
-from ciquery.inference.words import step_kind
+from ciquery.inference.words import overhead_kind, step_kind
 from ciquery.metrics.common import choose
 from ciquery.metrics.periods import by_period
 from ciquery.query import Query
@@ -12,6 +12,7 @@ UNKNOWN_POOL = "(unknown pool)"
 WASTED = ("failure", "cancelled")
 _SCOPES = {"pipeline": "project, pipeline, lane", "job": "project, pipeline"}
 _PARTS = {"outcome": "outcome", "job": "stable_job", "pool": f"coalesce(pool, '{UNKNOWN_POOL}')", "kind": "kind"}
+_PARTS |= {"overhead": "kind"}
 # A run without details is taken to cost the mean of its nearest `circle` of runs that have them. In the widest, other
 # pipelines of its kind, that mean is scaled by how long the run took.
 _CIRCLES = """
@@ -100,14 +101,16 @@ def _circles(query: Query) -> pa.Table:
 def runner_hours(query: Query, by: str, freq: str | None) -> pd.DataFrame:
     choose("by", by, ("pipeline", "project", *_PARTS))
     parameters: dict[str, object] = {"widest": 4 if by == "job" or query.names.keys() & {"job", "step"} else 5}
-    if of_steps := by == "kind" or "step" in query.names:
+    if of_steps := by in ("kind", "overhead") or "step" in query.names:
         steps = query.table("SELECT DISTINCT step FROM steps")["step"].to_pylist()
-        parameters |= {"steps": steps, "kinds": list(map(step_kind, steps))}
+        parameters |= {"steps": steps, "kinds": list(map(overhead_kind if by == "overhead" else step_kind, steps))}
     sql = _HOURS.format(scope=_SCOPES.get(by, "project"), part=_PARTS.get(by, "''"), work=_STEPS if of_steps else _JOBS)
     frame = by_period(query, sql, freq, circles=query.without("job", "step").shared(_circles), **parameters)
     # Threads add up in any order. The last digits that this changes must not decide a tie or a rounded figure.
     frame = frame.round(dict.fromkeys(frame.select_dtypes("float"), 9))
     frame = frame.dropna(subset="part").rename(columns={"part": by}) if by in _PARTS else frame.drop(columns="part")
+    totals = frame.groupby(["project", "period"] if freq else "project")["runner_h"].transform("sum")
+    frame["share"] = frame["runner_h"] / totals.where(totals > 0)
     frame = frame if freq else frame.sort_values(["runner_h", "measured_h"], ascending=False, kind="stable")
     return frame.reset_index(drop=True)
 

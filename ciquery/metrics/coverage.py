@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ciquery.core.text import plural
-from ciquery.core.times import DAY, HOUR, UNDATED, Week, from_ms, holes, length, to_ms
+from ciquery.core.times import DAY, HOUR, UNDATED, Period, from_ms, holes, length, to_ms
 from ciquery.metrics.common import frame_of
 from ciquery.metrics.periods import is_partial
 from ciquery.metrics.sources import SourceState, source_states
@@ -66,7 +66,7 @@ def _weeks(query: Query, state: SourceState) -> Iterator[Json]:
         if state.entries:
             return
         first = last = now - 1
-    week = Week.containing(from_ms(first), query.config.timezone)
+    week = Period.containing(from_ms(first), query.config.timezone)
     while week.span[0] <= last:
         span = (week.span[0], min(week.span[1], now))
         gap = length(holes(span, ledger.listed))

@@ -5,6 +5,7 @@ import warnings
 import pandas as pd
 
 from ciquery.core.errors import CiqueryWarning
+from ciquery.metrics.common import choose
 from ciquery.metrics.periods import by_period
 from ciquery.query import Query
 
@@ -26,6 +27,16 @@ _DURATIONS = """
     SELECT project, pipeline, lane, job, {step} period, n, quantiles[1] AS median_s, quantiles[2] AS p90_s,
            CASE WHEN NOT too_few THEN hours END AS total_h, estimate
     FROM timed JOIN groups USING (group_id) ORDER BY project, pipeline, lane, job, {step} period"""
+_ACROSS_JOBS = """
+    SELECT project, stable_step AS step, period, count(*) AS n, median(duration_s) AS median_s,
+           quantile_cont(duration_s, 0.9) AS p90_s,
+           CASE WHEN bool_and(weight IS NOT NULL) THEN sum(duration_s * weight) / 3600 END AS total_h,
+           sum(duration_s) / 3600 AS measured_h, bool_or(estimate) AS estimate,
+           count(DISTINCT hash(pipeline_key, job_group)) AS jobs,
+           count(DISTINCT pipeline_key) AS pipelines
+    FROM named_steps JOIN (SELECT run_key, period_of(created_at, $freq) AS period, weight, estimate
+                           FROM sampled_runs WHERE did_work IS NOT false) USING (run_key)
+    WHERE is_timed_success(outcome, duration_s) AND NOT is_group GROUP BY ALL ORDER BY project, step, period"""
 # Re-running one failed job makes a short last attempt, which says nothing of the pipeline's speed.
 _RUN_DURATIONS = """
     SELECT project, pipeline, lane, period_of(created_at, $freq) AS period, count(*) AS n,
@@ -34,9 +45,10 @@ _RUN_DURATIONS = """
     GROUP BY ALL ORDER BY ALL"""
 
 
-def step_durations(query: Query, freq: str | None) -> pd.DataFrame:
+def step_durations(query: Query, freq: str | None, by: str = "job") -> pd.DataFrame:
+    choose("by", by, ("job", "step"))
     sql = _DURATIONS.format(table="named_steps", stable_step="stable_step AS step,", step="step,", left_out="is_group")
-    frame = by_period(query, sql, freq)
+    frame = by_period(query, sql if by == "job" else _ACROSS_JOBS, freq)
     if frame.empty and query.has_only_jobs:
         warnings.warn("These runs have no steps. job_durations() has their jobs.", CiqueryWarning, stacklevel=2)
     return frame

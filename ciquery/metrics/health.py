@@ -4,7 +4,7 @@ from statistics import median
 
 import pandas as pd
 
-from ciquery.core.times import Week
+from ciquery.core.times import Period
 from ciquery.metrics.chronic import is_chronic
 from ciquery.metrics.common import frame_of, pick_week
 from ciquery.metrics.outages import Outage, Track, decided_tracks, worth_naming
@@ -59,7 +59,7 @@ def failure_changes(query: Query, week: str | None) -> pd.DataFrame:
     return frame_of(rows, columns, bool="red chronic", int64="failures failures_before", time="since")
 
 
-def _change(track: Track, outages: list[Outage], week: Week) -> Json | None:
+def _change(track: Track, outages: list[Outage], week: Period) -> Json | None:
     failures = [run for outage in outages for run in outage.failures]
     now = sum(run.created_at >= week.start for run in failures)
     before = sum(run.created_at >= week.shifted(-1).start for run in failures) - now

@@ -9,7 +9,7 @@ from ciquery.metrics.stats.proportions import wilson_interval
 from ciquery.query import Query
 
 _GROUPS = {"lane": "lane", "branch": "branch, pipeline, lane", "pipeline": "pipeline, lane"}
-_GROUPS |= {"job": "pipeline, lane, job"}
+_GROUPS |= {"job": "pipeline, lane, job", "step": "pipeline, lane, job, step"}
 # Every run is known, so its rate is an estimate only where missing details could hide a timeout or a re-run.
 _RUN_RESULTS = f"""
     SELECT *, lacks_details AND rerun AS hides_first_try, lacks_details AND outcome = 'cancelled' AS hides_outcome,
@@ -27,6 +27,23 @@ _JOB_RESULTS = f"""
            jobs.outcome = 'cancelled' AND unchecked AS maybe_timed_out, coalesce(jobs.url, runs.url) AS url
     FROM final_jobs jobs JOIN sampled_runs runs USING (run_key) LEFT JOIN {BROKEN} USING (run_key, job_group)
     WHERE NOT (is_echo AND jobs.outcome = 'failure')"""
+# A step counts in the runs in which it ran. One that was cut off by its job's time limit has failed.
+_STEP_RESULTS = f"""
+    WITH tries AS (
+        SELECT run_key, job, stable_job, job_group, stable_step AS step, occurrence, attempt, url,
+               if(timed_out AND outcome = 'cancelled', 'failure', outcome) AS result
+        FROM named_steps JOIN (SELECT run_key, job_id, attempt, url, timed_out FROM jobs WHERE NOT is_echo)
+        USING (run_key, job_id, attempt) WHERE outcome IN ('success', 'failure', 'cancelled') AND NOT is_group),
+    last_tries AS (
+        SELECT run_key, job, stable_job, job_group, step, occurrence, arg_max(url, attempt) AS url,
+               arg_max(result, (attempt, result = 'failure')) AS outcome,
+               arg_min(result, (attempt, result <> 'failure')) AS first_outcome
+        FROM tries GROUP BY ALL)
+    SELECT project, pipeline, lane, stable_job AS job, step, created_at, own.outcome, own.first_outcome, estimate,
+           false AS hides_first_try, false AS hides_outcome, is_chore, is_broken, false AS is_idle,
+           false AS has_failed_job, false AS is_gate, first_refused, is_refused, false AS maybe_timed_out,
+           coalesce(own.url, runs.url) AS url
+    FROM last_tries own JOIN sampled_runs runs USING (run_key) LEFT JOIN {BROKEN} USING (run_key, job_group)"""
 # A gate is listed only where it alone failed.
 # Of runs with an unknown outcome only the re-run ones would have a first try, and all of those a failed one.
 _COUNTS = """
@@ -53,7 +70,7 @@ _COUNTS = """
 
 def failure_rates(query: Query, by: str, freq: str | None = None, finds_breakages: bool = True) -> pd.DataFrame:
     choose("by", by, _GROUPS)
-    sql = _COUNTS.format(keys=_GROUPS[by], results=_JOB_RESULTS if by == "job" else _RUN_RESULTS)
+    sql = _COUNTS.format(keys=_GROUPS[by], results={"job": _JOB_RESULTS, "step": _STEP_RESULTS}.get(by, _RUN_RESULTS))
     broken = broken_jobs(query if finds_breakages else None)
     frame = by_period(query, sql, freq, with_chores=by != "lane" or "pipeline" in query.names, **broken)
     decided, tried = frame["passed"] + frame["failed"], frame["first_try_passed"] + frame["first_try_failed"]

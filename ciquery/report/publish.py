@@ -13,7 +13,7 @@ from typing import Any
 
 import jinja2
 
-from ciquery.core.times import Week
+from ciquery.core.times import Period
 from ciquery.core.workspace import shipped_notebooks
 from ciquery.report import archive
 from ciquery.report.document import Written
@@ -78,7 +78,7 @@ def publish(
 ) -> tuple[list[Path], list[str]]:
     """`paths` are the config, the data and the notes. Returns the files written, and the report's notices."""
     if week:
-        Week.parse(week)
+        Period.parse(week)
     parameters = {"week": week, "project": project} | {key: p and str(p.absolute()) for key, p in paths.items()}
     title, shown, results = _written(notebook or shipped_notebooks() / NOTEBOOK, parameters)
     # One project's report gets a folder of its own, so that it does not replace the full one.

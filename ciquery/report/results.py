@@ -9,7 +9,7 @@ import pandas as pd
 
 from ciquery.core.labels import job_names, twin_mark
 from ciquery.core.text import is_missing
-from ciquery.core.times import Week
+from ciquery.core.times import Period
 from ciquery.history import History
 from ciquery.inference.guess import NEARLY_ALL
 
@@ -42,7 +42,7 @@ class JobNames:
 
 @dataclass
 class Results:
-    week: Week
+    week: Period
     history: History
     """Cut off at the week's end."""
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
@@ -69,7 +69,7 @@ class Results:
         coverage = self.of("coverage")
         return bool(coverage.loc[coverage["week"] < str(self.week), "runs"].sum())
 
-    def of(self, table: str, project: str | None = None, week: Week | None = None) -> pd.DataFrame:
+    def of(self, table: str, project: str | None = None, week: Period | None = None) -> pd.DataFrame:
         frame = self.tables[table]
         if week:
             frame = frame[frame["week"] == str(week) if "week" in frame else frame["period"] == week.start]
@@ -82,7 +82,7 @@ class Results:
         )
         return now, None if self.in_progress else before
 
-    def is_well_covered(self, project: str, week: Week) -> bool:
+    def is_well_covered(self, project: str, week: Period) -> bool:
         """Whether a total of that week says something of the project, and not just of what the cache lacks."""
         return bool((self.of("coverage", project, week).query("runs > 0")["covered"] >= NEARLY_ALL).all())
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from ciquery.core.text import MISSING, WHOLE_NAME, Exact, amount, is_missing, percent, shorten, spoken
-from ciquery.core.times import Week
+from ciquery.core.times import Period
 from ciquery.query import Filters
 from ciquery.report.document import Block, Chart, Folded, Heading, Inline, Paragraph, Table, Text, plain_text
 from ciquery.report.results import Results
@@ -71,7 +71,7 @@ class Topic:
         """For the first screen."""
         return {}
 
-    def figures(self, project: str, week: Week) -> dict[str, str | None]:
+    def figures(self, project: str, week: Period) -> dict[str, str | None]:
         """Key figures by their label; None where one is not known."""
         return {}
 

@@ -11,7 +11,7 @@ from ciquery.core.config import check_project
 from ciquery.core.errors import CiqueryError, UsageError, reason
 from ciquery.core.records import records
 from ciquery.core.text import MISSING, Exact, decode, listed, shorten
-from ciquery.core.times import Week
+from ciquery.core.times import Period
 from ciquery.history import History
 from ciquery.metrics.common import newest_run, pick_week
 from ciquery.report.document import Block, Bullets, Figures, Folded, Heading, Paragraph, Section, Table
@@ -90,7 +90,7 @@ class Report:
         ):
             yield Paragraph(remark, "note")
 
-    def _key_figures(self, headers: list[str], columns: list[tuple[str, Week]]) -> Table:
+    def _key_figures(self, headers: list[str], columns: list[tuple[str, Period]]) -> Table:
         figures = [{k: v for topic in self._topics for k, v in topic.figures(*column).items()} for column in columns]
         labels = [label for label in figures[0] if any(column[label] for column in figures)]
         known = {place: own for place, own in enumerate(figures, 1) if any(own.values())}
@@ -133,12 +133,12 @@ class Report:
         }
 
 
-def _default_week(history: History) -> Week:
+def _default_week(history: History) -> Period:
     """The last complete one. Of imported history that ended earlier, the last that is whole, if it has runs."""
     week, newest = pick_week(history.query, None), newest_run(history.query)
     if not newest or newest >= week.start or any(ledger.listed for ledger in history.query.ledgers.values()):
         return week
-    last = Week.containing(newest, history.config.timezone)
+    last = Period.containing(newest, history.config.timezone)
     before = newest_run(history.query.where(until=last.start))
     is_cut = (
         last.end - newest > timedelta(hours=history.config.fresh_hours) and before and before >= last.shifted(-1).start

@@ -12,7 +12,7 @@ from ciquery.cache import Cache, Writer
 from ciquery.cache.layout import FORMAT, HEADER
 from ciquery.core.config import FILE_NAME, load
 from ciquery.core.errors import CiqueryError
-from ciquery.core.times import Week, from_ms, now_ms
+from ciquery.core.times import Period, from_ms, now_ms
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
@@ -39,7 +39,7 @@ release_branches = ["rel-*", "plugin-ep-*/rel-*"]
 
 def ensure_sample(root: Path, end: int | None = None) -> Path:
     """The history ends with the last complete week, and is written anew when that week has moved on."""
-    end = end or Week.containing(from_ms(now_ms())).span[0]
+    end = end or Period.containing(from_ms(now_ms())).span[0]
     if Cache(root).simulated_until == end:
         return root
     is_foreign = any(path.name not in (".lock", "README.md") for path in root.glob("*"))

@@ -15,6 +15,8 @@ from ciquery.model.rows import Json
 WINDOW = 14 * DAY
 """On each side of a change."""
 MIN_MOMENTS = 40
+TRUST = 0.75
+"""Real series scatter in more ways than the model knows, so their evidence counts for only this share."""
 MOST_DOUBT = -15.0
 """No one series can rule out a moment more firmly than by this log likelihood."""
 ODDS_IF_RELATED, ODDS_IF_UNRELATED = 3, 15
@@ -39,7 +41,7 @@ def chances(clues: Iterable[Clue], moments: np.ndarray) -> np.ndarray:
     """For each of the moments, the chance that the change came with it, going by all the clues together."""
     total = np.zeros(len(moments))
     for clue in clues:
-        fits = np.maximum(np.pad(clue.fits - clue.fits.max(), 1, constant_values=MOST_DOUBT), MOST_DOUBT)
+        fits = np.maximum(np.pad(TRUST * (clue.fits - clue.fits.max()), 1, constant_values=MOST_DOUBT), MOST_DOUBT)
         total += fits[clue.times.searchsorted(moments)]
     odds = np.exp(total - total.max())
     return odds / odds.sum()

@@ -1,7 +1,7 @@
 """Tells work that only moved from time that was gained or lost.
 
-Work has moved if, at the same moment, jobs or steps beside it came, went or changed the other way by at least half as
-much. A job that comes or goes also dates the change exactly.
+Work has moved if, at the same moment, jobs or steps beside it came, went or changed the other way by about as much.
+A job that comes or goes also dates the change exactly.
 """
 
 from collections import defaultdict
@@ -19,6 +19,8 @@ from ciquery.query import Query
 
 MIN_RUNS = 3
 """On each side of a change."""
+BALANCE = 2 / 3
+"""The share of a change that the other side must make up for."""
 MAX_GROWTH = 10
 """New work that is so many times as long as what was saved is no move."""
 _PARTS = """
@@ -133,12 +135,12 @@ def _find_move(cause: Cause, others: list[Cause], around: _Surroundings) -> list
     size_s = _size_in(cause, subject.pipeline)
     for job in (subject.job, None) if subject.step else (None,):
         flips = around.flips(cause, job)
-        if MOST <= -sum(flip.size_s for flip in flips) / size_s <= MAX_GROWTH:
+        if BALANCE <= -sum(flip.size_s for flip in flips) / size_s <= MAX_GROWTH:
             cause.add([], [flip.clue for flip in flips])
             cause.moved = {"moved_with": [flip.name for flip in flips if flip.size_s * size_s < 0]}
             return []
     for other in others:
-        is_as_large = MOST <= -_size_in(other, subject.pipeline) / size_s <= 1 / MOST
+        is_as_large = BALANCE <= -_size_in(other, subject.pipeline) / size_s <= 1 / BALANCE
         if is_as_large and cause.odds_of_coinciding(other.clues) >= ODDS_IF_RELATED:
             cause.moved = {"moved_with": [one.step if one.job == subject.job else one.job for one in other.subjects]}
             cause.add(other.changes, other.clues)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from ciquery.core.text import MISSING, WHOLE_NAME, amount, duration, is_missing, percent, plural, shorten
-from ciquery.core.times import HOUR, SECOND, Week, from_ms, holes, length, to_ms
+from ciquery.core.times import HOUR, SECOND, Period, from_ms, holes, length, to_ms
 from ciquery.inference.guess import NOTABLE_SHARE
 from ciquery.metrics.sources import SourceState, misdated_runs, source_states
 from ciquery.model.rows import PASTED
@@ -29,7 +29,7 @@ class Coverage(Topic):
     def tables(self) -> Tables:
         return {"coverage": self.results.last_weeks(TREND_WEEKS).coverage()}
 
-    def figures(self, project: str, week: Week) -> dict[str, str | None]:
+    def figures(self, project: str, week: Period) -> dict[str, str | None]:
         sources = self.results.of("coverage", project, week)
         # Nobody knows what imported files left out.
         has_gap = ((sources["gap_h"] > 0) & ((sources["runs"] > 0) | ~sources["optional"])).any()

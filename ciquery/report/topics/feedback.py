@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ciquery.core.text import WHOLE_NAME, amount, duration, percent, shorten
-from ciquery.core.times import Week
+from ciquery.core.times import Period
 from ciquery.report.results import TREND_WEEKS
 from ciquery.report.topic import Blocks, Charts, Columns, Headlines, Tables, Topic, about, name, trend
 
@@ -45,7 +45,7 @@ pipeline that runs regularly. Pushes that a newer one cancelled are left out."""
             )
         }
 
-    def figures(self, project: str, week: Week) -> dict[str, str | None]:
+    def figures(self, project: str, week: Period) -> dict[str, str | None]:
         overall = next(self.results.of("weekly_feedback", project, week).itertuples(), None)
         return {"From any push to its result, median": overall and _median(overall)}
 

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ciquery.core.text import amount, is_missing, percent
-from ciquery.core.times import Week
+from ciquery.core.times import Period
 from ciquery.metrics.cost import wasted_share
 from ciquery.report.results import TREND_WEEKS
 from ciquery.report.topic import Blocks, Charts, Columns, Headlines, Tables, Topic, about, name, pipeline_name, trend
@@ -45,7 +45,7 @@ class Hours(Topic):
         currency = self.results.history.config.currency
         return None if is_missing(row.cost) else f"{about(row.estimate)}{amount(row.cost)} {currency}{unpriced}"
 
-    def _measured(self, table: str, project: str, week: Week | None = None) -> pd.DataFrame:
+    def _measured(self, table: str, project: str, week: Period | None = None) -> pd.DataFrame:
         """Without the rows that are nothing but a guess."""
         return self.results.of(table, project, week).query("runner_h > 0 and measured_h > 0")
 
@@ -58,7 +58,7 @@ class Hours(Topic):
         return about(row.estimate) + amount(row.runner_h) + " or more" * row.partial
 
     def _wasted(self, row: Any) -> str | None:
-        share = wasted_share(self.results.of("outcome_hours", row.project, Week(row.period)))
+        share = wasted_share(self.results.of("outcome_hours", row.project, Period(row.period)))
         return None if share is None else about(row.estimate) + percent(share)
 
     def headlines(self, project: str) -> Headlines:
@@ -74,7 +74,7 @@ class Hours(Topic):
             "Share wasted": (self._wasted(now), before and self._wasted(before), "in failed or cancelled jobs"),
         }
 
-    def figures(self, project: str, week: Week) -> dict[str, str | None]:
+    def figures(self, project: str, week: Period) -> dict[str, str | None]:
         row = next(self._measured("weekly_hours", project, week).itertuples(), None)
         has_range = row and _is_doubtful(row) and self.results.is_well_covered(project, week)
         span = f"{amount(row.low_h)} to {amount(row.high_h)}" if row and has_range else None
@@ -82,7 +82,7 @@ class Hours(Topic):
 
     def trends(self, project: str) -> Charts:
         weeks = self._weeks(project)
-        weeks = weeks.loc[[self.results.is_well_covered(project, Week(start)) for start in weeks["period"]]]
+        weeks = weeks.loc[[self.results.is_well_covered(project, Period(start)) for start in weeks["period"]]]
         return trend(weeks, "runner_h", "hours_trend", "runner-hours", amount)
 
     def _costliest(self, table: str, project: str) -> pd.DataFrame:

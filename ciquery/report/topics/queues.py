@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ciquery.core.text import amount, duration, is_missing, plural
-from ciquery.core.times import Week
+from ciquery.core.times import Period
 from ciquery.metrics.queues import STARVED_S, pools_or_jobs
 from ciquery.report.document import Inline
 from ciquery.report.results import TREND_WEEKS
@@ -90,7 +90,7 @@ class Queues(Topic):
                     "queue", row.project, [subject, _waited(row)], row.waited_h, row.url, row.is_new, 0, filters, pool
                 )
 
-    def figures(self, project: str, week: Week) -> dict[str, str | None]:
+    def figures(self, project: str, week: Period) -> dict[str, str | None]:
         row = next(self.results.of("weekly_queues", project, week).itertuples(), None)
         text = row and f"{duration(row.median_s)} (p90 {duration(row.p90_s)}, {plural(row.n, 'wait')})"
         return {"Queue time, median": text}

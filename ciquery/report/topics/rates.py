@@ -1,7 +1,7 @@
 """How often each lane fails, and which rates really changed."""
 
 from ciquery.core.text import amount, percent, plural, shorten, spoken
-from ciquery.core.times import Week
+from ciquery.core.times import Period
 from ciquery.inference.guess import ENOUGH_CASES
 from ciquery.metrics.cost import hours_of_failed_runs
 from ciquery.model.rows import KEY_LANES, LANES
@@ -83,7 +83,7 @@ First try: the same on each run's first attempt. The difference is what re-runs 
         apart = f"; {amount(refused[lane])} more were refused before any work" if refused[lane] else ""
         return {"Failure rate": (now, before, f"of {runs}{apart}")}
 
-    def figures(self, project: str, week: Week) -> dict[str, str | None]:
+    def figures(self, project: str, week: Period) -> dict[str, str | None]:
         labels = {lane: spoken(lane).capitalize() for lane in LANES}
         figures = dict.fromkeys(label + kind for label in labels.values() for kind in (" failure rate", ", first try"))
         reported = self.results.of("weekly_rates", project, self.results.week)

@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery.core.text import Exact, amount, duration, is_missing, listed, plural, shorten
+from ciquery.core.text import Exact, amount, duration, is_missing, shorten
 from ciquery.history import History
-from ciquery.metrics.commits import between, with_trunk_ranges
+from ciquery.metrics.commits import with_trunk_ranges
 from ciquery.metrics.slowdowns import by_cause, first_detectable, series_filters
 from ciquery.model.rows import KEY_LANES
-from ciquery.report.document import Figures, Inline, Text
-from ciquery.report.results import TREND_WEEKS, JobNames, Results
+from ciquery.report.document import Figures
+from ciquery.report.results import TREND_WEEKS, Results
 from ciquery.report.topic import (
     Blocks,
     Columns,
@@ -26,54 +26,23 @@ from ciquery.report.topic import (
     name,
     pipeline_name,
 )
+from ciquery.report.topics.change_wording import change_clause, commits_link, subject_of
 
 LARGE_SPEEDUP = 0.2
 NEWS_LASTS = timedelta(weeks=3)
 """A change late in one week can only be told from a bad day in the next, and one of a rare job later still."""
 
 
-def commits_link(history: History, row: Any) -> Inline:
-    if is_missing(row.compare_url):
-        return ""
-    commits = between(history.query, row.last_good_sha, row.first_bad_sha)
-    count = plural(len(commits), "commit") if commits else "commits"
-    if commits and commits[0]["estimate"]:
-        count = f"{len(commits)}+ commits"
-    return Text(count + " merged meanwhile" * row.meanwhile, row.compare_url)
-
-
-def _subject(jobs: JobNames, row: Any) -> str:
-    return jobs.of(row) if row.level == "job" else str(getattr(row, row.level))
-
-
-def change_clause(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str) -> Inline:
-    """Of a row of `by_cause(changes)`."""
-    own, is_faster, subject = changes[changes["cause"] == row.cause], row.after_s < row.before_s, _subject(jobs, row)
-    is_placed = subject.startswith(row.pipeline) or own["pipeline"].nunique() > 1
-    where: Inline = "" if is_placed else [" in ", name(row.pipeline)]
-    text = f" takes {duration(row.after_s)} since {day}, {'down' if is_faster else 'up'} from {duration(row.before_s)}"
-    others = list(dict.fromkeys(other for one in own.itertuples() if (other := _subject(jobs, one)) != subject))
-    company = (
-        f"with {listed(others, 'other job')}"
-        if others
-        else f"in {row.jobs} jobs" * (row.level == "step" and row.jobs > 1)
-    )
-    unit = "hours of waiting" if row.level == "pipeline" else "runner-hours"
-    if not is_missing(row.hours_per_week):
-        text += f"; {company}, " if company else ": "
-        text += (
-            f"{about(row.estimate)}{amount(abs(row.hours_per_week))} {'fewer' if is_faster else 'more'} {unit} a week"
-        )
-    return [name(subject, row.url), where, text]
-
-
 def _levels(row: Any) -> str:
-    return f"{duration(row.before_s)} to {duration(row.after_s)}"
+    remarks = {"moved": ", as work moved", "drift": ", slowly"}.get(row.kind, "")
+    return f"{duration(row.before_s)} to {duration(row.after_s)}{remarks}" + (
+        f" (sum of {row.shards} shards)" if row.shards > 1 else ""
+    )
 
 
 def _changes(results: Results, pipelines: list[Exact] | None = None) -> pd.DataFrame:
     history = History(results.last_weeks(TREND_WEEKS).query.where(pipeline=pipelines))
-    return history.slowdowns(speedups=True, level="any")
+    return history.slowdowns(speedups=True, level="any", drifts=True)
 
 
 class Slowdowns(Topic):
@@ -121,8 +90,8 @@ Durations are of successes only, and shards are summed. The cause may also lie o
         results, day, found = self.results, self.results.day, self._notable("slowdowns", project)
         columns: Columns = {
             "What": lambda row: [
-                name(_subject(results.jobs, row), row.url),
-                f" (the costliest of {row.jobs} jobs)" if row.jobs > 1 else " (step)" * (row.level == "step"),
+                name(subject_of(results.jobs, row), row.url),
+                f" (the costliest of {row.jobs} jobs)" if row.jobs > 1 else "",
             ],
             "Pipeline": pipeline_name,
             "Median": _levels,
@@ -143,6 +112,7 @@ Durations are of successes only, and shards are summed. The cause may also lie o
         for row in found.head(1).itertuples():
             branch = None if is_missing(row.branch) or row.lane not in KEY_LANES else Exact(row.branch)
             timings = results.last_weeks(TREND_WEEKS).where(branch=branch).timings(row.level, **series_filters(found))
-            timings[row.level] = subject = _subject(results.jobs, row)
+            subject = subject_of(results.jobs, row)
+            timings["job"] = None if row.level == "pipeline" else results.jobs.of(row)
             alt = f"Chart of each run of {shorten(subject)}: from {_levels(row)}."
             yield Figures([(drawing("step_history", timings, found.head(1)), alt)])
