@@ -1,6 +1,6 @@
 """The Python API: each method applies the filters and hands over to one metric."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -22,19 +22,24 @@ from ciquery.metrics import (
     comparison,
     cost,
     coverage,
+    critical_path,
     durations,
     failing_tests,
     failure_split,
     feedback,
     flakes,
     health,
+    machines,
+    pool_outages,
     queues,
     rates,
     releases,
+    shortages,
     slowdowns,
     tables,
     timeline,
     timeouts,
+    what_if,
 )
 from ciquery.query import Filters, Query
 from ciquery.query.names import warn_of_unknown_names
@@ -349,6 +354,66 @@ class History:
         """
         return self._ask(queues.queue_times, filters, by=by, freq=freq)
 
+    def critical_path(self, by: str = "job", **filters: Unpack[Filters]) -> pd.DataFrame:
+        """The jobs, or `by` "step" the steps, that decide when a pipeline's runs end.
+
+        Columns: project, pipeline, job, stable_job, share (of the runs on whose path it is), waiting_s, running_s
+        (what it spends there), gain_s (how much shorter the median run would be without it), starts_at_s,
+        median_s (of the runs), runs, url.
+        """
+        return self._ask(critical_path.critical_path, filters, by=by)
+
+    def what_if(
+        self,
+        durations: Mapping[str, float] | None = None,
+        add_runners: Mapping[str, int] | None = None,
+        **filters: Unpack[Filters],
+    ) -> pd.DataFrame:
+        """Replays the real runs with a change. `durations` has a factor for each job, of which 0 removes it, and
+        `add_runners` how many more machines there are like each one.
+
+        Columns: project, pipeline, median_s (of passed runs), replayed_s (unchanged), after_s, waited_h,
+        replayed_waited_h, after_waited_h, runs, no_prediction (why an after is null).
+        """
+        return self._ask(what_if.what_if, filters, durations=durations or {}, add_runners=add_runners or {})
+
+    def machines(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """The runners that last. Those that are linked by the pools which they serve are one fleet.
+
+        Columns: project, runner, fleet, jobs, busy_h, first_seen, last_seen, bad_jobs (that fail on it alone), pools.
+        """
+        return self._ask(machines.machines, filters)
+
+    def machine_failures(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Jobs that fail on one machine far more often than elsewhere.
+
+        Columns: project, pipeline, job, stable_job, runner, failures, tries, failures_elsewhere, tries_elsewhere,
+        since, last_seen, wasted_h, url.
+        """
+        return self._ask(machines.machine_failures, filters)
+
+    def shortages(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """What work is starved of, each told once, the longest waited for first.
+
+        Columns: project, kind (fleet, pool, or jobs that wait together), name, machines, pools, jobs, n, median_s,
+        p90_s, waited_h, busy_h, never_served, estimate, url.
+        """
+        return self._ask(shortages.shortages, filters)
+
+    def runner_load(self, name: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """How many jobs ran and waited over time, for a `name` of `shortages`. Default: the one most waited for.
+
+        Columns: project, name, at, waiting, running.
+        """
+        return self._ask(shortages.runner_load, filters, name=name)
+
+    def pool_outages(self, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Stretches in which pools had no machine while their work waited.
+
+        Columns: project, fleet, pools, started_at, ended_at, hours, jobs, longest_wait_s, waited_h, url, run_ids.
+        """
+        return self._ask(pool_outages.pool_outages, filters)
+
     def runner_hours(self, by: str = "pipeline", freq: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
         """Runner time `by` "pipeline", "project", "job", "outcome", "pool" or "kind" of step; `freq` adds periods.
 
@@ -363,7 +428,7 @@ class History:
         """The jobs of the run with this `run_id`.
 
         Columns: project, pipeline, run_id, job, stable_job, attempt, outcome, queued_at, started_at, finished_at,
-        queue_s, duration_s, ended_last, url.
+        queue_s, duration_s, ended_last, url, on_path (of the jobs that decided when its attempt ended).
         """
         return self._ask(timeline.timeline, filters, run_id=run_id)
 

@@ -141,6 +141,7 @@ class Project(Table, frozen=True):
     not_chores: Texts = ()
     evidence: Texts = ()
     not_evidence: Texts = ()
+    not_machines: Texts = ()
     complete_imports: Switch = False
     work_jobs: dict[str, Texts] = {}
     price_per_minute: dict[str, Price] = {}

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ciquery.metrics.cost import UNKNOWN_POOL
+from ciquery.metrics.common import UNKNOWN_POOL
 from ciquery.model.rows import Json
 from ciquery.query import Query
 

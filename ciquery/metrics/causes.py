@@ -66,8 +66,8 @@ _FAILURES = f"""
     culprits AS ({CULPRITS.format(steps="named_steps", stable_step="stable_step")}),
     branches AS (SELECT run_key, created_at, period_of(created_at, $freq) AS period, url, {BRANCH_OF_RUN} AS branch_id
                  FROM all_runs)
-    SELECT failed.project, failed.lane, failed.pipeline, stable_job, run_key, {FAILURE}, failed.duration_s, period,
-           branch_id, branches.created_at, coalesce(failed.url, branches.url) AS url
+    SELECT failed.project, failed.lane, failed.pipeline, stable_job, run_key, {FAILURE}, failed.duration_s, runner,
+           period, branch_id, branches.created_at, coalesce(failed.url, branches.url) AS url
     FROM failed LEFT JOIN culprits USING (run_key, job_id, attempt) JOIN branches USING (run_key)
     UNION ALL BY NAME
     SELECT project, lane, pipeline, run_key, coalesce(error, conclusion) AS error, branch_id, runs.created_at, runs.url,

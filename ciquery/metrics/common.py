@@ -11,6 +11,7 @@ from ciquery.core.times import Period
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
+UNKNOWN_POOL = "(unknown pool)"
 TIME = "datetime64[us, UTC]"
 
 

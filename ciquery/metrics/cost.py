@@ -4,11 +4,10 @@ import pandas as pd
 import pyarrow as pa
 
 from ciquery.inference.words import overhead_kind, step_kind
-from ciquery.metrics.common import choose
+from ciquery.metrics.common import UNKNOWN_POOL, choose
 from ciquery.metrics.periods import by_period
 from ciquery.query import Query
 
-UNKNOWN_POOL = "(unknown pool)"
 WASTED = ("failure", "cancelled")
 _SCOPES = {"pipeline": "project, pipeline, lane", "job": "project, pipeline"}
 _PARTS = {"outcome": "outcome", "job": "stable_job", "pool": f"coalesce(pool, '{UNKNOWN_POOL}')", "kind": "kind"}

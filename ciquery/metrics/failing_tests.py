@@ -5,6 +5,7 @@ import pandas as pd
 from ciquery.metrics.breakages import broken_jobs
 from ciquery.metrics.causes import BRANCH_OF_RUN, LOGS_READ
 from ciquery.metrics.flakes import TRIES
+from ciquery.metrics.machines import bad_pairs
 from ciquery.query import Query
 
 # The tests that fail in one job share its time, so that the hours add up.
@@ -34,4 +35,5 @@ _TESTS = f"""
 
 def failing_tests(query: Query) -> pd.DataFrame:
     has_tests = query.rows("SELECT 1 FROM jobs WHERE len(failed_tests) > 0 LIMIT 1")
-    return query.frame(_TESTS, **broken_jobs(query if has_tests else None))
+    asked = query if has_tests else None
+    return query.frame(_TESTS, **broken_jobs(asked), **bad_pairs(asked))

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from ciquery.metrics.breakages import BROKEN, broken_jobs
+from ciquery.metrics.machines import ON_BAD_MACHINE, bad_pairs
 from ciquery.query import Query
 
 # A scheduled run is only compared with its own re-runs: between two nights the world may have changed. So is one
@@ -19,6 +20,7 @@ TRIES = f"""
     FROM jobs LEFT JOIN {BROKEN} USING (run_key, job_group)
     JOIN all_runs runs USING (run_key)
     WHERE (jobs.outcome = 'success' OR (jobs.outcome = 'failure' AND is_broken IS NULL)) AND NOT is_gate
+      AND NOT (jobs.outcome = 'failure' AND {ON_BAD_MACHINE})
       AND NOT (runs.lane = 'pull_request' AND (is_chore OR is_refused OR judges_request IS true OR admits IS true))
     GROUP BY runs.project, runs.pipeline, stable_job, job, run_key, commit_id, occasion, jobs.attempt"""
 _FLAKES = f"""
@@ -43,4 +45,4 @@ _FLAKES = f"""
 
 
 def flaky_jobs(query: Query) -> pd.DataFrame:
-    return query.frame(_FLAKES, **broken_jobs(query))
+    return query.frame(_FLAKES, **broken_jobs(query), **bad_pairs(query))

@@ -1,16 +1,20 @@
 """What happened in one run, and which job kept it waiting?"""
 
+from datetime import timedelta
+
 import pandas as pd
 
 from ciquery.core.errors import UsageError
+from ciquery.core.text import Exact
 from ciquery.metrics.causes import known_causes
 from ciquery.metrics.common import frame_of
+from ciquery.metrics.run_graphs import run_graphs
 from ciquery.query import Query
 
 # Azure only tells how long the build waited, which its first job did.
 _TIMELINE = """
     WITH run AS (FROM all_runs WHERE run_id = $run_id)
-    SELECT run.project, run.pipeline, run.run_id, run_key, job, stable_job, jobs.attempt, jobs.outcome,
+    SELECT run.project, run.pipeline, run.run_id, run_key, job_id, job, stable_job, jobs.attempt, jobs.outcome,
            CASE WHEN never_served THEN jobs.created_at
                 WHEN jobs.queue_s IS NOT NULL THEN jobs.started_at - to_microseconds((jobs.queue_s * 1e6)::BIGINT)
                 WHEN jobs.duration_s IS NULL THEN jobs.created_at
@@ -25,6 +29,8 @@ _TIMELINE = """
     FROM (SELECT *, started_at = min(started_at) FILTER (duration_s IS NOT NULL) OVER (PARTITION BY run_key) AS is_first
           FROM jobs SEMI JOIN run USING (run_key)) jobs
     JOIN run USING (run_key) ORDER BY jobs.attempt, jobs.started_at, job"""
+_PLACE = "SELECT project, pipeline, created_at AS at FROM all_runs WHERE run_id = $run_id"
+NEIGHBOURS = timedelta(days=3)
 NOTABLE_RUN = """
     SELECT run_id FROM (SELECT *, count(*) OVER (PARTITION BY run_id) AS namesakes FROM runs)
     WHERE job_count > 0 AND namesakes = 1 ORDER BY rerun DESC, outcome = 'failure' DESC, created_at DESC LIMIT 1"""
@@ -57,4 +63,12 @@ def timeline(query: Query, run_id: str | int | None) -> pd.DataFrame:
     frame = query.frame(_TIMELINE, run_id=str(run_id))
     if frame.pop("run_key").nunique() > 1:
         raise UsageError(f"Several runs have the id {run_id}; add project= or pipeline=.")
-    return frame
+    # The pipeline's other runs show which jobs wait for which.
+    on_path = set()
+    for run in query.rows(_PLACE, run_id=str(run_id)) if len(frame) else ():
+        window = {"since": run["at"] - NEIGHBOURS, "until": run["at"] + NEIGHBOURS} if run["at"] else {}
+        around = query.unfiltered().where(project=Exact(run["project"]), pipeline=Exact(run["pipeline"]), **window)
+        graphs = (graph for graph in run_graphs(around) if graph.run["run_id"] == str(run_id))
+        on_path = {(node.job_id, graph.attempt) for graph in graphs for node in graph.path}
+    jobs = zip(frame.pop("job_id"), frame["attempt"], strict=True)
+    return frame.assign(on_path=pd.Series([job in on_path for job in jobs], dtype=bool))

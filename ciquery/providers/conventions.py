@@ -28,6 +28,8 @@ class Conventions:
     """A comment `/azp run` on a pull request starts its pipelines."""
     pull_request_retention_days: int | None = None
     """Set if it deletes the runs of pull requests sooner than others."""
+    hosted_runners: str | None = None
+    """A pattern for the names of its own runners. They recur, though each is a new machine."""
     is_housekeeping: Triggers = ()
     """They come from issues, comments, labels and the like, or run the repository's own code on a pull request."""
     is_started_by_provider: Triggers = ()
@@ -45,6 +47,7 @@ CONVENTIONS = {
         bills_whole_minutes=True,
         timeouts_are_limits=True,
         has_unique_job_ids=True,
+        hosted_runners=r"(GitHub Actions|Hosted Agent)( \d+)?",
         is_housekeeping=(
             *("issues", "issue_comment", "pull_request_target", "pull_request_review", "pull_request_review_comment"),
             *("discussion", "discussion_comment", "label", "milestone", "project", "project_card"),
@@ -60,6 +63,7 @@ CONVENTIONS = {
         tells_only_run_waits=True,
         answers_azp_comments=True,
         pull_request_retention_days=10,
+        hosted_runners=r"(Azure Pipelines|Hosted Agent)( \d+)?",
     ),
 }
 

@@ -86,7 +86,9 @@ def _convention_macros() -> dict[str, str]:
         lists = {key: ", ".join(map(literal, getattr(own, name))) for key, own in CONVENTIONS.items()}
         tests = [f"(provider = {literal(key)} AND word IN ({words}))" for key, words in lists.items() if words]
         macros[f"{name}(provider, word)"] = f"({' OR '.join(tests) or 'false'}) IS true"
-    return macros
+    hosted = {key: literal(own.hosted_runners) for key, own in CONVENTIONS.items() if own.hosted_runners}
+    tests = [f"(provider = {literal(key)} AND regexp_full_match(name, {names}))" for key, names in hosted.items()]
+    return macros | {"is_hosted(provider, name)": " OR ".join(tests)}
 
 
 def connect(config: Config, explainer: Explainer) -> Connection:

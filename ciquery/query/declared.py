@@ -1,5 +1,6 @@
 """Jobs as workflow files declare them, and which of the jobs that ran each one stands for."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -64,17 +65,31 @@ def _with_limit(item: Json, inputs: dict[str, str]) -> Json:
     return item | {"timeout_s": float(minutes) * 60 or None} if is_number else {"timeout_s": None} | item
 
 
+def _needed_keys(jobs: list[Json], job: Json) -> set[str] | None:
+    """The keys of the jobs in its file that it needs, directly or not. None if that was not read."""
+    if job.get("needs") is None:
+        return None
+    needs, found, unseen = {one["key"]: one["needs"] for one in jobs}, set[str](), list(job["needs"])
+    while unseen:
+        if (key := unseen.pop()) not in found:
+            found.add(key)
+            unseen += needs.get(key, ())
+    return found
+
+
 def _expand(callers: list[Json], by_path: Files, prefix: str, inputs: dict[str, str]) -> Iterator[Json]:
     """The jobs of the last of the `callers`, with those that they call in their place."""
     for job in callers[-1]["jobs"]:
         name, callee = prefix + _filled(job["job"], inputs), by_path.get(_callee(callers[-1], job))
+        place = job.get("key"), _needed_keys(callers[-1]["jobs"], job)
         if callee and len(callers) < MAX_CALL_DEPTH and not any(callee is file for file in callers):
             given = {key: _filled(value, inputs) for key, value in job.get("with", {}).items()}
-            yield from _expand([*callers, callee], by_path, f"{name} / ", callee.get("inputs", {}) | given)
+            for called in _expand([*callers, callee], by_path, f"{name} / ", callee.get("inputs", {}) | given):
+                yield called | {"places": [place, *called["places"]]}
         else:
             limits = [_with_limit(step, inputs) for step in job.get("step_limits", ())]
             pool = job["pool"] and _filled(job["pool"], inputs)
-            yield _with_limit(job, inputs) | {"job": name, "pool": pool, "step_limits": limits}
+            yield _with_limit(job, inputs) | {"job": name, "pool": pool, "step_limits": limits, "places": [place]}
 
 
 def _part_pattern(part: str, may_be_cut: bool) -> str:
@@ -97,3 +112,21 @@ def declaration(declared: list[Json], name: str, key: str, of: str = "job") -> J
     exact = [item for item in declared if item[of] == name]
     fitting = exact[-1:] or [item for item in declared if names_it(item[of], name)]
     return fitting[-1] if len({str(item.get(key)) for item in fitting}) == 1 else {}
+
+
+def needs_of(declared: list[Json]) -> Callable[[str, str], bool | None]:
+    """Tells whether one job that ran needs another, by their names. None where the files do not say."""
+
+    @functools.cache
+    def places(job: str) -> list[tuple[str | None, set[str] | None]]:
+        """Its key and needs in the workflow's file, and then in each file that is called on the way to it."""
+        return declaration(declared, job, "places").get("places", [])
+
+    @functools.cache
+    def needs(job: str, other: str) -> bool | None:
+        for (key, needed), (other_key, _) in zip(places(job), places(other), strict=False):
+            if key != other_key:
+                return None if needed is None else other_key in needed
+        return False if places(job) and places(job)[-1][1] is not None and places(other) else None
+
+    return needs

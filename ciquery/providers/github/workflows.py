@@ -69,7 +69,8 @@ def from_flat_lines(lines: list[str]) -> Json:
             target.setdefault("name", None)  # A later `name` is an input, not the step's.
     for job in jobs.values():
         job.setdefault("timeout-minutes", "")  # One below the steps cannot be told from a step's.
-    return _entry({"name": name, "jobs": jobs})
+    entry = _entry({"name": name, "jobs": jobs})
+    return entry | {"jobs": [job | {"needs": None} for job in entry["jobs"]]}  # Lists are lost with the indentation.
 
 
 def _starts_job(key: str, following: str, is_first: bool) -> bool:
@@ -139,6 +140,8 @@ def _job(key: str, job: Json) -> Json:
     masked = [(_step_name(step), _mask(step)) for step in steps]
     return {
         "job": _scalar(job.get("name")) or _scalar(key),
+        "key": _scalar(key),
+        "needs": _names(job.get("needs")),
         "pool": pool_name([_scalar(label) for label in (labels if isinstance(labels, list) else [labels])]),
         "timeout": _scalar(job.get("timeout-minutes")),
         "step_limits": [limit for limit in limits if limit["timeout"]],

@@ -1,0 +1,101 @@
+"""Which jobs and steps decide how long a run takes, and how much could be gained from each?"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from statistics import median
+
+import pandas as pd
+import pyarrow as pa
+
+from ciquery.inference.guess import ENOUGH_CASES
+from ciquery.metrics.common import choose, frame_of
+from ciquery.metrics.run_graphs import RunGraph, run_graphs
+from ciquery.model.rows import Json
+from ciquery.query import Query
+
+_STEPS = """
+    SELECT run_key, job_id, stable_step AS step, sum(duration_s) AS seconds
+    FROM named_steps SEMI JOIN on_path USING (run_key, job_id, attempt)
+    WHERE duration_s IS NOT NULL AND NOT is_group GROUP BY ALL ORDER BY ALL"""
+Steps = dict[tuple[int, str], list[Json]]
+
+
+@dataclass
+class _Visit:
+    """One job or step on one run's path."""
+
+    waiting_s: float | None
+    running_s: float
+    gain_s: float
+
+
+def _visits(graph: RunGraph, steps: Steps | None) -> dict[tuple[str, str | None], _Visit]:
+    visits: dict[tuple[str, str | None], _Visit] = {}
+    for node in graph.path:
+        gain_s = graph.length_s() - graph.length_without(node.job_group)
+        # Where only the run's wait is told, that was its first job's.
+        waiting_s = graph.run["queue_s"] if node.created is None and node is graph.nodes[0] else node.queue_s
+        if steps is None:
+            visits[node.job_group, None] = _Visit(waiting_s, node.running_s, gain_s)
+        for step in (steps or {}).get((graph.run["run_key"], node.job_id), ()):
+            visits[node.job_group, step["step"]] = _Visit(None, step["seconds"], min(step["seconds"], gain_s))
+    return visits
+
+
+def _steps_on_paths(query: Query, graphs: list[RunGraph]) -> Steps:
+    rows = [(graph.run["run_key"], node.job_id, graph.attempt) for graph in graphs for node in graph.path]
+    schema = pa.schema([("run_key", pa.int64()), ("job_id", pa.string()), ("attempt", pa.int32())])
+    on_path = pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in rows], schema)
+    steps: Steps = defaultdict(list)
+    for step in query.rows(_STEPS, on_path=on_path):
+        steps[step["run_key"], step["job_id"]].append(step)
+    return steps
+
+
+def _rows(graphs: list[RunGraph], steps: Steps | None) -> list[Json]:
+    """Of one pipeline."""
+    visited: dict[tuple[str, str | None], dict[RunGraph, _Visit]] = defaultdict(dict)
+    for graph in graphs:
+        for place, visit in _visits(graph, steps).items():
+            visited[place][graph] = visit
+    lengths = {graph: graph.length_s() for graph in graphs}
+    usual_s, rows = median(lengths.values()), []
+    for (job, step), visits in visited.items():
+        waits = [visit.waiting_s for visit in visits.values() if visit.waiting_s is not None]
+        shortened = (
+            seconds - visits[graph].gain_s if graph in visits else seconds for graph, seconds in lengths.items()
+        )
+        rows.append(
+            {name: graphs[0].run[name] for name in ("project", "pipeline")}
+            | {"job": job, "step": step, "share": len(visits) / len(graphs), "runs": len(graphs), "median_s": usual_s}
+            | {"waiting_s": median(waits) if waits else None, "gain_s": usual_s - median(shortened)}
+            | {"running_s": median(visit.running_s for visit in visits.values())}
+            | {
+                "starts_at_s": median(
+                    next(n.ready for n in one.path if n.job_group == job) - one.begin for one in visits
+                )
+            }
+            | {"url": max(visits, key=lambda graph: graph.begin).run["url"]}
+        )
+    return rows
+
+
+def _typical_runs(graphs: list[RunGraph]) -> list[list[RunGraph]]:
+    """For each pipeline the runs that passed, since a failure cuts a run short. Where too few did, the others too."""
+    by_pipeline = defaultdict(list)
+    for graph in graphs:
+        if graph.is_whole_run and graph.run["outcome"] in ("success", "failure", "unknown"):
+            by_pipeline[graph.run["project"], graph.run["pipeline"]].append(graph)
+    passed = {key: [one for one in own if one.run["outcome"] == "success"] for key, own in by_pipeline.items()}
+    return [own if len(own) >= ENOUGH_CASES else by_pipeline[key] for key, own in passed.items()]
+
+
+def critical_path(query: Query, by: str) -> pd.DataFrame:
+    choose("by", by, ("job", "step"))
+    pipelines = _typical_runs(query.shared(run_graphs))
+    steps = _steps_on_paths(query, [graph for own in pipelines for graph in own]) if by == "step" else None
+    rows = [row for own in pipelines for row in _rows(own, steps) if query.accepts("job", row["job"])]
+    rows.sort(key=lambda row: (row["project"], row["pipeline"], -row["gain_s"], -row["share"], row["job"], row["step"]))
+    numbers = "share waiting_s running_s gain_s starts_at_s median_s"
+    columns = f"project pipeline job {'step' if by == 'step' else ''} {numbers} runs url"
+    return frame_of(rows, columns, float64=numbers, int64="runs")

@@ -1,0 +1,97 @@
+"""Where are runners short? Pools that share machines are told as one, and so are jobs that wait together."""
+
+import numpy as np
+import pandas as pd
+
+from ciquery.core.errors import UsageError
+from ciquery.core.text import suggest
+from ciquery.inference.guess import ENOUGH_CASES
+from ciquery.metrics.common import UNKNOWN_POOL, frame_of
+from ciquery.metrics.machines import fleets
+from ciquery.metrics.queues import STARVED_S, WAITS
+from ciquery.model.rows import Json
+from ciquery.query import Query
+
+WAIT_TOGETHER = 0.6
+"""The correlation of two jobs' waits, over the stretches of three hours in which both were asked for."""
+MAX_POINTS = 400
+_WAITS = f"SELECT * EXCLUDE (hour, created_at) FROM ({WAITS}) WHERE NOT is_chore ORDER BY asked_at, url"
+
+
+def _is_starved(waits: pd.Series) -> bool:
+    return len(waits) >= ENOUGH_CASES and waits.quantile(0.9) >= STARVED_S
+
+
+def _waiting_together(waits: pd.DataFrame) -> dict[tuple[str, str], str]:
+    """A name for each starved job's group. Jobs whose waits rise and fall together probably share their runners."""
+    starved = waits.groupby(["pipeline", "job"]).filter(lambda own: _is_starved(own["queue_s"]))
+    stretches = starved.assign(stretch=starved["asked_at"].dt.floor("3h"), level=np.log(starved["queue_s"] + 60))
+    levels = stretches.pivot_table("level", "stretch", ["pipeline", "job"])
+    alike, hours = levels.corr(min_periods=ENOUGH_CASES), starved.groupby(["pipeline", "job"])["queue_s"].sum()
+    leaders: dict[tuple[str, str], tuple[str, str]] = {}
+    for job in hours.sort_values(ascending=False, kind="stable").index:
+        known = (leader for leader in dict.fromkeys(leaders.values()) if alike.at[job, leader] >= WAIT_TOGETHER)
+        leaders[job] = next(known, job)
+    return {job: f"{leader[0]} / {leader[1]}" for job, leader in leaders.items()}
+
+
+def grouped_waits(query: Query) -> pd.DataFrame:
+    """Each wait with what it was for: the `group`, whose `kind` is fleet, pool or jobs."""
+    waits = query.frame(_WAITS, unknown=UNKNOWN_POOL)
+    fleet_of = {(fleet.project, pool): fleet.name for fleet in fleets(query) for pool in fleet.pools}
+    names = pd.Series(map(fleet_of.get, zip(waits["project"], waits["pool"], strict=True)), waits.index, dtype="str")
+    waits = waits.assign(group=names.fillna(waits["pool"]), kind=np.where(names.notna(), "fleet", "pool"))
+    for _, own in waits[waits["group"] == UNKNOWN_POOL].groupby("project"):
+        jobs, groups = zip(own["pipeline"], own["job"], strict=True), _waiting_together(own)
+        waits.loc[own.index, "group"], waits.loc[own.index, "kind"] = [groups.get(job) for job in jobs], "jobs"
+    return waits.dropna(subset="group")
+
+
+def shortages(query: Query) -> pd.DataFrame:
+    machines = {(fleet.project, fleet.name): sorted(fleet.pools_of) for fleet in fleets(query)}
+    rows: list[Json] = []
+    for (project, kind, name), own in query.shared(grouped_waits).groupby(["project", "kind", "group"]):
+        starved = [pool for pool, waits in own.groupby("pool")["queue_s"] if _is_starved(waits)]
+        if starved or _is_starved(own["queue_s"]):
+            jobs = own.groupby(["pipeline", "job"])["queue_s"].sum().sort_values(ascending=False, kind="stable")
+            rows.append(
+                {"project": project, "kind": kind, "name": name, "machines": machines.get((project, name), [])}
+                | {"pools": sorted(set(own["pool"]) - {UNKNOWN_POOL}), "jobs": [job for _, job in jobs.index]}
+                | {"n": len(own), "median_s": own["queue_s"].median(), "p90_s": own["queue_s"].quantile(0.9)}
+                | {"waited_h": own["queue_s"].sum() / 3600, "busy_h": own["duration_s"].sum(min_count=1) / 3600}
+                | {"never_served": own["never_served"].sum(), "estimate": own["estimate"].any()}
+                | {"url": own.at[own["queue_s"].idxmax(), "url"]}
+            )
+    rows.sort(key=lambda row: -row["waited_h"])
+    numbers = "median_s p90_s waited_h busy_h"
+    columns = f"project kind name machines pools jobs n {numbers} never_served estimate url"
+    return frame_of(
+        rows, columns, float64=numbers, int64="n never_served", bool="estimate", object="machines pools jobs"
+    )
+
+
+def runner_load(query: Query, name: str | None) -> pd.DataFrame:
+    """By default of what was waited for most."""
+    waits = query.shared(grouped_waits)
+    hours = waits.groupby("group")["queue_s"].sum()
+    if name is not None and name not in hours:
+        raise UsageError(f"No fleet, pool or group of jobs is named {name!r}.{suggest(name, hours.index)}")
+    own = waits[waits["group"] == (name or (hours.idxmax() if len(hours) else None))].dropna(subset="asked_at")
+    if own.empty:
+        return frame_of([], "project name at waiting running", time="at", float64="waiting running")
+    asked = (own["asked_at"] - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+    started = asked + own["queue_s"]
+    ended = started + own["duration_s"].fillna(0)
+    step_s = 3600 * np.ceil((ended.max() - asked.min() + 1) / 3600 / MAX_POINTS)
+    edges = np.arange(asked.min() // 3600 * 3600, ended.max() + step_s + 1, step_s)
+
+    def passed(moments: pd.Series) -> np.ndarray:
+        """For each step, the mean number of these moments that have passed."""
+        ordered = np.sort(moments)
+        counts = ordered.searchsorted(edges)
+        return np.diff(counts * (edges - edges[0]) - np.append(0, (ordered - edges[0]).cumsum())[counts]) / step_s
+
+    names = {"project": own["project"].iloc[0], "name": own["group"].iloc[0]}
+    loads = {"waiting": passed(asked) - passed(started), "running": passed(started) - passed(ended)}
+    frame = pd.DataFrame(names | {"at": pd.to_datetime(edges[:-1], unit="s", utc=True).as_unit("us")} | loads)
+    return frame.assign(running=frame["running"] if own["duration_s"].notna().any() else np.nan)
