@@ -20,6 +20,18 @@ from ciquery.report import weekly
 Checks = Iterator[tuple[str, object, bool]]
 """What is true, what ciquery gave, and whether that is right."""
 
+OZONE_COMMITS = (
+    ("integration (ozone)", "3eb7235"),
+    ("acceptance (misc)", "1c7ff7e"),
+    ("integration (client)", "4454e6b"),
+    ("acceptance (misc)", "9666985"),
+    ("integration (scm)", "50dbf08"),
+    ("integration (hdds)", "2e8f5f3"),
+    ("integration (client)", "15217fe"),
+    ("acceptance (secure)", "0650ad9"),
+    ("build (8)", "b29efbe"),
+)
+
 
 def near(what: str, value: float, right: float, within: float) -> tuple[str, object, bool]:
     return f"{what} is {right}, within {within}", round(float(value), 3), abs(value - right) <= within
@@ -78,6 +90,18 @@ def ozone(ci: ciquery.History) -> Checks:
     ):
         days = changes.loc[changes["job"] == f"CI / {job}", "changed_at"].dt.tz_localize(None) - np.datetime64(day)
         yield near(f"the days from {day} to {job}'s change", days.dt.total_seconds().abs().min() / 86400, 0, 3)
+    for job, sha in OZONE_COMMITS:
+        found = changes.loc[changes["job"] == f"CI / {job}", "likely_sha"].dropna().str[:7]
+        yield same(f"{sha} is the likeliest commit of a change of {job}", sha in set(found), True)
+    spring = ci.where(since="2023-02-23", until="2023-03-22")
+    secure = spring.critical_path(job="CI / acceptance (secure)")
+    yield near("the share of paths with acceptance (secure)", secure["share"].item(), 63 / 72, 0.04)
+    for job, minutes in (("acceptance (secure)", 96), ("basic (unit)", 112)):
+        after_s = spring.what_if({f"CI / {job}": 0.5})["after_s"].item()
+        yield near(f"the run's minutes with {job} halved", after_s / 60, minutes, 0.05 * minutes)
+    december = ci.what_if({"CI / acceptance (secure)": 1.3}, since="2022-11-30", until="2022-12-16")
+    yield near("the minutes predicted for after 16 December", december["after_s"].item() / 60, 104, 5.2)
+    yield same("machines", len(ci.machines()), 0)
 
 
 def iree(ci: ciquery.History) -> Checks:
@@ -87,6 +111,13 @@ def iree(ci: ciquery.History) -> Checks:
         "runner == 'shark10-ci' and outcome in ('success', 'failure')"
     )
     yield same("cpu_task's results on one machine", jobs["outcome"].value_counts().to_dict(), {"failure": 18})
+    own = week(ci, 18)
+    yield same("the pools of the fleet that is waited for most", len(own.shortages()["pools"][0]), 12)
+    yield near("the hours without a machine", own.pool_outages()["hours"].item(), 29, 0.5)
+    yield same("machines on which a job fails", set(ci.machine_failures()["runner"]), {"shark10-ci", "shark10-ci-2"})
+    hours = own.what_if(add_runners={"shark75-ci": 1}).query("is_changed").sum(numeric_only=True)
+    yield near("the replay's waiting over the real", hours["replayed_waited_h"] / hours["waited_h"], 1, 0.25)
+    yield near("what one more machine leaves of it", hours["after_waited_h"] / hours["replayed_waited_h"], 0.575, 0.125)
 
 
 def vllm(ci: ciquery.History) -> Checks:

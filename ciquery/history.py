@@ -373,7 +373,8 @@ class History:
         `add_runners` how many more machines there are like each one.
 
         Columns: project, pipeline, median_s (of passed runs), replayed_s (unchanged), after_s, waited_h,
-        replayed_waited_h, after_waited_h, runs, no_prediction (why an after is null).
+        replayed_waited_h, after_waited_h, runs, is_changed (the change bears on it),
+        no_prediction (why an after is null).
         """
         return self._ask(what_if.what_if, filters, durations=durations or {}, add_runners=add_runners or {})
 

@@ -36,6 +36,11 @@ FRAMES = {
     "flaky_jobs": lambda ci: ci.flaky_jobs(),
     "hours_trend": lambda ci: ci.runner_hours(freq="W"),
     "job_steps": lambda ci: ci.steps().head(20),
+    "critical_path": lambda ci: ci.critical_path(),
+    "machine_failures": lambda ci: ci.machine_failures(),
+    "machines": lambda ci: ci.machines(),
+    "runner_load": lambda ci: ci.runner_load(),
+    "what_if": lambda ci: ci.what_if(),
     "queue_by_hour": lambda ci: ci.queue_times(by="hour"),
     "queue_times": lambda ci: ci.queue_times(),
     "queue_trend": lambda ci: ci.queue_times(freq="W"),
@@ -113,6 +118,33 @@ AB = ["a", "b"]
 SPREAD = {"median_s": [10, 30], "p90_s": [20, 45]}
 COUNTS = {"passed": 3, "failed": 1}
 DRAWN = {
+    "critical_path": (
+        {"job": AB, "share": 1, "starts_at_s": [60, 0], "waiting_s": [10, 5], "running_s": [30, 55]}
+        | {"gain_s": 9, "median_s": 100, "runs": 9},
+        marks,
+        [("b", 5, 60), ("a", 70, 100)],
+    ),
+    "machine_failures": (
+        {"job": ["a"], "runner": "box", "failures": 9, "tries": 10, "failures_elsewhere": 1, "tries_elsewhere": 20},
+        marks,
+        [("a", 0.9), ("on all other runners", 0.05)],
+    ),
+    "machines": (
+        {"runner": AB, "busy_h": [2, 7], "jobs": 4, "bad_jobs": [[], ["j"]], "first_seen": DAY_1, "last_seen": DAY_8},
+        marks,
+        [("b", 7), ("a", 2)],
+    ),
+    "runner_load": (
+        {"name": "gpu", "at": [DAY_1, DAY_8], "running": [2, 1], "waiting": [5, 0]},
+        lambda ax: [area.get_paths()[0].vertices[:, 1].max() for area in ax.collections],
+        [2, 7],
+    ),
+    "what_if": (
+        {"median_s": [100], "replayed_s": 80, "after_s": 50, "is_changed": True}
+        | {"waited_h": 2, "replayed_waited_h": 4, "after_waited_h": None},
+        lambda ax: [bar.get_width() for bar in ax.patches],
+        [1, 0.8, 0.5, 0, 0.5, 1, 0, 0],
+    ),
     "step_stack": (
         {"job": "j", "step": list("aab"), "period": [DAY_1, DAY_8, DAY_8], "median_s": [60, 90, 40], "n": [4, 4, 2]},
         lambda ax: [bar.get_y() + bar.get_height() for bar in ax.patches],

@@ -25,5 +25,6 @@ from ciquery.charts.failures import (
 )
 from ciquery.charts.stack import step_stack
 from ciquery.charts.trends import duration_trend, failure_trend, feedback_trend, hours_trend, queue_trend
+from ciquery.charts.waits import critical_path, machine_failures, machines, runner_load, what_if
 
 __all__ = sorted(name for name, chart in list(globals().items()) if callable(chart))

@@ -93,16 +93,20 @@ def timeout_headroom(headroom: pd.DataFrame, ax: Axes | None = None, top: int = 
 
 
 def timeline(jobs: pd.DataFrame, ax: Axes | None = None, top: int = 40) -> Axes:
-    """From `timeline()`. Of a large run it keeps the jobs that failed, were re-run, began first or ended late."""
+    """From `timeline()`. Of a large run it keeps the path, and the jobs that failed, were re-run or ended late."""
     timed = jobs.dropna(subset="finished_at").dropna(subset=["duration_s", "queued_at"], how="all")
     timed = timed[timed["outcome"] != "skipped"]
-    is_edge = timed["ended_last"] | timed.index.isin(timed["queued_at"].dropna().sort_values().index[:1])
+    timed = timed.assign(on_path=timed.get("on_path", False))  # A saved frame may lack it.
+    is_edge = (
+        timed["ended_last"] | timed["on_path"] | timed.index.isin(timed["queued_at"].dropna().sort_values().index[:1])
+    )
     is_odd = (timed["outcome"] != "success") | (timed["attempt"] > 1)
     ranked = timed.assign(edge=is_edge, failed=timed["outcome"] == "failure", odd=is_odd)
     shown = timed.loc[ranked.sort_values(["edge", "failed", "odd", "finished_at"]).tail(top).index.sort_values()]
     title = f"{style.label(jobs['pipeline'].iloc[0], 40)}, run {jobs['run_id'].iloc[0]}" if len(jobs) else "One run"
     note = f"{shown['started_at'].min():%d %b %Y, %H:%M} UTC · " if shown["started_at"].notna().any() else ""
     note += f"{len(shown)} of {plural(len(jobs), 'job')}"
+    note += " · bold: the path that decided when it ended" if shown["on_path"].any() else ""
     shown.attrs = {"simulated": jobs.attrs.get("simulated")}  # One run has no window.
     ax = style.canvas(ax, shown, title, note, int(len(shown) * 0.7) + 2)
     if shown.empty:
@@ -113,7 +117,10 @@ def timeline(jobs: pd.DataFrame, ax: Axes | None = None, top: int = 40) -> Axes:
     names = zip(style.labels_of(shown["job"], 48), shown["attempt"], strict=True)
     positions = style.name_rows(ax, [name + f" (attempt {attempt})" * (attempt > 1) for name, attempt in names])
     ax.barh(positions, (started - queued).fillna(0), 0.25, left=queued.fillna(0), color=style.ORANGE)
-    ax.barh(positions, finished - started, 0.62, left=started, color=list(shown["outcome"].map(style.OUTCOMES)))
+    colors, edges = shown["outcome"].map(style.OUTCOMES), shown["on_path"].map({True: "black", False: "none"})
+    ax.barh(positions, finished - started, 0.62, left=started, color=list(colors), edgecolor=list(edges))
+    for label, is_on_path in zip(ax.get_yticklabels(), shown["on_path"], strict=True):
+        label.set_fontweight("bold" if is_on_path else "normal")
     texts = shown["duration_s"].map(duration).where(shown["duration_s"].notna(), "never ran")
     texts = texts.mask(shown["ended_last"], texts + ", ended last")
     style.write_at_ends(ax, finished, texts, room=0.3)

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pandas as pd
 
 from ciquery.core.errors import UsageError
-from ciquery.core.text import amount, listed, plural
+from ciquery.core.text import Exact, amount, listed, plural
 from ciquery.core.times import HOUR, Moment, Period, parse_moment, period, to_ms
 from ciquery.history import History
 from ciquery.lab.display import Opening
@@ -105,3 +105,18 @@ def failed_jobs(history: History, run_id: str | int | None) -> pd.DataFrame:
     jobs = failures_of_run(history.query, run_id)
     jobs.attrs["simulated"] = history.simulated
     return jobs
+
+
+def halving_the_path(history: History, path: pd.DataFrame) -> pd.DataFrame:
+    """`what_if` the job in the first row of `critical_path()` took half as long."""
+    return history.what_if(durations={Exact(job): 0.5 for job in path["job"].head(1)}) if len(path) else pd.DataFrame()
+
+
+def one_more_machine(history: History) -> pd.DataFrame:
+    """`what_if` there were another machine like the busiest of the fleet that is waited for most."""
+    short = history.machines().merge(history.shortages().query("kind == 'fleet'").head(1)["name"].rename("fleet"))
+    return (
+        history.what_if(add_runners={short.nlargest(1, "busy_h")["runner"].iloc[0]: 1})
+        if len(short)
+        else pd.DataFrame()
+    )

@@ -13,11 +13,12 @@ from ciquery.core.times import HOUR, length
 from ciquery.inference import trunk
 from ciquery.inference.guess import Guess, quoted, setting
 from ciquery.metrics.common import frame_of
+from ciquery.metrics.machines import fleets
 from ciquery.metrics.sources import source_states
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
-_KINDS = ("trunk", "holes", "role", "work", "evidence", "chore", "job names", "step names", "shards")
+_KINDS = ("trunk", "holes", "role", "work", "evidence", "chore", "fleet", "job names", "step names", "shards")
 """From those that change headline figures and verdicts to those that change single rows."""
 SHOWN_APART = 5
 _WITHOUT_EVENT = "SELECT any_value(branch) AS branch FROM runs WHERE event IS NULL AND on_trunk"
@@ -62,6 +63,8 @@ def _about_sources(query: Query) -> Iterator[tuple[str, Guess]]:
     for project, branches in branches_instead_of_trunk(query).items():
         reason, subject = f"Pushes went to {first_few(branches)}.", " or ".join(query.project(project).trunk)
         yield (project, Guess("trunk", subject, "is the trunk, but has no push", reason, "trunk", branches[:1], 0))
+    for fleet in fleets(query):
+        yield fleet.project, fleet.guess()
     for state in (state for state in source_states(query) if state.inner_silences):
         hours, count = length(state.inner_silences) / HOUR, len(state.inner_silences)
         reason = f"It was imported, and has {plural(count, 'pause')} at times at which it is usually busy."

@@ -7,7 +7,6 @@ from statistics import median
 import pandas as pd
 import pyarrow as pa
 
-from ciquery.inference.guess import ENOUGH_CASES
 from ciquery.metrics.common import choose, frame_of
 from ciquery.metrics.run_graphs import RunGraph, run_graphs
 from ciquery.model.rows import Json
@@ -77,25 +76,31 @@ def _rows(graphs: list[RunGraph], steps: Steps | None) -> list[Json]:
             }
             | {"url": max(visits, key=lambda graph: graph.begin).run["url"]}
         )
-    return rows
+    return sorted(rows, key=lambda row: (-row["gain_s"], -row["share"], row["job"], row["step"]))
 
 
-def _typical_runs(graphs: list[RunGraph]) -> list[list[RunGraph]]:
-    """For each pipeline the runs that passed, since a failure cuts a run short. Where too few did, the others too."""
-    by_pipeline = defaultdict(list)
-    for graph in graphs:
-        if graph.is_whole_run and graph.run["outcome"] in ("success", "failure", "unknown"):
-            by_pipeline[graph.run["project"], graph.run["pipeline"]].append(graph)
-    passed = {key: [one for one in own if one.run["outcome"] == "success"] for key, own in by_pipeline.items()}
-    return [own if len(own) >= ENOUGH_CASES else by_pipeline[key] for key, own in passed.items()]
+def _typical_runs(graphs: list[RunGraph]) -> list[RunGraph]:
+    """Of one pipeline: the runs that passed, and those that a failure did not cut short. If there are none, all."""
+    usual_jobs = median([len(one.nodes) for one in graphs if one.run["outcome"] == "success"] or [0])
+    typical = [
+        one
+        for one in graphs
+        if one.run["outcome"] == "success" or (one.last.has_passed and len(one.nodes) >= usual_jobs)
+    ]
+    return typical or graphs
 
 
 def critical_path(query: Query, by: str) -> pd.DataFrame:
     choose("by", by, ("job", "step"))
-    pipelines = _typical_runs(query.shared(run_graphs))
+    by_pipeline = defaultdict(list)
+    for graph in query.shared(run_graphs):
+        if graph.is_whole_run and graph.run["outcome"] in ("success", "failure", "unknown"):
+            by_pipeline[graph.run["project"], graph.run["pipeline"]].append(graph)
+    pipelines = [_typical_runs(own) for _, own in sorted(by_pipeline.items())]
+    pipelines.sort(key=lambda own: (own[0].run["is_chore"], -len(own) * median(one.length_s() for one in own)))
     steps = _steps_on_paths(query, [graph for own in pipelines for graph in own]) if by == "step" else None
     rows = [row for own in pipelines for row in _rows(own, steps) if query.accepts("job", row["job"])]
-    rows.sort(key=lambda row: (row["project"], row["pipeline"], -row["gain_s"], -row["share"], row["job"], row["step"]))
+    rows = [row for row in rows if by == "job" or query.accepts("step", row["step"])]
     numbers = "share waiting_s running_s gain_s starts_at_s median_s"
     columns = f"project pipeline job {'step' if by == 'step' else ''} {numbers} runs url"
     return frame_of(rows, columns, float64=numbers, int64="runs")

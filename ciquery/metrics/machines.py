@@ -1,5 +1,6 @@
 """Which machines are there, and does a job fail on just one of them?"""
 
+from bisect import bisect
 from collections import defaultdict
 from datetime import timedelta
 
@@ -9,7 +10,7 @@ import pandas as pd
 from ciquery.inference.fleets import Fleet, fleets_of
 from ciquery.inference.guess import ENOUGH_CASES
 from ciquery.metrics.common import UNKNOWN_POOL, frame_of
-from ciquery.metrics.stats.strata import chance_of_so_many
+from ciquery.metrics.stats.strata import chance_of_so_many, worst_stretch
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
@@ -60,9 +61,16 @@ def fleets(query: Query) -> list[Fleet]:
 
 
 def _bad_pair(tries: list[Json], machine: str, allowed_chance: float) -> Json | None:
-    """It is compared with the other runners over the time in which it ran the job."""
-    places = [place for place, one in enumerate(tries) if one["runner"] == machine]
-    tries = tries[max(places[0] - ENOUGH_CASES, 0) : places[-1] + ENOUGH_CASES + 1]
+    """A machine may go bad and be mended, so its worst stretch is compared with the other runners at that time."""
+    own = [place for place, one in enumerate(tries) if one["runner"] == machine]
+    own_failed = np.array([tries[place]["failed"] for place in own])
+    if not own_failed.any():
+        return None
+    places = own[worst_stretch(own_failed, LEAST_RATE)]
+    others = [place for place, one in enumerate(tries) if one["runner"] != machine]
+    first, last = bisect(others, places[0]), bisect(others, places[-1])
+    tries = [tries[place] for place in sorted(places + others[max(first - ENOUGH_CASES, 0) : last + ENOUGH_CASES])]
+    allowed_chance /= own_failed.sum()  # The stretch could have begun with any of its failures.
     failed, is_here = np.array([(one["failed"], one["runner"] == machine) for one in tries]).T
     if is_here.all() or failed[is_here].mean() < max(LEAST_RATE, TIMES_AS_OFTEN * failed[~is_here].mean()):
         return None
@@ -76,6 +84,11 @@ def _bad_pair(tries: list[Json], machine: str, allowed_chance: float) -> Json | 
 def _bad_pairs(query: Query) -> list[Json]:
     machines = {(fleet.project, machine) for fleet in fleets(query) for machine in fleet.pools_of}
     jobs = query.rows(_TRIES, runners=[machine for _, machine in machines]) if machines else []
+    return pairs_beyond_chance(jobs, machines)
+
+
+def pairs_beyond_chance(jobs: list[Json], machines: set[tuple[str, str]]) -> list[Json]:
+    """The more pairs of a job and a machine there are, the more evidence each needs."""
     pairs = [
         (job, runner)
         for job in jobs

@@ -24,21 +24,23 @@ _SPANS = f"""
 _LACKING = "SELECT project, epoch_ms(created_at) AS at, lacks_details FROM all_runs WHERE uses_runners AND NOT is_chore"
 
 
-def _outages_of(pool: str, fleet: Fleet, jobs: list[Json]) -> list[Span]:
-    """Its machines did nothing at all, for hours, while its work waited."""
-    busy = union(
-        (job["started"], job["ended"]) for job in jobs if job["started"] and job["runner"] in fleet.machines_of(pool)
-    )
-    waiting = union(
-        (job["asked"], job["started"] or job["ended"]) for job in jobs if job["pool"] == pool and job["asked"]
-    )
-    found = []
+def absences(busy: list[Span], waiting: list[Span]) -> list[Span]:
+    """The stretches of hours in which machines did nothing at all, while work waited for them."""
+    busy, waiting, found = union(busy), union(waiting), []
     for idle in holes((waiting[0][0], waiting[-1][1]), busy) if waiting else ():
         if idle[1] - idle[0] >= SHORTEST_OUTAGE and (waited := subtract([idle], holes(idle, waiting))):
             span = waited[0][0], waited[-1][1]
             if length(waited) >= max(SHORTEST_OUTAGE, MOST * length([span])):
                 found.append(span)
     return found
+
+
+def _outages_of(pool: str, fleet: Fleet, jobs: list[Json]) -> list[Span]:
+    machines = fleet.machines_of(pool)
+    return absences(
+        [(job["started"], job["ended"]) for job in jobs if job["started"] and job["runner"] in machines],
+        [(job["asked"], job["started"] or job["ended"]) for job in jobs if job["pool"] == pool and job["asked"]],
+    )
 
 
 def pool_outages(query: Query) -> pd.DataFrame:

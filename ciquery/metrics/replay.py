@@ -25,6 +25,11 @@ class Machine:
     """It takes no job before or after these times."""
     handover_s: float
     """How long a job waits even for an idle machine."""
+    away: list[tuple[float, float]] = field(default_factory=list)
+    """It takes no job in these stretches either."""
+
+    def is_back_at(self, now: float) -> float:
+        return next((end for start, end in self.away if start <= now < end), now)
 
 
 @dataclass
@@ -80,8 +85,9 @@ class Replay:
         self._queues[pool].append((now, node))
         if node.never_served:  # The provider gives up on it after as long as it really did.
             self._at(now + node.queue_s, self._give_up, (now, node))
-        if machine := next((one for one in self._idle if pool in one.pools and now <= one.until), None):
-            self._free(now, machine)
+        for machine in [one for one in self._idle if pool in one.pools]:
+            if self._queues[pool]:
+                self._free(now, machine)
 
     def _give_up(self, now: float, waiting: tuple[float, Node]) -> None:
         ready, node = waiting
@@ -93,7 +99,9 @@ class Replay:
     def _free(self, now: float, machine: Machine) -> None:
         self._idle.pop(machine, None)
         queue = min((self._queues[pool] for pool in machine.pools), key=lambda own: own[0][0] if own else math.inf)
-        if now <= machine.until and queue:
+        if (back := machine.is_back_at(now)) > now:
+            self._at(back, self._free, machine)
+        elif now <= machine.until and queue:
             ready, node = queue.popleft()
             self._at(self._start(ready, now + machine.handover_s, node), self._free, machine)
         elif now <= machine.until:

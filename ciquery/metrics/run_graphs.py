@@ -21,7 +21,7 @@ CLOCK_SLACK_S, AT_ONCE_S = 2, 5
 _TIMED = "duration_s IS NOT NULL OR never_served OR (outcome = 'success' AND finished_at > started_at)"
 _JOBS = f"""
     SELECT run_key, attempt, job_id, job, stable_job, job_group, pool, runner, is_gate,
-           duration_s IS NOT NULL AS has_run, never_served,
+           duration_s IS NOT NULL AS has_run, outcome = 'success' AS has_passed, never_served,
            if(created_at <= started_at OR never_served, epoch(created_at), NULL) AS created,
            epoch(if(never_served, finished_at, started_at)) AS start, epoch(finished_at) AS finish, queue_s
     FROM jobs WHERE ({_TIMED}) AND NOT is_copy IS true AND coalesce(started_at, created_at) <= finished_at
@@ -45,6 +45,7 @@ class Node:
     is_gate: bool
     has_run: bool
     """False if it waited for a person, or for a runner that never came."""
+    has_passed: bool
     never_served: bool
     created: float | None
     start: float

@@ -12,10 +12,12 @@ import pandas as pd
 
 from ciquery.core.errors import UsageError
 from ciquery.core.text import matches, percent, suggest
+from ciquery.core.times import SECOND
 from ciquery.inference.guess import BRIEF_S
 from ciquery.metrics.common import frame_of
 from ciquery.metrics.machines import fleets
-from ciquery.metrics.replay import Machine, Replay
+from ciquery.metrics.pool_outages import absences
+from ciquery.metrics.replay import Machine, Pool, Replay
 from ciquery.metrics.run_graphs import Node, RunGraph, jobs_of, run_graphs
 from ciquery.model.rows import Json
 from ciquery.query import Query
@@ -55,28 +57,36 @@ def _durations(graphs: list[RunGraph], factors: Mapping[str, float]) -> Callable
     return seconds
 
 
+def _away(own: list[Node], asking: list[Node]) -> list[tuple[float, float]]:
+    """When a machine that ran its `own` jobs stood still, though others were `asking` for it."""
+    busy = [(round(node.start * SECOND), round(node.finish * SECOND)) for node in own]
+    waiting = [(round(node.ready * SECOND), round(node.start * SECOND)) for node in asking if node.queue_s]
+    return [(start / SECOND, end / SECOND) for start, end in absences(busy, waiting)]
+
+
 def _machines(query: Query, graphs: list[RunGraph]) -> dict[tuple[str, str], Machine]:
     """Each is there from its first job to its last. One that worked on the first or last day is there beyond it."""
-    jobs = defaultdict(list)
+    by_runner, by_pool = defaultdict(list), defaultdict(list)
     for graph, node in jobs_of(graphs):
-        if node.has_run:
-            jobs[graph.run["project"], node.runner].append(node)
+        by_runner[graph.run["project"], node.runner if node.has_run else None].append(node)
+        by_pool[graph.run["project"], node.pool].append(node)
     first, last = min((one.begin for one in graphs), default=0), max((one.end for one in graphs), default=0)
     machines = {}
     for fleet in fleets(query):
-        waits = [
-            node.queue_s for name in fleet.pools_of for node in jobs[fleet.project, name] if node.queue_s is not None
-        ]
+        asked = [node for pool in fleet.pools for node in by_pool[fleet.project, pool]]
+        waits = [node.queue_s for node in asked if node.queue_s is not None]
         handover_s = min(float(np.quantile(waits, 0.1)), BRIEF_S) if waits else 0
         for name, pools in fleet.pools_of.items():
-            if (own := jobs[fleet.project, name]) and pools & fleet.own_pools:
+            served: list[Pool] = [(fleet.project, pool) for pool in sorted(pools & fleet.own_pools)]
+            if (own := by_runner[fleet.project, name]) and served:
                 since, until = min(node.start for node in own), max(node.finish for node in own)
-                served = [(fleet.project, pool) for pool in sorted(pools & fleet.own_pools)]
-                since, until = (
+                machines[fleet.project, name] = Machine(
+                    served,
                     since if since > first + STILL_THERE_S else 0,
                     until if until < last - STILL_THERE_S else math.inf,
+                    handover_s,
+                    _away(own, [node for pool in served for node in by_pool[pool]]),
                 )
-                machines[fleet.project, name] = Machine([*served], since, until, handover_s)
     return machines
 
 
@@ -115,6 +125,7 @@ def _row(graphs: list[RunGraph], unchanged: Replay, changed: Replay, obstacle: s
     }
     missed = " and ".join(name for name, off in is_off.items() if off)
     return {name: graphs[0].run[name] for name in ("project", "pipeline")} | {
+        "is_changed": (after_s, after_h) != (replayed_s, replayed_h),
         "median_s": real_s,
         "replayed_s": replayed_s,
         "after_s": None if obstacle or is_off["run time"] else after_s,
@@ -160,4 +171,9 @@ def what_if(query: Query, durations: Mapping[str, float], add_runners: Mapping[s
 
     rows = [_row(own, unchanged, changed, obstacle(key)) for key, own in sorted(by_pipeline.items()) if own]
     numbers = "median_s replayed_s after_s waited_h replayed_waited_h after_waited_h"
-    return frame_of(rows, f"project pipeline {numbers} runs no_prediction", float64=numbers, int64="runs")
+    rows.sort(key=lambda row: (not row["is_changed"], -row["runs"] * (row["median_s"] or 0)))
+    columns = f"project pipeline {numbers} runs is_changed no_prediction"
+    frame = frame_of(rows, columns, float64=numbers, int64="runs", bool="is_changed")
+    frame.attrs["changes"] = [f"{job} takes {percent(factor)} of its time" for job, factor in durations.items()]
+    frame.attrs["changes"] += [f"{number} more like {runner}" for runner, number in add_runners.items()]
+    return frame

@@ -28,6 +28,7 @@ class Pipeline:
     """If there is a gate job, it waits for so many of the first jobs."""
 
 
+SITE = "https://simulated.example"
 OPENVINO, CONTRIB = "openvinotoolkit/openvino", "openvinotoolkit/openvino_contrib"
 ORT, ORT_AZURE = "microsoft/onnxruntime", "onnxruntime/onnxruntime"
 GATE = Job("ci/gha_overall_status", "ubuntu-latest", {"Check the status of all jobs": 2})

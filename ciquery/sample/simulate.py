@@ -13,11 +13,11 @@ from ciquery.core.times import DAY, HOUR, MINUTE, SECOND
 from ciquery.model.rows import Job, Json, Run, Step
 from ciquery.sample import pipelines as known
 from ciquery.sample.failures import add_log
-from ciquery.sample.pipelines import Pipeline
+from ciquery.sample.fleet import SimulatedFleet
+from ciquery.sample.pipelines import SITE, Pipeline
 
 WEEKS = 13
 SEED = 2026
-SITE = "https://simulated.example"
 RED_BRANCH, IDLE_BRANCH = "releases/2026/4", "releases/2026/3"
 SLOWER_STEP, SLOWER_BY = "Clone OpenVINO", 310 / 236
 _MISHAPS = ("No space left on device", "Could not resolve host: mirror.example")
@@ -71,6 +71,7 @@ class Simulation:
                 if pipeline.source == known.OPENVINO and run.reported_outcome == "failure":
                     ended = Trigger(min(run.updated_at or trigger.at, self.end - HOUR), "other", "master", trigger.sha)
                     yield replace(bots._run(known.RERUNNER, ended), trigger="workflow_run")
+        yield from SimulatedFleet(self.start, self.end).runs()
 
     def _triggers(self, day: int, count: int, event: str, branch: str) -> Iterator[Trigger]:
         for at in sorted(day + self.random.randrange(5 * 3600, 18 * 3600) * SECOND for _ in range(count)):

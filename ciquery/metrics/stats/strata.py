@@ -26,3 +26,10 @@ def chance_of_so_many(has_failed: NDArray[np.bool_], is_suspect: NDArray[np.bool
         ]
         chances = np.convolve(chances, np.array(ways) / comb(tries, suspects))
     return float(chances[(has_failed & is_suspect).sum() :].sum())
+
+
+def worst_stretch(has_failed: NDArray[np.bool_], rate: float) -> slice:
+    """The tries in a row that have the most failures beyond those which this rate would give."""
+    excess = np.append(0, np.cumsum(has_failed - rate))
+    end = int(np.argmax(excess - np.minimum.accumulate(excess)))
+    return slice(int(np.argmin(excess[: end + 1])), end)
