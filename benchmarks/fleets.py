@@ -34,7 +34,7 @@ def simulated_tries(seed: int, bad_rate: float | None = None) -> list[dict]:
             runner = random.choice(present[place // 40])
             is_bad = bad_rate and number == 0 and runner == present[2][0]
             chance = 0.95 if spell <= place < spell + 25 else bad_rate if is_bad else 0.02 if number == 0 else rate
-            tries.append({"runner": runner, "failed": random.random() < chance})
+            tries.append({"runner": runner, "failed": random.random() < chance, "change": place})
         jobs.append({"project": "p", "job": number, "tries": tries})
     return jobs
 

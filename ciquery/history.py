@@ -140,7 +140,8 @@ class History:
 
         With `by` "step" there is one row for a step across all jobs and lanes, with jobs, pipelines and measured_h.
 
-        Columns: project, pipeline, lane, job, stable_job, step, n, median_s, p90_s, total_h, estimate.
+        Columns: project, pipeline, lane, job, stable_job, step, n, median_s, p90_s, total_h, estimate,
+        per_job (how often a passed job runs it), shard_group.
         """
         return self._ask(durations.step_durations, filters, freq=freq, by=by)
 
@@ -269,7 +270,8 @@ class History:
         likely_sha, likely_title, likely_chance, likely_url, is_outside (the cause is probably no commit),
         shards, shard_before_s, shard_after_s (of one shard),
         moved_with, total_before_s, total_after_s, run_before_s, run_after_s (these five of a move),
-        rate_per_month, drifted_until (of a drift).
+        rate_per_month, drifted_until,
+        changed_again_at (of a drift).
         """
         return self._ask(slowdowns.slowdowns, filters, speedups=speedups, level=level, drifts=drifts)
 
@@ -404,7 +406,7 @@ class History:
     def runner_load(self, name: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
         """How many jobs ran and waited over time, for a `name` of `shortages`. Default: the one most waited for.
 
-        Columns: project, name, at, waiting, running.
+        Columns: project, name, estimate, at, waiting, running.
         """
         return self._ask(shortages.runner_load, filters, name=name)
 

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from ciquery import answers
+from ciquery.inference.words import overhead_kind
 from ciquery.report.document import plain_text
 from tests.builders import FAIL, PASS, SKIP, rows, sha
 from tests.payloads import DAY, HOUR, MONDAY, job, run
@@ -140,3 +141,46 @@ def test_steps_across_jobs_their_overhead_and_their_failures_by_month_and_quarte
         ]
     assert [len(ci.runs(**window)) for window in ({"until": "2026-Q2"}, {"since": "2026-04"})] == [2, 1]
     assert rows(ci.rate_changes("2026-04"), "failed_before passed_before passed_after") == [(1, 1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "steps"),
+    {
+        "work": [
+            "Restore and Build Product",
+            "Run docker build --no-cache .",
+            "Run pytest test_download.py",
+            "Install and run tests",
+        ],
+        "set-up": ["dotnet restore", "Free disk space", "Run actions/setup-python@v5", "Install dependencies"],
+        "artifacts": ["Publish Logs", "Upload test results", "Run actions/upload-artifact@v4", "Download build"],
+        "caches": ["Restore build cache", "Post Run actions/cache@v4", "Cache for maven dependencies"],
+        "checkout": ["Get sources", "Run actions/checkout@v4", "Clone the repository"],
+    }.items(),
+)
+def test_a_step_that_builds_or_tests_is_no_overhead(kind, steps):
+    assert {step: overhead_kind(step) for step in steps} == dict.fromkeys(steps, kind)
+
+
+def twice_a_day(home, days, seconds_on, **fields):
+    runs = [run(n + 1, MONDAY + n * DAY // 2, **fields) for n in range(2 * days)]
+    return home.load_runs(
+        *((made, job(made, steps=[("Test", round(seconds_on(n / 2)))])) for n, made in enumerate(runs))
+    )
+
+
+def test_a_slowdown_that_is_half_taken_back_lasts_at_half_its_cost(home):
+    found = twice_a_day(home, 60, lambda day: 600 if day < 20 else 1200 if day < 40 else 900).slowdowns()
+    assert rows(found, "ended_at hours_per_week") == [(None, pytest.approx(14 * 300 / 3600))]
+
+
+def test_steep_smooth_growth_is_one_drift(home):
+    found = twice_a_day(home, 120, lambda day: 300 * 2 ** (day / 60)).slowdowns(level="any", drifts=True)
+    assert list(found["kind"]) == ["drift"]
+
+
+def test_a_steps_share_of_a_job_counts_repeats_and_ignores_failures(home):
+    steps = [("Checkout", 20), ("Script", 5), ("Script", 5), ("Test", 600)]
+    runs = [run(n + 1, MONDAY + n, "failure" if n else "success") for n in range(4)]
+    ci = home.load_runs(*((made, job(made, conclusion=made["conclusion"], steps=steps)) for made in runs))
+    assert rows(ci.step_durations(), "step per_job") == [("Checkout", 1), ("Script", 2), ("Test", 1)]

@@ -141,12 +141,13 @@ DRAWN = {
     ),
     "what_if": (
         {"median_s": [100], "replayed_s": 80, "after_s": 50, "is_changed": True}
-        | {"waited_h": 2, "replayed_waited_h": 4, "after_waited_h": None},
+        | {"waited_h": 2, "replayed_waited_h": 4, "after_waited_h": None, "no_prediction": "off"},
         lambda ax: [bar.get_width() for bar in ax.patches],
         [1, 0.8, 0.5, 0, 0.5, 1, 0, 0],
     ),
     "step_stack": (
-        {"job": "j", "step": list("aab"), "period": [DAY_1, DAY_8, DAY_8], "median_s": [60, 90, 40], "n": [4, 4, 2]},
+        {"job": "j", "step": list("aab"), "period": [DAY_1, DAY_8, DAY_8], "median_s": [60, 90, 40]}
+        | {"per_job": [1, 1, 0.5], "shard_group": None},
         lambda ax: [bar.get_y() + bar.get_height() for bar in ax.patches],
         [60, 90, 60, 110],
     ),

@@ -7,7 +7,7 @@ from benchmarks.fleets import alarms
 from ciquery.sample import fleet
 from tests.builders import FAIL, PASS, rows
 from tests.fleets import busy_fleet, planned
-from tests.payloads import DAY, HOUR, MONDAY, run
+from tests.payloads import DAY, HOUR, MONDAY, job, run
 
 FAN_OUT = {"build": (0, 1, 10), "slow": (10, 15, 45), "quick": (10, 11, 30), "package": (45, 45, 50)}
 
@@ -143,3 +143,33 @@ def test_the_sample_has_a_fleet_with_each_trouble(sample):
     # The first job that waited was asked for between 9:08 and 10:38, and the machine came back at 7 on the next day.
     assert outage.pools == ["camera"] and 20.3 < outage.hours < 22 and outage.jobs == fleet.RUNS_A_DAY
     assert rows(sample.shortages(project="openvino"), "kind pools") == [("fleet", ["camera", "device", "driver"])]
+
+
+def test_one_broken_pull_request_is_not_blamed_on_its_machine(home):
+    broken = [
+        planned(
+            100 + n,
+            MONDAY + n * 7200 + HOUR,
+            {"test": (0, 0, 5, FAIL, "box-0", "gpu")},
+            event="pull_request",
+            branch="x",
+        )
+        for n in range(12)
+    ]
+    assert home.load_runs(*busy_fleet(48), *broken).machine_failures().empty
+
+
+def test_a_machine_that_works_for_another_project_has_no_outage_and_no_prediction(home):
+    runs = []
+    for n in range(25):
+        runs.append(planned(n + 1, MONDAY + n * DAY, {"long": (0, 0, 240, PASS, "box", "gpu")}, repo="acme/other"))
+        runs.append(planned(n + 100, MONDAY + n * DAY, {"test": (0, 240, 250, PASS, "box", "gpu")}))
+    ci = home.load_runs(*runs)
+    assert ci.pool_outages().empty
+    assert all("also work for" in reason for reason in ci.what_if({"long": 0.5})["no_prediction"])
+
+
+def test_an_outage_that_goes_on_is_seen_in_the_jobs_that_still_wait(home):
+    queued = [run(100 + n, MONDAY + 2 * DAY + n * HOUR, None) for n in range(20)]
+    waiting = [(made, job(made, "test", None, (), wait=0, labels=["gpu"], status="queued")) for made in queued]
+    assert rows(home.load_runs(*busy_fleet(48), *waiting).pool_outages(), "hours ended_at") == [(19, None)]

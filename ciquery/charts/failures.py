@@ -35,7 +35,9 @@ def _stacked(ax: Axes, parts: pd.DataFrame, labels: list[str], colors: dict[str,
 
 def failure_rates(rates: pd.DataFrame, ax: Axes | None = None, top: int = style.TOP) -> Axes:
     """From `failure_rates()`: those that surely fail most."""
-    surest = rates.dropna(subset="failure_rate").sort_values("rate_low", ascending=False, kind="stable")
+    surest = rates.dropna(subset="failure_rate").sort_values(
+        ["rate_low", "first_try_failure_rate"], ascending=False, kind="stable"
+    )
     shown = style.first(surest, top, "failure_rate")
     ax = style.canvas(ax, shown, "Failure rate", "dot: final, line: its 95% interval, ring: first try", len(shown))
     positions = style.name_rows(ax, _names(shown))

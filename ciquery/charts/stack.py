@@ -11,9 +11,8 @@ from ciquery.charts.durations import change_color
 from ciquery.charts.trends import calendar, period_axis, step_of
 from ciquery.core.text import duration, is_missing, percent, short_sha, shorten
 from ciquery.core.times import FREQUENCIES
-from ciquery.inference.guess import MOST
 
-MAX_MARKS = 6
+MAX_MARKS, LIKELY = 6, 0.5
 _COLORS = (style.BLUE, style.ORANGE, style.SKY, style.GREEN, style.PURPLE, style.INK)
 _JOB = ["project", "pipeline", "job", "lane"]
 
@@ -26,7 +25,7 @@ def _caption(change: Any) -> str:
     text = f"{change.changed_at:%d %b %Y}: {levels}" + (", as work moved" if change.kind == "moved" else "")
     if change.is_outside:
         return f"{text}; probably not from the code"
-    if not change.likely_chance >= MOST:
+    if not change.likely_chance >= LIKELY:
         return text
     title = "" if is_missing(change.likely_title) else f" {textwrap.shorten(change.likely_title, 52, placeholder='…')}"
     return f"{text}; {short_sha(change.likely_sha)}{title}"
@@ -51,6 +50,8 @@ def _mark(ax: Axes, changes: pd.DataFrame, zone: str) -> None:
             **style.text_style(8),
         )
     captions = [f"{number}  {style.label(_caption(row), 150)}" for number, row in enumerate(shown.itertuples(), 1)]
+    if len(changes) > len(shown):
+        captions.append(f"These are the {len(shown)} largest of {len(changes)} changes.")
     if legend := ax.get_legend():
         ax.annotate("\n".join(captions), (0, 0), (4, -4), legend, "offset points", va="top", **style.text_style(8.5))
 
@@ -60,20 +61,21 @@ def step_stack(
 ) -> Axes:
     """From `step_durations(freq=...)` of one job, or else of its costliest. Rows of `slowdowns()` mark its changes."""
     periods, every_period = calendar(durations)
-    own = durations.assign(period=periods, seconds=durations["n"] * durations["median_s"])
-    job = own.groupby(_JOB)["seconds"].sum().nlargest(1).index.to_frame(index=False)
-    own = own.merge(job)
+    own = durations.assign(period=periods, job=durations["shard_group"].fillna(durations["job"]))
+    costs = own.assign(seconds=own["n"] * own["median_s"]).groupby(_JOB)["seconds"].sum()
+    job = costs.nlargest(1).index.to_frame(index=False)
+    own = own.merge(job).eval("seconds = median_s * per_job")
     own.attrs = durations.attrs
-    # A step that only some runs have counts by that share.
     runs = own.groupby("period")["n"].max()
-    own["seconds"] /= own["period"].map(runs).astype(float)
     unit = FREQUENCIES[durations.attrs.get("freq") or "W"].unit
     title = f"Steps of {style.label(job['job'][0], 50)}, by {unit}" if len(job) else "Steps of one job"
-    note = f"medians of n={runs.sum():,} passes" + (" · pale: incomplete" if own["partial"].any() else "")
+    note = f"n={runs.sum():,} · each step's median, times how often a passed job runs it"
+    note += " · summed over its shards" if own["shard_group"].notna().any() else ""
+    note += " · pale: incomplete" if own["partial"].any() else ""
     ax = style.canvas(ax, own, title, note, rows=11)
     if own.empty:
         return ax
-    grid = own.pivot(index="period", columns="step", values="seconds").fillna(0)
+    grid = own.pivot_table("seconds", "period", "step", "sum", fill_value=0)
     longest = grid.sum().nlargest(min(top, len(_COLORS))).index
     parts = {label: grid[step] for step, label in zip(longest, style.labels_of(longest, 40), strict=True)}
     colors = dict(zip(parts, _COLORS, strict=False))
@@ -94,6 +96,8 @@ def step_stack(
     style.seconds_axis(ax.yaxis)
     period_axis(ax, durations, every_period, shift=0.46)
     style.legend(ax, colors, columns=3, below_pt=34)
-    if changes is not None and len(marked := changes.merge(job[["project", "pipeline", "job"]])):
+    # A change that shows in several lanes is told for the trunk.
+    places = pd.concat([job, job.assign(lane="trunk")]).drop_duplicates()
+    if changes is not None and len(marked := changes.merge(places)):
         _mark(ax, marked, durations.attrs.get("timezone", "UTC"))
     return ax

@@ -86,16 +86,21 @@ def what_if(results: pd.DataFrame, ax: Axes | None = None, top: int = 3) -> Axes
         [],
     )
     for pipeline, row in zip(style.labels_of(shown["pipeline"], 40), shown.itertuples(), strict=True):
+        refusal = "no prediction" + ("" if is_missing(row.no_prediction) else f": {style.label(row.no_prediction, 80)}")
         for measure, values, show in (
             ("median run", (row.median_s, row.replayed_s, row.after_s), duration),
             ("all waiting", (row.waited_h, row.replayed_waited_h, row.after_waited_h), lambda h: f"{amount(h)} h"),
         ):
             if longest := pd.Series(values).fillna(0).max():
                 labels += ["", f"{pipeline}\n{measure}", "", ""]
-                bars += [(0, "no prediction") if is_missing(one) else (one / longest, show(one)) for one in values]
+                bars += [(0, refusal) if is_missing(one) else (one / longest, show(one)) for one in values]
                 bars += [(0, "")]
     ax = style.canvas(
-        ax, shown, "What the change would gain", " · ".join(results.attrs.get("changes", ())), len(bars) // 2 + 2
+        ax,
+        shown,
+        "What the change would gain",
+        " · ".join([*results.attrs.get("changes", ()), "each group has its own scale"]),
+        len(bars) // 2 + 2,
     )
     colors = {"as it was": style.GREY, "replayed unchanged": style.SKY, "replayed with the change": style.BLUE}
     lengths, texts = pd.Series([length for length, _ in bars], dtype=float), [text for _, text in bars]

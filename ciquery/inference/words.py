@@ -15,6 +15,13 @@ STEP_KINDS = {
     "build": _BUILD,
 }
 """Downloads and installs count as set-up."""
+_OVERHEADS = {
+    "caches": r"(?<!-)\b(s?c?cache[sd]?|caching)\b",
+    "checkout": rf"^get sources|^(?!run (?!git)).*({STEP_KINDS['checkout']})",
+    "artifacts": r"\bartifacts?\b|^(upload|download|archive|store)\b|^publish\b.*\b(logs?|results|build|coverage)\b",
+    "set-up": rf"{STEP_KINDS['set-up']}|{STEP_KINDS['install']}|^restore\b|\brestore$|^free .*\bspace\b",
+}
+"""The first that fits a step's name counts."""
 _NEUTRAL = (
     r"\b(check\w*|verify|validate|ensure|requires?d?|call|run|ci|pr|pull|request|workflow|job|pre|flight"
     r"|user|actor|author|contributor|maintainer|fork|external|draft|org|team|write|for|to|has|is|if|the)s?\b"
@@ -60,15 +67,14 @@ def step_kind(step: str) -> str:
 
 def overhead_kind(step: str) -> str:
     """`set-up`, `checkout`, `caches`, `artifacts`, or `work` for all else."""
-    words = _words(step).removeprefix("post ")
-    kind = fine_kind(words)
-    if kind not in ("build", "test") and re.search(r"\b(s?c?cache[sd]?|caching)\b", words):
-        return "caches"
-    if kind in ("upload", "download") or re.search(r"^archive\b", words):
-        return "work" if re.search(r"\b(deploy|publish)", words) and "artifact" not in words else "artifacts"
-    if kind == "checkout":
-        return kind
-    return "set-up" if kind in ("set-up", "install") or words != _words(step) else "work"
+    words = _words(step)
+    # "Upload test results" only moves them, but "Restore and build" builds, and a command is work whatever it is given.
+    for part in re.split(r" (?:and|&+) ", words):
+        if builds_or_tests(part) and re.match(rf"(?!run \S+/\S+@)(run\b|{_TEST}|{_BUILD})", part):
+            return "work"
+    words = re.sub(r"^run (\S+/(?=\S+@))", "", words.removeprefix("post "))
+    kind = next((kind for kind, pattern in _OVERHEADS.items() if re.search(pattern, words)), None)
+    return kind or ("set-up" if _words(step).startswith("post ") else "work")
 
 
 def builds_or_tests(name: str) -> bool:

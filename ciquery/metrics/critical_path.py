@@ -23,21 +23,29 @@ Steps = dict[tuple[int, str], list[Json]]
 class _Visit:
     """One job or step on one run's path."""
 
-    waiting_s: float | None
-    running_s: float
+    starts_at_s: float
     gain_s: float
+    waiting_s: float | None = None
+    running_s: float = 0
 
 
 def _visits(graph: RunGraph, steps: Steps | None) -> dict[tuple[str, str | None], _Visit]:
+    """Jobs of one name that follow each other add up."""
     visits: dict[tuple[str, str | None], _Visit] = {}
     for node in graph.path:
         gain_s = graph.length_s() - graph.length_without(node.job_group)
-        # Where only the run's wait is told, that was its first job's.
-        waiting_s = graph.run["queue_s"] if node.created is None and node is graph.nodes[0] else node.queue_s
+        starts_at_s, waiting_s = node.ready - graph.begin, node.queue_s
+        if node.created is None and node is graph.nodes[0] and graph.run["queue_s"] is not None:
+            # Only the run's wait is told, which was its first job's.
+            starts_at_s, waiting_s = max(starts_at_s - graph.run["queue_s"], 0), graph.run["queue_s"]
         if steps is None:
-            visits[node.job_group, None] = _Visit(waiting_s, node.running_s, gain_s)
+            visit = visits.setdefault((node.job_group, None), _Visit(starts_at_s, gain_s))
+            visit.running_s += node.running_s
+            visit.waiting_s = visit.waiting_s if waiting_s is None else (visit.waiting_s or 0) + waiting_s
         for step in (steps or {}).get((graph.run["run_key"], node.job_id), ()):
-            visits[node.job_group, step["step"]] = _Visit(None, step["seconds"], min(step["seconds"], gain_s))
+            visit = visits.setdefault((node.job_group, step["step"]), _Visit(starts_at_s, 0))
+            visit.running_s += step["seconds"]
+            visit.gain_s = min(visit.running_s, gain_s)
     return visits
 
 
@@ -69,11 +77,7 @@ def _rows(graphs: list[RunGraph], steps: Steps | None) -> list[Json]:
             | {"job": job, "step": step, "share": len(visits) / len(graphs), "runs": len(graphs), "median_s": usual_s}
             | {"waiting_s": median(waits) if waits else None, "gain_s": usual_s - median(shortened)}
             | {"running_s": median(visit.running_s for visit in visits.values())}
-            | {
-                "starts_at_s": median(
-                    next(n.ready for n in one.path if n.job_group == job) - one.begin for one in visits
-                )
-            }
+            | {"starts_at_s": median(visit.starts_at_s for visit in visits.values())}
             | {"url": max(visits, key=lambda graph: graph.begin).run["url"]}
         )
     return sorted(rows, key=lambda row: (-row["gain_s"], -row["share"], row["job"], row["step"]))

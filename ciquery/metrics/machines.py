@@ -17,7 +17,7 @@ from ciquery.query import Query
 LOOKBACK = timedelta(weeks=2)
 FALSE_ALARMS = 0.02
 """The share of histories in which equal machines may show a bad pair."""
-LEAST_RATE, TIMES_AS_OFTEN = 0.25, 4
+LEAST_RATE, TIMES_AS_OFTEN, LEAST_CHANGES = 0.25, 4, 3
 _ON_OWN_RUNNERS = f"""
     SELECT project, runner, coalesce(pool, '{UNKNOWN_POOL}') AS pool, started_at, finished_at FROM jobs
     WHERE duration_s IS NOT NULL AND runner IS NOT NULL AND NOT is_copy IS true AND NOT is_hosted(provider, runner)"""
@@ -34,9 +34,11 @@ _MACHINES = """
     FROM jobs WHERE list_contains($runners::TEXT[], runner) AND duration_s IS NOT NULL GROUP BY ALL ORDER BY ALL"""
 _TRIES = """
     SELECT project, pipeline, stable_job AS job,
-           list(struct_pack(runner, run_key, run_id, url, started_at, duration_s, failed := outcome = 'failure')
+           list(struct_pack(runner, run_key, run_id, url, started_at, duration_s, failed := outcome = 'failure', change)
                 ORDER BY started_at, job_id) AS tries
-    FROM jobs WHERE outcome IN ('success', 'failure') AND runner IS NOT NULL AND NOT is_gate AND started_at IS NOT NULL
+    FROM jobs JOIN (SELECT run_key, coalesce(if(is_key_lane, sha, coalesce(pr_number::TEXT, head_branch)), run_id) AS change
+                    FROM all_runs) USING (run_key)
+    WHERE outcome IN ('success', 'failure') AND runner IS NOT NULL AND NOT is_gate AND started_at IS NOT NULL
     GROUP BY ALL HAVING bool_or(list_contains($runners::TEXT[], runner)) AND count(DISTINCT runner) > 1 ORDER BY ALL"""
 ON_BAD_MACHINE = "list_contains($bad_pairs::TEXT[][], [jobs.pipeline, jobs.stable_job, jobs.runner])"
 """The condition that a job ran on a machine on which it tends to fail. `bad_pairs` gives its parameter."""
@@ -64,7 +66,8 @@ def _bad_pair(tries: list[Json], machine: str, allowed_chance: float) -> Json | 
     """A machine may go bad and be mended, so its worst stretch is compared with the other runners at that time."""
     own = [place for place, one in enumerate(tries) if one["runner"] == machine]
     own_failed = np.array([tries[place]["failed"] for place in own])
-    if not own_failed.any():
+    # One broken pull request may land on one machine every time.
+    if len({tries[place]["change"] for place in own if tries[place]["failed"]}) < LEAST_CHANGES:
         return None
     places = own[worst_stretch(own_failed, LEAST_RATE)]
     others = [place for place, one in enumerate(tries) if one["runner"] != machine]

@@ -18,9 +18,15 @@ SHORTEST_OUTAGE = 3 * HOUR
 # A job that was cancelled before it got a runner has no queue time, but it did wait until then.
 _SPANS = f"""
     SELECT project, pipeline, stable_job AS job, coalesce(pool, '{UNKNOWN_POOL}') AS pool, runner, run_id, url,
-           epoch_ms(created_at) AS asked, if(ran, epoch_ms(started_at), NULL) AS started, epoch_ms(finished_at) AS ended
-    FROM jobs WHERE outcome <> 'skipped' AND NOT is_copy IS true AND needs_approval IS NOT true AND ended IS NOT NULL
-      AND list_contains($pools::TEXT[], coalesce(pool, '{UNKNOWN_POOL}')) ORDER BY asked, job_id"""
+           epoch_ms(created_at) AS asked,
+           if(ran OR runner IS NOT NULL AND outcome = 'running', epoch_ms(started_at), NULL) AS started,
+           epoch_ms(coalesce(finished_at, max(greatest(created_at, finished_at)) OVER ())) AS ended,
+           finished_at IS NULL AS is_unfinished
+    FROM jobs WHERE outcome <> 'skipped' AND NOT is_copy IS true AND needs_approval IS NOT true
+      AND coalesce(finished_at, if(outcome = 'running', created_at, NULL)) IS NOT NULL
+      AND (list_contains($machines::TEXT[], runner)
+           OR project = $project AND list_contains($pools::TEXT[], coalesce(pool, '{UNKNOWN_POOL}')))
+    ORDER BY asked, job_id"""
 _LACKING = "SELECT project, epoch_ms(created_at) AS at, lacks_details FROM all_runs WHERE uses_runners AND NOT is_chore"
 
 
@@ -43,13 +49,24 @@ def _outages_of(pool: str, fleet: Fleet, jobs: list[Json]) -> list[Span]:
     )
 
 
+def _jobs_of(query: Query, fleet: Fleet) -> list[Json]:
+    """Those of other projects have no pool here. One that seems to wait, though later ones were served, is stale."""
+    jobs = query.rows(_SPANS, project=fleet.project, pools=fleet.pools, machines=list(fleet.pools_of))
+    last_served = {job["pool"]: job["asked"] for job in jobs if job["started"] and job["asked"]}
+    return [
+        job if job["project"] == fleet.project else job | {"pool": None}
+        for job in jobs
+        if not job["is_unfinished"] or (job["asked"] or 0) >= last_served.get(job["pool"], 0)
+    ]
+
+
 def pool_outages(query: Query) -> pd.DataFrame:
-    # A machine may have been busy with any of the project's work, also from before the selection.
-    whole = query.without("pipeline", "lane", "branch", "job", "step", "since")
+    # A machine may have been busy with any work, also of another project or from before the selection.
+    whole = query.unfiltered().where(until=query.until)
     rows: list[Json] = []
     for fleet in fleets(query):
         own = whole.where(project=Exact(fleet.project))
-        jobs, together = own.rows(_SPANS, pools=fleet.pools), defaultdict[Span, list[str]](list)
+        jobs, together = _jobs_of(whole, fleet), defaultdict[Span, list[str]](list)
         for pool in sorted(fleet.own_pools):
             for span in _outages_of(pool, fleet, jobs):
                 alike = (

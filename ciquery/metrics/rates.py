@@ -30,12 +30,12 @@ _JOB_RESULTS = f"""
 # A step counts in the runs in which it ran. One that was cut off by its job's time limit has failed.
 _STEP_RESULTS = f"""
     WITH tries AS (
-        SELECT run_key, job, stable_job, job_group, stable_step AS step, occurrence, attempt, url,
+        SELECT run_key, job, stable_job, job_group, stable_step AS step, attempt, url,
                if(timed_out AND outcome = 'cancelled', 'failure', outcome) AS result
         FROM named_steps JOIN (SELECT run_key, job_id, attempt, url, timed_out FROM jobs WHERE NOT is_echo)
         USING (run_key, job_id, attempt) WHERE outcome IN ('success', 'failure', 'cancelled') AND NOT is_group),
     last_tries AS (
-        SELECT run_key, job, stable_job, job_group, step, occurrence, arg_max(url, attempt) AS url,
+        SELECT run_key, job, stable_job, job_group, step, arg_max(url, attempt) AS url,
                arg_max(result, (attempt, result = 'failure')) AS outcome,
                arg_min(result, (attempt, result <> 'failure')) AS first_outcome
         FROM tries GROUP BY ALL)

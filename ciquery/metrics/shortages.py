@@ -74,11 +74,14 @@ def runner_load(query: Query, name: str | None) -> pd.DataFrame:
     """By default of what was waited for most."""
     waits = query.shared(grouped_waits)
     hours = waits.groupby("group")["queue_s"].sum()
+    name = next(iter(waits.loc[waits["pool"] == name, "group"]), name)  # A pool stands for its fleet.
     if name is not None and name not in hours:
         raise UsageError(f"No fleet, pool or group of jobs is named {name!r}.{suggest(name, hours.index)}")
     own = waits[waits["group"] == (name or (hours.idxmax() if len(hours) else None))].dropna(subset="asked_at")
     if own.empty:
-        return frame_of([], "project name at waiting running", time="at", float64="waiting running")
+        return frame_of(
+            [], "project name estimate at waiting running", time="at", bool="estimate", float64="waiting running"
+        )
     asked = (own["asked_at"] - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
     started = asked + own["queue_s"]
     ended = started + own["duration_s"].fillna(0)
@@ -91,7 +94,7 @@ def runner_load(query: Query, name: str | None) -> pd.DataFrame:
         counts = ordered.searchsorted(edges)
         return np.diff(counts * (edges - edges[0]) - np.append(0, (ordered - edges[0]).cumsum())[counts]) / step_s
 
-    names = {"project": own["project"].iloc[0], "name": own["group"].iloc[0]}
+    names = {"project": own["project"].iloc[0], "name": own["group"].iloc[0], "estimate": own["estimate"].any()}
     loads = {"waiting": passed(asked) - passed(started), "running": passed(started) - passed(ended)}
     frame = pd.DataFrame(names | {"at": pd.to_datetime(edges[:-1], unit="s", utc=True).as_unit("us")} | loads)
     return frame.assign(running=frame["running"] if own["duration_s"].notna().any() else np.nan)

@@ -13,7 +13,7 @@ import pandas as pd
 from ciquery.core.errors import UsageError
 from ciquery.core.text import matches, percent, suggest
 from ciquery.core.times import SECOND
-from ciquery.inference.guess import BRIEF_S
+from ciquery.inference.guess import BRIEF_S, NOTABLE_SHARE
 from ciquery.metrics.common import frame_of
 from ciquery.metrics.machines import fleets
 from ciquery.metrics.pool_outages import absences
@@ -33,7 +33,8 @@ _SELECTED = "SELECT run_key FROM runs"
 def _check(name: str, given: Mapping[str, float], kind: type, most: float, example: str) -> None:
     for key, value in given.items():
         if not isinstance(value, kind) or isinstance(value, bool) or not 0 <= value <= most:
-            raise UsageError(f"{name} has {value!r} for {key!r}. Give a number from 0 to {most:,}, as in {example}.")
+            number = "whole number" if kind is Integral else "number"
+            raise UsageError(f"{name} has {value!r} for {key!r}. Give a {number} from 0 to {most:,}, as in {example}.")
 
 
 def _durations(graphs: list[RunGraph], factors: Mapping[str, float]) -> Callable[[Node], float | None]:
@@ -44,7 +45,7 @@ def _durations(graphs: list[RunGraph], factors: Mapping[str, float]) -> Callable
         ran[node.stable_job].append(node.running_s)
     names = {(node.job, node.stable_job, node.job_group) for node in nodes}
     factor_of: dict[tuple[str, str, str], float] = {}
-    for pattern, factor in factors.items():
+    for pattern, factor in sorted(factors.items(), key=lambda item: "*" not in item[0]):  # An exact name wins.
         if not (fitting := [own for own in names if any(matches(name, [pattern]) for name in own)]):
             raise UsageError(f"No job in this selection is named {pattern!r}.{suggest(pattern, ran)}")
         factor_of |= dict.fromkeys(fitting, factor)
@@ -138,6 +139,12 @@ def _row(graphs: list[RunGraph], unchanged: Replay, changed: Replay, obstacle: s
     }
 
 
+def _hides_a_wait(graph: RunGraph, node: Node, grown: set[Pool]) -> bool:
+    """The job's wait for a machine is not known, but would change."""
+    has_waited = (graph.run["queue_s"] or 0) > NOTABLE_SHARE * graph.length_s()
+    return node.created is None and (has_waited or (graph.run["project"], node.pool) in grown)
+
+
 def what_if(query: Query, durations: Mapping[str, float], add_runners: Mapping[str, int]) -> pd.DataFrame:
     _check("durations", durations, Real, 1_000, '{"build": 0.5}')
     _check("add_runners", add_runners, Integral, MAX_ADDED, '{"gpu-1": 1}')
@@ -161,12 +168,21 @@ def what_if(query: Query, durations: Mapping[str, float], add_runners: Mapping[s
         key = project, _ = graph.run["project"], graph.run["pipeline"]
         by_pipeline[key] += [graph] if graph.run["run_key"] in selected else []
         on_machines |= {key for node in graph.nodes if (project, node.pool) in pools}
-        lacks_waits |= {key for node in graph.nodes if (project, node.pool) in grown and node.created is None}
+        lacks_waits |= {
+            key for node in graph.nodes if (project, node.pool) in pools and _hides_a_wait(graph, node, grown)
+        }
+
+    everywhere = {fleet.project: set[str]() for fleet in fleets(query.unfiltered())}
+    for fleet in fleets(query.unfiltered()):
+        everywhere[fleet.project] |= set(fleet.pools_of)
+    partners = {one: {other for other in everywhere if everywhere[other] & own} for one, own in everywhere.items()}
 
     def obstacle(key: tuple[str, str]) -> str | None:
         sharing = [other for other in on_machines if other[0] == key[0]] if key in on_machines else [key]
         if (share := missing[worst := max(sharing, key=missing.__getitem__)]) > MAX_MISSING:
             return f"{percent(share)} of the runs of {worst[1]} lack their job lists"
+        if key in on_machines and (others := sorted(partners[key[0]] - {key[0]})):
+            return f"its machines also work for {others[0]}; put both into one project of the config"
         return "it is not known how long its jobs waited for a machine" if key in lacks_waits else None
 
     rows = [_row(own, unchanged, changed, obstacle(key)) for key, own in sorted(by_pipeline.items()) if own]

@@ -19,7 +19,7 @@ TRUST = 0.75
 """Real series scatter in more ways than the model knows, so their evidence counts for only this share."""
 MOST_DOUBT = -15.0
 """No one series can rule out a moment more firmly than by this log likelihood."""
-ODDS_IF_RELATED, ODDS_IF_UNRELATED = 3, 15
+ODDS_IF_RELATED, ODDS_IF_UNRELATED = 3, 50
 """How much likelier one moment must be than two."""
 
 
@@ -53,6 +53,7 @@ class Cause:
     clues: list[Clue]
     moments: np.ndarray
     """When the project's runs began. A change can come with any of them, so busy times are the likelier."""
+    repo: str | None
     moved: Json = field(default_factory=dict)
     """The columns that say where its work went, if it moved."""
 
@@ -102,7 +103,7 @@ def _are_related(one: Change, other: Change) -> bool:
 def _fit(cause: Cause, single: Cause) -> float:
     """From 1 on, they are one. The more related changes a cause has, the likelier it is to have one more."""
     (change,) = single.changes
-    if cause.is_slower != single.is_slower or change.subject in cause.subjects:
+    if cause.is_slower != single.is_slower or change.subject in cause.subjects or cause.repo != single.repo:
         return 0
     related = sum(_are_related(change, other) for other in cause.changes)
     return cause.odds_of_coinciding(single.clues) * max(related / ODDS_IF_RELATED, 1 / ODDS_IF_UNRELATED)
@@ -116,9 +117,10 @@ def causes_of(shifts: list[Change], runs: dict[int, Json]) -> list[Cause]:
     causes: list[Cause] = []
     for project, moments in ((project, np.unique(own)) for project, own in sorted(times.items())):
         singles = [
-            Cause([change], list(map(Clue.of, (*change.sightings, *change.witnesses))), moments)
+            Cause([change], list(map(Clue.of, (*change.sightings, *change.witnesses))), moments, repo)
             for change in shifts
             if change.subject.project == project
+            for repo in [runs[change.leader.series.run_keys[0]]["repo"]]
         ]
         joined: list[Cause] = []
         for single in sorted(singles, key=lambda cause: (-cause.sureness, cause.moment, str(cause.subjects))):

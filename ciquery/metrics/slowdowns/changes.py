@@ -17,6 +17,8 @@ from ciquery.model.rows import LANES
 MIN_SECONDS = 10
 LEVEL_DAYS, LEVEL_RUNS = 10, 60
 SAME_TIME = 3 * DAY
+UNDONE = 1 / 3
+"""A change has ended once less than this share of it is left."""
 EXPLAINS = {"job": MOST, "pipeline": 0.25}
 """The share of a change that a deeper one must have. Queues stretch a pipeline by more than its jobs grew."""
 
@@ -32,7 +34,9 @@ class Sighting:
     span: Span
     """When it may have happened. For a drift, when it went on."""
     undone_at: int | None = None
-    """The run with which a later level is nearer the old one than the new."""
+    """The run with which a later level is about back at the old one."""
+    share_left: float = 1
+    """Of the change, after later ones that took a part of it back."""
     drift: Drift | None = None
 
     @property
@@ -109,7 +113,8 @@ def _lies_within(shift: Change, drift: Change) -> bool:
     if one.drift or not other.drift or (one.size_s > 0) != (other.size_s > 0) or shift.subject.job != drift.subject.job:
         return False
     steps = {shift.subject.step, drift.subject.step}
-    is_during = other.span[0] + SAME_TIME < one.series.times[one.index] < other.span[1] - SAME_TIME
+    margin = -SAME_TIME if is_small(one.daily, one.index) else SAME_TIME
+    is_during = other.span[0] + margin < one.series.times[one.index] < other.span[1] - margin
     return is_during and (None in steps or len(steps) == 1)
 
 
@@ -118,10 +123,12 @@ def _sightings(series: Series, shifts: list[Shift]) -> list[Sighting]:
     times, bounds = series.times.tolist(), [0, *(shift.index for shift in shifts), len(series.times)]
     found = []
     for place, shift in enumerate(shifts):
-        sign, midway = np.sign(shift.after - shift.before), (shift.before + shift.after) / 2
-        undone_at = next((later.index for later in shifts[place + 1 :] if sign * (later.after - midway) < 0), None)
+        sign = np.sign(size_s := shift.after - shift.before)
+        left = {later.index: (later.after - shift.before) / size_s for later in shifts[place + 1 :]}
+        undone_at = next((index for index, share in left.items() if share < UNDONE), None)
         span = times[shift.earliest - 1], times[shift.latest]
         sighting = Sighting(series, bounds[place], shift.index, bounds[place + 2], span, undone_at)
+        sighting.share_left = 1 if undone_at else min([1, *list(left.values())[-1:]])
         if any(span[0] - DAY <= moment <= span[1] + DAY for moment in series.pool_changes):
             continue  # Another pool has other machines.
         if sign * sighting.size_s >= max(NOTABLE_SHARE * sighting.levels()[0], MIN_SECONDS):

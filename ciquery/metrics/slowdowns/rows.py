@@ -21,14 +21,15 @@ from ciquery.model.rows import Json
 from ciquery.query import Filters, Query
 
 RATE_DAYS = 28
+GONE_AFTER = timedelta(weeks=3)
 REDATED_BY = timedelta(weeks=1)
 _TOTALS = "total_before_s total_after_s run_before_s run_after_s"
 _COLUMNS = f"""project pipeline job step changed_at before_s after_s last_good_sha first_bad_sha hours_per_week ended_at
     last_seen n_before n_after estimate lane branch compare_url url cause level repo last_good_at first_bad_at
     kind likely_sha likely_title likely_chance likely_url is_outside shards shard_before_s shard_after_s runs_per_week
-    moved_with {_TOTALS} rate_per_month drifted_until"""
+    moved_with {_TOTALS} rate_per_month drifted_until changed_again_at"""
 _KINDS = {
-    "time": "changed_at ended_at last_seen last_good_at first_bad_at drifted_until",
+    "time": "changed_at ended_at last_seen last_good_at first_bad_at drifted_until changed_again_at",
     "float64": f"""before_s after_s hours_per_week likely_chance shard_before_s shard_after_s runs_per_week {_TOTALS}
         rate_per_month""",
     "int64": "n_before n_after cause shards",
@@ -63,7 +64,7 @@ def _row(change: Change, dated: Dated | None, runs: dict[int, Json], now: int) -
     example = runs[int(series.run_keys[seen.hi - 1]) if seen.drift else _typical_run(seen, index, after)]
     all_seen = [*change.sightings, *change.witnesses]
     rates = [_runs_per_week(one, runs) for one in all_seen]
-    sizes = [after - before, *(one.size_s for one in all_seen[1:])]
+    sizes = [(after - before if one is seen else one.size_s) * one.share_left for one in all_seen]
     hours = [rate * size / 3600 for rate, size in zip(rates, sizes, strict=True) if rate is not None]
     keys = (key for one in change.sightings for key in one.series.run_keys[one.index : one.undone_at].tolist())
     row: Json = change.subject._asdict() | {
@@ -76,6 +77,7 @@ def _row(change: Change, dated: Dated | None, runs: dict[int, Json], now: int) -
         "hours_per_week": sum(hours) if hours else None,
         "runs_per_week": sum(filter(None, rates)) if hours else None,
         "ended_at": from_ms(int(series.times[seen.undone_at])) if seen.undone_at else None,
+        "changed_again_at": from_ms(int(series.times[seen.hi])) if seen.hi < len(series.times) else None,
         "last_seen": from_ms(min(int(series.times[-1]), now)),
         "n_before": index - seen.lo,
         "n_after": seen.hi - index,
@@ -130,6 +132,11 @@ def slowdowns(query: Query, speedups: bool, level: str, drifts: bool = False) ->
     ]
     found.sort(key=lambda row: (-abs(row["hours_per_week"] or 0), row["pipeline"], row["job"] or "", row["step"] or ""))
     frame = frame_of(found, _COLUMNS, **_KINDS)
+    # Work that no longer runs costs nothing more.
+    newest = pd.Series({run["project"]: run["created_at"] for run in sorted(runs.values(), key=lambda run: run["at"])})
+    if len(frame):
+        is_gone = frame["ended_at"].isna() & (frame["project"].map(newest) - frame["last_seen"] > GONE_AFTER)
+        frame["ended_at"] = frame["ended_at"].mask(is_gone, frame["last_seen"])
     frame["cause"] = pd.factorize(frame["cause"])[0] + 1
     frame.attrs["checked"], frame.attrs["too_thin"] = (sum(own[index] for own in counts.values()) for index in (0, 1))
     frame.attrs["by_project"] = sorted((project, *own) for project, own in counts.items())
@@ -143,6 +150,9 @@ def by_cause(changes: pd.DataFrame) -> pd.DataFrame:
     """
     is_over = changes["ended_at"].notna()
     current = changes[~is_over | is_over.groupby(changes["cause"]).transform("all")]
+    # A pipeline's hours are waited and a job's are run, so they cannot be added.
+    is_whole = current["level"] == "pipeline"
+    current = current[~is_whole | is_whole.groupby(current["cause"]).transform("all")]
     groups = current.groupby("cause")
     totals = pd.DataFrame({"hours_per_week": groups["hours_per_week"].sum(min_count=1)})
     totals["jobs"] = current.drop_duplicates(["cause", "pipeline", "job"]).groupby("cause").size()

@@ -82,12 +82,18 @@ def _line(daily: Daily, lo: int, hi: int) -> Drift | None:
 
 
 def is_small(daily: Daily, run: int) -> bool:
-    """Whether the shift that begins with this run may be small, going by two weeks on each side."""
+    """Whether the shift that begins with this run may be small, going by two weeks on each side.
+
+    It is also small if the series climbs so steeply on both sides that this explains most of it.
+    """
     day, around = daily.day_of(run), daily.when.searchsorted(daily.when[run] + np.array([-14, 14]))
     fewest = daily.edges[[max(day - MIN_DAYS, 0), min(day + MIN_DAYS, daily.days)]]
     sides = daily.logs[min(around[0], fewest[0]) : run], daily.logs[run : max(around[1], fewest[1])]
     error = np.sqrt(sum(side.var() / len(side) for side in sides))
-    return bool(abs(median(sides[1]) - median(sides[0])) - 1.5 * error < np.log(SMALL_SHIFT))
+    jump = median(sides[1]) - median(sides[0])
+    halves = [[median(half) for half in np.array_split(side, 2)] for side in sides]
+    climb = 2 * min((late - early) * np.sign(jump) for early, late in halves)
+    return bool(abs(jump) - 1.5 * error < np.log(SMALL_SHIFT) or climb > abs(jump) / 2)
 
 
 def drifts_in(daily: Daily, shifts: list[Shift], min_ratio: float, min_seconds: float) -> list[Drift]:
