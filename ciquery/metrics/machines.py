@@ -36,7 +36,8 @@ _TRIES = """
     SELECT project, pipeline, stable_job AS job,
            list(struct_pack(runner, run_key, run_id, url, started_at, duration_s, failed := outcome = 'failure', change)
                 ORDER BY started_at, job_id) AS tries
-    FROM jobs JOIN (SELECT run_key, coalesce(if(is_key_lane, sha, coalesce(pr_number::TEXT, head_branch)), run_id) AS change
+    FROM jobs JOIN (SELECT run_key,
+                           coalesce(if(is_key_lane, sha, coalesce(pr_number::TEXT, head_branch)), run_id) AS change
                     FROM all_runs) USING (run_key)
     WHERE outcome IN ('success', 'failure') AND runner IS NOT NULL AND NOT is_gate AND started_at IS NOT NULL
     GROUP BY ALL HAVING bool_or(list_contains($runners::TEXT[], runner)) AND count(DISTINCT runner) > 1 ORDER BY ALL"""
