@@ -41,6 +41,8 @@ from ciquery.metrics import (
     timeouts,
     what_if,
 )
+from ciquery.problems import problems
+from ciquery.problems.targets import targets
 from ciquery.query import Filters, Query
 from ciquery.query.names import warn_of_unknown_names
 from ciquery.release import readiness
@@ -48,6 +50,19 @@ from ciquery.sample import ensure_sample
 
 MAX_ROWS = 5_000_000
 """About 2 GB of memory."""
+
+
+def for_users(frame: pd.DataFrame, query: Query, freq: str | None, is_own_sql: bool = False) -> pd.DataFrame:
+    """A metric's frame without its columns for internal use, and with what a chart's subtitle needs."""
+    if not is_own_sql:
+        frame = frame.drop(columns=["run_keys", "points", "members"], errors="ignore")
+        frame = frame.assign(stable_job=frame["job"]) if "job" in frame and "stable_job" not in frame else frame
+    zone = query.config.timezone
+    moments = {"since": query.since, "until": query.until, "now": query.now}
+    frame.attrs |= {name: moment and moment.astimezone(zone).isoformat() for name, moment in moments.items()}
+    frame.attrs |= {"simulated": query.simulated_until is not None, "lane": query.names.get("lane")}
+    frame.attrs |= {"timezone": str(zone), "freq": freq, "currency": query.config.currency}
+    return frame
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,18 +111,11 @@ class History:
         return History(query)
 
     def _ask(self, metric: Callable[..., pd.DataFrame], filters: Filters, **arguments: Any) -> pd.DataFrame:
-        query, zone = self.where(**filters).query, self.config.timezone
+        query = self.where(**filters).query
         frame = query.at_one_commit(partial(metric, **arguments))
         if frame.empty and query.names.get("lane") == ("trunk",):
             assumptions.warn_of_idle_trunks(query)
-        since, until = (moment and moment.astimezone(zone).isoformat() for moment in (query.since, query.until))
-        if "job" in frame and "stable_job" not in frame and metric is not Query.user_sql:
-            frame["stable_job"] = frame["job"]
-        # What a chart's subtitle needs.
-        frame.attrs |= {"simulated": self.simulated, "since": since, "until": until, "lane": query.names.get("lane")}
-        frame.attrs |= {"now": query.now.astimezone(zone).isoformat()}
-        frame.attrs |= {"timezone": str(zone), "freq": arguments.get("freq"), "currency": self.config.currency}
-        return frame
+        return for_users(frame, query, arguments.get("freq"), is_own_sql=metric is Query.user_sql)
 
     def runs(self, *, max_rows: int | None = MAX_ROWS, **filters: Unpack[Filters]) -> pd.DataFrame:
         """One row per run or build, oldest first. More than `max_rows` is an error; None allows any number.
@@ -291,6 +299,24 @@ class History:
         """
         return self._ask(health.branch_health, filters)
 
+    def problems(self, period: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """What is wrong in a `period`, or between since and until: what blocks a release, and then what costs most.
+
+        The period is a week, a month, a quarter or "TAG..TAG". By default it is the weekly report's week.
+
+        Columns: project, kind, subject, state (new, worse, ongoing or ended), since, ended_at, runner_h, waited_h,
+        runs_failed, owner, text, url, run_ids, blocks_release, symptoms.
+        """
+        return self._ask(problems, filters, period=period)
+
+    def targets(self, period: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
+        """Each target that the config states, in a `period` as `problems` takes it. Times are in seconds.
+
+        Columns: project, name, value, target, met (null where it cannot be told), text, trend (the value in each of
+        the periods), periods.
+        """
+        return self._ask(targets, filters, period=period)
+
     def readiness(self, sha: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
         """The release verdict for each branch's newest commit, or for `sha`: a tag, or seven characters or more.
 
@@ -305,7 +331,7 @@ class History:
 
         Columns: project, repo, branch, sha, lane, pipeline, job, stable_job, since, runs, url, last_good_sha,
         first_bad_sha, last_bad_sha, on_trunk (of a release branch's job: fails, fixed or passes), trunk_bad_sha,
-        trunk_fix_sha, trunk_url, trunk_text, cause.
+        trunk_fix_sha, trunk_url, trunk_text, cause, owner.
         """
         return self._ask(readiness.blockers, filters, sha=sha)
 

@@ -21,7 +21,7 @@ LAYERS = [
     "query",
     "metrics sample",
     "release",
-    "ingest",
+    "ingest problems",
     "history",
     "charts",
     "report",

@@ -248,12 +248,17 @@ def explain_command(config: Path | None, data: Path | None, logs: tuple[str, ...
 
 @command("report")
 @click.option("--week", metavar="2026-W51", help="Default: the last complete week.")
+@click.option("--period", metavar="P", help="A week, a month (2026-03), a quarter (2026-Q1), or TAG..TAG.")
 @click.option("--project", metavar="NAME", help="Default: every project.")
+@click.option("--team", metavar="NAME", help="Tell only the problems of one of the config's owners.")
 @click.option("--out", type=PATH, metavar="DIR", help="Default: reports/<week>/ beside the config.")
 @click.option("--notes", type=PATH, metavar="FILE", help="Markdown to include. Default: notes/<week>.md, if it exists.")
 @click.option("--notebook", type=PATH, metavar="FILE", help="Your own copy of the report notebook.")
-def report_command(config: Path | None, data: Path | None, **options: Any) -> None:
+def report_command(config: Path | None, data: Path | None, period: str | None, **options: Any) -> None:
     """Write the weekly report as HTML, Markdown and JSON."""
+    if period is not None and (options["week"] or not period.strip()):
+        raise UsageError("Give either --week or one --period, such as 2026-W51, 2026-03, 2026-Q1 or v1.2..v1.3.")
+    options["week"] = options["week"] or period
     _favour_throughput()
     from ciquery.report.publish import publish
 

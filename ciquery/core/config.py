@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, StringConstraints, ValidationError, WrapV
 
 from ciquery.core.errors import CiqueryError, UsageError, reason
 from ciquery.core.sources import Source, azure_source, github_source
-from ciquery.core.text import decode, linear_regex, matches, plain_spaces, suggest
+from ciquery.core.text import decode, first_few, linear_regex, matches, plain_spaces, suggest
 
 FILE_NAME = "ciquery.toml"
 MAX_BYTES = 1_000_000
@@ -117,6 +117,40 @@ class Retention(Table, frozen=True):
     azure: Count = 30
 
 
+def _share(value: Any) -> Any:
+    return float(value.removesuffix("%")) / 100 if isinstance(value, str) and value.endswith("%") else value
+
+
+def _seconds(text: Any) -> float:
+    if not re.fullmatch(r"(\d+(\.\d+)? ?[dhms] ?)+", text):
+        raise ValueError
+    units = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+    return sum(float(number) * units[unit] for number, unit in re.findall(r"([\d.]+) ?([dhms])", text))
+
+
+Share = Annotated[float, Field(strict=True, ge=0, lt=1), must_be('a share such as "10%" or 0.1', _share)]
+Seconds = Annotated[float, must_be('a time in quotes, such as "45m" or "1h30m"', _seconds)]
+Amount = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False), must_be("a number for one week, such as 2000")]
+
+
+class Targets(Table, frozen=True):
+    trunk_failure_rate: Share | None = None
+    contributor_wait: Seconds | None = None
+    time_to_recover: Seconds | None = None
+    runner_hours: Amount | None = None
+    cost: Amount | None = None
+    pool_wait: dict[str, Seconds] = {}
+
+
+class Claims(Table, frozen=True):
+    """What one team owns."""
+
+    pipelines: Texts = ()
+    jobs: Texts = ()
+    pools: Texts = ()
+    tests: Texts = ()
+
+
 class Project(Table, frozen=True):
     name: str = Field(default="", exclude=True)
     github: Texts = ()
@@ -145,6 +179,8 @@ class Project(Table, frozen=True):
     complete_imports: Switch = False
     work_jobs: dict[str, Texts] = {}
     price_per_minute: dict[str, Price] = {}
+    targets: Targets = Targets()
+    owners: dict[str, Claims] = {}
     retention_days: Retention = Retention()
     logs: Switch = True
 
@@ -159,6 +195,16 @@ class Project(Table, frozen=True):
         if sum(self.sources.values()) != len(set(self.optional)):
             raise ValueError(": optional must be a list of entries from this project's github and azure.")
         return self
+
+    def team_of(self, **names: list[str]) -> str | None:
+        """Takes `tests`, `jobs`, `pools` and `pipelines`. The narrowest kind that any team claims decides."""
+        for kind in ("tests", "jobs", "pools", "pipelines"):
+            for name in filter(None, names.get(kind, ())):
+                forms = [name, *name.split(", ")] if kind == "pools" else [name]  # A pool also goes by each label.
+                for team, claims in self.owners.items():
+                    if any(matches(form, getattr(claims, kind)) for form in forms):
+                        return team
+        return None
 
     def required_on(self, branch: str) -> list[str]:
         """The configured pipeline patterns."""
@@ -196,6 +242,12 @@ class Config(Table, frozen=True):
     def project(self, name: str) -> Project:
         """A project that is not configured, such as an imported one, gets the defaults."""
         return self.projects.get(name) or Project().model_copy(update={"name": name})
+
+    def check_team(self, team: str) -> None:
+        if team not in (teams := [name for project in self.projects.values() for name in project.owners]):
+            example = 'The config names none; add a table such as [projects.NAME.owners.Build] with jobs = ["build*"].'
+            known = f"Known: {first_few(teams, most=20)}." if teams else example
+            raise UsageError(f"Unknown team {team!r}.{suggest(team, teams) or ' ' + known}")
 
     @property
     def home(self) -> Path:

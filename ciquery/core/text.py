@@ -127,6 +127,8 @@ def amount(number: Any) -> str:
 
 
 def plural(count: Any, noun: str) -> str:
+    if noun == "try" and count != 1:
+        return f"{amount(count)} tries"
     return f"{amount(count)} {noun}{'' if count == 1 else 'es' if noun.endswith(('ch', 'ss')) else 's'}"
 
 

@@ -4,7 +4,7 @@ import functools
 import re
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import NamedTuple
 
@@ -120,10 +120,52 @@ class Period:
     def span(self) -> Span:
         return to_ms(self.start), to_ms(self.end)
 
+    @property
+    def last_day(self) -> datetime:
+        return self.end - timedelta(milliseconds=1)
+
+    @property
+    def dates(self) -> str:
+        first, last = self.start, self.last_day
+        year = "" if first.year == last.year else f" {first.year}"
+        return f"{first.day} {first:%B}{year} to {last.day} {last:%B %Y}"
+
     def __str__(self) -> str:
         if self.freq == "Q":
             return f"{self.start.year}-Q{(self.start.month + 2) // 3}"
         return f"{self.start:%G-W%V}" if self.freq == "W" else f"{self.start:%Y-%m}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stretch(Period):
+    """Any other time, such as that between two tags."""
+
+    stop: datetime
+    label: str = field(compare=False)
+    previous: "Stretch | None" = field(default=None, compare=False)
+    """What it is compared with. By default that is as long a time just before."""
+
+    @staticmethod
+    def between(start: datetime, stop: datetime, label: str = "", previous: "Stretch | None" = None) -> "Stretch":
+        return Stretch(start, "", stop=stop, label=label or period(start, stop), previous=previous)
+
+    def shifted(self, count: int) -> Period:
+        if not count or (count < 0 and self.previous):
+            return self.previous.shifted(count + 1) if count and self.previous else self
+        return Stretch.between(
+            self.start + count * (self.stop - self.start), self.stop + count * (self.stop - self.start)
+        )
+
+    @property
+    def unit(self) -> str:
+        return "week" if self.stop - self.start == timedelta(weeks=1) else "period"
+
+    @property
+    def end(self) -> datetime:
+        return self.stop
+
+    def __str__(self) -> str:
+        return self.label
 
 
 def period(since: datetime | None, until: datetime | None) -> str:

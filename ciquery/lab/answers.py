@@ -1,21 +1,26 @@
 """The computed sentence with which each notebook opens."""
 
 from datetime import timedelta
+from typing import Any
 
 import pandas as pd
 
 from ciquery.core.text import amount, duration, is_missing, listed, percent, plural, spoken
+from ciquery.core.times import Stretch
 from ciquery.history import History
+from ciquery.inference.guess import BRIEF_S
 from ciquery.lab.choices import recent
 from ciquery.metrics.commits import with_trunk_ranges
 from ciquery.metrics.cost import wasted_share
-from ciquery.metrics.queues import pools_or_jobs
 from ciquery.metrics.slowdowns import by_cause
 from ciquery.metrics.timeline import RUN, failures_of_run
+from ciquery.problems import Problem, Scope, problems_of
+from ciquery.problems.figures import about
+from ciquery.problems.names import JobNames, some_of
+from ciquery.problems.problem import FAILING, SLOW, WAITING
+from ciquery.query import Query
 from ciquery.report.document import TONES, Inline, Text
-from ciquery.report.results import JobNames
-from ciquery.report.topic import about, name
-from ciquery.report.topics.change_wording import change_clause, commits_link
+from ciquery.report.topic import name
 from ciquery.report.topics.verdicts import with_activity
 
 MAX_DOUBT = 0.25
@@ -27,9 +32,22 @@ def _day(history: History, moment: pd.Timestamp) -> str:
     return f"{local.day} {local:%B %Y}"
 
 
-def _jobs(history: History) -> JobNames:
-    """Names that were given up long ago need not be told from today's."""
-    return JobNames(recent(history, "1w"))
+def _last_seven_days(query: Query) -> list[Problem]:
+    end = query.now.astimezone(query.config.timezone)
+    return problems_of(Scope.of(query, Stretch.between(end - timedelta(weeks=1), end)))
+
+
+def _open_problems(history: History, family: str) -> list[Problem]:
+    """As the report of the selection's last seven days would tell them, the costliest first."""
+    found = history.query.without("since").shared(_last_seven_days) if history.projects else []
+    return sorted((one for one in found if one.family == family and one.state != "ended"), key=lambda one: -one.weight)
+
+
+def _costliest(history: History, family: str) -> Inline:
+    return [
+        [" The costliest problem of the last seven days: ", one.clause, "."]
+        for one in _open_problems(history, family)[:1]
+    ]
 
 
 def verdicts(history: History) -> pd.DataFrame:
@@ -46,15 +64,17 @@ def can_ship(history: History, found: pd.DataFrame) -> Inline:
     for verdict, own in active.groupby("verdict", sort=False):
         names = [f"{row.project} " * (len(history.projects) > 1) + row.branch for row in own.itertuples()]
         parts += ["; ", Text(verdict, tone=TONES[verdict]), f": {listed(list(dict.fromkeys(names)), 'branch', 4)}"]
-    return [f"As of {_day(history, history.now - timedelta(seconds=1))}, ", parts[1:], "."]
+    blockers = [[" ", one.clause, "."] for one in _open_problems(history, FAILING) if one.blocks == 2]
+    return [f"As of {_day(history, history.now - timedelta(seconds=1))}, ", parts[1:], ".", blockers[:3]]
 
 
 def slowest(history: History, durations: pd.DataFrame) -> Inline:
-    """From `job_durations()`."""
-    for row in durations.assign(known_s=durations["n"] * durations["median_s"]).nlargest(1, "known_s").itertuples():
-        text = f" takes the most runner time: a median of {duration(row.median_s)}, over {plural(row.n, 'pass')}."
-        return [name(_jobs(history).of(row)), " in ", name(row.pipeline), text]
-    return "No job's duration is known."
+    """From `job_durations()`. The hours are those of `runner_hours(by="job")`, in all lanes and with any outcome."""
+    if durations.empty:
+        return "No job's duration is known."
+    (row,) = history.runner_hours(by="job").nlargest(1, "runner_h").itertuples()
+    text = f" takes the most runner time: {about(row.estimate)}{plural(row.runner_h, 'runner-hour')}."
+    return [name(JobNames(recent(history, "1w").query).in_pipeline(row)), text]
 
 
 def lasting(history: History, changes: pd.DataFrame) -> pd.DataFrame:
@@ -66,12 +86,10 @@ def lasting(history: History, changes: pd.DataFrame) -> pd.DataFrame:
 
 def got_slower(history: History, changes: pd.DataFrame) -> Inline:
     """From `slowdowns()`."""
-    causes = lasting(history, changes)
-    for row in causes.head(1).itertuples():
-        told: list[Inline] = [change_clause(_jobs(history), row, changes, _day(history, row.changed_at)), "."]
-        if link := commits_link(history, row):
-            told += [" It came ", link, "."] if not row.is_outside else [" It is ", link, "."]
-        return [told, f" There are {len(causes):,} lasting slowdowns in all." * (len(causes) > 1)]
+    if slow := _open_problems(history, SLOW):
+        return [slow[0].clause, ".", f" There are {len(slow):,} lasting slowdowns in all." if slow[1:] else ""]
+    if len(cheap := lasting(history, changes)):
+        return f"{plural(len(cheap), 'slowdown')} came in this period, but cost little in the last seven days."
     checked = changes.attrs["checked"]
     if not checked:
         return "Slowdowns were not checked: no step, job or pipeline has enough history."
@@ -88,12 +106,7 @@ def what_fails(history: History, lanes: pd.DataFrame) -> Inline:
         f"{percent(row.failed / row.runs)} of {plural(row.runs, f'{spoken(row.Index)} run')}"
         for row in totals.nlargest(3, "runs").itertuples()
     ]
-    told: list[Inline] = [f"{listed(rates, 'rate', 3)} failed."]
-    pipelines = history.failure_rates(lane=list(totals.index)).query("failed > 0 and not is_chore")
-    for row in pipelines.nlargest(1, "failed").itertuples():
-        runs = plural(row.failed + row.passed, f"{spoken(row.lane)} run")
-        told += [" ", name(row.pipeline, row.url), f" failed most often: {row.failed:,} of {runs}."]
-    return told
+    return [f"{some_of(rates, 'rate', 3)} failed.", _costliest(history, FAILING)]
 
 
 def time_spent(history: History, outcomes: pd.DataFrame) -> Inline:
@@ -107,22 +120,26 @@ def time_spent(history: History, outcomes: pd.DataFrame) -> Inline:
             told = [
                 f"The jobs that are known used {amount(measured)} runner-hours; they are too few to tell the total."
             ]
-    queues = pools_or_jobs(history.queue_times(), history.queue_times(by="job"))
-    for row in queues.query("starved").head(1).itertuples():
-        subject = _jobs(history).of(row) if "job" in queues else row.pool
-        waits = f" lost most to waiting for a runner: a median of {duration(row.median_s)}, "
-        waits += f"and one time in ten over {duration(row.p90_s)}."
-        told += [" ", name(subject, row.url), waits]
-    return told
+    return [told, _costliest(history, WAITING)]
+
+
+def _length(run: Any) -> str:
+    """From its creation to its end, with the parts where they are not the whole."""
+    if is_missing(run.whole_s):
+        return "" if is_missing(run.duration_s) else f" after {duration(run.duration_s)}"
+    text = f" after {duration(run.whole_s)}"
+    if run.rerun:
+        return f"{text} and {run.attempt} attempts, of which the last took {duration(run.duration_s)}"
+    if run.queue_s >= BRIEF_S:
+        return f"{text}: {duration(run.queue_s)} of waiting and {duration(run.duration_s)} of running"
+    return text
 
 
 def one_run(history: History, run_id: str | int | None) -> Inline:
     for run in history.query.without("since").frame(RUN, run_id=str(run_id)).head(1).itertuples():
         when = "" if is_missing(run.created_at) else f", of {_day(history, run.created_at)},"
         ending = _ENDINGS.get(run.outcome, "has no known result")
-        ending += (
-            "" if is_missing(run.duration_s) or run.outcome not in _ENDINGS else f" after {duration(run.duration_s)}"
-        )
+        ending += _length(run) if run.outcome in _ENDINGS else ""
         told: list[Inline] = [name(f"Run {run.run_id}", run.url), " of ", name(run.pipeline), f"{when} {ending}."]
         failed = failures_of_run(history.query, run_id)
         for job in failed.head(1).itertuples():

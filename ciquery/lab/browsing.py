@@ -9,29 +9,33 @@ from ciquery.query import Query
 ORDERS = {
     "newest": "",
     "failed first": "outcome = 'failure' DESC,",
-    "slowest": "duration_s DESC,",
+    "slowest": "whole_s DESC,",
     "longest wait": "queue_s DESC,",
 }
 _NAMES = """
     SELECT DISTINCT runs.project, runs.lane, runs.branch, runs.pipeline,
            coalesce(jobs.pool, runs.pool, $unknown) AS pool, unnest([stable_job, job_group]) AS job
     FROM runs LEFT JOIN jobs USING (run_key)"""
-# Where jobs or steps were chosen, a run is described by them.
+# Where jobs or steps were chosen, a run is described by them, in its worst attempt.
 _RUNS = """
     WITH chosen AS (
-        SELECT run_key, max(duration_s) AS duration_s, max(queue_s) AS queue_s,
-               arg_min(outcome, list_position(['failure', 'cancelled', 'running', 'success', 'skipped', 'unknown'],
-                                              outcome)) AS outcome
-        FROM ({work}) WHERE $pool = '' OR coalesce(pool, $unknown) = $pool GROUP BY run_key)
+        SELECT run_key, max(duration_s) AS duration_s, max(queue_s) AS queue_s, min(rank) AS worst,
+               arg_min(outcome, rank) AS outcome
+        FROM (SELECT *, list_position(['failure', 'cancelled', 'running', 'success', 'skipped', 'unknown'], outcome)
+                        AS rank FROM ({work}))
+        WHERE $pool = '' OR coalesce(pool, $unknown) = $pool GROUP BY run_key, attempt
+        QUALIFY row_number() OVER (PARTITION BY run_key ORDER BY worst, attempt DESC) = 1)
     SELECT *, count(*) OVER () AS total FROM (
         SELECT run_id, project, pipeline, title, created_at, greatest(chosen.queue_s, runs.queue_s) AS queue_s,
                if($of_jobs, chosen.outcome, runs.outcome) AS outcome,
-               if($of_jobs, chosen.duration_s, runs.duration_s) AS duration_s
+               if($of_jobs, chosen.duration_s, runs.duration_s) AS duration_s,
+               if($of_jobs, chosen.duration_s, coalesce(seconds(created_at, finished_at), runs.duration_s)) AS whole_s
         FROM runs LEFT JOIN chosen USING (run_key)
-        WHERE $pool = '' OR chosen.run_key IS NOT NULL OR runs.pool = $pool)
+        WHERE ($pool = '' OR chosen.run_key IS NOT NULL OR runs.pool = $pool)
+          AND (len($only::BIGINT[]) = 0 OR list_contains($only::BIGINT[], run_key)))
     ORDER BY {order} created_at DESC, run_id, project, pipeline LIMIT $size OFFSET $skipped"""
 _STEPS = """
-    SELECT run_key, steps.outcome, steps.duration_s, jobs.pool, queue_s
+    SELECT run_key, attempt, steps.outcome, steps.duration_s, jobs.pool, queue_s
     FROM steps JOIN jobs USING (run_key, job_id, attempt)"""
 
 
@@ -43,9 +47,11 @@ def steps_in_use(query: Query) -> set[str]:
     return {row["step"] for row in query.rows("SELECT DISTINCT stable_step AS step FROM named_steps")}
 
 
-def runs(query: Query, pool: str, order: str, size: int, page: int) -> tuple[list[Json], int]:
-    """One page, counted from 1, and the number of runs on all."""
+def runs(query: Query, pool: str, order: str, size: int, page: int, only: list[int]) -> tuple[list[Json], int]:
+    """One page, counted from 1, and the number of runs on all. `only` has the keys of the runs to list, if any."""
     sql = _RUNS.format(work=_STEPS if "step" in query.names else "FROM jobs", order=ORDERS[order])
     of_jobs = bool(query.names.keys() & {"job", "step"})
-    rows = query.rows(sql, pool=pool, unknown=UNKNOWN_POOL, of_jobs=of_jobs, size=size, skipped=size * (page - 1))
+    rows = query.rows(
+        sql, pool=pool, unknown=UNKNOWN_POOL, of_jobs=of_jobs, only=only, size=size, skipped=size * (page - 1)
+    )
     return rows, rows[0]["total"] if rows else 0

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pandas as pd
 
+from ciquery.core.config import check_project
 from ciquery.core.errors import UsageError
 from ciquery.core.text import Exact, amount, listed, plural
 from ciquery.core.times import HOUR, Moment, Period, parse_moment, period, to_ms
@@ -22,6 +23,9 @@ from ciquery.report.topics.coverage import SIMULATED
 def recent(history: History, since: Moment | None = None) -> History:
     """An age counts back from the newest run. A cache that is not kept fresh is seen as of that run."""
     query = history.query.without("since")
+    if not history.projects and (cached := History(query.unfiltered()).projects):
+        for name in query.names.get("project", ()):
+            check_project(name, [*cached, *history.config.projects])
     if not (newest := newest_run(query)):
         return History(query)  # Its runs, if any, have no dates.
     with suppress(UsageError):  # It may be a tag.

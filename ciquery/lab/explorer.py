@@ -17,13 +17,19 @@ from ciquery.lab.choices import failed_jobs, period_of, recent
 from ciquery.lab.display import png_of, table, worst_first
 from ciquery.metrics.common import choose
 from ciquery.report import weekly
-from ciquery.report.document import Paragraph, image_html, in_notebook, plain_text
+from ciquery.report.document import Paragraph, image_html, in_notebook
 
 PERIODS = {"2 weeks": "2w", "4 weeks": "4w", "12 weeks": "12w", "a year": "52w", "all time": None}
 MAX_OPTIONS = 1000
 """Runs to a page."""
 _NAMES = ("project", "lane", "branch", "pool", "pipeline", "job", "step")
-_VIEW_OF = {"slowdown": "durations", "speedup": "durations", "timeout": "durations", "queue": "queues"}
+_VIEW_OF = {
+    "slowdown": "durations",
+    "speedup": "durations",
+    "timeout": "durations",
+    "queue": "queues",
+    "outage": "queues",
+}
 _ORDER_OF = {"durations": "newest", "failures": "failed first", "health": "failed first", "queues": "longest wait"}
 Chosen = dict[str, str]
 
@@ -106,9 +112,14 @@ class Explorer(widgets.VBox):
         return EXPLORER_TEXT
 
     def _findings(self, view: str) -> list[tuple[str, Any]]:
-        found = weekly(self._history).findings if view == "findings" else []
-        options = [(shorten(f"{one.project}: {plain_text(one.clause)}", 240), one) for one in found]
-        return [("choose one" if found else "the weekly report has none", None), *options]
+        if view != "findings":
+            return []
+        self._report = weekly(self._history)
+        options = [(shorten(f"{one.project}: {one.text}", 240), one) for one in self._report.findings]
+        return [
+            (f"{'choose one of' if options else 'there is none for'} {self._report.results.period.dates}", None),
+            *options,
+        ]
 
     def _update(self, change: Any) -> None:
         if self._busy:  # It sets controls itself.
@@ -132,7 +143,7 @@ class Explorer(widgets.VBox):
             wanted = {level: self.choices[level].value for level in _NAMES}
         if changed in (self.finding, self.view):
             self.order.value = _ORDER_OF[self.view.value]
-        elif changed in self.choices.values():
+        elif changed in (*self.choices.values(), self.period) and self.finding.options:
             self.finding.index = 0
         # Only waits are known by pool.
         self.choices["pool"].layout.display = None if self.view.value == "queues" else "none"
@@ -161,15 +172,19 @@ class Explorer(widgets.VBox):
     def _list_runs(self, changed: Any) -> None:
         query, zone = self._selected.query, self._history.config.timezone
         page = self.page.value if changed is self.page else 1
-        self._runs, total = browsing.runs(query, self._chosen["pool"], self.order.value, MAX_OPTIONS, page)
+        only = list(finding.run_keys) if (finding := self.finding.value) else []
+        # A finding's own runs may be of other jobs and pipelines than the one that is charted, and older.
+        query = self._history.query if only else query
+        self._runs, total = browsing.runs(query, self._chosen["pool"], self.order.value, MAX_OPTIONS, page, only)
         self.page.max, self.page.value = max(1, -(-total // MAX_OPTIONS)), page
         self.page.layout.display = None if total > MAX_OPTIONS else "none"
         self.choices["run"].options = [("all", ""), *((_label(run, zone), run["run_id"]) for run in self._runs)]
         self.choices["run"].index = 0
-        days = period_of(self._selected)
+        days = f"in this selection, {period_of(self._selected)}"
+        days = f"behind this finding of {self._report.results.period.dates}" if only else days
         pages = f", on {self.page.max:,} pages" * (total > MAX_OPTIONS)
         simulated = "Simulated data. " * self._history.simulated
-        count = f"{simulated}{plural(total, 'run') if total else 'No runs'} in this selection, {days}{pages}."
+        count = f"{simulated}{plural(total, 'run') if total else 'No runs'} {days}{pages}."
         self.count.value = in_notebook(Paragraph(count, "note").html())
 
     def _draw(self) -> str:

@@ -118,4 +118,4 @@ def breakages(query: Query) -> pd.DataFrame:
     columns = """project pipeline job started_at ended_at failures branches url last_seen tries runs cause cause_runs
         estimate message with_message cause_h"""
     counts = "failures branches tries runs cause cause_runs with_message"
-    return frame_of(rows, columns, time=_TIMES, int64=counts, float64="cause_h", bool="estimate")
+    return frame_of(rows, columns, object="run_keys", time=_TIMES, int64=counts, float64="cause_h", bool="estimate")

@@ -142,7 +142,7 @@ def failures(query: Query, freq: str | None = None) -> list[Json]:
 
 def failure_causes(query: Query) -> pd.DataFrame:
     groups: dict[tuple[Any, ...], list[Json]] = {}
-    for row in failures(query):
+    for row in query.shared(failures):
         said, kind = _said(row), category_of(row, query.config)
         is_from_log = bool(telling_cause(row))
         # A line of a log stands for itself, in whichever step it was printed. A bare message needs its step.

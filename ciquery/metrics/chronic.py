@@ -44,7 +44,7 @@ def _changed_jobs(track: Track, week: Period) -> Json:
     return {"newly_failing": failing, "newly_passing": passing}
 
 
-def chronic_failures(query: Query, week: str | None) -> pd.DataFrame:
+def chronic_failures(query: Query, week: str | Period | None) -> pd.DataFrame:
     chosen, rows = pick_week(query, week), []
     for track in decided_tracks(query.where(until=chosen.end)):
         runs = [run for run in track.runs if run.created_at >= chosen.start and run.outcome != "skipped"]

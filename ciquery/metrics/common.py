@@ -1,7 +1,7 @@
 """What several metrics share: their arguments, and frames with fixed columns."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import pandas as pd
@@ -20,14 +20,27 @@ def choose(name: str, value: Any, options: Iterable[Any]) -> None:
         raise UsageError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
 
 
-def pick_week(query: Query, week: str | None) -> Period:
+def pick_week(query: Query, week: str | Period | None) -> Period:
     """By default the last complete one."""
     zone = query.config.timezone
+    if isinstance(week, Period):
+        return week
     return Period.parse(week, zone) if week else Period.containing(query.now, zone).shifted(-1)
 
 
 def newest_run(query: Query) -> datetime | None:
     return query.rows("SELECT max(created_at) AS at FROM all_runs WHERE created_at <= $now", now=query.now)[0]["at"]
+
+
+def default_week(query: Query) -> Period:
+    """The last complete one. Of imported history that ended earlier, the last that is whole, if it has runs."""
+    week, newest = pick_week(query, None), newest_run(query)
+    if not newest or newest >= week.start or any(ledger.listed for ledger in query.ledgers.values()):
+        return week
+    last = Period.containing(newest, query.config.timezone)
+    before = newest_run(query.where(until=last.start))
+    is_cut = last.end - newest > timedelta(hours=query.config.fresh_hours)
+    return last.shifted(-1) if is_cut and before and before >= last.shifted(-1).start else last
 
 
 def frame_of(rows: list[Json], columns: str, **dtypes: str) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ciquery.core.times import Period
 from ciquery.metrics.common import choose, pick_week
 from ciquery.metrics.durations import job_durations, run_durations
 from ciquery.metrics.periods import is_partial
@@ -72,7 +73,7 @@ def compare(before: Query, after: Query, by: str) -> pd.DataFrame:
     return frame.sort_values(list(order), ascending=list(order.values()), ignore_index=True)
 
 
-def rate_changes(query: Query, week: str | None, by: str) -> pd.DataFrame:
+def rate_changes(query: Query, week: str | Period | None, by: str) -> pd.DataFrame:
     chosen = pick_week(query, week)
     baseline = query.where(since=chosen.shifted(-BASELINE_WEEKS).start, until=chosen.start)
     frame = compare(baseline, this_week := query.where(since=chosen.start, until=chosen.end), by)

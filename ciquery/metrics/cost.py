@@ -87,9 +87,6 @@ _STEPS = """
 _HOURS_OF_RUNS = """
     SELECT run_key, coalesce(sum(duration_s), 0) / 3600 AS hours FROM jobs
     WHERE run_key IN (SELECT unnest($keys::BIGINT[])) GROUP BY ALL"""
-_HOURS_OF_FAILED_RUNS = """
-    SELECT project, branch, lane, pipeline, sum(duration_s) / 3600 AS failed_h FROM jobs
-    SEMI JOIN (FROM all_runs WHERE outcome = 'failure') USING (run_key) GROUP BY ALL"""
 
 
 def _circles(query: Query) -> pa.Table:
@@ -117,11 +114,6 @@ def runner_hours(query: Query, by: str, freq: str | None) -> pd.DataFrame:
 def hours_of_runs(query: Query, keys: set[int]) -> dict[int, float]:
     rows = query.rows(_HOURS_OF_RUNS, keys=list(keys)) if keys else []
     return {row["run_key"]: row["hours"] for row in rows}
-
-
-def hours_of_failed_runs(query: Query) -> pd.DataFrame:
-    """What is known of them, by branch, lane and pipeline."""
-    return query.frame(_HOURS_OF_FAILED_RUNS)
 
 
 def wasted_share(by_outcome: pd.DataFrame) -> float | None:

@@ -1,5 +1,6 @@
 """What does the cache hold, what does it lack, and how fresh is it?"""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import pandas as pd
@@ -50,6 +51,10 @@ def coverage(query: Query) -> pd.DataFrame:
         if undated := counts.get((*names.values(), UNDATED)):
             weeks.append(undated | common | {"doubtful": False, "partial": False, "requests_needed": None})
         rows += weeks
+    return _frame(rows)
+
+
+def _frame(rows: list[Json]) -> pd.DataFrame:
     columns = """project provider source week runs with_details gone running gap_h doubtful partial requests_needed
         last_good_sync optional passed_over implied decided decided_without_details covered"""
     numbers = {"int64": _COUNTED, "Int64": "requests_needed", "float64": "gap_h covered"}
@@ -68,20 +73,41 @@ def _weeks(query: Query, state: SourceState) -> Iterator[Json]:
         first = last = now - 1
     week = Period.containing(from_ms(first), query.config.timezone)
     while week.span[0] <= last:
-        span = (week.span[0], min(week.span[1], now))
-        gap = length(holes(span, ledger.listed))
-        yield {
-            "week": str(week),
-            "gap_h": gap / HOUR,
-            "wanted_h": length(holes((max(span[0], ledger.since or 0), span[1]), ledger.listed)) / HOUR,
-            "listed_h": (length([span]) - gap) / HOUR,
-            "covered": 1 - length(state.holes_in(span)) / max(length([span]), 1)
-            if state.entries or ledger.listed
-            else 0,
-            "doubtful": holes(span, ledger.doubtful) != [span],
-            "partial": is_partial(query, state.project, week.start, week.end, [state]),
-        }
+        yield _listing(query, state, week)
         week = week.shifted(1)
+
+
+def _listing(query: Query, state: SourceState, week: Period) -> Json:
+    """How much of a period the source was listed for."""
+    ledger, now = state.ledger, to_ms(query.now)
+    span = (week.span[0], min(week.span[1], now))
+    gap = length(holes(span, ledger.listed))
+    return {
+        "week": str(week),
+        "gap_h": gap / HOUR,
+        "wanted_h": length(holes((max(span[0], ledger.since or 0), span[1]), ledger.listed)) / HOUR,
+        "listed_h": (length([span]) - gap) / HOUR,
+        "covered": 1 - length(state.holes_in(span)) / max(length([span]), 1) if state.entries or ledger.listed else 0,
+        "doubtful": holes(span, ledger.doubtful) != [span],
+        "partial": is_partial(query, state.project, week.start, week.end, [state]),
+    }
+
+
+def coverage_in(query: Query, period: Period) -> pd.DataFrame:
+    """As `coverage`, with one row for each source over the whole period."""
+    counts = defaultdict[tuple[str, ...], Counter[str]](Counter)
+    for row in query.where(since=period.start, until=period.end).rows(_COUNTS, chores=[]):
+        counts[row["project"], row["provider"], row["source"]].update({name: row[name] for name in _COUNTED.split()})
+    rows = []
+    for state in source_states(query):
+        own, synced_at = counts[state.project, state.provider, state.source], state.ledger.last_good_sync
+        rows.append(
+            {"project": state.project, "provider": state.provider, "source": state.source}
+            | {"optional": state.is_optional, "last_good_sync": synced_at and from_ms(synced_at)}
+            | {name: own[name] for name in _COUNTED.split()}
+            | _listing(query, state, period)
+        )
+    return _frame(rows)
 
 
 def retention_warnings(query: Query) -> Iterator[str]:

@@ -27,7 +27,7 @@ _ANSWERS = """
         LEFT JOIN (SELECT pipeline_key, min(run_created_at) AS first_summed, max(run_created_at) AS last_summed
                    FROM fact_jobs WHERE sums_up GROUP BY ALL) USING (pipeline_key)
         WHERE lane = 'pull_request' AND NOT is_chore AND did_work IS NOT false AND NOT first_refused
-          AND created_at IS NOT NULL),
+          AND created_at IS NOT NULL AND jobless IS NOT true),
     first_tries AS (
         FROM jobs SEMI JOIN (FROM asked WHERE has_details) USING (run_key) WHERE outcome <> 'skipped'
         QUALIFY attempt = min(attempt) OVER (PARTITION BY run_key)),

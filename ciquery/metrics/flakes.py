@@ -27,7 +27,8 @@ _FLAKES = f"""
     WITH tries AS ({TRIES}),
     occasions AS (
         SELECT project, pipeline, stable_job, commit_id, bool_or(failed) AND NOT bool_and(failed) AS flaky,
-               sum(failed_s) AS failed_s, max(finished_at) FILTER (failed) AS failed_at,
+               list(run_key) FILTER (failed) AS run_keys, sum(failed_s) AS failed_s,
+               max(finished_at) FILTER (failed) AS failed_at,
                arg_max(url, (finished_at, url)) FILTER (failed) AS url,
                epoch(min(finished_at) FILTER (NOT failed)) - epoch(min(finished_at) FILTER (failed)) AS waited_s
         FROM tries GROUP BY project, pipeline, stable_job, job, commit_id, occasion),
@@ -36,7 +37,8 @@ _FLAKES = f"""
                count(DISTINCT commit_id) AS commits, flakes / commits AS flake_rate,
                sum(failed_s) FILTER (flaky) / 3600 AS wasted_h,
                sum(greatest(waited_s, 0)) FILTER (flaky AND waited_s IS NOT NULL) / 3600 AS waited_h,
-               max(failed_at) FILTER (flaky) AS last_seen, arg_max(url, (failed_at, url)) FILTER (flaky) AS url
+               max(failed_at) FILTER (flaky) AS last_seen, arg_max(url, (failed_at, url)) FILTER (flaky) AS url,
+               flatten(list(run_keys) FILTER (flaky)) AS run_keys
         FROM occasions GROUP BY ALL)
     FROM counted JOIN (SELECT project, pipeline, bool_or(estimate) AS estimate FROM sampled_runs GROUP BY ALL)
     USING (project, pipeline)

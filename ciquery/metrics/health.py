@@ -42,7 +42,7 @@ def branch_health(query: Query) -> pd.DataFrame:
     return frame_of(rows, columns, time="red_since last_run_at", bool="estimate", **numbers)
 
 
-def failure_changes(query: Query, week: str | None) -> pd.DataFrame:
+def failure_changes(query: Query, week: str | Period | None) -> pd.DataFrame:
     chosen = pick_week(query, week)
     rows: list[Json] = []
     for track in decided_tracks(query.where(until=chosen.end)):

@@ -17,7 +17,7 @@ from ciquery.query import Query
 SHORTEST_OUTAGE = 3 * HOUR
 # A job that was cancelled before it got a runner has no queue time, but it did wait until then.
 _SPANS = f"""
-    SELECT project, pipeline, stable_job AS job, coalesce(pool, '{UNKNOWN_POOL}') AS pool, runner, run_id, url,
+    SELECT project, pipeline, stable_job AS job, coalesce(pool, '{UNKNOWN_POOL}') AS pool, runner, run_id, run_key, url,
            epoch_ms(created_at) AS asked,
            if(ran OR runner IS NOT NULL AND outcome = 'running', epoch_ms(started_at), NULL) AS started,
            epoch_ms(coalesce(finished_at, max(greatest(created_at, finished_at)) OVER ())) AS ended,
@@ -96,8 +96,13 @@ def pool_outages(query: Query) -> pd.DataFrame:
                 | {"ended_at": from_ms(end) if is_over else None, "hours": (end - start) / HOUR, "jobs": len(hit)}
                 | {"longest_wait_s": max(waits), "waited_h": during / HOUR, "url": hit[int(np.argmax(waits))]["url"]}
                 | {"run_ids": list(dict.fromkeys(job["run_id"] for job in hit))}
+                | {"run_keys": {job["run_key"] for job in hit}}
             )
     rows.sort(key=lambda row: -row["waited_h"])
     columns = "project fleet pools started_at ended_at hours jobs longest_wait_s waited_h url run_ids"
-    kinds = {"time": "started_at ended_at", "float64": "hours longest_wait_s waited_h", "object": "pools run_ids"}
+    kinds = {
+        "time": "started_at ended_at",
+        "float64": "hours longest_wait_s waited_h",
+        "object": "pools run_ids run_keys",
+    }
     return frame_of(rows, columns, int64="jobs", **kinds)

@@ -15,16 +15,16 @@ from ciquery.query import Query
 WAIT_TOGETHER = 0.6
 """The correlation of two jobs' waits, over the stretches of three hours in which both were asked for."""
 MAX_POINTS = 400
-_WAITS = f"SELECT * EXCLUDE (hour, created_at) FROM ({WAITS}) WHERE NOT is_chore ORDER BY asked_at, url"
+_WAITS = f"SELECT *, created_at AS run_at FROM ({WAITS}) WHERE NOT is_chore ORDER BY asked_at, url"
 
 
-def _is_starved(waits: pd.Series) -> bool:
+def is_starved(waits: pd.Series) -> bool:
     return len(waits) >= ENOUGH_CASES and waits.quantile(0.9) >= STARVED_S
 
 
 def _waiting_together(waits: pd.DataFrame) -> dict[tuple[str, str], str]:
     """A name for each starved job's group. Jobs whose waits rise and fall together probably share their runners."""
-    starved = waits.groupby(["pipeline", "job"]).filter(lambda own: _is_starved(own["queue_s"]))
+    starved = waits.groupby(["pipeline", "job"]).filter(lambda own: is_starved(own["queue_s"]))
     stretches = starved.assign(stretch=starved["asked_at"].dt.floor("3h"), level=np.log(starved["queue_s"] + 60))
     levels = stretches.pivot_table("level", "stretch", ["pipeline", "job"])
     alike, hours = levels.corr(min_periods=ENOUGH_CASES), starved.groupby(["pipeline", "job"])["queue_s"].sum()
@@ -35,9 +35,13 @@ def _waiting_together(waits: pd.DataFrame) -> dict[tuple[str, str], str]:
     return {job: f"{leader[0]} / {leader[1]}" for job, leader in leaders.items()}
 
 
+def all_waits(query: Query) -> pd.DataFrame:
+    return query.frame(_WAITS, unknown=UNKNOWN_POOL)
+
+
 def grouped_waits(query: Query) -> pd.DataFrame:
     """Each wait with what it was for: the `group`, whose `kind` is fleet, pool or jobs."""
-    waits = query.frame(_WAITS, unknown=UNKNOWN_POOL)
+    waits = all_waits(query)
     fleet_of = {(fleet.project, pool): fleet.name for fleet in fleets(query) for pool in fleet.pools}
     names = pd.Series(map(fleet_of.get, zip(waits["project"], waits["pool"], strict=True)), waits.index, dtype="str")
     waits = waits.assign(group=names.fillna(waits["pool"]), kind=np.where(names.notna(), "fleet", "pool"))
@@ -51,12 +55,13 @@ def shortages(query: Query) -> pd.DataFrame:
     machines = {(fleet.project, fleet.name): sorted(fleet.pools_of) for fleet in fleets(query)}
     rows: list[Json] = []
     for (project, kind, name), own in query.shared(grouped_waits).groupby(["project", "kind", "group"]):
-        starved = [pool for pool, waits in own.groupby("pool")["queue_s"] if _is_starved(waits)]
-        if starved or _is_starved(own["queue_s"]):
+        starved = [pool for pool, waits in own.groupby("pool")["queue_s"] if is_starved(waits)]
+        if starved or is_starved(own["queue_s"]):
             jobs = own.groupby(["pipeline", "job"])["queue_s"].sum().sort_values(ascending=False, kind="stable")
             rows.append(
                 {"project": project, "kind": kind, "name": name, "machines": machines.get((project, name), [])}
                 | {"pools": sorted(set(own["pool"]) - {UNKNOWN_POOL}), "jobs": [job for _, job in jobs.index]}
+                | {"members": list(jobs.index)}
                 | {"n": len(own), "median_s": own["queue_s"].median(), "p90_s": own["queue_s"].quantile(0.9)}
                 | {"waited_h": own["queue_s"].sum() / 3600, "busy_h": own["duration_s"].sum(min_count=1) / 3600}
                 | {"never_served": own["never_served"].sum(), "estimate": own["estimate"].any()}
@@ -66,7 +71,7 @@ def shortages(query: Query) -> pd.DataFrame:
     numbers = "median_s p90_s waited_h busy_h"
     columns = f"project kind name machines pools jobs n {numbers} never_served estimate url"
     return frame_of(
-        rows, columns, float64=numbers, int64="n never_served", bool="estimate", object="machines pools jobs"
+        rows, columns, float64=numbers, int64="n never_served", bool="estimate", object="machines pools jobs members"
     )
 
 

@@ -39,8 +39,9 @@ LONGEST_JOBS_STEPS = """
     SELECT number, step, outcome, duration_s FROM steps SEMI JOIN longest USING (run_key, job_id, attempt)
     WHERE run_id = $run_id AND NOT is_group ORDER BY number"""
 RUN = """
-    SELECT run_id, pipeline, created_at, outcome, duration_s, attempt, job_count, url FROM all_runs
-    WHERE run_id = $run_id"""
+    SELECT run_id, pipeline, created_at, outcome, duration_s, attempt, job_count, url, rerun, queue_s,
+           seconds(created_at, finished_at) AS whole_s
+    FROM all_runs WHERE run_id = $run_id"""
 _FAILURES = """
     SELECT run_key, job, attempt, is_gate, url, step FROM jobs
     LEFT JOIN (SELECT run_key, job_id, attempt, arg_min(step, number) AS step FROM steps

@@ -41,7 +41,12 @@ def required_results(query: Query, sha: str | None) -> pd.DataFrame:
 
 
 def blockers(query: Query, sha: str | None) -> pd.DataFrame:
-    return blockers_frame([row for branch in branches(query, sha) for row in branch.blocker_rows])
+    rows = [row for branch in branches(query, sha) for row in branch.blocker_rows]
+    owners = [
+        query.config.project(row["project"]).team_of(jobs=[row["job"] or ""], pipelines=[row["pipeline"]])
+        for row in rows
+    ]
+    return blockers_frame(rows).assign(owner=pd.Series(owners, dtype="str"))
 
 
 def blockers_frame(rows: list[Json]) -> pd.DataFrame:

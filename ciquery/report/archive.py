@@ -1,55 +1,98 @@
-"""The folder of weekly reports: its index, and the links from each week to its neighbours."""
+"""The folder of reports: its index, and the links from each week, month or quarter to its neighbours."""
 
+import html
 import json
 import re
 from pathlib import Path
+from urllib.parse import quote
 
 from ciquery.core.text import first_few
 from ciquery.model.rows import Json
 from ciquery.report.document import TONES, Inline, Paragraph, Text
 
-WEEK = re.compile(r"\d{4}-W\d\d")
+KINDS = {
+    "Weeks": re.compile(r"\d{4}-W\d\d"),
+    "Months": re.compile(r"\d{4}-\d\d"),
+    "Quarters": re.compile(r"\d{4}-Q\d"),
+    "Between tags": re.compile(r".+\.\..+"),
+}
+"""By the name of a report's folder."""
 MAX_VERDICTS = 6
+_INDEX_OPENING = "<h1>CI reports</h1>"
 _NAVIGATION = re.compile(r"<nav>.*?</nav>")
 
 
-def weeks_in(folder: Path) -> list[Path]:
-    return sorted(path.parent for path in folder.glob("*/report.html") if WEEK.fullmatch(path.parent.name))
+def folder_name(text: str) -> str:
+    """For a period, a project or a team. A tag's name is text from CI, and must not lead out of the folder."""
+    return re.sub(r"[^\w.-]|^\.", "_", text)
+
+
+def kind_of(report: Path) -> str | None:
+    return next((kind for kind, pattern in KINDS.items() if pattern.fullmatch(report.name)), None)
+
+
+def reports_in(folder: Path, kind: str) -> list[Path]:
+    return sorted(path.parent for path in folder.glob("*/report.html") if kind_of(path.parent) == kind)
+
+
+def may_write_index(folder: Path) -> bool:
+    """A page of the user's own stays."""
+    path = folder / "index.html"
+    return not path.exists() or (
+        _INDEX_OPENING.encode() in (page := path.read_bytes()) and b'<ul class="weeks">' in page
+    )
 
 
 def _summary(results: Json) -> str:
+    """It also reads what earlier releases wrote."""
     tables = results["tables"]
-    if not any(row["runs"] for row in tables["coverage"] if row["week"] == results["week"]):
-        return Paragraph("No data: the cache has no runs of this week.", "note").html()
-    verdicts: list[Inline] = ["Simulated data. " * results["simulated"]]
+    dates = results.get("dates") or f"From {results['start'][:10]}"
+    dates += " (in progress)" if results["in_progress"] else " (partial data)" if results.get("is_partial") else ""
+    opening = Paragraph(dates, "note").html()
+    if not results.get("has_runs", any(row["runs"] for row in tables["coverage"] if row["week"] == results["week"])):
+        return opening + Paragraph("No data: the cache has no runs of this time.", "note").html()
+    verdicts: list[Inline] = ["Simulated data. " if results["simulated"] else ""]
     has_several = len({row["project"] for row in tables["verdicts"]}) > 1
     for verdict, tone in TONES.items():
         rows = (row for row in tables["verdicts"] if row["verdict"] == verdict)
-        if names := list(dict.fromkeys(f"{row['project']} " * has_several + row["branch"] for row in rows)):
+        names = list(
+            dict.fromkeys(f"{row['project']} {row['branch']}" if has_several else row["branch"] for row in rows)
+        )
+        if names:
             verdicts += [Text(verdict, tone=tone), f": {first_few(names, most=MAX_VERDICTS)}. "]
-    lead = results["findings"][0]["text"] if results["findings"] else "No findings."
-    return Paragraph(verdicts).html() + Paragraph(lead).html()
+    lead = results["findings"][0]["text"] if results["findings"] else results.get("without_news") or ""
+    return opening + Paragraph(verdicts).html() + Paragraph(lead).html()
+
+
+def _entry(report: Path) -> tuple[str, str]:
+    """What it is sorted by, and its markup."""
+    try:
+        results = json.loads((report / "report.json").read_bytes())
+        start, summary = str(results["start"]), _summary(results)
+    except (OSError, ValueError, KeyError, TypeError):
+        start, summary = report.name, ""
+    return start, f'<li><a href="{quote(report.name)}/report.html">{html.escape(report.name)}</a>{summary}</li>'
 
 
 def index(folder: Path) -> str:
-    items = []
-    for week in reversed(weeks_in(folder)):
-        try:
-            summary = _summary(json.loads((week / "report.json").read_bytes()))
-        except (OSError, ValueError, KeyError, TypeError):
-            summary = ""
-        items.append(f'<li><a href="{week.name}/report.html">{week.name}</a>{summary}</li>')
-    return f'<h1>CI reports</h1><ul class="weeks">{"".join(items)}</ul>'
+    by_kind = {kind: own for kind in KINDS if (own := sorted(map(_entry, reports_in(folder, kind)), reverse=True))}
+    return _INDEX_OPENING + "".join(
+        (f"<h2>{kind}</h2>" if len(by_kind) > 1 else "") + f'<ul class="weeks">{"".join(item for _, item in own)}</ul>'
+        for kind, own in by_kind.items()
+    )
 
 
-def linked_pages(week: Path) -> dict[Path, str]:
-    """The pages of a week and its neighbours, each with links to its own."""
-    weeks, pages = weeks_in(week.parent), {}
-    for place in range(max(0, weeks.index(week) - 1), min(len(weeks), weeks.index(week) + 2)):
-        earlier, later = ([other.name for other in weeks[start : start + 1]] for start in (place - 1, place + 1))
-        links = {f"← {name}": f"{name}/report.html" for name in earlier} | {"All weeks": "index.html"}
+def linked_pages(report: Path) -> dict[Path, str]:
+    """The pages of a report and its neighbours, each with links to its own. Tags' names have no order."""
+    kind, pages = kind_of(report) or "", {}
+    alike = [report] if kind == "Between tags" else reports_in(report.parent, kind)
+    has_index = may_write_index(report.parent) and len(list(report.parent.glob("*/report.html"))) > 1
+    for place in range(max(0, alike.index(report) - 1), min(len(alike), alike.index(report) + 2)):
+        earlier, later = ([other.name for other in alike[start : start + 1]] for start in (place - 1, place + 1))
+        links = {f"← {name}": f"{name}/report.html" for name in earlier}
+        links |= {"All reports": "index.html"} if has_index else {}
         links |= {f"{name} →": f"{name}/report.html" for name in later}
         markup = " · ".join(f'<a href="../{target}">{label}</a>' for label, target in links.items())
-        page = (path := weeks[place] / "report.html").read_text(encoding="utf-8", errors="replace")
-        pages[path] = _NAVIGATION.sub(f"<nav>{markup}</nav>", page, count=1) if len(weeks) > 1 else page
+        page = (path := alike[place] / "report.html").read_text(encoding="utf-8", errors="replace")
+        pages[path] = _NAVIGATION.sub(f"<nav>{markup}</nav>", page, count=1)
     return pages

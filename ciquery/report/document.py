@@ -5,25 +5,24 @@ import html
 import io
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
-from ciquery.core.text import MISSING, is_missing, one_line
+from ciquery.core.inline import Inline as Inline
+from ciquery.core.inline import Text as Text
+from ciquery.core.inline import pieces
+from ciquery.core.inline import plain_text as plain_text
+from ciquery.core.text import one_line
 
 
 @dataclass(frozen=True)
-class Text:
-    """A run of text that may be a link, or carry a tone: good, warn, bad, quiet, label, big or small."""
+class Drawn(Text):
+    """A small picture in a line, in markup that we wrote ourselves. Markdown leaves it out."""
 
-    text: str
-    url: Any = None
-    tone: str | None = None
-    anchor: str | None = None
-    """A heading of the page. Markdown, in which it may not be one, links to `url` instead."""
+    svg: str = ""
 
 
-Inline = str | Text | None | Sequence["Inline"]
 Chart = tuple[Callable[[Any], object], str]
 """What draws it on given axes, and its alt text."""
 PLAIN_HTML = "text/vnd.ciquery.html"
@@ -42,25 +41,9 @@ def safe_url(url: Any) -> str | None:
     return None
 
 
-def _pieces(inline: Inline) -> list[Text]:
-    if isinstance(inline, list | tuple):
-        return [piece for part in inline for piece in _pieces(part)]
-    if isinstance(inline, Text):
-        return [replace(inline, text=_clean(inline.text))]
-    return [Text(_clean(inline))]
-
-
-def _clean(text: Any) -> str:
-    return MISSING if is_missing(text) else one_line(f".{text}.")[1:-1]  # The dots keep spaces at the ends.
-
-
-def plain_text(inline: Inline) -> str:
-    return "".join(piece.text for piece in _pieces(inline))
-
-
 def to_html(inline: Inline) -> str:
     parts = []
-    for piece in _pieces(inline):
+    for piece in pieces(inline):
         # JupyterLab typesets what lies between two dollars or after a backslash, unless a tag interrupts it.
         text = re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(piece.text))
         if re.search(r"[^\s-]{26}", piece.text):  # Only such a word may be broken to narrow a column.
@@ -70,12 +53,13 @@ def to_html(inline: Inline) -> str:
         elif url := safe_url(piece.url):
             text = f'<a href="{html.escape(url)}" rel="noreferrer" target="_blank">{text}</a>'
         parts.append(f'<span class="{piece.tone}">{text}</span>' if piece.tone else text)
+        parts.append(piece.svg if isinstance(piece, Drawn) else "")
     return "".join(parts)
 
 
 def to_markdown(inline: Inline) -> str:
     parts = []
-    for piece in _pieces(inline):
+    for piece in pieces(inline):
         text = re.sub(r"[\\`*_\[\]|~${}]", r"\\\g<0>", html.escape(piece.text, quote=False))
         # GitHub finds mentions, references, emoji and bare links after unescaping; an invisible joiner stops it.
         text = re.sub(r"[@#]|:(?=[a-zA-Z/+\\-])|(?i:www(?=\.)|\bgh(?=-\d))|!$", rf"\g<0>{_JOINER}", text)
@@ -109,10 +93,12 @@ class Heading:
 class Paragraph:
     content: Inline
     style: str = "plain"
-    """plain, note, alert or answer."""
+    """plain, note, alert, answer or problem."""
+    anchor: str | None = None
 
     def html(self) -> str:
-        return f'<p class="{self.style}">{to_html(self.content)}</p>'
+        label = f' id="{quote(self.anchor)}"' if self.anchor else ""
+        return f'<p class="{self.style}"{label}>{to_html(self.content)}</p>'
 
     def markdown(self) -> str:
         return ("> " if self.style == "alert" else "") + to_markdown(self.content)
@@ -178,6 +164,20 @@ class Folded:
         return f"<details><summary>{to_html(self.summary)}</summary>\n\n{self.block.markdown()}\n\n</details>"
 
 
+@dataclass(frozen=True)
+class OnPage:
+    """Blocks that stay together on the page. Markdown has another block `instead`, or none."""
+
+    blocks: Sequence[Block]
+    instead: Block | None = None
+
+    def html(self) -> str:
+        return f'<div class="together">{"".join(block.html() for block in self.blocks)}</div>' if self.blocks else ""
+
+    def markdown(self) -> str:
+        return self.instead.markdown() if self.instead else ""
+
+
 def render_png(draw: Callable[[Any], object], size: tuple[float, float], dpi: int = 130) -> bytes:
     """Without pyplot, so that a notebook does not show the figure a second time."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -219,6 +219,7 @@ _NOTEBOOK_STYLE = """<style>
 .ciquery .bad { color: #b34700; font-weight: 600; } .ciquery .good { color: #007a5a; font-weight: 600; }
 .ciquery .warn { color: #997000; font-weight: 600; } .ciquery .label { font-weight: 600; }
 .ciquery .big { display: block; font-size: 1.4em; } .ciquery .answer { font-size: 1.2em; line-height: 1.4; }
+.ciquery .spark, .ciquery .small { display: block; } .ciquery img.strip { width: 46em; max-width: 100%; }
 .ciquery td { max-width: 32em !important; overflow-wrap: break-word; }
 </style>"""
 

@@ -1,40 +1,30 @@
-"""The report's first screen: verdicts, findings and headline figures."""
+"""The report's first screen: the verdicts, the figures, what changed, and what to fix first."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ciquery.core.text import is_missing, listed, shorten
-from ciquery.report import document
-from ciquery.report.document import Block, Bullets, Folded, Heading, Inline, Paragraph, Table, Text
+from ciquery.core.text import listed, plural, shorten
+from ciquery.problems import Problem
+from ciquery.problems.listing import costliest, gain_of
+from ciquery.report import tiles
+from ciquery.report.document import Block, Bullets, Heading, Inline, Paragraph, Text, plain_text, safe_url
+from ciquery.report.problem_list import anchor_of, state_of, told
 from ciquery.report.results import Results
-from ciquery.report.topic import Finding, Topic
+from ciquery.report.topic import Topic
 from ciquery.report.topics.coverage import Coverage
 from ciquery.report.topics.verdicts import Verdicts
 
 OneTopic = TypeVar("OneTopic", bound=Topic)
-MAX_FINDINGS, MAX_STANDING = 5, 3
-
-
-def _tile(figure: str | None, before: str | None, of: str) -> Inline:
-    remarks = [of if figure else f"({of})", f"(week before: {before})" if before else ""]
-    return [
-        Text(figure or "not checked", tone="big" if figure else "quiet"),
-        [Text(f" {remark}", tone="small") for remark in remarks if remark],
-    ]
+MAX_CHANGES, MAX_FIXES, MAX_WORDS = 5, 3, 250
 
 
 @dataclass
 class FirstScreen:
     results: Results
     topics: list[Topic]
-
-    @property
-    def has_runs(self) -> bool:
-        return bool(self.results.of("coverage", week=self.results.week)["runs"].sum())
 
     def topic(self, kind: type[OneTopic]) -> OneTopic:
         return next(topic for topic in self.topics if isinstance(topic, kind))
@@ -44,79 +34,148 @@ class FirstScreen:
         return list(self.topic(Coverage).notices())
 
     @cached_property
-    def findings(self) -> list[Finding]:
-        """What blocks comes first, then what is new, then what stands as it stood; each by the hours that it cost."""
-        found = [finding for topic in self.topics for finding in topic.findings()] if self.has_runs else []
-        found = [replace(one, cost_h=None if is_missing(one.cost_h) else one.cost_h) for one in found]
-        return sorted(found, key=lambda one: (-one.blocks, not one.is_new, -(one.cost_h or 0)))
+    def _fixes(self) -> dict[Problem, str]:
+        """Each with what mending it would gain."""
+        return {one: gain_of(self.results.scope, one) for one in costliest(self.results.problems, MAX_FIXES)}
 
     @cached_property
-    def _placed(self) -> tuple[list[Finding], list[Finding], list[Finding]]:
-        """Those that are numbered, those that share the line of chronic trouble, and those that are folded."""
-        news = [one for one in self.findings if one.blocks or one.is_new]
-        standing = self.findings[len(news) :]
-        # A pipeline that never passes has no cost to rank it by, and is what that line is for.
-        line = [one for one in standing if one.kind == "chronic"][:MAX_STANDING]
-        line = [one for one in standing if one.kind != "chronic"][: MAX_STANDING - len(line)] + line
-        return news[:MAX_FINDINGS], line, news[MAX_FINDINGS:] + [one for one in standing if one not in line]
+    def _news(self) -> list[Problem]:
+        """What blocks a release stands with the verdicts."""
+        news = [one for one in self.results.problems if one.is_new and one.blocks < 2]
+        return sorted(news, key=lambda one: -one.blocks)
 
-    def _clause(self, finding: Finding) -> Inline:
-        return [f"{shorten(finding.project)}: " * (len(self.results.projects) > 1), finding.clause]
+    @cached_property
+    def _changes(self) -> list[Problem]:
+        """As many as there is room for."""
+        changes = self._news[:MAX_CHANGES]
+        while (
+            len(changes) > 1
+            and len(plain_text([[item, " "] for own in self._items(changes) for item in own]).split()) > MAX_WORDS
+        ):
+            changes.pop()
+        return changes
+
+    @cached_property
+    def shown(self) -> list[Problem]:
+        blockers = [one for one in self.results.problems if one.blocks == 2]
+        return list(dict.fromkeys([*blockers, *self._changes, *self._fixes]))
+
+    def _project_of(self, problem: Problem) -> str:
+        return f"{shorten(problem.project)}: " if len(self.results.projects) > 1 else ""
+
+    def _items(self, changes: list[Problem]) -> tuple[list[Inline], list[Inline]]:
+        anchors = {one: anchor_of(self.results, one) for one in (*changes, *self._fixes)}
+        changed: list[Inline] = [
+            [state_of(one), " · ", self._project_of(one), told(one, anchors[one])] for one in changes
+        ]
+        fixes: list[Inline] = [
+            [
+                self._project_of(one),
+                [one.link(anchors[one]), ", as above."] if one in changes else told(one, anchors[one]),
+                f" {gain}",
+            ]
+            for one, gain in self._fixes.items()
+        ]
+        return changed, fixes
 
     def blocks(self) -> list[Block]:
-        results, week = self.results, self.results.week
-        start, last = week.start, week.end - timedelta(days=1)
-        dates = f"{start.day} {start:%B} to {last.day} {last:%B %Y}, {start.tzinfo}. "
-        dates += f"Verdicts are as of {'now' if results.in_progress else 'the end of that week'}."
-        blocks: list[Block] = [Paragraph(dates, "note")]
-        blocks += [Paragraph(notice, "alert") for notice in self.notices]
+        results, period = self.results, self.results.period
+        dates = f"{period.dates}, {period.start.tzinfo}. "
+        dates += f"Verdicts are as of {'now' if results.scope.in_progress else f'the end of that {period.unit}'}."
+        if results.team:
+            dates += (
+                f" The problems are those of the team {shorten(results.team)}; verdicts and figures are everybody's."
+            )
+        blocks: list[Block] = [Paragraph(dates, "note"), *(Paragraph(notice, "alert") for notice in self.notices)]
         blocks += self.topic(Verdicts).overview()
-        if not self.has_runs:
-            empty = f"has no runs in {week}" if results.history.projects else "is empty: it has no runs"
+        if not results.has_runs():
+            empty = f"has no runs in {period}" if results.history.projects else "is empty: it has no runs"
             return [*blocks, Paragraph(f"The cache {empty}.")]
-        return [*blocks, Heading(2, "Findings"), *self._news(), *self._headlines()]
+        return [*blocks, tiles.headline_table(results), *tiles.target_table(results), *self._findings()]
 
-    def _news(self) -> Iterator[Block]:
-        numbered, line, folded = self._placed
-        if numbered:
-            yield Bullets([[self._clause(one), "."] for one in numbered], numbered=True)
-        else:
-            obstacles = [text for project in self.results.projects for text in self.unchecked(project, self.topics)]
-            is_quiet = self.topic(Verdicts).all_clear and not (line or self.notices)
-            yield Paragraph("A quiet week: nothing new was found." if is_quiet else "Nothing new was found.")
-            yield from [Paragraph(" ".join(dict.fromkeys(obstacles)), "note")] * bool(obstacles)
-        if line:
-            clauses: list[Inline] = [part for one in line for part in ("; ", self._clause(one))]
-            yield Paragraph([Text("Not new: ", tone="label"), clauses[1:], "."])
-        if folded:
-            yield Folded(f"And {len(folded):,} more", Bullets([[self._clause(one), "."] for one in folded]))
+    def _findings(self) -> Iterator[Block]:
+        changed, fixes = self._items(self._changes)
+        yield Heading(2, "What changed")
+        yield Bullets(changed) if changed else Paragraph(self.without_news())
+        if not changed and (obstacles := self.obstacles):
+            yield Paragraph(" ".join(obstacles), "note")
+        if fixes:
+            yield from (Heading(2, "What to fix first"), Bullets(fixes, numbered=True))
+        if others := [one for one in self.results.problems if one not in self.shown]:
+            news = sum(one.is_new for one in others)
+            link = Text(plural(len(others), "smaller problem"), anchor=anchor_of(self.results, others[0]))
+            yield Paragraph(
+                ["Below: ", link, f", of which {news} changed {self.results.scope.this_period}." if news else "."],
+                "note",
+            )
 
-    def _headlines(self) -> Iterator[Block]:
-        figures = {
-            project: {label: figure for topic in self.topics for label, figure in topic.headlines(project).items()}
-            for project in self.results.projects
-        }
-        names = ["Project"] * (len(figures) > 1)
-        rows = [
-            [*[shorten(project)] * len(names), *(_tile(*figure) for figure in own.values())]
-            for project, own in figures.items()
-        ]
-        yield Table([*names, *figures[self.results.projects[0]]], rows, "tiles")
+    @cached_property
+    def obstacles(self) -> list[str]:
+        return [text for project in self.results.projects for text in self.unchecked(project, self.topics)]
+
+    def without_news(self) -> str:
+        """What to say in place of changes. Finding nothing is not the same as being unable to look."""
+        results, unit = self.results, self.results.period.unit
+        if any(one.is_new for one in results.problems):
+            return "Nothing else changed beyond what blocks a release, as far as could be checked."
+        if not any(map(results.scope.has_past, results.projects)):
+            return f"The cache has no earlier {unit} to compare this one with."
+        if not results.sources().eval("with_details - implied").sum():
+            return f"Little could be checked: no run of this {unit} has a complete job list."
+        if self.topic(Verdicts).all_clear and not (results.problems or self.notices):
+            return f"A quiet {unit}: nothing new was found."
+        return "Nothing new was found in what could be checked."
 
     def unchecked(self, project: str, topics: list[Topic]) -> list[str]:
         by_obstacle = defaultdict(list)
         for topic in (topic for topic in topics if topic.looks_for):
             by_obstacle[topic.obstacle(project)].append(topic.looks_for)
         parts = [f"{listed(own, 'topic', 9)} ({obstacle})" for obstacle, own in by_obstacle.items() if obstacle]
-        where = f" in {shorten(project)}" * (len(self.results.projects) > 1)
+        where = f" in {shorten(project)}" if len(self.results.projects) > 1 else ""
         return [f"Not checked{where}: {'; '.join(parts)}."] if parts else []
 
-    def _record(self, finding: Finding) -> dict[str, Any]:
-        text, cost_h = document.plain_text(self._clause(finding)).strip(), finding.cost_h and float(finding.cost_h)
-        facts = {"cost_h": cost_h, "url": document.safe_url(finding.url), "is_new": bool(finding.is_new)}
-        return {"kind": finding.kind, "project": finding.project, "text": f"{text}."} | facts
+    def _record(self, problem: Problem) -> dict[str, Any]:
+        names = (
+            "kind",
+            "project",
+            "cost_h",
+            "is_new",
+            "subject",
+            "state",
+            "runner_h",
+            "waited_h",
+            "runs_failed",
+            "owner",
+        )
+        moments = {"since": problem.course.since, "ended_at": problem.course.ended_at}
+        is_blocker = problem.blocks == 2
+        return (
+            {name: getattr(problem, name) for name in names}
+            | {name: moment and moment.isoformat() for name, moment in moments.items()}
+            | {
+                "text": self._project_of(problem) + problem.text,
+                "url": safe_url(problem.url),
+                "gain": self._fixes.get(problem),
+            }
+            | {
+                "places": [
+                    name
+                    for name, has in (
+                        ("verdict", is_blocker),
+                        ("changed", problem in self._changes),
+                        ("fix first", problem in self._fixes),
+                    )
+                    if has
+                ]
+            }
+            | {"pipelines": problem.pipelines, "jobs": problem.jobs, "symptoms": [one.text for one in problem.symptoms]}
+            | {"run_ids": [run["run_id"] for run in problem.runs]}
+        )
 
-    def records(self) -> dict[str, list[dict[str, Any]]]:
-        numbered, line, folded = self._placed
-        shown = [*numbered, *(one for one in line if one.kind != "chronic")]
-        return {"findings": list(map(self._record, shown)), "more_findings": list(map(self._record, folded))}
+    def records(self) -> dict[str, Any]:
+        others = (one for one in self.results.problems if one not in self.shown)
+        return {
+            "findings": list(map(self._record, self.shown)),
+            "more_findings": list(map(self._record, others)),
+            "without_news": None if self._changes or not self.results.has_runs() else self.without_news(),
+        }

@@ -13,13 +13,14 @@ from typing import Any
 
 import jinja2
 
+from ciquery.core.errors import CiqueryError
 from ciquery.core.times import Period
 from ciquery.core.workspace import shipped_notebooks
 from ciquery.report import archive
 from ciquery.report.document import Written
 
 NOTEBOOK = "07-weekly-report.ipynb"
-UNEDITED = "f72fcc9e8c3bb6731f98ec71ee707681bd57a1e6d0c76472fa2c8aff89facdc2"
+UNEDITED = "61dca941ae964faf5d5254a5394a99d35d349f5082c21f027d9c07ed8b66da7d"
 """The SHA-256 of that notebook as it ships. It shows only the standard sections, which need no kernel."""
 MAX_MARKDOWN_CHARS = 60_000
 """A GitHub issue takes 65,536."""
@@ -74,22 +75,32 @@ def _write_all(contents: dict[Path, str]) -> None:
 
 
 def publish(
-    home: Path, week: str | None, project: str | None, out: Path | None, notebook: Path | None, **paths: Path | None
+    home: Path,
+    week: str | None,
+    project: str | None,
+    out: Path | None,
+    notebook: Path | None,
+    team: str | None = None,
+    **paths: Path | None,
 ) -> tuple[list[Path], list[str]]:
     """`paths` are the config, the data and the notes. Returns the files written, and the report's notices."""
-    if week:
+    if week and ".." not in week:
         Period.parse(week)
-    parameters = {"week": week, "project": project} | {key: p and str(p.absolute()) for key, p in paths.items()}
+    parameters = {"week": week, "project": project, "team": team}
+    parameters |= {key: str(path.absolute()) if path else None for key, path in paths.items()}
     title, shown, results = _written(notebook or shipped_notebooks() / NOTEBOOK, parameters)
-    # One project's report gets a folder of its own, so that it does not replace the full one.
-    folder = out or home / "reports" / results["week"] / re.sub(r"[^\w-]", "_", project or "")
+    if results.get("team") != team and team:
+        raise CiqueryError(f"{notebook} does not pass on the team. Call weekly(ci, week, project, notes, team) in it.")
+    # The report of one project or team gets a folder of its own, so that it does not replace the full one.
+    parts = [results["week"], *(re.sub(r"[^\w-]", "_", name) for name in (project, team and f"team-{team}") if name)]
+    folder = out or home.joinpath("reports", *map(archive.folder_name, parts))
     contents = {
         folder / "report.html": _page(title, "\n".join(markup for markup, _ in shown)),
         folder / "report.md": _fit("\n\n".join(filter(None, (markdown for _, markdown in shown)))) + "\n",
         folder / "report.json": json.dumps(results, indent=1) + "\n",
     }
     _write_all(contents)
-    if archive.WEEK.fullmatch(folder.name):
-        index = _page("CI reports", archive.index(folder.parent))
-        _write_all({folder.parent / "index.html": index} | archive.linked_pages(folder))
+    if archive.kind_of(folder):
+        index = {folder.parent / "index.html": _page("CI reports", archive.index(folder.parent))}
+        _write_all((index if archive.may_write_index(folder.parent) else {}) | archive.linked_pages(folder))
     return list(contents), results["notices"]

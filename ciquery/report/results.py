@@ -1,63 +1,47 @@
-"""What the topics of one week's report share: its tables, and how it names days and jobs."""
+"""What the topics of one report share: its period, its tables, and its problems."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from ciquery.core.labels import job_names, twin_mark
+from ciquery.core.labels import twin_mark
 from ciquery.core.text import is_missing
 from ciquery.core.times import Period
-from ciquery.history import History
-from ciquery.inference.guess import NEARLY_ALL
-
-TREND_WEEKS = 12
-TRIVIAL_HOURS, TRIVIAL_SHARE = 1, 0.01
-_JOBS = "SELECT DISTINCT project, pipeline, stable_job, job_group FROM jobs WHERE outcome <> 'skipped'"
-
-
-@dataclass
-class JobNames:
-    history: History
-
-    @cached_property
-    def _by_pipeline(self) -> dict[tuple[str, str], dict[str, str]]:
-        jobs = defaultdict[tuple[str, str], set[str]](set)
-        for row in self.history.query.rows(_JOBS):
-            jobs[row["project"], row["pipeline"]] |= {row["stable_job"], row["job_group"]}
-        return {key: job_names(own) for key, own in jobs.items()}
-
-    def of(self, row: Any, job: str | None = None) -> str:
-        """The row's job, or another of its pipeline."""
-        named, whole = self._by_pipeline.get((row.project, row.pipeline), {}), job or row.job
-        return named.get(whole) or job_names([*named, whole])[whole]
-
-    def twins(self, row: Any) -> list[str]:
-        """The jobs that go by the same name, with the row's own."""
-        named, own = self._by_pipeline.get((row.project, row.pipeline), {}), self.of(row)
-        return sorted({row.job, *(job for job, name in named.items() if name == own)})
+from ciquery.history import History, for_users
+from ciquery.metrics.coverage import coverage_in
+from ciquery.problems import Problem, Scope, problems_of
+from ciquery.problems.names import JobNames
+from ciquery.problems.targets import Target, targets_of
 
 
 @dataclass
 class Results:
-    week: Period
-    history: History
-    """Cut off at the week's end."""
+    scope: Scope
+    team: str | None = None
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     @property
-    def in_progress(self) -> bool:
-        return self.history.now < self.week.end
-
-    def last_weeks(self, count: int = 1) -> History:
-        return self.history.where(since=self.week.shifted(1 - count).start)
+    def period(self) -> Period:
+        return self.scope.period
 
     @cached_property
-    def before(self) -> "Results":
-        """What the report of the week before had to go on."""
-        return Results(self.week.shifted(-1), self.history.where(until=self.week.start))
+    def history(self) -> History:
+        """Cut off at the period's end."""
+        return History(self.scope.query)
+
+    @cached_property
+    def during(self) -> History:
+        return History(self.scope.during)
+
+    @cached_property
+    def with_lookback(self) -> History:
+        return History(self.scope.with_lookback)
+
+    def shown(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """One of the scope's frames, as its method gives it to users."""
+        return for_users(frame, self.scope.with_lookback, self.period.freq)
 
     @cached_property
     def projects(self) -> list[str]:
@@ -65,38 +49,40 @@ class Results:
         return [name for name in self.history.projects if self.of("coverage", name)["runs"].sum()]
 
     @cached_property
-    def has_past(self) -> bool:
-        coverage = self.of("coverage")
-        return bool(coverage.loc[coverage["week"] < str(self.week), "runs"].sum())
-
-    def of(self, table: str, project: str | None = None, week: Period | None = None) -> pd.DataFrame:
-        frame = self.tables[table]
-        if week:
-            frame = frame[frame["week"] == str(week) if "week" in frame else frame["period"] == week.start]
-        return frame[frame["project"] == project] if project else frame
-
-    def both_weeks(self, frame: pd.DataFrame) -> tuple[Any, Any]:
-        """A weekly table's row of this week and of the one before. A week in progress is not compared."""
-        now, before = (
-            next(frame[frame["period"] == week.start].itertuples(), None) for week in (self.week, self.week.shifted(-1))
-        )
-        return now, None if self.in_progress else before
-
-    def is_well_covered(self, project: str, week: Period) -> bool:
-        """Whether a total of that week says something of the project, and not just of what the cache lacks."""
-        return bool((self.of("coverage", project, week).query("runs > 0")["covered"] >= NEARLY_ALL).all())
-
-    def day(self, moment: pd.Timestamp) -> str:
-        local = moment.tz_convert(self.week.start.tzinfo)
-        return f"{local.day} {local:%B}" + ("" if local.year == self.week.end.year else f" {local.year}")
-
-    def is_trivial(self, project: str, cost_h: float | None) -> bool:
-        weekly_h = self.of("weekly_hours", project, self.week)["runner_h"].sum()
-        return not is_missing(cost_h) and abs(cost_h or 0) < min(TRIVIAL_HOURS, TRIVIAL_SHARE * weekly_h)
+    def all_problems(self) -> list[Problem]:
+        return problems_of(self.scope) if self.projects else []
 
     @cached_property
+    def problems(self) -> list[Problem]:
+        return [one for one in self.all_problems if self.team in (None, one.owner)]
+
+    @cached_property
+    def targets(self) -> list[Target]:
+        return [one for project in self.projects for one in targets_of(self.scope, project)]
+
+    @cached_property
+    def _sources(self) -> dict[Period, pd.DataFrame]:
+        return {one: coverage_in(self.scope.query, one) for one in (self.period, self.period.shifted(-1))}
+
+    def sources(self, project: str | None = None, period: Period | None = None) -> pd.DataFrame:
+        """What the cache holds of each source, in this period or in the one before."""
+        frame = self._sources[period or self.period]
+        return frame[frame["project"] == project] if project else frame
+
+    def has_runs(self, project: str | None = None) -> bool:
+        return bool(self.sources(project)["runs"].sum())
+
+    def of(self, table: str, project: str | None = None, period: Period | None = None) -> pd.DataFrame:
+        frame = self.tables[table]
+        frame = frame[frame["period"] == period.start] if period else frame
+        return frame[frame["project"] == project] if project else frame
+
+    def day(self, moment: pd.Timestamp) -> str:
+        return self.scope.day(moment)
+
+    @property
     def jobs(self) -> JobNames:
-        return JobNames(self.last_weeks())
+        return self.scope.names
 
     def job_label(self, row: Any) -> str:
         """For a table, in which twins must differ."""

@@ -1,48 +1,26 @@
 """What a topic of the report is, and the wording and tables that all topics share."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, ClassVar
 
 import pandas as pd
 
-from ciquery.core.text import MISSING, WHOLE_NAME, Exact, amount, is_missing, percent, shorten, spoken
+from ciquery.core.text import MISSING, WHOLE_NAME, amount, is_missing, percent, shorten, spoken
 from ciquery.core.times import Period
-from ciquery.query import Filters
 from ciquery.report.document import Block, Chart, Folded, Heading, Inline, Paragraph, Table, Text, plain_text
 from ciquery.report.results import Results
 
 TOP_ROWS, MAX_ROWS = 5, 100
-MAX_SUBJECT = 70
 NOT_KNOWN = "(not known)"
 TRACK = ["project", "branch", "lane", "pipeline"]
 Columns = dict[str, Callable[[Any], Inline]]
 
 
-@dataclass(frozen=True)
-class Finding:
-    kind: str
-    project: str
-    clause: Inline
-    """A sentence without its full stop."""
-    cost_h: float | None = None
-    url: Any = None
-    is_new: bool = True
-    """Last week's report could not have said it."""
-    blocks: int = 0
-    """A release (2), or everybody's work (1)."""
-    filters: Filters = field(default_factory=Filters)
-    pool: str | None = None
-    """With the filters, it selects the finding's runs."""
-
-
 Tables = dict[str, pd.DataFrame]
-Findings = Iterable[Finding]
 Charts = Iterable[Chart]
 Blocks = Iterable[Block]
-Headlines = dict[str, tuple[str | None, str | None, str]]
-"""By label: the week's figure, that of the week before, and what they are of or else why there is none."""
 
 
 @dataclass
@@ -59,17 +37,10 @@ class Topic:
     def tables(self) -> Tables:
         raise NotImplementedError
 
-    def findings(self) -> Findings:
-        return ()
-
     def obstacle(self, project: str) -> str | None:
         """Why nothing could be checked."""
-        has_details = self.results.of("coverage", project, self.results.week).eval("with_details - implied").sum()
+        has_details = self.results.sources(project).eval("with_details - implied").sum()
         return None if has_details else "no run has a complete job list"
-
-    def headlines(self, project: str) -> Headlines:
-        """For the first screen."""
-        return {}
 
     def figures(self, project: str, week: Period) -> dict[str, str | None]:
         """Key figures by their label; None where one is not known."""
@@ -83,11 +54,6 @@ class Topic:
 
     def job(self, row: Any) -> Text:
         return name(self.results.job_label(row), getattr(row, "url", None))
-
-    def job_in_words(self, row: Any) -> Text:
-        """For a sentence, which a long name would bury."""
-        label = self.results.job_label(row)
-        return name(label if len(label) <= MAX_SUBJECT else "A job", row.url)
 
     def top(
         self, title: str, frame: pd.DataFrame, columns: Columns, note: str = "", shown: int = TOP_ROWS, level: int = 3
@@ -115,10 +81,6 @@ def anchor(project: str, title: str) -> str:
     return f"{project}-{title}".replace(" ", "-")
 
 
-def about(estimate: bool) -> str:
-    return "about " if estimate else ""
-
-
 def name(value: Any, url: Any = None, width: int = WHOLE_NAME) -> Text:
     return Text(NOT_KNOWN if is_missing(value) else shorten(value, width), url)
 
@@ -129,11 +91,6 @@ def pipeline_name(row: Any) -> Text:
 
 def lane_name(row: Any) -> str:
     return spoken(row.lane)
-
-
-def filters_of(row: Any, *keys: str) -> Filters:
-    found: Any = {key: Exact(getattr(row, key)) for key in ("project", *keys) if not is_missing(getattr(row, key))}
-    return found
 
 
 def logs_note(frame: pd.DataFrame) -> str:

@@ -34,7 +34,7 @@ _KINDS = {
         rate_per_month""",
     "int64": "n_before n_after cause shards",
     "bool": "estimate is_outside",
-    "object": "moved_with",
+    "object": "moved_with run_keys points",
 }
 
 
@@ -83,6 +83,8 @@ def _row(change: Change, dated: Dated | None, runs: dict[int, Json], now: int) -
         "n_after": seen.hi - index,
         "estimate": any(runs[key]["estimate"] for key in keys) or 0 < len(hours) < len(rates),
         "is_outside": False,
+        "run_keys": series.run_keys[slice(index, seen.hi) if seen.drift else seen.nearest(index)[1]].tolist(),
+        "points": (series.times, series.seconds),
         "shards": int(series.shards[seen.hi - 1 if seen.drift else index]),
     }
     if row["shards"] > 1:

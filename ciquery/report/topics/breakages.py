@@ -4,10 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery.core.text import WHOLE_NAME, amount, duration, is_missing, listed, plural
+from ciquery.core.text import WHOLE_NAME, amount, duration, is_missing, listed
 from ciquery.metrics.stats.bursts import MIN_PARTIES
-from ciquery.report.document import Inline, Text
-from ciquery.report.topic import Blocks, Columns, Finding, Findings, Tables, Topic, filters_of, name
+from ciquery.report.topic import Blocks, Columns, Tables, Topic, name
 
 
 class Breakages(Topic):
@@ -15,10 +14,10 @@ class Breakages(Topic):
     looks_for = "breakages"
 
     def tables(self) -> Tables:
-        return {"breakages": self.results.last_weeks().breakages()}
+        return {"breakages": self.results.shown(self.results.scope.breakages)}
 
     def obstacle(self, project: str) -> str | None:
-        reviews = self.results.of("weekly_rates", project, self.results.week).query("lane == 'pull_request'")
+        reviews = self.results.of("weekly_rates", project, self.results.period).query("lane == 'pull_request'")
         is_thin = reviews.eval("passed + failed").sum() < MIN_PARTIES
         return super().obstacle(project) or ("too few pull requests ran" if is_thin else None)
 
@@ -32,23 +31,12 @@ class Breakages(Topic):
         whole = found.assign(jobs=names["name"], pipelines=names["pipeline"], started_at=start, ended_at=end)
         return whole.drop_duplicates("cause")
 
-    def _when(self, row: Any, with_time: bool = True) -> str:
+    def _when(self, row: Any) -> str:
         start = self.results.day(row.started_at)
-        start += f" at {row.started_at.tz_convert(self.results.week.start.tzinfo):%H:%M}" * with_time
+        start += f" at {row.started_at.tz_convert(self.results.period.start.tzinfo):%H:%M}"
         if is_missing(row.ended_at):
             return f"since {start}"
         return f"on {start}, for {duration((row.ended_at - row.started_at).total_seconds())}"
-
-    def findings(self) -> Findings:
-        for row in (row for project in self.results.projects for row in self._causes(project).itertuples()):
-            is_new, goes_on = row.started_at >= self.results.week.start, is_missing(row.ended_at)
-            verb = f"{'has' if len(row.jobs) == 1 else 'have'} been broken" if goes_on else "broke"
-            text = f" {verb} for everybody {self._when(row, False)}: {plural(row.cause_runs, 'run')} failed"
-            text += f" with “{row.message}”" if not is_missing(row.message) and len(row.message) <= 80 else ""
-            clause: Inline = [Text(listed(list(row.jobs), "job", 3), row.url), text]
-            if is_new or goes_on:
-                filters = filters_of(row, "pipeline", "job")
-                yield Finding("breakage", row.project, clause, row.cause_h, row.url, is_new, int(goes_on), filters)
 
     def section(self, project: str) -> Blocks:
         columns: Columns = {

@@ -32,11 +32,11 @@ class Causes(Topic):
     tells_of_none = False
 
     def tables(self) -> Tables:
-        week = self.results.last_weeks()
+        week = self.results.during
         return {"failure_causes": week.failure_causes(), "failure_split": week.failure_split()}
 
     def obstacle(self, project: str) -> str | None:
-        failed = self.results.of("weekly_rates", project, self.results.week)["failed"].sum()
+        failed = self.results.of("weekly_rates", project, self.results.period)["failed"].sum()
         return "no log was read" if failed or len(self.results.of("failure_causes", project)) else None
 
     def section(self, project: str) -> Blocks:

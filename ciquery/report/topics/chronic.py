@@ -3,55 +3,25 @@
 from typing import Any
 
 from ciquery.core.text import is_missing, listed, percent, spoken
-from ciquery.report.document import Inline, Text
-from ciquery.report.topic import (
-    TRACK,
-    Blocks,
-    Columns,
-    Finding,
-    Findings,
-    Tables,
-    Topic,
-    among,
-    anchor,
-    filters_of,
-    name,
-)
+from ciquery.metrics.chronic import chronic_failures
+from ciquery.report.topic import Blocks, Columns, Tables, Topic, name
 
 TITLE = "Chronic trouble"
 
 
 def _passing(row: Any) -> str:
-    before = "" if is_missing(row.job_pass_rate_before) else f" (week before: {percent(row.job_pass_rate_before)})"
+    before = "" if is_missing(row.job_pass_rate_before) else f" (before: {percent(row.job_pass_rate_before)})"
     return percent(row.job_pass_rate) + before
 
 
 class Chronic(Topic):
-    definitions = "Chronic: red, or always cancelled, this week and for nearly all of the two weeks before."
+    definitions = "Chronic: red, or always cancelled, in this period and for nearly all of the two before."
 
     def tables(self) -> Tables:
-        return {"chronic_failures": self.results.history.chronic_failures(str(self.results.week))}
+        return {"chronic_failures": self.results.shown(chronic_failures(self.results.scope.query, self.results.period))}
 
     def _jobs(self, row: Any, jobs: list[str]) -> str:
         return listed(sorted({self.results.jobs.of(row, job) for job in jobs}), "job")
-
-    def findings(self) -> Findings:
-        chronic = self.results.of("chronic_failures")
-        for row in (row for row in chronic.itertuples() if row.newly_failing):
-            text = f" has long been red, but {self._jobs(row, row.newly_failing)} began to fail only this week"
-            filters = filters_of(row, *TRACK[1:])
-            yield Finding("chronic", row.project, [name(row.pipeline, row.url), text], url=row.url, filters=filters)
-        for project, own in chronic[~among(chronic, self.results.of("blockers"))].groupby("project"):
-            if own["newly_failing"].map(bool).all():
-                continue
-            pipelines, url = list(own["pipeline"].unique()), own["url"].iloc[0]
-            states = " or ".join(sorted(set(own["state"]), reverse=True))
-            clause: Inline = [
-                Text(listed(pipelines, "pipeline"), url, anchor=anchor(project, TITLE)),
-                f" {'has' if len(pipelines) == 1 else 'have'} long been {states}",
-            ]
-            filters = filters_of(next(own.itertuples()), *(key for key in TRACK[1:] if own[key].nunique() == 1))
-            yield Finding("chronic", project, clause, url=url, is_new=False, filters=filters)
 
     def _state(self, row: Any) -> str:
         state = "always cancelled" if row.state == "cancelled" else "red"

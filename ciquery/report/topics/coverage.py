@@ -9,7 +9,6 @@ from ciquery.core.times import HOUR, SECOND, Period, from_ms, holes, length, to_
 from ciquery.inference.guess import NOTABLE_SHARE
 from ciquery.metrics.sources import SourceState, misdated_runs, source_states
 from ciquery.model.rows import PASTED
-from ciquery.report.results import TREND_WEEKS
 from ciquery.report.topic import MAX_ROWS, Blocks, Columns, Tables, Topic, name
 
 SIMULATED = "Simulated data: this is ciquery's sample history, not real CI results. Do not forward it as fact."
@@ -27,10 +26,10 @@ def _label(state: SourceState) -> str:
 
 class Coverage(Topic):
     def tables(self) -> Tables:
-        return {"coverage": self.results.last_weeks(TREND_WEEKS).coverage()}
+        return {"coverage": self.results.with_lookback.coverage()}
 
     def figures(self, project: str, week: Period) -> dict[str, str | None]:
-        sources = self.results.of("coverage", project, week)
+        sources = self.results.sources(project, week)
         # Nobody knows what imported files left out.
         has_gap = ((sources["gap_h"] > 0) & ((sources["runs"] > 0) | ~sources["optional"])).any()
         runs = sources["runs"].sum()
@@ -41,8 +40,8 @@ class Coverage(Topic):
     def _sources(self) -> list[tuple[str, SourceState, Any]]:
         """Each one's name for a sentence, its state, and its row of the week."""
         results = self.results
-        before = results.of("coverage", week=results.week.shifted(-1)).query("partial and runs > 0")["source"]
-        weeks = results.of("coverage", week=results.week).assign(partial_before=lambda own: own["source"].isin(before))
+        before = results.sources(period=results.period.shifted(-1)).query("partial and runs > 0")["source"]
+        weeks = results.sources().assign(partial_before=lambda own: own["source"].isin(before))
         rows = {(row.project, row.provider, row.source): row for row in weeks.itertuples()}
         return [
             (_label(state), state, row)
@@ -55,8 +54,8 @@ class Coverage(Topic):
         results, absent = self.results, []
         if results.history.simulated:
             yield SIMULATED
-        if results.in_progress:
-            yield "This week is still in progress, so its totals are not compared with earlier ones."
+        if results.scope.in_progress:
+            yield f"This {results.period.unit} is still in progress, so its totals are not compared with earlier ones."
         yield from misdated_runs(results.history.query)
         for source, state, row in self._sources:
             if not state.entries and not state.ledger.listed:
@@ -72,27 +71,32 @@ class Coverage(Topic):
         return [f"{PARTIAL}: {source} was imported from files, so runs may be missing." for source in imported]
 
     def _problems(self, state: SourceState, week: Any) -> Iterator[str]:
-        history, listed_until, (start, end) = self.results.history, state.ledger.listed_until, self.results.week.span
+        history, listed_until, (start, end) = self.results.history, state.ledger.listed_until, self.results.period.span
+        unit = self.results.period.unit
         if week.decided_without_details >= max(NOTABLE_SHARE * week.decided, 1):
             share = week.decided_without_details / week.decided
-            runs = f"the {plural(week.decided, 'run')} that passed or failed this week"
+            runs = f"the {plural(week.decided, 'run')} that passed or failed this {unit}"
             yield f"lacks the job lists of {runs if share == 1 else f'{percent(share)} of {runs}'}"
         if listed_until is None:
-            weeks = {"this week": (start, end), "the week before": self.results.week.shifted(-1).span}
+            weeks = {f"this {unit}": (start, end), f"the {unit} before": self.results.period.shifted(-1).span}
             silent = {label: length(state.holes_in(span)) / HOUR for label, span in weeks.items()}
             pauses = " and ".join(f"{plural(hours, 'hour')} of {label}" for label, hours in silent.items() if hours)
             covered = (
-                f", so only {percent(week.covered)} of this week's hours are covered" if silent["this week"] else ""
+                f", so only {percent(week.covered)} of this {unit}'s hours are covered"
+                if silent[f"this {unit}"]
+                else ""
             )
             yield from [f"seems to lack the runs of {pauses}{covered}"] if pauses else []
         elif listed_until < to_ms(history.now) - history.config.fresh_hours * HOUR:
             yield f"is stale: it was last listed up to {from_ms(listed_until):%d %b %Y, %H:%M} UTC"
-        elif gap := length(holes((start, listed_until if self.results.in_progress else end), state.ledger.listed)):
-            yield f"was not listed for {duration(gap / SECOND)} of this week"
+        elif gap := length(
+            holes((start, listed_until if self.results.scope.in_progress else end), state.ledger.listed)
+        ):
+            yield f"was not listed for {duration(gap / SECOND)} of this {unit}"
         elif week.doubtful:
             yield "was listed so late that runs may have been deleted"
-        if state.ledger.listed and not self.results.in_progress and week.partial_before:
-            yield "was not listed in full in the week before, with which this one is compared"
+        if state.ledger.listed and not self.results.scope.in_progress and week.partial_before:
+            yield f"was not listed in full in the {unit} before, with which this one is compared"
 
     def overview(self) -> Blocks:
         columns: Columns = {
@@ -102,6 +106,6 @@ class Coverage(Topic):
             "Not listed": lambda row: duration(row.gap_h * 3600) if row.gap_h and _was_synced(row) else "",
             "Last good sync": lambda row: f"{row.last_good_sync:%d %b %Y, %H:%M} UTC" if _was_synced(row) else "",
         }
-        sources = self.results.of("coverage", week=self.results.week)
+        sources = self.results.sources()
         sources = sources[sources["project"].isin([*self.results.projects, *self.results.history.config.projects])]
         return self.top("Coverage", sources, columns, " ".join(self.caveats()), shown=MAX_ROWS, level=2)

@@ -4,10 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery.core.text import WHOLE_NAME, amount, duration, percent, shorten
+from ciquery.core.text import amount, duration, percent
 from ciquery.core.times import Period
-from ciquery.report.results import TREND_WEEKS
-from ciquery.report.topic import Blocks, Charts, Columns, Headlines, Tables, Topic, about, name, trend
+from ciquery.metrics.feedback import feedback_times
+from ciquery.problems.figures import about
+from ciquery.report.topic import Blocks, Charts, Columns, Tables, Topic, name, trend
 
 
 def _median(row: Any) -> str:
@@ -19,31 +20,19 @@ class Feedback(Topic):
 pipeline that runs regularly. Pushes that a newer one cancelled are left out."""
 
     def tables(self) -> Tables:
-        history = self.results.last_weeks(TREND_WEEKS)
+        results = self.results
         return {
-            "weekly_feedback": history.feedback_times(freq="W"),
-            "pipeline_feedback": history.feedback_times("pipeline", "W"),
+            "weekly_feedback": results.shown(results.scope.trend(feedback_times, by="project")),
+            "pipeline_feedback": results.shown(results.scope.pipeline_feedback),
         }
 
     def _regular(self, project: str) -> pd.DataFrame:
-        pipelines = self.results.of("pipeline_feedback", project, self.results.week).query("regular")
+        pipelines = self.results.of("pipeline_feedback", project, self.results.period).query("regular")
         return pipelines.sort_values("median_s", ascending=False, kind="stable")
 
     def _of_slowest(self, project: str) -> pd.DataFrame:
         weeks = self.results.of("pipeline_feedback", project)
         return weeks[weeks["pipeline"].isin(self._regular(project)["pipeline"].head(1))]
-
-    def headlines(self, project: str) -> Headlines:
-        now, before = self.results.both_weeks(self._of_slowest(project))
-        if not now:
-            return {"A contributor's wait": (None, None, "too few pull requests ran")}
-        return {
-            "A contributor's wait": (
-                _median(now),
-                before and _median(before),
-                f"for {shorten(now.pipeline, WHOLE_NAME)}",
-            )
-        }
 
     def figures(self, project: str, week: Period) -> dict[str, str | None]:
         overall = next(self.results.of("weekly_feedback", project, week).itertuples(), None)

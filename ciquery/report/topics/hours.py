@@ -4,11 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery.core.text import amount, is_missing, percent
+from ciquery.core.text import amount, is_missing
 from ciquery.core.times import Period
-from ciquery.metrics.cost import wasted_share
-from ciquery.report.results import TREND_WEEKS
-from ciquery.report.topic import Blocks, Charts, Columns, Headlines, Tables, Topic, about, name, pipeline_name, trend
+from ciquery.metrics.cost import runner_hours
+from ciquery.problems.figures import about
+from ciquery.report.topic import Blocks, Charts, Columns, Tables, Topic, name, pipeline_name, trend
 
 
 def _is_doubtful(row: Any) -> bool:
@@ -30,15 +30,13 @@ class Hours(Topic):
 95% range where some are not known. Wasted: that of jobs that failed or were cancelled."""
 
     def tables(self) -> Tables:
-        history, start = self.results.last_weeks(TREND_WEEKS), self.results.week.start
-        jobs, pools = (
-            history.runner_hours(by, "W").loc[lambda frame: frame["period"] == start] for by in ("job", "pool")
-        )
-        weekly = {
-            "weekly_hours": history.runner_hours("project", "W"),
-            "outcome_hours": history.runner_hours("outcome", "W"),
-        }
-        return weekly | {"job_hours": jobs, "pool_hours": pools}
+        results, scope = self.results, self.results.scope
+        tables = {"weekly_hours": scope.hours, "outcome_hours": scope.outcome_hours}
+        for by in ("job", "pool"):
+            tables[f"{by}_hours"] = scope.trend(runner_hours, by=by).loc[
+                lambda own: own["period"] == scope.period.start
+            ]
+        return {name: results.shown(frame) for name, frame in tables.items()}
 
     def _money(self, row: Any) -> str | None:
         unpriced = f", and {amount(row.unpriced_h)} hours without a price" if row.unpriced_h > 0 else ""
@@ -52,37 +50,20 @@ class Hours(Topic):
     def _weeks(self, project: str) -> pd.DataFrame:
         return self._measured("weekly_hours", project).query("with_details > 0")
 
-    def _total(self, row: Any) -> str:
-        if is_missing(row.high_h) or (row.partial and not _is_doubtful(row)):
-            return f"at least {amount(row.runner_h)}"
-        return about(row.estimate) + amount(row.runner_h) + " or more" * row.partial
-
-    def _wasted(self, row: Any) -> str | None:
-        share = wasted_share(self.results.of("outcome_hours", row.project, Period(row.period)))
-        return None if share is None else about(row.estimate) + percent(share)
-
-    def headlines(self, project: str) -> Headlines:
-        now, before = self.results.both_weeks(self._weeks(project))
-        if obstacle := self.obstacle(project) or (not now and "no job's time is known"):
-            return dict.fromkeys(("Runner-hours", "Share wasted"), (None, None, obstacle))
-        weeks = (self.results.week, self.results.week.shifted(-1))
-        total = (self._total(now), before and self._total(before), "")
-        if before and not all(self.results.is_well_covered(project, week) for week in weeks):
-            total = (self._total(now), None, "not compared with the week before, since runs are missing")
-        return {
-            "Runner-hours": total,
-            "Share wasted": (self._wasted(now), before and self._wasted(before), "in failed or cancelled jobs"),
-        }
-
     def figures(self, project: str, week: Period) -> dict[str, str | None]:
         row = next(self._measured("weekly_hours", project, week).itertuples(), None)
-        has_range = row and _is_doubtful(row) and self.results.is_well_covered(project, week)
+        has_range = row and _is_doubtful(row) and self.results.scope.is_well_covered(project, week)
         span = f"{amount(row.low_h)} to {amount(row.high_h)}" if row and has_range else None
         return {"Runner-hours, 95% range": span, "Cost": row and self._money(row)}
 
     def trends(self, project: str) -> Charts:
         weeks = self._weeks(project)
-        weeks = weeks.loc[[self.results.is_well_covered(project, Period(start)) for start in weeks["period"]]]
+        weeks = weeks.loc[
+            [
+                self.results.scope.is_well_covered(project, Period(start, self.results.period.freq))
+                for start in weeks["period"]
+            ]
+        ]
         return trend(weeks, "runner_h", "hours_trend", "runner-hours", amount)
 
     def _costliest(self, table: str, project: str) -> pd.DataFrame:

@@ -8,7 +8,7 @@ class Tests(Topic):
     definitions = "Failing test: one that a failed job's log names. It flaked if that job also passed on the commit."
 
     def tables(self) -> Tables:
-        return {"failing_tests": self.results.last_weeks().failing_tests()}
+        return {"failing_tests": self.results.during.failing_tests()}
 
     def section(self, project: str) -> Blocks:
         tests = self.results.of("failing_tests", project)

@@ -1,33 +1,28 @@
 """Whether each branch can ship, and what blocks it."""
 
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from ciquery.core.text import is_missing, listed, matches, plural, short_sha
+from ciquery.core.text import is_missing, matches, plural, short_sha, shorten
 from ciquery.history import History
 from ciquery.metrics.assumptions import trunk_hint
+from ciquery.problems.kinds.failing import BLOCKS
+from ciquery.problems.names import some_of
 from ciquery.release.conditions import NOT_READY, READY, WAIVED
-from ciquery.report.document import TONES, Inline, Paragraph, Table, Text
-from ciquery.report.topic import (
-    Blocks,
-    Columns,
-    Finding,
-    Findings,
-    Tables,
-    Topic,
-    among,
-    anchor,
-    filters_of,
-    name,
-    pipeline_name,
-)
+from ciquery.report.document import TONES, Inline, Paragraph, Table, Text, plain_text
+from ciquery.report.problem_list import anchor_of
+from ciquery.report.topic import Blocks, Columns, Tables, Topic, among, anchor, name, pipeline_name
 from ciquery.report.topics.failures import FAILURES
 
 IDLE_AFTER = timedelta(days=30)
 BLOCKERS = "Release blockers"
+MAX_NAMED = 3
+_PLAIN_WORDS = ("the ", "no ", "nothing ", "it ", "a ", "some ", "its ")
+"""A reason that begins otherwise begins with a name, which keeps its case."""
 _BRANCH = ["project", "repo", "branch"]
 
 
@@ -51,34 +46,12 @@ class Verdicts(Topic):
         health = health[~among(health, verdicts[~is_shown], _BRANCH)]
         shown = verdicts[is_shown].sort_values(["is_trunk", "branch"], ascending=False, kind="stable")
         idle = verdicts[~is_shown & (verdicts["verdict"] == NOT_READY)].sort_values("last_run_at", ascending=False)
-        blockers = history.blockers().merge(shown[_BRANCH])
+        blockers = self.results.shown(self.results.scope.blockers).merge(shown[_BRANCH])
         return {"verdicts": shown, "idle_verdicts": idle, "blockers": blockers, "branch_health": health}
 
     @property
     def all_clear(self) -> bool:
         return self.results.of("idle_verdicts").empty and set(self.results.of("verdicts")["verdict"]) <= {READY}
-
-    def findings(self) -> Findings:
-        for _, blockers in self.results.of("blockers").groupby(_BRANCH, sort=False):
-            oldest = next(blockers.sort_values("since", kind="stable").itertuples())
-            since = "at least " * is_missing(oldest.last_good_sha) + self.results.day(oldest.since)
-            began, table = blockers.groupby("pipeline")["since"].min(), anchor(oldest.project, BLOCKERS)
-            new, branch = (began >= self.results.week.start).sum(), name(oldest.branch)
-            clause: Inline
-            if len(began) > 1:
-                ages = f"{'all' if new == len(began) else new or 'none'} of them new this week"
-                subject = Text(plural(len(began), "pipeline"), oldest.url, anchor=table)
-                clause = [subject, " block ", branch, f", {ages}; the first has been red since {since}"]
-            else:
-                jobs = listed(
-                    sorted({self.results.jobs.of(row) for row in blockers.dropna(subset="job").itertuples()}), "job"
-                )
-                runs = blockers["runs"].max()
-                when = f"in {runs:,} runs since {since}" if runs > 1 else f"on {self.results.day(oldest.since)}"
-                failed = f": {jobs or 'it'} failed {when}"
-                clause = [name(oldest.pipeline, oldest.url), " blocks ", branch, failed]
-            filters = filters_of(oldest, "branch", *["pipeline"] * (len(began) == 1))
-            yield Finding("failures", oldest.project, clause, None, oldest.url, bool(new), blocks=2, filters=filters)
 
     def section(self, project: str) -> Blocks:
         columns: Columns = {
@@ -89,7 +62,17 @@ class Verdicts(Topic):
             "Cause": lambda row: name(row.cause, width=400),
             "Trunk": lambda row: "" if is_missing(row.trunk_text) else Text(row.trunk_text, row.trunk_url),
         }
-        return self.top(BLOCKERS, self.results.of("blockers", project), columns, shown=20)
+        columns["Team"] = lambda row: "" if is_missing(row.owner) else name(row.owner)
+        found = self.results.of("blockers", project)
+        # A run whose jobs are not known fails as a whole. That is no further blocker, but it may be the first failure.
+        tracks = found.assign(no_job=found["job"].isna()).groupby([*_BRANCH, "pipeline"], dropna=False)
+        found = found.assign(
+            since=found["since"].mask(tracks["no_job"].transform("any"), tracks["since"].transform("min"))
+        )
+        found = found[found["job"].notna() | tracks["no_job"].transform("all")]
+        return self.top(
+            BLOCKERS, found[found["owner"] == self.results.team] if self.results.team else found, columns, shown=20
+        )
 
     def overview(self) -> Blocks:
         results = self.results
@@ -97,7 +80,10 @@ class Verdicts(Topic):
         if rows := [self._row(row) for row in shown if not self._is_old_tag(row)]:
             yield Table(["Branch", "Can it ship?", "Why"], rows, "verdicts")
         elif results.projects:
-            hints = "".join(trunk_hint(results.history.query, project) for project in results.projects)
+            hints = "".join(
+                trunk_hint(results.history.query, project).replace("with --branch, or as", "as")
+                for project in results.projects
+            )
             yield Paragraph(
                 f"Whether a branch can ship was not checked: no push is known to a trunk or release branch.{hints}"
             )
@@ -112,7 +98,7 @@ class Verdicts(Topic):
     def _is_old_tag(self, row: Any) -> bool:
         project = self.results.history.query.project(row.project)
         is_tag = not matches(row.branch, project.trunk + project.release_branches)
-        return is_tag and row.verdict != NOT_READY and row.last_run_at < self.results.week.start
+        return is_tag and row.verdict != NOT_READY and row.last_run_at < self.results.period.start
 
     def _branch(self, row: Any) -> str:
         repo, has_several = row.repo.rpartition("/")[2], self.results.of("verdicts", row.project)["repo"].nunique() > 1
@@ -121,16 +107,49 @@ class Verdicts(Topic):
 
     @cached_property
     def _verdicts_before(self) -> dict[tuple[str, ...], str]:
-        rows = self.results.before.history.readiness().itertuples() if self.results.has_past else ()
+        scope = self.results.scope
+        rows = (
+            History(scope.before.query).readiness().itertuples()
+            if any(map(scope.has_past, self.results.projects))
+            else ()
+        )
         return {(row.project, row.repo, row.branch): row.verdict for row in rows}
+
+    def _blocked_by(self, row: Any) -> Inline:
+        """Each pipeline by name, the costliest first."""
+        place = row.project, row.repo, row.branch
+        own = [
+            one
+            for one in self.results.all_problems
+            if one.blocks == 2 and (one.project, one.repo, one.filters.get("branch")) == place
+        ]
+        parts: list[Inline] = []
+        for problem in own[:MAX_NAMED]:
+            link = name(problem.pipelines[0], problem.url)
+            link = replace(link, anchor=anchor_of(self.results, problem)) if problem in self.results.problems else link
+            team = f" Team: {shorten(problem.owner)}." if problem.owner else ""
+            parts += [" ", link, plain_text(problem.predicate).removeprefix(BLOCKS), ".", team]
+        if others := [problem.pipelines[0] for problem in own[MAX_NAMED:]]:
+            parts += [
+                " Also failing: ",
+                Text(some_of(others, "pipeline", 3), anchor=anchor(row.project, BLOCKERS)),
+                ".",
+            ]
+        return parts[1:]
+
+    def why(self, row: Any) -> Inline:
+        why: list[Inline] = [
+            self._blocked_by(row)
+            or [Text(row.why[:1].upper() + row.why[1:] if row.why.startswith(_PLAIN_WORDS) else row.why, row.url), "."]
+        ]
+        if row.verdict != READY and not is_missing(row.last_ready_sha) and row.last_ready_sha != row.sha:
+            why.append(f" It was last ready at commit {short_sha(row.last_ready_sha)}.")
+        why += [f" {note}." for note in row.notes if row.verdict in (READY, WAIVED)]
+        red = Text(some_of(row.also_red, "pipeline"), anchor=anchor(row.project, FAILURES))
+        return [why, [" Failing, but not required: ", red, "."] if row.also_red else ""]
 
     def _row(self, row: Any) -> list[Inline]:
         before = self._verdicts_before.get((row.project, row.repo, row.branch), row.verdict)
-        why: list[Inline] = [f"{short_sha(row.sha)}: " * (not is_missing(row.sha)), Text(row.why, row.url), "."]
-        if row.verdict != READY and not is_missing(row.last_ready_sha) and row.last_ready_sha != row.sha:
-            why.append(f" Last ready: {short_sha(row.last_ready_sha)}.")
-        why += [f" {note}." for note in row.notes if row.verdict in (READY, WAIVED)]
-        red = Text(listed(row.also_red, "pipeline"), anchor=anchor(row.project, FAILURES))
-        why.append([" Red, but not required: ", red, "."] if row.also_red else "")
-        change = Text(f" (week before: {before})", tone="small") if before != row.verdict else ""
-        return [name(self._branch(row)), [Text(row.verdict, tone=TONES[row.verdict]), change], why]
+        change = Text(f" ({self.results.period.unit} before: {before})", tone="small") if before != row.verdict else ""
+        commit = "" if is_missing(row.sha) else Text(f" at commit {short_sha(row.sha)}", tone="small")
+        return [[name(self._branch(row)), commit], [Text(row.verdict, tone=TONES[row.verdict]), change], self.why(row)]

@@ -1,0 +1,93 @@
+"""One cause of a change in duration, in words. Each function takes a row of `by_cause(changes)`."""
+
+from typing import Any
+
+import pandas as pd
+
+from ciquery.core.inline import Inline, Text
+from ciquery.core.text import amount, duration, is_missing, percent, plural, short_sha, shorten
+from ciquery.inference.guess import MOST
+from ciquery.metrics.commits import between
+from ciquery.problems.figures import about
+from ciquery.problems.names import JobNames, some_of
+from ciquery.query import Query
+
+
+def subject_of(jobs: JobNames, row: Any) -> str:
+    """Many jobs have a step of the same name, so a step is named with its job."""
+    if row.level == "pipeline":
+        return str(row.pipeline)
+    return f"“{row.step}” in {jobs.of(row)}" if row.level == "step" else jobs.of(row)
+
+
+def subject_in_place(jobs: JobNames, row: Any) -> str:
+    if row.level == "step":
+        return f"The step “{row.step}” of {jobs.in_pipeline(row)}"
+    return f"A run of {row.pipeline}" if row.level == "pipeline" else jobs.in_pipeline(row)
+
+
+def commits_link(query: Query, row: Any) -> Inline:
+    """What the cause is: the likely commit if there is one, and else the range."""
+    if row.is_outside:
+        return "probably outside the code, as older commits are affected too"
+    if is_missing(row.compare_url):
+        return ""
+    if row.likely_chance >= MOST:
+        has_title = not is_missing(row.likely_title)
+        title = f"“{shorten(row.likely_title, 90)}”" if has_title else f"commit {short_sha(row.likely_sha)}"
+        return ["most likely ", Text(title, row.likely_url)]
+    commits = between(query, row.last_good_sha, row.first_bad_sha)
+    is_counted = len(commits) > 1 and not commits[0]["estimate"]
+    return [
+        "probably among ",
+        Text(f"these {plural(len(commits), 'commit') if is_counted else 'commits'}", row.compare_url),
+    ]
+
+
+def _change(before: float, after: float) -> str:
+    if abs(after - before) < 0.02 * before:
+        return f"{duration(after)}, about as before"
+    return f"{duration(after)}, {'down' if after < before else 'up'} from {duration(before)}"
+
+
+def _cost(row: Any, others: int) -> str:
+    company = f"{others} other job{'s' if others > 1 else ''}"
+    if is_missing(row.hours_per_week):
+        return f"; {company} changed with it" if others else ""
+    unit = "hours of waiting" if row.level == "pipeline" else "runner-hours"
+    size = f"{about(row.estimate)}{amount(abs(row.hours_per_week))} {'fewer' if row.hours_per_week < 0 else 'more'}"
+    return f"; with {company}, that is {size} {unit} a week" if others else f": {size} {unit} a week"
+
+
+def _move(jobs: JobNames, row: Any, day: str) -> str:
+    partners = some_of([jobs.of(row, partner) for partner in row.moved_with], "job")
+    text = f"{'gave work to' if row.after_s < row.before_s else 'took over work from'} {partners} on {day}"
+    if not is_missing(row.total_before_s - row.total_after_s):
+        text += f". A run takes {_change(row.run_before_s, row.run_after_s)}"
+        text += f", and its jobs add up to {_change(row.total_before_s, row.total_after_s)}"
+    return text
+
+
+def change_predicate(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str) -> str:
+    """What follows the subject."""
+    if row.kind == "moved":
+        return _move(jobs, row, day)
+    before_s, after_s = row.before_s, row.after_s
+    # People know how long one shard takes, and not their sum. That only helps if their number has not changed.
+    is_by_shard = row.shards > 1 and abs(row.shard_after_s / row.shard_before_s * before_s / after_s - 1) < 0.01
+    before, after = map(duration, (row.shard_before_s, row.shard_after_s) if is_by_shard else (before_s, after_s))
+    shards = ""
+    if row.shards > 1:
+        shards = f" {'on average for each of' if is_by_shard else 'in all, over'} its {row.shards} parallel parts"
+    if row.kind == "drift":
+        text = f"has {'grown' if row.rate_per_month > 0 else 'shrunk'} by {percent(abs(row.rate_per_month))} a month"
+        text += f" since {day}, from {before} to {after}{shards}"
+    elif is_missing(row.changed_again_at):
+        text = f"takes {after}{shards} since {day}, {'down' if after_s < before_s else 'up'} from {before}"
+    else:
+        text = f"went from {before} to {after}{shards} on {day}"
+    return text + _cost(
+        row,
+        len(changes[changes["cause"] == row.cause].dropna(subset="job").groupby(["pipeline", "job"]))
+        - (row.level != "pipeline"),
+    )

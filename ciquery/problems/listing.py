@@ -1,0 +1,132 @@
+"""Gathers the problems of all kinds, merges the symptoms of one cause, and ranks what is left."""
+
+from datetime import timedelta
+
+import pandas as pd
+
+from ciquery.core.errors import UsageError
+from ciquery.core.text import amount, percent, plural
+from ciquery.core.times import Period, Stretch
+from ciquery.inference.guess import MOST
+from ciquery.metrics.common import default_week, frame_of
+from ciquery.metrics.releases import period_named
+from ciquery.problems.kinds import KINDS, unexplained
+from ciquery.problems.problem import FAILING, SLOW, WAITING, Problem
+from ciquery.problems.scope import Scope
+from ciquery.query import Query
+
+_RUNS = """
+    SELECT run_key, run_id, url, created_at, outcome, pipeline FROM all_runs
+    WHERE run_key IN (SELECT unnest($keys::BIGINT[])) ORDER BY created_at DESC, run_id DESC"""
+
+
+def overlaps(one: Problem, other: Problem) -> bool:
+    """Most of the runs that show the one also show the other."""
+    return one.family == other.family and len(one.run_keys & other.run_keys) > MOST * len(one.run_keys)
+
+
+def _is_symptom(scope: Scope, one: Problem, cause: Problem) -> bool:
+    if one.blocks == 2 or cause.blocks == 2 or not overlaps(one, cause):
+        return False
+    if one.family == WAITING:
+        return bool(set(one.pools) & set(cause.pools))
+    if set(one.jobs) & set(cause.jobs) or (one.kind, one.subject) == (cause.kind, cause.subject):
+        return True
+    # Otherwise, what is news must not vanish behind what is not, nor what goes on behind what has ended.
+    fits_state = one.state == cause.state or (one.state == "ongoing" and cause.state != "ended")
+    is_part = not one.jobs or (one.kind, one.pipelines) == (cause.kind, cause.pipelines)
+    return one.family == FAILING and fits_state and is_part
+
+
+def _complete(scope: Scope, found: list[Problem]) -> list[Problem]:
+    keys = set[int]().union(*(one.run_keys for one in found))
+    runs = scope.query.unfiltered().rows(_RUNS, keys=list(map(int, keys))) if keys else []
+    for one in found:
+        one.runs = [run for run in runs if run["run_key"] in one.run_keys]
+        one.state = one.course.state(scope, one.project)
+        one.owner = scope.query.config.project(one.project).team_of(
+            tests=one.tests, jobs=one.jobs or one.leading_jobs, pools=one.pools, pipelines=one.pipelines
+        )
+    return found
+
+
+def problems_of(scope: Scope) -> list[Problem]:
+    """What blocks a release comes first, and then what costs most."""
+    told: list[Problem] = []
+    # The kinds come in the order in which they explain each other.
+    by_kind = [list(find(scope)) for find in KINDS]
+    _complete(scope, [one for own in by_kind for one in own])
+    for one in (one for own in by_kind for one in sorted(own, key=lambda one: -one.weight)):
+        cause = next((other for other in told if _is_symptom(scope, one, other)), None)
+        (cause.symptoms if cause else told).append(one)
+    told += _complete(scope, list(unexplained(scope, told)))
+    return sorted(told, key=lambda one: (one.blocks < 2, -one.weight, one.project, one.subject))
+
+
+def costliest(found: list[Problem], count: int) -> list[Problem]:
+    """What to fix first, however old. Of two problems in the same runs, one is enough."""
+    chosen: list[Problem] = []
+    for one in sorted(found, key=lambda one: -one.weight):
+        is_open = one.state != "ended" and one.kind != "figure" and one.weight > 0
+        if is_open and not any(overlaps(one, other) and one.pipelines == other.pipelines for other in chosen):
+            chosen.append(one)
+    return chosen[:count]
+
+
+def _gain_of_speed(scope: Scope, problem: Problem) -> str:
+    """Its sentence has the hours already."""
+    hours = scope.hours[(scope.hours["project"] == problem.project) & (scope.hours["period"] == scope.period.start)]
+    if (
+        problem.runner_h
+        and problem.runner_h < hours["runner_h"].sum()
+        and scope.is_well_covered(problem.project, scope.period)
+    ):
+        return f"Undoing it would free {percent(problem.runner_h / hours['runner_h'].sum())} of all runner time."
+    return "Undoing it would win that time back."
+
+
+def gain_of(scope: Scope, problem: Problem) -> str:
+    """What mending it would gain, as a sentence."""
+    if predicted := problem.predict_gain():
+        return predicted
+    if problem.family == SLOW:
+        return _gain_of_speed(scope, problem)
+    gains = []
+    # A run in which another job failed too would still have failed.
+    failed = [set(scope.failed_jobs[run["run_key"]]) for run in problem.runs if run["outcome"] == "failure"]
+    if problem.family == FAILING and (count := sum(not problem.jobs or jobs <= set(problem.jobs) for jobs in failed)):
+        gains.append(plural(count, "failed run"))
+    if problem.runner_h and problem.runner_h >= 1:
+        gains.append(f"{amount(problem.runner_h)} wasted runner-hours")
+    if problem.waited_h and problem.waited_h >= 1:
+        gains.append(f"{amount(problem.waited_h)} hours of waiting")
+    fix = "More runners" if problem.family == WAITING else "A fix"
+    return f"{fix} would have saved up to {' and '.join(gains)} {scope.this_period}." if gains else ""
+
+
+def period_of_selection(query: Query, period: str | None) -> Period:
+    """The one that is named, or that the filters give, or else that of the weekly report."""
+    zone = query.config.timezone
+    if period and query.since:
+        raise UsageError("Give either a period or since, not both.")
+    if period or not (query.since or query.until):
+        return period_named(query, period) if period else default_week(query)
+    end = (query.until or query.now).astimezone(zone)
+    return Stretch.between((query.since or end - timedelta(weeks=1)).astimezone(zone), end)
+
+
+def problems(query: Query, period: str | None) -> pd.DataFrame:
+    scope = Scope.of(query, period_of_selection(query, period))
+    attributes = ("project", "kind", "subject", "state", "runner_h", "waited_h", "runs_failed", "owner", "text", "url")
+    rows = [
+        {name: getattr(one, name) for name in attributes}
+        | {"since": one.course.since, "ended_at": one.course.ended_at, "run_ids": [run["run_id"] for run in one.runs]}
+        | {"blocks_release": one.blocks == 2, "symptoms": [other.text for other in one.symptoms]}
+        for one in problems_of(scope)
+    ]
+    columns = """project kind subject state since ended_at runner_h waited_h runs_failed owner text url run_ids
+        blocks_release symptoms"""
+    kinds = {"time": "since ended_at", "float64": "runner_h waited_h", "object": "run_ids symptoms"}
+    frame = frame_of(rows, columns, int64="runs_failed", bool="blocks_release", **kinds)
+    frame.attrs["window"] = str(scope.period)
+    return frame

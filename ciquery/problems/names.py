@@ -1,0 +1,45 @@
+"""What a sentence calls a job."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ciquery.core.labels import job_names
+from ciquery.query import Query
+
+_JOBS = "SELECT DISTINCT project, pipeline, stable_job, job_group FROM jobs WHERE outcome <> 'skipped'"
+
+
+@dataclass
+class JobNames:
+    query: Query
+
+    @cached_property
+    def _by_pipeline(self) -> dict[tuple[str, str], dict[str, str]]:
+        jobs = defaultdict[tuple[str, str], set[str]](set)
+        for row in self.query.rows(_JOBS):
+            jobs[row["project"], row["pipeline"]] |= {row["stable_job"], row["job_group"]}
+        return {key: job_names(own) for key, own in jobs.items()}
+
+    def of(self, row: Any, job: str | None = None) -> str:
+        """The row's job, or another of its pipeline."""
+        named, whole = self._by_pipeline.get((row.project, row.pipeline), {}), job or row.job
+        return named.get(whole) or job_names([*named, whole])[whole]
+
+    def in_pipeline(self, row: Any) -> str:
+        return own if (own := self.of(row)).startswith(row.pipeline) else f"{own} in {row.pipeline}"
+
+    def twins(self, row: Any) -> list[str]:
+        """The jobs that go by the same name, with the row's own."""
+        named, own = self._by_pipeline.get((row.project, row.pipeline), {}), self.of(row)
+        return sorted({row.job, *(job for job, name in named.items() if name == own)})
+
+
+def some_of(names: list[str], noun: str, most: int = 2) -> str:
+    """The first names, and how many others there are: "a, b and 3 other jobs"."""
+    names = list(dict.fromkeys(names))
+    shown = names if len(names) <= most else names[: max(most - 1, 1)]
+    if others := len(names) - len(shown):
+        shown = [*shown, f"{others} other {noun}{'s' if others > 1 else ''}"]
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))

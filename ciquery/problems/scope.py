@@ -1,0 +1,202 @@
+"""The period in which problems are looked for, and the facts about it that are worked out only once."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from ciquery.core.text import Exact
+from ciquery.core.times import Period, Stretch, from_ms, length, to_ms
+from ciquery.inference.guess import NEARLY_ALL
+from ciquery.metrics import breakages, causes, comparison, cost, feedback, flakes, rates, shortages, slowdowns, timeouts
+from ciquery.metrics.periods import is_partial
+from ciquery.metrics.sources import SourceState, source_states
+from ciquery.model.rows import Json
+from ciquery.problems.names import JobNames
+from ciquery.problems.tries import Job, Place, Tries, job_tries, run_tries
+from ciquery.query import Query
+from ciquery.release import readiness
+
+LOOKBACK = timedelta(weeks=11)
+"""How far before the period a problem's start, and a change of duration, is looked for."""
+NEWS_LASTS = timedelta(weeks=1)
+"""A change late in one week can only be told from a bad day in the next."""
+TREND_PERIODS = {"W": 12, "M": 6, "Q": 4}
+TIMEOUT_WINDOW = timedelta(weeks=4)
+TRIVIAL_HOURS, TRIVIAL_SHARE = 1, 0.01
+_FAILED_JOBS = """
+    SELECT run_key, list(DISTINCT stable_job) AS jobs FROM final_jobs
+    WHERE outcome = 'failure' AND NOT is_echo AND NOT has_refused GROUP BY ALL"""
+
+
+@dataclass
+class Scope:
+    period: Period
+    query: Query
+    """It is cut off at the period's end."""
+
+    @staticmethod
+    def of(query: Query, period: Period) -> "Scope":
+        return Scope(period, query.without("since").where(until=period.end))
+
+    @cached_property
+    def before(self) -> "Scope":
+        return Scope.of(self.query, self.period.shifted(-1))
+
+    @cached_property
+    def during(self) -> Query:
+        return self.query.where(since=self.period.start)
+
+    @cached_property
+    def with_lookback(self) -> Query:
+        return self.query.where(since=min(self.period.start - LOOKBACK, self.period.shifted(-1).start))
+
+    @property
+    def in_progress(self) -> bool:
+        return self.query.now < self.period.end
+
+    @property
+    def this_period(self) -> str:
+        return f"this {self.period.unit}"
+
+    @property
+    def weeks(self) -> float:
+        return (self.period.end - self.period.start) / timedelta(weeks=1)
+
+    def day(self, moment: datetime | int) -> str:
+        local = (moment if isinstance(moment, datetime) else from_ms(int(moment))).astimezone(self.period.start.tzinfo)
+        return f"{local.day} {local:%B}" + ("" if local.year == self.period.last_day.year else f" {local.year}")
+
+    def within(self, tries: Tries) -> Tries:
+        first, last = tries.at.searchsorted(self.period.span)
+        return tries[first:last]
+
+    @cached_property
+    def names(self) -> JobNames:
+        return JobNames(self.during)
+
+    @cached_property
+    def runs(self) -> dict[Place, Tries]:
+        return run_tries(self.with_lookback)
+
+    @cached_property
+    def jobs(self) -> dict[Job, Tries]:
+        return job_tries(self.with_lookback)
+
+    def has_past(self, project: str) -> bool:
+        """The cache has runs of the project from before the period."""
+        return any(tries.at[0] < self.period.span[0] for place, tries in self.runs.items() if place.project == project)
+
+    @cached_property
+    def failed_jobs(self) -> dict[int, list[str]]:
+        """By run: the jobs that failed in the end, and in their own right."""
+        rows = self.query.without("job", "step").where(since=self.period.shifted(-1).start).rows(_FAILED_JOBS)
+        return defaultdict(list, {row["run_key"]: sorted(row["jobs"]) for row in rows})
+
+    @cached_property
+    def failures(self) -> list[Json]:
+        return self.during.shared(causes.failures)
+
+    @cached_property
+    def blockers(self) -> pd.DataFrame:
+        return readiness.blockers(self.query, None)
+
+    @cached_property
+    def breakages(self) -> pd.DataFrame:
+        return breakages.breakages(self.during)
+
+    @cached_property
+    def flakes(self) -> pd.DataFrame:
+        return flakes.flaky_jobs(self.during)
+
+    @cached_property
+    def changes(self) -> pd.DataFrame:
+        return slowdowns.slowdowns(self.with_lookback, speedups=True, level="any", drifts=True)
+
+    @cached_property
+    def causes(self) -> pd.DataFrame:
+        """Of the `changes` that bear on the period. One `is_new` if the period before could not have told it."""
+        start, found = self.period.start, slowdowns.by_cause(self.changes)
+        found = found[~(found["ended_at"] < start) & (found["last_seen"] >= start)]
+        is_new = (found["changed_at"] >= start - NEWS_LASTS) & found["ended_at"].isna()
+        if len(late := found[is_new & (found["changed_at"] < start)]):
+            candidates = self.changes[self.changes["cause"].isin(late["cause"])]
+            query = self.before.with_lookback.where(pipeline=list(map(Exact, candidates["pipeline"].unique())))
+            unseen = slowdowns.first_detectable(candidates, slowdowns.slowdowns(query, True, "any", drifts=True))
+            is_new &= (found["changed_at"] >= start) | found["cause"].isin(unseen)
+        return found.assign(is_new=is_new)
+
+    @cached_property
+    def shortages(self) -> pd.DataFrame:
+        return shortages.shortages(self.during)
+
+    @cached_property
+    def headroom(self) -> pd.DataFrame:
+        since = min(self.period.start, self.period.end - TIMEOUT_WINDOW)
+        return timeouts.timeout_headroom(self.query.where(since=since))
+
+    @cached_property
+    def rate_changes(self) -> pd.DataFrame:
+        return comparison.rate_changes(self.query, self.period, "pipeline")
+
+    @cached_property
+    def trend_periods(self) -> list[Period]:
+        """The period and those before it, the oldest first. A stretch is only compared with the one before."""
+        return [self.period.shifted(-back) for back in reversed(range(TREND_PERIODS.get(self.period.freq, 2)))]
+
+    def trend(self, metric: Callable[..., pd.DataFrame], **arguments: Any) -> pd.DataFrame:
+        """A metric's rows for each of the `trend_periods`."""
+        if not isinstance(self.period, Stretch):
+            return metric(self.query.where(since=self.trend_periods[0].start), freq=self.period.freq, **arguments)
+        frames = (
+            metric(self.query.where(since=one.start, until=one.end), freq=None, **arguments).assign(
+                period=one.start,
+                partial=lambda rows, one=one: [
+                    is_partial(self.query, name, one.start, one.end, self._sources) for name in rows["project"]
+                ],
+            )
+            for one in self.trend_periods
+        )
+        return pd.concat(frames, ignore_index=True)
+
+    @cached_property
+    def lane_rates(self) -> pd.DataFrame:
+        return self.trend(rates.failure_rates, by="lane")
+
+    @cached_property
+    def pipeline_feedback(self) -> pd.DataFrame:
+        return self.trend(feedback.feedback_times, by="pipeline")
+
+    @cached_property
+    def hours(self) -> pd.DataFrame:
+        return self.trend(cost.runner_hours, by="project")
+
+    @cached_property
+    def outcome_hours(self) -> pd.DataFrame:
+        return self.trend(cost.runner_hours, by="outcome")
+
+    @cached_property
+    def _sources(self) -> list[SourceState]:
+        return source_states(self.query)
+
+    def covered(self, project: str, period: Period) -> float:
+        """The share of the period's time whose runs are known."""
+        span = period.span[0], min(period.span[1], to_ms(self.query.now))
+        holes = (
+            length(one.holes_in(span))
+            for one in self._sources
+            if one.project == project and one.entries and one.is_in_use(period.end)
+        )
+        return 1 - max(holes, default=0) / max(length([span]), 1)
+
+    def is_well_covered(self, project: str, period: Period) -> bool:
+        """Whether a total of that period says something of the project, and not just of what the cache lacks."""
+        return self.covered(project, period) >= NEARLY_ALL
+
+    def is_trivial(self, project: str, cost_h: float) -> bool:
+        own = self.hours[(self.hours["project"] == project) & (self.hours["period"] == self.period.start)]
+        return bool(abs(cost_h) < min(TRIVIAL_HOURS * self.weeks, TRIVIAL_SHARE * own["runner_h"].sum()))

@@ -1,0 +1,94 @@
+"""The results of runs and jobs, in the order of time, in which each kind looks for its problems."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ciquery.metrics.causes import BRANCH_OF_RUN
+from ciquery.query import Query
+
+Tries = Any
+"""A NumPy record array. Each try has `at` (its run's creation, in milliseconds), `run_key`, `bad` and `seconds`."""
+_RUNS = f"""
+    SELECT project, pipeline, lane, if(is_key_lane, branch, NULL) AS branch, is_chore,
+           list(epoch_ms(created_at)) AS at, list(run_key) AS run_key, list(outcome = 'failure') AS bad,
+           list(coalesce(seconds, 0)) AS seconds, list(party) AS party, list(outcome = 'cancelled') AS is_cancelled,
+           list(outcome = 'failure' AND (jobless IS true OR conclusion IS NOT DISTINCT FROM 'startup_failure'))
+               AS never_started
+    FROM (SELECT *, {BRANCH_OF_RUN} AS party FROM runs)
+    LEFT JOIN (SELECT run_key, sum(duration_s) AS seconds FROM jobs WHERE outcome = 'failure' GROUP BY ALL)
+    USING (run_key)
+    WHERE outcome IN ('success', 'failure', 'cancelled') AND did_work IS NOT false AND created_at IS NOT NULL
+    GROUP BY ALL ORDER BY 1, 2, 3, 4"""
+_JOBS = f"""
+    SELECT project, pipeline, stable_job AS job, min(job_group) AS job_group,
+           list(epoch_ms(run_created_at)) AS at, list(run_key) AS run_key, list(outcome = 'failure') AS bad,
+           list(coalesce(duration_s, 0)) AS seconds, list(party) AS party, list(attempt) AS attempt,
+           list(is_key_lane) AS is_key_lane, list(timed_out IS true AND NOT never_served) AS timed_out
+    FROM jobs JOIN (SELECT run_key, is_key_lane, {BRANCH_OF_RUN} AS party FROM all_runs WHERE NOT is_chore)
+    USING (run_key)
+    WHERE outcome IN ('success', 'failure') AND NOT is_gate AND NOT is_refusal AND is_copy IS NOT true
+      AND run_created_at IS NOT NULL
+    GROUP BY project, pipeline, stable_job ORDER BY 1, 2, 3"""
+
+
+class Place(NamedTuple):
+    """A pipeline in one lane. Only on the trunk, on release branches and at night does it have one branch."""
+
+    project: str
+    pipeline: str
+    lane: str
+    branch: str | None
+    is_chore: bool
+
+
+class Job(NamedTuple):
+    project: str
+    pipeline: str
+    job: str
+    job_group: str
+
+
+def tries_of(**columns: Any) -> Tries:
+    arrays = {name: np.asarray(values) for name, values in columns.items()}
+    order = np.lexsort([arrays[name] for name in ("attempt", "run_key", "at") if name in arrays])
+    return np.rec.fromarrays(
+        [own[order] for own in arrays.values()], [(name, own.dtype) for name, own in arrays.items()]
+    )
+
+
+def _grouped(query: Query, sql: str, key: Any) -> dict[Any, Tries]:
+    table = query.fetch(sql)
+    lists = [name for name in table.column_names if name not in key._fields]
+    return {
+        key(**names): tries_of(**{name: table[name][row].values.to_numpy(zero_copy_only=False) for name in lists})
+        for row, names in enumerate(table.select(key._fields).to_pylist())
+    }
+
+
+def run_tries(query: Query) -> dict[Place, Tries]:
+    """Runs that did their work. A run's `seconds` are those of its failed jobs."""
+    return _grouped(query, _RUNS, Place)
+
+
+def job_tries(query: Query) -> dict[Job, Tries]:
+    """Each attempt of each job that does real work, in all lanes."""
+    return _grouped(query, _JOBS, Job)
+
+
+def joined(parts: Iterable[Tries]) -> Tries:
+    whole = np.concatenate(list(parts))
+    return whole[np.lexsort((whole["run_key"], whole["at"]))].view(np.recarray)
+
+
+def marked(tries: Tries, bad: Any) -> Tries:
+    """The same tries, with another idea of which are bad."""
+    tries = tries.copy()
+    tries.bad = bad
+    return tries
+
+
+def failed_in(tries: Tries, run_keys: Iterable[int]) -> Tries:
+    """Only the failures in these runs are bad."""
+    return marked(tries, tries.bad & np.isin(tries.run_key, list(run_keys)))
