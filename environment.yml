@@ -28,6 +28,7 @@ dependencies:
   - requests>=2.32
   - tqdm>=4.66
   - python-tzdata>=2024.1
+  - aiosmtpd>=1.4
   - hatchling>=1.27
   - hypothesis>=6.100
   - pytest>=8

@@ -4,7 +4,7 @@ name: CI report
 
 on:
   schedule:
-    - cron: "17 3 * * 1" # Monday: sync and report.
+    - cron: "17 3 * * 1" # Monday: sync, report and send.
     - cron: "17 1-23/4 * * *" # Sync. Several short ones use little of any hour's quota, and never wait.
   workflow_dispatch:
 
@@ -33,7 +33,7 @@ jobs:
           python-version: "3.12"
 
       - name: Install
-        run: python -m pip install "$CIQUERY_PACKAGE"
+        run: python -m pip install "$CIQUERY_PACKAGE" "apprise>=2.4"
 
       - name: Restore
         id: restore
@@ -60,12 +60,14 @@ jobs:
           ciquery sync --data "$STORE/data" --max-requests "${MAX_REQUESTS:-4500}" --reserve 50 || [ $? -eq 3 ]
 
       - name: Report
+        id: report
         if: ${{ !cancelled() && steps.restore.outcome == 'success' && github.event.schedule != '17 1-23/4 * * *' }}
         shell: bash
         run: |
           out="$STORE/reports/$(date -u -d '7 days ago' +%G-W%V)"
           ciquery report --data "$STORE/data" --week "${out##*/}" --out "$out"
           cat "$out/report.md" >> "$GITHUB_STEP_SUMMARY"
+          echo "folder=$out" >> "$GITHUB_OUTPUT"
 
       - name: Save
         if: ${{ !cancelled() && steps.restore.outcome == 'success' }}
@@ -78,3 +80,23 @@ jobs:
           commit=$(git -c user.name=ciquery -c user.email=ciquery@example.invalid commit-tree -m "CI data" "$(git write-tree)")
           # The lease refuses to replace anything but the very copy that was restored.
           git push --quiet --force-with-lease="$BRANCH:$restored" origin "$commit:$BRANCH"
+
+      - name: Publish
+        if: ${{ !cancelled() && steps.report.outcome == 'success' }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: ci-report
+          path: ${{ steps.report.outputs.folder }}/report.html
+          include-hidden-files: true # The store's folder begins with a dot.
+
+      - name: Send
+        if: ${{ !cancelled() && steps.report.outcome == 'success' }}
+        shell: bash
+        env:
+          CIQUERY_SEND_TO: ${{ secrets.CIQUERY_SEND_TO }}
+          FOLDER: ${{ steps.report.outputs.folder }}
+        run: |
+          # Without the secret, nothing is sent. The link leads to this run, which has the summary and the page.
+          if [ -n "$CIQUERY_SEND_TO" ]; then
+            ciquery send "$FOLDER" --link "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID"
+          fi

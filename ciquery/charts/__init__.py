@@ -24,6 +24,7 @@ from ciquery.charts.failures import (
     flaky_jobs,
 )
 from ciquery.charts.stack import step_stack
+from ciquery.charts.targets import targets
 from ciquery.charts.trends import duration_trend, failure_trend, feedback_trend, hours_trend, queue_trend
 from ciquery.charts.waits import critical_path, machine_failures, machines, runner_load, what_if
 

@@ -235,3 +235,11 @@ def before_and_after(ax: Axes, before: pd.Series, after: pd.Series, labels: list
     ax.hlines(positions, before, after, color=PALE, linewidth=3)
     ax.scatter(before, positions, facecolor="white", edgecolor=GREY, zorder=3, clip_on=False)
     ax.scatter(after, positions, color=colors, zorder=4, clip_on=False)
+
+
+def mark_target(ax: Axes, target: float | None) -> Axes:
+    if target is not None:
+        ax.axhline(target, color=RED, linestyle="--", linewidth=1)
+        ax.set_ylim(top=max(ax.get_ylim()[1], 1.15 * target))
+        ax.annotate("target", (0, target), (3, 3), ("axes fraction", "data"), "offset points", **text_style(8, RED))
+    return ax

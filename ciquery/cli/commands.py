@@ -268,6 +268,28 @@ def report_command(config: Path | None, data: Path | None, period: str | None, *
     click.echo("\n".join(map(str, paths)))
 
 
+@command("send")
+@click.argument("folder", type=PATH, required=False)
+@click.option("--dry-run", is_flag=True, help="Print the digest, and send nothing.")
+@click.option("--link", metavar="URL", help="Where readers find the report. Default: under the config's reports_url.")
+def send_command(config: Path | None, data: Path | None, folder: Path | None, dry_run: bool, link: str | None) -> int:
+    """Send a written report's digest to the addresses in CIQUERY_SEND_TO. Default: the newest report's."""
+    from ciquery.report.delivery import deliver
+    from ciquery.report.digest import digest_of, link_to, newest_report
+
+    settings = load_config(config)
+    folder = folder or newest_report(settings.home / "reports")
+    digest = digest_of(folder, link or link_to(folder, settings.reports_url))
+    if dry_run:
+        click.echo(f"{digest.title}\n\n{digest.body}")
+        return 0
+    status = 0
+    for message, has_arrived in deliver(digest):
+        (click.echo if has_arrived else warn)(message)
+        status = status if has_arrived else FAILED
+    return status
+
+
 @command("demo")
 def demo_command(config: Path | None, data: Path | None) -> None:
     """Write the simulated sample history, apart from real data."""

@@ -43,6 +43,9 @@ Price = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False), must_be(
 Regex = Annotated[Text, must_be("a regular expression", lambda text: re.compile(text).pattern)]
 Day = Annotated[date, must_be("a date such as 2027-01-31", lambda day: datetime.fromisoformat(str(day)).date())]
 Zone = Annotated[tzinfo, must_be("a zone name such as Europe/Berlin", lambda z: UTC if z == "UTC" else ZoneInfo(z))]
+WebAddress = Annotated[
+    str, Field(pattern=r"^https?://\S+$"), must_be('an address such as "https://ci.example/reports"')
+]
 Switch = Annotated[bool, Field(strict=True), must_be("true or false")]
 Verbatim = Annotated[str, StringConstraints(strip_whitespace=False), must_be("a text in quotes")]
 Role = Literal["cause", "verdict", "pass", "retry", "start", "progress", "noise"]
@@ -226,6 +229,7 @@ class Config(Table, frozen=True):
     timeout_seconds: Count = 60
     fresh_hours: Count = 24
     currency: Text = "USD"
+    reports_url: WebAddress | None = None
     failure_rules: tuple[FailureRule, ...] = ()
     log_rules: tuple[LogRule, ...] = ()
     projects: dict[str, Project] = {}

@@ -24,13 +24,17 @@ def is_starved(waits: pd.Series) -> bool:
 
 def _waiting_together(waits: pd.DataFrame) -> dict[tuple[str, str], str]:
     """A name for each starved job's group. Jobs whose waits rise and fall together probably share their runners."""
-    starved = waits.groupby(["pipeline", "job"]).filter(lambda own: is_starved(own["queue_s"]))
+    by_job = waits.groupby(["pipeline", "job"])["queue_s"]
+    starved = waits[(by_job.transform("size") >= ENOUGH_CASES) & (by_job.transform("quantile", 0.9) >= STARVED_S)]
     stretches = starved.assign(stretch=starved["asked_at"].dt.floor("3h"), level=np.log(starved["queue_s"] + 60))
     levels = stretches.pivot_table("level", "stretch", ["pipeline", "job"])
-    alike, hours = levels.corr(min_periods=ENOUGH_CASES), starved.groupby(["pipeline", "job"])["queue_s"].sum()
+    alike, hours = (
+        levels.corr(min_periods=ENOUGH_CASES).to_dict(),
+        starved.groupby(["pipeline", "job"])["queue_s"].sum(),
+    )
     leaders: dict[tuple[str, str], tuple[str, str]] = {}
     for job in hours.sort_values(ascending=False, kind="stable").index:
-        known = (leader for leader in dict.fromkeys(leaders.values()) if alike.at[job, leader] >= WAIT_TOGETHER)
+        known = (leader for leader in dict.fromkeys(leaders.values()) if alike[job][leader] >= WAIT_TOGETHER)
         leaders[job] = next(known, job)
     return {job: f"{leader[0]} / {leader[1]}" for job, leader in leaders.items()}
 

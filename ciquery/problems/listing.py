@@ -7,11 +7,11 @@ import pandas as pd
 from ciquery.core.errors import UsageError
 from ciquery.core.text import amount, percent, plural
 from ciquery.core.times import Period, Stretch
-from ciquery.inference.guess import MOST
+from ciquery.inference.guess import MOST, NEARLY_ALL
 from ciquery.metrics.common import default_week, frame_of
 from ciquery.metrics.releases import period_named
 from ciquery.problems.kinds import KINDS, unexplained
-from ciquery.problems.problem import FAILING, SLOW, WAITING, Problem
+from ciquery.problems.problem import ANY, FAILING, SLOW, WAITING, Problem
 from ciquery.problems.scope import Scope
 from ciquery.query import Query
 
@@ -20,22 +20,27 @@ _RUNS = """
     WHERE run_key IN (SELECT unnest($keys::BIGINT[])) ORDER BY created_at DESC, run_id DESC"""
 
 
-def overlaps(one: Problem, other: Problem) -> bool:
-    """Most of the runs that show the one also show the other."""
-    return one.family == other.family and len(one.run_keys & other.run_keys) > MOST * len(one.run_keys)
+def _share_in(one: Problem, other: Problem) -> float:
+    """Of the runs that show the one, the share that also show the other."""
+    is_comparable = one.family in (other.family, ANY)
+    return len(one.run_keys & other.run_keys) / max(len(one.run_keys), 1) if is_comparable else 0
 
 
-def _is_symptom(scope: Scope, one: Problem, cause: Problem) -> bool:
-    if one.blocks == 2 or cause.blocks == 2 or not overlaps(one, cause):
+def _is_symptom(one: Problem, cause: Problem) -> bool:
+    share = _share_in(one, cause)
+    if 2 in (one.blocks, cause.blocks) or not share:
         return False
+    if set(one.jobs) & set(cause.jobs):
+        goes_on_alone = cause.state == "ended" and one.state != "ended"
+        return share > NEARLY_ALL if goes_on_alone else max(share, _share_in(cause, one)) > MOST
     if one.family == WAITING:
-        return bool(set(one.pools) & set(cause.pools))
-    if set(one.jobs) & set(cause.jobs) or (one.kind, one.subject) == (cause.kind, cause.subject):
-        return True
-    # Otherwise, what is news must not vanish behind what is not, nor what goes on behind what has ended.
+        return share > MOST and bool(set(one.pools) & set(cause.pools))
+    if one.family == SLOW:  # Twins, which differ only in a version, go by one name.
+        return share > MOST and (one.kind, one.subject) == (cause.kind, cause.subject)
+    # What is news must not vanish behind what is not, nor what goes on behind what has ended, unless that is all of it.
     fits_state = one.state == cause.state or (one.state == "ongoing" and cause.state != "ended")
     is_part = not one.jobs or (one.kind, one.pipelines) == (cause.kind, cause.pipelines)
-    return one.family == FAILING and fits_state and is_part
+    return is_part and share > (MOST if fits_state else NEARLY_ALL if cause.is_new else 1)
 
 
 def _complete(scope: Scope, found: list[Problem]) -> list[Problem]:
@@ -57,7 +62,7 @@ def problems_of(scope: Scope) -> list[Problem]:
     by_kind = [list(find(scope)) for find in KINDS]
     _complete(scope, [one for own in by_kind for one in own])
     for one in (one for own in by_kind for one in sorted(own, key=lambda one: -one.weight)):
-        cause = next((other for other in told if _is_symptom(scope, one, other)), None)
+        cause = next((other for other in told if _is_symptom(one, other)), None)
         (cause.symptoms if cause else told).append(one)
     told += _complete(scope, list(unexplained(scope, told)))
     return sorted(told, key=lambda one: (one.blocks < 2, -one.weight, one.project, one.subject))
@@ -68,7 +73,7 @@ def costliest(found: list[Problem], count: int) -> list[Problem]:
     chosen: list[Problem] = []
     for one in sorted(found, key=lambda one: -one.weight):
         is_open = one.state != "ended" and one.kind != "figure" and one.weight > 0
-        if is_open and not any(overlaps(one, other) and one.pipelines == other.pipelines for other in chosen):
+        if is_open and not any(_share_in(one, other) > MOST and one.pipelines == other.pipelines for other in chosen):
             chosen.append(one)
     return chosen[:count]
 

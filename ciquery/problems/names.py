@@ -8,6 +8,7 @@ from typing import Any
 from ciquery.core.labels import job_names
 from ciquery.query import Query
 
+MAX_LISTED = 90
 _JOBS = "SELECT DISTINCT project, pipeline, stable_job, job_group FROM jobs WHERE outcome <> 'skipped'"
 
 
@@ -39,7 +40,8 @@ class JobNames:
 def some_of(names: list[str], noun: str, most: int = 2) -> str:
     """The first names, and how many others there are: "a, b and 3 other jobs"."""
     names = list(dict.fromkeys(names))
-    shown = names if len(names) <= most else names[: max(most - 1, 1)]
+    is_short = len(names) <= most and sum(map(len, names)) <= MAX_LISTED
+    shown = names if is_short else names[: max(most - 1, 1)]
     if others := len(names) - len(shown):
         shown = [*shown, f"{others} other {noun}{'s' if others > 1 else ''}"]
     return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))

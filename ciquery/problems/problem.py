@@ -14,22 +14,21 @@ from ciquery.query import Filters
 HOURS_PER_FAILED_RUN = 3
 """For ranking: somebody has to look at a failed run, and to start another."""
 MAX_SUBJECT = 200
-FAILING, WAITING, SLOW = "failing", "waiting", "slow"
+FAILING, WAITING, SLOW, ANY = "failing", "waiting", "slow", "any"
 
 
 class Picture(NamedTuple):
     tries: Tries
     title: str
-    good: str | None = None
-    """With names for the good and the bad tries, it counts them by day. Without, it shows each one's seconds."""
     bad: str | None = None
+    """With a name for the bad tries, it counts them by day. Without, it shows each try's seconds."""
 
 
 @dataclass(eq=False)
 class Problem:
     kind: str
     family: str
-    """Only problems of one family can be symptoms of each other."""
+    """Only problems of one family can be symptoms of each other. One of ANY can be a symptom of any other."""
     project: str
     subject: str
     predicate: Inline
@@ -96,7 +95,10 @@ class Problem:
         return Text(shorten(self.subject, MAX_SUBJECT), self.url, anchor=anchor)
 
     def sentence(self, anchor: str | None = None) -> Inline:
-        return [self.link(anchor), " ", self.predicate, *[one.aside for one in self.symptoms if one.aside][:1]]
+        # What has ended needs no more words, and whole runs are only worth adding to a sentence on something narrower.
+        is_narrow = self.state != "ended" and (self.jobs or self.family == WAITING)
+        asides = [one.aside for one in self.symptoms if one.aside and is_narrow]
+        return [self.link(anchor), " ", self.predicate, *asides[:1]]
 
     @property
     def clause(self) -> Inline:

@@ -28,7 +28,7 @@ Chart = tuple[Callable[[Any], object], str]
 PLAIN_HTML = "text/vnd.ciquery.html"
 """In a cell's output: what goes into the report, which has its own style and allows no script."""
 FIGURE_INCHES = (5.2, 2.7)
-_JOINER = "\u2060"
+JOINER = "\u2060"
 
 
 TONES = {"not ready": "bad", "not enough data": "warn", "ready with waivers": "warn", "ready": "good"}
@@ -62,7 +62,7 @@ def to_markdown(inline: Inline) -> str:
     for piece in pieces(inline):
         text = re.sub(r"[\\`*_\[\]|~${}]", r"\\\g<0>", html.escape(piece.text, quote=False))
         # GitHub finds mentions, references, emoji and bare links after unescaping; an invisible joiner stops it.
-        text = re.sub(r"[@#]|:(?=[a-zA-Z/+\\-])|(?i:www(?=\.)|\bgh(?=-\d))|!$", rf"\g<0>{_JOINER}", text)
+        text = re.sub(r"[@#]|:(?=[a-zA-Z/+\\-])|(?i:www(?=\.)|\bgh(?=-\d))|!$", rf"\g<0>{JOINER}", text)
         if url := safe_url(piece.url):
             text = f"[{text}]({url})"
         parts.append(f"**{text}**" if piece.tone in ("good", "warn", "bad", "big") else text)
@@ -189,8 +189,8 @@ def render_png(draw: Callable[[Any], object], size: tuple[float, float], dpi: in
     return output.getvalue()
 
 
-def image_html(png: bytes, alt: str, style: str = "wide") -> str:
-    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+def image_html(content: bytes, alt: str, style: str = "wide", kind: str = "png") -> str:
+    source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
     return f'<img class="{style}" src="{source}" alt="{html.escape(one_line(alt))}">'
 
 

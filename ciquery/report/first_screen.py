@@ -41,8 +41,12 @@ class FirstScreen:
     @cached_property
     def _news(self) -> list[Problem]:
         """What blocks a release stands with the verdicts."""
-        news = [one for one in self.results.problems if one.is_new and one.blocks < 2]
-        return sorted(news, key=lambda one: -one.blocks)
+        news = sorted(
+            (one for one in self.results.problems if one.is_new and one.blocks < 2), key=lambda one: -one.blocks
+        )
+        bad, good = ([one for one in news if (one.state == "ended") == is_good] for is_good in (False, True))
+        # Neither bad nor good news may crowd out the other.
+        return list(dict.fromkeys([*bad[:2], *good[:1], *bad[2:3], *good[1:2], *bad, *good]))
 
     @cached_property
     def _changes(self) -> list[Problem]:
@@ -53,7 +57,7 @@ class FirstScreen:
             and len(plain_text([[item, " "] for own in self._items(changes) for item in own]).split()) > MAX_WORDS
         ):
             changes.pop()
-        return changes
+        return sorted(changes, key=lambda one: one.state == "ended")
 
     @cached_property
     def shown(self) -> list[Problem]:

@@ -1,18 +1,21 @@
 """The small pictures of the report: a figure's trend, and the runs that show a problem."""
 
 import html
-import io
+from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import timedelta
 
 import numpy as np
 
+from ciquery.core.text import amount, duration, shorten
 from ciquery.core.times import DAY, Period, to_ms
 from ciquery.problems import Problem
 from ciquery.problems.figures import Figure
 from ciquery.report.document import image_html
 
 WIDTH, HEIGHT, MARGIN = 120, 30, 4
-MOST_POINTS = 2000
+LEFT, RIGHT, TOP, BOTTOM = 58, 690, 26, 108
+MOST_POINTS = 1000
 
 
 def sparkline(figure: Figure, periods: list[Period], limit: float | None = None) -> str:
@@ -45,53 +48,84 @@ def sparkline(figure: Figure, periods: list[Period], limit: float | None = None)
 
 @dataclass(frozen=True)
 class ProblemPicture:
-    """Its tries over time, with the report's period shaded. Markdown leaves it out."""
+    """Its tries over time, with the report's period shaded. Markdown leaves it out.
+
+    A page has dozens of these, and matplotlib would take longer for them than all the queries take. So it is SVG.
+    """
 
     problem: Problem
     period: Period
     is_simulated: bool
 
-    def _png(self) -> bytes:
-        from matplotlib import ticker
-        from matplotlib.backends.backend_agg import FigureCanvasAgg
-        from matplotlib.figure import Figure as Canvas
-
-        from ciquery.charts import style
-
+    def _svg(self) -> str:
         picture, (start, end), since = self.problem.picture, self.period.span, self.problem.course.since
-        first = min(start - (end - start), to_ms(since) - 7 * DAY if since else start)
-        tries = picture.tries[picture.tries.at >= first]
-        # The layout is fixed, because working one out takes longer than the drawing.
-        ax = Canvas(figsize=(7, 1.7), dpi=110).add_axes((0.08, 0.15, 0.9, 0.68))
-        days, title = (tries.at - start) / DAY, style.label(picture.title, 70)
-        if picture.good:
-            edges = np.arange(np.floor(days.min(initial=0)), (end - start) / DAY + 1)
-            ax.stairs(np.histogram(days, edges)[0], edges, fill=True, color="#BBBBBB")
-            ax.stairs(np.histogram(days[tries.bad], edges)[0], edges, fill=True, color=style.RED)
-            ax.yaxis.set_major_locator(ticker.MaxNLocator(3, integer=True))
-            title += f", by day. Red: {style.label(picture.bad, 40)}"
+        tries = picture.tries[picture.tries.at >= min(2 * start - end, to_ms(since) - 7 * DAY if since else start)]
+        days = (tries.at - start) / DAY
+        first, last = int(np.floor(days.min(initial=0))), (end - start) / DAY
+
+        def x(day: float) -> float:
+            return round(LEFT + (day - first) / (last - first) * (RIGHT - LEFT), 1)
+
+        title = shorten(picture.title, 75)
+        if picture.bad:
+            edges = np.arange(first, last + 1)
+            counts = {"#BBBBBB": np.histogram(days, edges)[0], "#D55E00": np.histogram(days[tries.bad], edges)[0]}
+            top, show, title = (
+                max(counts["#BBBBBB"].max(), 1),
+                amount,
+                f"{title}, by day. Red: {shorten(picture.bad, 35)}.",
+            )
+            width = 0.85 * (x(1) - x(0))
+            marks = [
+                _path(
+                    f'stroke="{color}" stroke-width="{width:.1f}"',
+                    (
+                        f"M{x(day + 0.5)} {BOTTOM}V{_y(count / top)}"
+                        for day, count in zip(edges, own, strict=False)
+                        if count
+                    ),
+                )
+                for color, own in counts.items()
+            ]
         else:
-            some = slice(None, None, len(days) // MOST_POINTS + 1)
-            ax.plot(days[some], tries.seconds[some], ".", markersize=3, color=style.BLUE, alpha=0.6)
-            ax.set_ylim(0, max(np.quantile(np.append(tries.seconds, 1), 0.995) * 1.15, 1))
-            style.seconds_axis(ax.yaxis)
-            ax.set_yticks(ax.get_yticks()[:-1][1::2])
-        ax.axvspan(0, (end - start) / DAY, color="#FFF4D6", zorder=0)
-        ax.set_xlim(left := min(days.min(initial=0), 0) - 0.5, right := (end - start) / DAY)
-        ticks = np.arange(np.ceil(left / 7) * 7, right, 7 * np.ceil((right - left) / 49))
-        moments = (self.period.start + np.timedelta64(int(day), "D").item() for day in ticks)
-        ax.set_xticks(ticks, [f"{moment.day} {moment:%b}" for moment in moments])
-        ax.tick_params(labelsize=8, color=style.GREY)
-        ax.spines[["top", "right"]].set_visible(False)
-        title = f"SIMULATED. {title}" if self.is_simulated else title
-        ax.text(0, 1.08, title, transform=ax.transAxes, **style.text_style(8.5))
-        FigureCanvasAgg(ax.figure).print_png(output := io.BytesIO(), metadata={"Software": None})  # type: ignore[arg-type]
-        return output.getvalue()
+            top, show, some = (
+                max(tries.seconds.max(initial=0), 1),
+                duration,
+                slice(None, None, len(days) // MOST_POINTS + 1),
+            )
+            dots = (
+                f"M{x(day)} {_y(seconds / top)}h0" for day, seconds in zip(days[some], tries.seconds[some], strict=True)
+            )
+            marks = [_path('stroke="#0072B2" stroke-width="3.5" stroke-linecap="round" opacity=".6"', dots)]
+        labels = [_text(LEFT, 14, f"SIMULATED. {title}" if self.is_simulated else title, "start")]
+        labels += [_text(LEFT - 6, _y(share) + 4, show(share * top), "end") for share in (0, 1)]
+        for day in range(0 - (-first // 7) * 7, int(last), 7 * int(np.ceil((last - first) / 56))):
+            moment = self.period.start + timedelta(days=day)
+            labels += [
+                _path('stroke="#888"', [f"M{x(day)} {BOTTOM}v4"]),
+                _text(x(day), BOTTOM + 17, f"{moment.day} {moment:%b}", "middle"),
+            ]
+        return (
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 700 130" font-family="sans-serif" font-size="12">'
+            f'<rect width="700" height="130" fill="#fff"/><path d="M{x(0)} {TOP}H{RIGHT}V{BOTTOM}H{x(0)}" fill="#FFF4D6"/>'
+            f'{"".join(marks)}<path d="M{LEFT} {TOP}V{BOTTOM}H{RIGHT}" fill="none" stroke="#888"/>{"".join(labels)}</svg>'
+        )
 
     def html(self) -> str:
-        return image_html(
-            self._png(), f"Chart over time, with this {self.period.unit} shaded: {self.problem.picture.title}.", "strip"
-        )
+        alt = f"Chart over time, with this {self.period.unit} shaded: {self.problem.picture.title}."
+        return image_html(self._svg().encode(errors="replace"), alt, "strip", "svg+xml")
 
     def markdown(self) -> str:
         return ""
+
+
+def _y(share: float) -> float:
+    return round(BOTTOM - share * (BOTTOM - TOP), 1)
+
+
+def _path(look: str, moves: Iterable[str]) -> str:
+    return f'<path {look} d="{"".join(moves)}"/>'
+
+
+def _text(x: float, y: float, text: str, anchor: str) -> str:
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}" fill="#333">{html.escape(text)}</text>'

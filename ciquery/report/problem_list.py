@@ -8,7 +8,7 @@ from ciquery.report.document import Block, Bullets, Folded, Heading, Inline, OnP
 from ciquery.report.pictures import ProblemPicture
 from ciquery.report.results import Results
 
-MAX_PICTURES, MAX_RUNS = 30, 8
+MAX_PICTURES, MAX_RUNS = 100, 8
 _TONES = {"new": "bad", "worse": "bad", "ongoing": "quiet", "ended": "good"}
 
 

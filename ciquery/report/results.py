@@ -60,6 +60,9 @@ class Results:
     def targets(self) -> list[Target]:
         return [one for project in self.projects for one in targets_of(self.scope, project)]
 
+    def limit(self, project: str, name: str) -> float | None:
+        return next((one.limit for one in self.targets if (one.project, one.name) == (project, name)), None)
+
     @cached_property
     def _sources(self) -> dict[Period, pd.DataFrame]:
         return {one: coverage_in(self.scope.query, one) for one in (self.period, self.period.shifted(-1))}

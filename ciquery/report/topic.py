@@ -108,11 +108,15 @@ def course(values: pd.Series, show: Callable[[Any], str]) -> str:
     return f"between {show(values.min())} and {show(values.max())}, last {show(values.iloc[-1])}"
 
 
-def drawing(chart: str, *frames: pd.DataFrame) -> Callable[[Any], object]:
+def drawing(chart: str, *frames: pd.DataFrame, target: float | None = None) -> Callable[[Any], object]:
     """Draws one of `ciquery.charts` on given axes. It goes by name, so that matplotlib can load while queries run."""
-    return lambda ax: getattr(import_module("ciquery.charts"), chart)(*frames, ax)
+    return lambda ax: import_module("ciquery.charts.style").mark_target(
+        getattr(import_module("ciquery.charts"), chart)(*frames, ax), target
+    )
 
 
-def trend(frame: pd.DataFrame, column: str, chart: str, what: str, show: Callable[[Any], str]) -> list[Chart]:
+def trend(
+    frame: pd.DataFrame, column: str, chart: str, what: str, show: Callable[[Any], str], target: float | None = None
+) -> list[Chart]:
     known = frame.dropna(subset=column)
-    return [(drawing(chart, known), f"{what}: {course(known[column], show)}.")] if len(known) > 1 else []
+    return [(drawing(chart, known, target=target), f"{what}: {course(known[column], show)}.")] if len(known) > 1 else []

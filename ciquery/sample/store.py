@@ -28,6 +28,7 @@ trunk = "master"
 release_branches = ["releases/*"]
 gate_jobs = ["{known.GATE.name}*", "{known.JENKINS.jobs[0].name}"]
 price_per_minute = {{ "*-16-cores" = 0.04, "*-4-cores" = 0.012, "ubuntu-latest" = 0.006 }}
+targets = {{ trunk_failure_rate = "5%", contributor_wait = "45m" }}
 
 [projects.onnxruntime]
 github = ["{known.ORT}"]

@@ -14,9 +14,9 @@ KINDS = (
     unreliable.flakes,
     causes.failing_tests,
     failing.failing_pipelines,
-    failing.cancelled_pipelines,
     waiting.shortages,
     machines.outages,
+    failing.cancelled_pipelines,
     slow.changes,
 )
 """A problem can only be a symptom of one that comes before it."""

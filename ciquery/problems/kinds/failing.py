@@ -12,7 +12,7 @@ from ciquery.metrics.stats.bursts import MIN_PARTIES
 from ciquery.model.rows import KEY_LANES
 from ciquery.problems.course import Course, follow
 from ciquery.problems.names import some_of
-from ciquery.problems.problem import FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
+from ciquery.problems.problem import ANY, FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
 from ciquery.problems.scope import Scope
 from ciquery.problems.tries import Place, Tries, failed_in, joined, marked, run_tries
 
@@ -98,8 +98,8 @@ def blockers(scope: Scope) -> Iterator[Problem]:
         if since.bad.sum() <= 1:
             text = f"{BLOCKS}: {subject} failed on {scope.day(course.since)}"
         if (own["last_bad_sha"] != own["sha"]).all():
-            text += ", with no result for the newest commit"
-        picture = Picture(_decided(tries), f"Runs of {row.pipeline} on {row.branch}", "passed", "failed")
+            text += ", on an earlier commit" if since.bad.sum() <= 1 else "; the last failure was on an earlier commit"
+        picture = Picture(_decided(tries), f"Runs of {row.pipeline} on {row.branch}", "failed")
         yield Problem(
             "failures",
             FAILING,
@@ -133,17 +133,22 @@ def breakages(scope: Scope) -> Iterator[Problem]:
         course = Course(began := own["started_at"].min(), None if goes_on else own["ended_at"].max())
         shown = now if goes_on and (now := scope.within(tries)).bad.any() else tries
         run_keys, jobs = bad_runs(shown), [job.job for job in members]
-        names = list(dict.fromkeys(map(scope.names.of, rows)))
-        subject = some_of(names, "job") + f" in {some_of(list(own['pipeline']), 'pipeline')}"
+        subject = some_of(list(map(scope.names.in_pipeline, rows)), "job", most=1)
         hit = f"{plural(len(run_keys), 'run')} on {plural(len(set(shown.party[shown.bad])), 'branch')}"
         if course.ended_at:
-            lasted = duration((course.ended_at - began).total_seconds())
-            text = f"failed {hit} within {lasted} on {scope.day(began)}"
+            lasted_s, first, last = (
+                (course.ended_at - began).total_seconds(),
+                scope.day(began),
+                scope.day(course.ended_at),
+            )
+            text = f"failed {hit} " + (
+                f"on {first}, for {duration(lasted_s)}" if first == last else f"from {first} to {last}"
+            )
             text += f"{what_it_says(scope, run_keys, jobs)}, and then recovered"
         else:
             text = f"broke on {scope.day(began)}, and failed {hit} {scope.this_period}"
             text += what_it_says(scope, run_keys, jobs)
-        picture = Picture(tries, f"Tries of {subject}", "other tries", "failed in this breakage")
+        picture = Picture(tries, f"Tries of {subject}", "failed in this breakage")
         yield Problem(
             "breakage",
             FAILING,
@@ -178,7 +183,7 @@ def failing_jobs(scope: Scope) -> Iterator[Problem]:
                 branches = len(set(shown.party[shown.bad]))
                 text = f"failed {so_many_of(shown, 'try')}" + (f" on {branches} branches" if branches > 1 else "")
                 text += what_it_says(scope, bad_runs(shown), [job.job]) + _history(scope, course, tries)
-            picture = Picture(tries, f"Tries of {subject}", "passed", "failed")
+            picture = Picture(tries, f"Tries of {subject}", "failed")
             yield Problem(
                 "chronic",
                 FAILING,
@@ -218,11 +223,14 @@ def _pipeline_problem(scope: Scope, place: Place, tries: Tries, risen: Any) -> P
         text = _recovery(scope, course, shown, noun)
     else:
         text = f"failed {so_many_of(shown, noun)}{_history(scope, course, tries)}"
-        for job, count in (one for one in jobs[:1] if one[1] >= max(2, shown.bad.sum() / 3) or shown.bad.sum() == 1):
+        for job, count in (one for one in jobs[:1] if one[1] >= min(2, shown.bad.sum())):
+            name = scope.names.of(place, job)
             text += (
-                f"; {scope.names.of(place, job)} failed in {count:,} of them"
+                f"; {name} failed in {count:,} of them"
+                if count < shown.bad.sum()
+                else f"; the job {name} failed each time"
                 if count > 1
-                else f"; {scope.names.of(place, job)} failed"
+                else f"; the job {name} failed"
             )
     kind = "chronic" if course.was_there_before and shown.bad.mean() > MOST else "failures" if place.branch else "rate"
     return Problem(
@@ -233,7 +241,7 @@ def _pipeline_problem(scope: Scope, place: Place, tries: Tries, risen: Any) -> P
         text,
         course,
         bad_runs(shown),
-        Picture(tries, f"{noun.capitalize()}s of {subject}", "passed", "failed"),
+        Picture(tries, f"{noun.capitalize()}s of {subject}", "failed"),
         bad_hours(shown),
         pipelines=[place.pipeline],
         leading_jobs=[job for job, count in jobs[:1] if count >= shown.bad.sum() / 3],
@@ -273,15 +281,17 @@ def cancelled_pipelines(scope: Scope) -> Iterator[Problem]:
                 text += f". It has been so {course.since_in_words(scope)}"
             yield Problem(
                 "chronic",
-                FAILING,
+                ANY,
                 project,
                 pipeline,
                 text,
                 course,
                 bad_runs(shown),
-                Picture(tries, f"Runs of {pipeline}", "passed", "cancelled or failed"),
+                Picture(tries, f"Runs of {pipeline}", "cancelled or failed"),
                 bad_hours(shown),
                 pipelines=[pipeline],
                 filters=filters_of(Place(project, pipeline, "", None, False), "pipeline"),
-                other_losses=int(shown.is_cancelled.sum()),
+                other_losses=len(shown),
+                aside=f". {pipeline} passed none of its {plural(len(shown), 'run')}",
+                predict_gain=lambda: "Until that is mended, it gives no results.",
             )

@@ -76,7 +76,7 @@ def _problem(scope: Scope, project: str, figure: Figure, told: list[Problem]) ->
         text + ". No single cause was found",
         Course(scope.period.start, None if has_risen else scope.period.start),
         set((shown[shown.bad] if is_rate and has_risen else shown).run_key.tolist()),
-        Picture(tries[~tries.is_cancelled], "These runs", "passed", "failed"),
+        Picture(tries[~tries.is_cancelled], "These runs", "failed"),
         now.value - before.value if label == figures.HOURS else None,
         (now.value - before.value) * now.row.n / 3600 if pipeline else None,
         pipelines=[pipeline] if pipeline else [],

@@ -42,7 +42,7 @@ def bad_machines(scope: Scope) -> Iterator[Problem]:
             text,
             course,
             bad_runs(shown),
-            Picture(tries, f"Tries of {subject}", "other tries", f"failed on {pair['runner']}"),
+            Picture(tries, f"Tries of {subject}", f"failed on {pair['runner']}"),
             bad_hours(shown),
             pipelines=[job.pipeline],
             jobs=[job.job],

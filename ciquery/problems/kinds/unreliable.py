@@ -38,7 +38,7 @@ def flakes(scope: Scope) -> Iterator[Problem]:
             f"is flaky: it both failed and passed on {row.flakes:,} of {plural(row.commits, 'commit')}",
             course,
             set(map(int, row.run_keys)),
-            Picture(tries, f"Tries of {subject}", "other tries", "flaked"),
+            Picture(tries, f"Tries of {subject}", "flaked"),
             runner_h,
             waited_h,
             pipelines=[row.pipeline],

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ciquery.core.text import Exact, amount, duration, percent, plural
-from ciquery.inference.guess import ENOUGH_CASES, NOTABLE_SHARE
+from ciquery.inference.guess import BRIEF_S, ENOUGH_CASES, NOTABLE_SHARE
 from ciquery.metrics import shortages as found_in
 from ciquery.metrics.machines import machines
 from ciquery.metrics.queues import STARVED_S
@@ -20,14 +21,17 @@ from ciquery.problems.tries import Job, Tries, tries_of
 
 LONG = f"{STARVED_S // 60} minutes or more"
 WORSE_WAITS = 2
-"""Waits swing more than failures do, so their mean must double."""
+"""Waits swing more than failures do, so their mean or their median must double."""
 
 
 def waits_for(scope: Scope, project: str, column: str, names: list[Any]) -> Tries:
     """Of these pools, or of these pairs of pipeline and job."""
     waits = scope.with_lookback.shared(found_in.all_waits)
-    values = waits["pool"] if column == "pool" else pd.MultiIndex.from_frame(waits[["pipeline", "job"]])
-    own = waits[(waits["project"] == project) & values.isin(names)].dropna(subset="run_at")
+    own = waits[
+        (waits["project"] == project) & waits[column].isin([one[1] for one in names] if column == "job" else names)
+    ]
+    own = own.merge(pd.DataFrame(names, columns=["pipeline", "job"])) if column == "job" else own
+    own = own.dropna(subset="run_at")
     at = own["run_at"].dt.as_unit("ms").astype("int64")
     seconds = own["queue_s"].to_numpy(float)
     return tries_of(at=at, run_key=own["run_key"], bad=seconds >= STARVED_S, seconds=seconds)
@@ -89,7 +93,10 @@ def _problem(scope: Scope, row: Any, is_over: bool) -> Problem | None:
     else:
         # Queues empty every weekend, so only a whole period shows that a shortage is over.
         course.ended_at, shown = None, now
-        course.has_grown = len(before) > 0 and now.seconds.mean() >= WORSE_WAITS * before.seconds.mean()
+        course.has_grown = len(before) > 0 and any(
+            average(now.seconds) >= max(WORSE_WAITS * average(before.seconds), BRIEF_S)
+            for average in (np.mean, np.median)
+        )
         text = _waits(scope, course, now, before)
         text += f"; {plural(row.never_served, 'job')} never got one" if row.never_served else ""
     filters: Any = {"project": Exact(row.project)}

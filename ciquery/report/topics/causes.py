@@ -33,7 +33,12 @@ class Causes(Topic):
 
     def tables(self) -> Tables:
         week = self.results.during
-        return {"failure_causes": week.failure_causes(), "failure_split": week.failure_split()}
+        return {
+            "failure_causes": week.failure_causes(),
+            "failure_split": week.failure_split(freq=None).assign(
+                period=self.results.period.start, partial=self.results.scope.in_progress
+            ),
+        }
 
     def obstacle(self, project: str) -> str | None:
         failed = self.results.of("weekly_rates", project, self.results.period)["failed"].sum()

@@ -39,7 +39,14 @@ pipeline that runs regularly. Pushes that a newer one cancelled are left out."""
         return {"From any push to its result, median": overall and _median(overall)}
 
     def trends(self, project: str) -> Charts:
-        return trend(self._of_slowest(project), "median_s", "feedback_trend", "wait for results", duration)
+        return trend(
+            self._of_slowest(project),
+            "median_s",
+            "feedback_trend",
+            "wait for results",
+            duration,
+            self.results.limit(project, "contributor_wait"),
+        )
 
     def section(self, project: str) -> Blocks:
         columns: Columns = {

@@ -64,7 +64,9 @@ class Hours(Topic):
                 for start in weeks["period"]
             ]
         ]
-        return trend(weeks, "runner_h", "hours_trend", "runner-hours", amount)
+        return trend(
+            weeks, "runner_h", "hours_trend", "runner-hours", amount, self.results.limit(project, "runner_hours")
+        )
 
     def _costliest(self, table: str, project: str) -> pd.DataFrame:
         return self._measured(table, project).sort_values("runner_h", ascending=False, kind="stable")

@@ -40,7 +40,10 @@ First try: the same on each run's first attempt. The difference is what re-runs 
         usual = (rates["passed"] + rates["failed"]).groupby(rates["lane"]).transform("median")
         if (rates := rates[usual >= min(ENOUGH_CASES, usual.max())])["period"].nunique() > 1:
             lanes = (f"{spoken(lane)} {course(own, percent)}" for lane, own in rates.groupby("lane")["failure_rate"])
-            yield drawing("failure_trend", rates), f"failure rate: {'; '.join(lanes)}."
+            yield (
+                drawing("failure_trend", rates, target=self.results.limit(project, "trunk_failure_rate")),
+                f"failure rate: {'; '.join(lanes)}.",
+            )
 
     def section(self, project: str) -> Blocks:
         columns: Columns = {

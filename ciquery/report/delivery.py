@@ -1,0 +1,50 @@
+"""Sends a digest with Apprise. An address is a credential, so no message here holds one."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+
+from ciquery.core.errors import CiqueryError, UsageError
+from ciquery.report.digest import Digest
+
+VARIABLE = "CIQUERY_SEND_TO"
+
+
+def _addresses() -> list[str]:
+    """A mail address may have commas of its own, between its recipients."""
+    addresses = [one for one in re.split(r"[\s,]+(?=\w+://)|\s+", os.environ.get(VARIABLE, "").strip(", \n")) if one]
+    if not addresses:
+        raise UsageError(f"{VARIABLE} is not set. It takes webhook or mail addresses; --dry-run needs none.")
+    return addresses
+
+
+def deliver(digest: Digest) -> Iterator[tuple[str, bool]]:
+    """For each address, what to tell the user and whether it got the digest."""
+    if digest.is_simulated:
+        raise CiqueryError("This report is of the simulated sample, so it is not sent. --dry-run shows its digest.")
+    addresses = _addresses()
+    try:
+        import apprise
+        from apprise.plugins.email import NotifyEmail
+        from apprise.plugins.workflows import NotifyWorkflows
+    except ImportError:
+        raise CiqueryError('Sending needs Apprise. Install it with: pip install "ciquery[send]"') from None
+    logging.getLogger("apprise").disabled = True  # Its warnings quote the address.
+    # A redirect would hand the address's secret to another host.
+    asset = apprise.AppriseAsset(app_id="ciquery", http_redirects=False, image_url_mask="", image_url_logo="")
+    for number, address in enumerate(addresses, 1):
+        if not (service := apprise.Apprise.instantiate(address, asset=asset)):
+            yield f"Address {number} of {VARIABLE} is of no service that Apprise knows, or lacks a part.", False
+            continue
+        is_mail = isinstance(service, NotifyEmail)
+        if isinstance(service, NotifyWorkflows):
+            service.body_maxlen = (
+                len(digest.body) + 1
+            )  # Teams takes 20 kB, but Apprise would cut it at 1,000 characters.
+        page = str(digest.page.absolute()) if is_mail and digest.page.is_file() else None
+        has_arrived = apprise.Apprise(service, asset=asset).notify(
+            digest.body, digest.title, body_format=apprise.NotifyFormat.TEXT, attach=page
+        )
+        named = f"{service.service_name} (address {number})"
+        yield (f"Sent to {named}.", True) if has_arrived else (f"{named} could not be reached, or refused it.", False)
