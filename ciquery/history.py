@@ -312,8 +312,7 @@ class History:
     def targets(self, period: str | None = None, **filters: Unpack[Filters]) -> pd.DataFrame:
         """Each target that the config states, in a `period` as `problems` takes it. Times are in seconds.
 
-        Columns: project, name, value, target, met (null where it cannot be told), text, trend (the value in each of
-        the periods), periods.
+        Columns: project, name, value, target, met (null where it cannot be told), text, trend (oldest first), periods.
         """
         return self._ask(targets, filters, period=period)
 

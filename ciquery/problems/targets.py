@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -52,15 +53,18 @@ def _of_rate(period: Period, reading: Reading) -> Bounds:
     return (row.rate_low, max(high, row.rate_high)) if row.partial else (reading.value, high)
 
 
-def _of_total(period: Period, reading: Reading) -> Bounds:
-    """What is missing can only add to it."""
+def _of_total(scope: Scope, period: Period, reading: Reading) -> Bounds:
+    """What is missing can only add to it. A small hole may have been twice as busy as the rest of the time."""
     row, scale = reading.row, reading.value / reading.row.runner_h
-    is_open = row.partial or is_missing(row.high_h)
-    return scale * (row.measured_h if is_missing(row.low_h) else row.low_h), math.inf if is_open else scale * row.high_h
+    is_open = period.end > scope.query.now or not reading.is_comparable or is_missing(row.high_h)
+    room = 1 + 2 * (1 - scope.covered(row.project, period))
+    return scale * (
+        row.measured_h if is_missing(row.low_h) else row.low_h
+    ), math.inf if is_open else scale * row.high_h * room
 
 
-def _of_cost(period: Period, reading: Reading) -> Bounds:
-    low, high = _of_total(period, reading)
+def _of_cost(scope: Scope, period: Period, reading: Reading) -> Bounds:
+    low, high = _of_total(scope, period, reading)
     return low, math.inf if reading.row.unpriced_h > 0 else high
 
 
@@ -70,7 +74,8 @@ def _cost(scope: Scope, hours: Figure) -> Figure:
 
     priced = {period: one.row for period, one in hours.readings.items() if not is_missing(one.row.cost)}
     readings = {
-        period: Reading(row.cost, about(row.estimate) + show(row.cost), "", row) for period, row in priced.items()
+        period: Reading(row.cost, about(row.estimate) + show(row.cost), "", row, hours.readings[period].is_comparable)
+        for period, row in priced.items()
     }
     return Figure("Cost", readings, "no job with a price_per_minute is known", show)
 
@@ -120,8 +125,8 @@ def targets_of(scope: Scope, project: str) -> list[Target]:
         "trunk_failure_rate": (lambda: headline[figures.TRUNK_RATE], 1, _of_rate),
         "contributor_wait": (lambda: headline[figures.WAIT], 1, _of_median),
         "time_to_recover": (lambda: _recovery(scope, project), 1, lambda period, reading: reading.row),
-        "runner_hours": (lambda: headline[figures.HOURS], scope.weeks, _of_total),
-        "cost": (lambda: _cost(scope, headline[figures.HOURS]), scope.weeks, _of_cost),
+        "runner_hours": (lambda: headline[figures.HOURS], scope.weeks, partial(_of_total, scope)),
+        "cost": (lambda: _cost(scope, headline[figures.HOURS]), scope.weeks, partial(_of_cost, scope)),
     }
     for name, (figure, scale, bounds) in kinds.items():
         if (limit := getattr(stated, name)) is not None:

@@ -76,7 +76,8 @@ def _sections(results: Json) -> dict[str, list[str]]:
 
     def findings(place: str) -> list[str]:
         # A report of an earlier release has one list of findings.
-        return [_finding(one, place) for one in results["findings"] if place in one.get("places", ["changed"])]
+        own = [one for one in results["findings"] if place in one.get("places", ["changed"])]
+        return [_finding(one, place) for one in sorted(own, key=lambda one: place == "fix first" and one["fix_rank"])]
 
     verdicts = sorted(tables["verdicts"], key=lambda row: list(TONES).index(row["verdict"]))
     lines = list(dict.fromkeys(f"{project_of(row)}{row['branch']}: {row['verdict']}." for row in verdicts))

@@ -122,7 +122,7 @@ class FirstScreen:
         results, unit = self.results, self.results.period.unit
         if any(one.is_new for one in results.problems):
             return "Nothing else changed beyond what blocks a release, as far as could be checked."
-        if not any(map(results.scope.has_past, results.projects)):
+        if results.problems and not any(map(results.scope.has_past, results.projects)):
             return f"The cache has no earlier {unit} to compare this one with."
         if not results.sources().eval("with_details - implied").sum():
             return f"Little could be checked: no run of this {unit} has a complete job list."
@@ -172,6 +172,7 @@ class FirstScreen:
                     if has
                 ]
             }
+            | {"fix_rank": list(self._fixes).index(problem) + 1 if problem in self._fixes else None}
             | {"pipelines": problem.pipelines, "jobs": problem.jobs, "symptoms": [one.text for one in problem.symptoms]}
             | {"run_ids": [run["run_id"] for run in problem.runs]}
         )

@@ -1,7 +1,7 @@
 """The small pictures of the report: a figure's trend, and the runs that show a problem."""
 
 import html
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -23,6 +23,8 @@ def sparkline(figure: Figure, periods: list[Period], limit: float | None = None)
     readings = [one if (one := figure.readings.get(period)) and one.is_comparable else None for period in periods]
     if sum(map(bool, readings)) < 2:
         return ""
+    first = next(place for place, reading in enumerate(readings) if reading)
+    readings, periods = readings[first:], periods[first:]
     values = [one.value for one in readings if one]
     top = max(*values, limit or 0) or 1
 
@@ -67,6 +69,7 @@ class ProblemPicture:
             return round(LEFT + (day - first) / (last - first) * (RIGHT - LEFT), 1)
 
         title = shorten(picture.title, 75)
+        show: Callable[[float], str]
         if picture.bad:
             edges = np.arange(first, last + 1)
             counts = {"#BBBBBB": np.histogram(days, edges)[0], "#D55E00": np.histogram(days[tries.bad], edges)[0]}
@@ -99,7 +102,8 @@ class ProblemPicture:
             marks = [_path('stroke="#0072B2" stroke-width="3.5" stroke-linecap="round" opacity=".6"', dots)]
         labels = [_text(LEFT, 14, f"SIMULATED. {title}" if self.is_simulated else title, "start")]
         labels += [_text(LEFT - 6, _y(share) + 4, show(share * top), "end") for share in (0, 1)]
-        for day in range(0 - (-first // 7) * 7, int(last), 7 * int(np.ceil((last - first) / 56))):
+        every = 2 if last - first <= 16 else 7 * int(np.ceil((last - first) / 56))
+        for day in range(first + -first % every, int(last), every):
             moment = self.period.start + timedelta(days=day)
             labels += [
                 _path('stroke="#888"', [f"M{x(day)} {BOTTOM}v4"]),
@@ -107,8 +111,10 @@ class ProblemPicture:
             ]
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 700 130" font-family="sans-serif" font-size="12">'
-            f'<rect width="700" height="130" fill="#fff"/><path d="M{x(0)} {TOP}H{RIGHT}V{BOTTOM}H{x(0)}" fill="#FFF4D6"/>'
-            f'{"".join(marks)}<path d="M{LEFT} {TOP}V{BOTTOM}H{RIGHT}" fill="none" stroke="#888"/>{"".join(labels)}</svg>'
+            '<rect width="700" height="130" fill="#fff"/>'
+            f'<path d="M{x(0)} {TOP}H{RIGHT}V{BOTTOM}H{x(0)}" fill="#FFF4D6"/>'
+            f"{''.join(marks)}{''.join(labels)}"
+            f'<path d="M{LEFT} {TOP}V{BOTTOM}H{RIGHT}" fill="none" stroke="#888"/></svg>'
         )
 
     def html(self) -> str:

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 
-from ciquery.core.text import duration, is_missing, plural, shorten
+from ciquery.core.text import duration, is_missing, matches, plural, shorten
 from ciquery.core.times import to_ms
 from ciquery.inference.guess import ENOUGH_CASES, MOST, NOTABLE_SHARE
 from ciquery.metrics.causes import is_told, masked, telling_line
@@ -19,6 +20,7 @@ from ciquery.problems.tries import Place, Tries, failed_in, joined, marked, run_
 MANY_TRIES = 20
 """So many show that a job mostly fails, even if they are all of one pull request."""
 MAX_MESSAGE = 80
+IDLE_AFTER = timedelta(days=30)
 BLOCKS = "blocks a release"
 _RUNS_OF = {"nightly": "nightly run", "pull_request": "pull request run", "merge_queue": "merge queue run"}
 
@@ -71,6 +73,13 @@ def _jobs_that_fail_most(scope: Scope, run_keys: set[int]) -> list[tuple[str, in
     )
 
 
+def _is_idle(scope: Scope, row: Any) -> bool:
+    """Nobody is waiting to release from such a branch."""
+    runs = (own for place, own in scope.runs.items() if (place.project, place.branch) == (row.project, row.branch))
+    is_in_use = any(own.at[-1] > to_ms(scope.query.now - IDLE_AFTER) for own in runs)
+    return not is_in_use and not matches(row.branch, scope.query.project(row.project).trunk)
+
+
 def blockers(scope: Scope) -> Iterator[Problem]:
     for _, own in scope.blockers.groupby(["project", "repo", "branch", "pipeline"], sort=False, dropna=False):
         row: Any = next(own.sort_values("since", kind="stable").itertuples())
@@ -84,7 +93,7 @@ def blockers(scope: Scope) -> Iterator[Problem]:
             for place, one in places.items()
             if (*place[:2], place.branch) == (row.project, row.pipeline, row.branch)
         ]
-        if not parts or not course.since:
+        if not parts or not course.since or _is_idle(scope, row):
             continue
         tries = joined(parts)
         since = tries[tries.at >= to_ms(course.since)]
@@ -98,7 +107,7 @@ def blockers(scope: Scope) -> Iterator[Problem]:
         if since.bad.sum() <= 1:
             text = f"{BLOCKS}: {subject} failed on {scope.day(course.since)}"
         if (own["last_bad_sha"] != own["sha"]).all():
-            text += ", on an earlier commit" if since.bad.sum() <= 1 else "; the last failure was on an earlier commit"
+            text += "; that was on an earlier commit, and there has been no pass since"
         picture = Picture(_decided(tries), f"Runs of {row.pipeline} on {row.branch}", "failed")
         yield Problem(
             "failures",

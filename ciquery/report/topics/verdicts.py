@@ -1,7 +1,6 @@
 """Whether each branch can ship, and what blocks it."""
 
 from dataclasses import replace
-from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +9,7 @@ import pandas as pd
 from ciquery.core.text import is_missing, matches, plural, short_sha, shorten
 from ciquery.history import History
 from ciquery.metrics.assumptions import trunk_hint
-from ciquery.problems.kinds.failing import BLOCKS
+from ciquery.problems.kinds.failing import BLOCKS, IDLE_AFTER
 from ciquery.problems.names import some_of
 from ciquery.release.conditions import NOT_READY, READY, WAIVED
 from ciquery.report.document import TONES, Inline, Paragraph, Table, Text, plain_text
@@ -18,7 +17,6 @@ from ciquery.report.problem_list import anchor_of
 from ciquery.report.topic import Blocks, Columns, Tables, Topic, among, anchor, name, pipeline_name
 from ciquery.report.topics.failures import FAILURES
 
-IDLE_AFTER = timedelta(days=30)
 BLOCKERS = "Release blockers"
 MAX_NAMED = 3
 _PLAIN_WORDS = ("the ", "no ", "nothing ", "it ", "a ", "some ", "its ")
