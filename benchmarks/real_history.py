@@ -100,7 +100,7 @@ def estimates(cache: Path, scratch: Path) -> None:
 def reports(ci: ciquery.History) -> None:
     for week in ("2026-W10", "2026-W12", "2026-W17"):
         summary = re.sub(r"\]\(http.*?\)|\[", "", weekly(ci, week).summary().markdown())
-        findings = re.search(r"(?s)## Findings(.*?)(<details|\| Failure rate)", summary)[1]
+        findings = re.search(r"(?s)## What changed(.*?)(Below: |\Z)", summary)[1]
         print(f"{week}: {len(findings.split())} words of findings{findings}")
 
 

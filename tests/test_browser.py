@@ -39,7 +39,7 @@ def test_the_report_at_desktop_and_phone_width(page, home, request, content):
     page.on("pageerror", lambda error: problems.append(error))
     page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
     page.on("request", lambda request: request.url.endswith("report.html") or problems.append(request.url))
-    for width in (1280, 360):
+    for width in (1280, 768, 360):
         page.set_viewport_size({"width": width, "height": 800})
         page.goto(address)
         assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -81,7 +81,7 @@ def test_a_notebook_runs_in_jupyterlab_with_live_tables_and_widgets_and_reopens(
     page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
     chart = page.locator(".widget-html img")
     before = chart.get_attribute("src")
-    assert page.locator(".answer").inner_text().startswith("Clone OpenVINO takes 5m")
+    assert page.locator(".answer").inner_text().startswith("The step “Clone OpenVINO” of ")
     assert page.locator(".jp-RenderedImage img").count() == 7
     assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
     page.get_by_label("pipeline", exact=True).select_option("Windows")
@@ -93,7 +93,7 @@ def test_a_notebook_runs_in_jupyterlab_with_live_tables_and_widgets_and_reopens(
     steps.get_by_text("filtered from").wait_for()
     assert all("Clone" in row for row in steps.locator("tbody tr").all_inner_texts())
     for order in ("ascending", "descending"):
-        steps.locator("th", has_text="total").locator(".dt-column-order").click()
+        steps.locator("th", has_text="total").get_by_text("total").click()
         steps.locator(f"th[aria-sort={order}]").wait_for()
     hours = [float(text) for text in steps.locator("tbody td:last-child").all_inner_texts()][::-1]
     assert hours == sorted(hours) != sorted(hours, key=str)

@@ -40,6 +40,7 @@ FRAMES = {
     "machine_failures": lambda ci: ci.machine_failures(),
     "machines": lambda ci: ci.machines(),
     "runner_load": lambda ci: ci.runner_load(),
+    "targets": lambda ci: ci.targets(),
     "what_if": lambda ci: ci.what_if(),
     "queue_by_hour": lambda ci: ci.queue_times(by="hour"),
     "queue_times": lambda ci: ci.queue_times(),
@@ -118,6 +119,11 @@ AB = ["a", "b"]
 SPREAD = {"median_s": [10, 30], "p90_s": [20, 45]}
 COUNTS = {"passed": 3, "failed": 1}
 DRAWN = {
+    "targets": (
+        {"name": ["cost"], "target": 50, "trend": [[25, 100]], "periods": [["2026-W10", "2026-W11"]]},
+        lambda ax: [list(line.get_ydata()) for line in ax.lines],
+        [[0.5, 2], [1, 1]],
+    ),
     "critical_path": (
         {"job": AB, "share": 1, "starts_at_s": [60, 0], "waiting_s": [10, 5], "running_s": [30, 55]}
         | {"gain_s": 9, "median_s": 100, "runs": 9},

@@ -30,7 +30,7 @@ def test_a_finding_leads_to_its_pool_its_runs_a_timeline_and_a_cause(home):
     explorer = Explorer(home.load(*documents, build(50, MONDAY + DAY, name="Docs")), "findings")
     assert len(run_ids(explorer)) == 8
     (label, _) = explorer.finding.options[1]
-    assert "Work for gpu waited" in label
+    assert "Jobs for the pool “gpu” waited" in label
     explorer.finding.index = 1
     assert (explorer.view.value, explorer.choices["pool"].value) == ("queues", "gpu")
     assert run_ids(explorer) == list("7362514")

@@ -60,7 +60,7 @@ def test_refused_runs_are_counted_apart_and_stay_out_of_rates_waits_and_causes(h
     assert rows(ci.feedback_times(), "n median_s") == [(8, 638)]
     assert rows(ci.failure_causes(), "job failures") == [("test", 2)]
     assert ci.breakages().empty and ci.queue_times()["n"].item() == 8 * 3
-    assert "of 8 pull request runs; 8 more were refused" in weekly(ci, "2026-W10").summary().markdown()
+    assert "of 8 runs; 8 more were refused" in weekly(ci, "2026-W10").summary().markdown()
     assert rows(overrule(home, "pr-gate").failure_rates(), "failed refused") == [(10, 0)]
 
 
@@ -358,7 +358,7 @@ def test_a_trunk_without_pushes_is_told_with_the_branches_that_have_some(home):
 
 def test_runs_without_an_event_have_a_rate_and_the_real_reason_for_no_verdict(home):
     text = weekly(home.load(run(1, event=None), run(2, conclusion=FAIL, event=None)), "2026-W10").summary().markdown()
-    assert "**50%** of 2 runs" in text and "do not say whether a push started them" in text
+    assert "**1 of 2** failed" in text and "do not say whether a push started them" in text
 
 
 def holes_among(starts_at):

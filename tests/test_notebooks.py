@@ -58,7 +58,7 @@ def test_the_notebooks_show_one_run_of_long_ago(home, monkeypatch):
         (made := run(7, MONDAY, FAIL), job(made, steps=[("Clone", 236)]), job(made, "test", FAIL, [("Check", 60)]))
     )
     told = openings(outputs_of(NOTEBOOKS, monkeypatch, home.data, explores=True))
-    assert told["01"].startswith("build in CI takes the most runner time: a median of 3m56s, over 1 pass.")
+    assert told["01"].startswith("build in CI takes the most runner time: 0.1 runner-hours.")
     assert "1 run of acme/widget, 8 Dec 2025 to 2 Mar 2026" in told["01"]
     assert told["02"].startswith("As of 2 March 2026, not ready: main.")
     assert told["03"].startswith("Slowdowns were not checked")
@@ -74,8 +74,8 @@ def test_a_slowdown_names_its_commit(home):
         home.load_runs(*((made, job(made, steps=[("Compile", 1200 if made["id"] > 8 else 600)])) for made in runs))
     )
     assert plain_text(answers.got_slower(ci, ci.slowdowns(level="any"))) == (
-        "Compile in CI takes 20m00s since 10 March 2026, up from 10m00s: 1.2 more runner-hours a week. "
-        "Look at 1+ commits: 0000009 Change 9."
+        "The step “Compile” of build in CI takes 20m00s since 10 March, up from 10m00s: 1.2 more runner-hours a week. "
+        "The cause is most likely “Change 9”."
     )
 
 

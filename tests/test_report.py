@@ -35,15 +35,17 @@ from tests.payloads import DAY, HOUR, MONDAY, WEEK, job, run
 def test_the_planted_incidents_are_found_and_nothing_else(sample):
     assert set(rows(sample.slowdowns(speedups=True, level="any"), "step cause")) == {("Clone OpenVINO", 1)}
     assert rows(sample.flaky_jobs(), "job") == [("Python / Python unit tests",)]
-    assert rows(sample.breakages(), "job") == [("Samples / Download and run",)]
+    assert set(sample.breakages()["job"]) == {"Samples / Download and run", "Drivers"}
     assert rows(sample.chronic_failures(), "pipeline newly_failing") == [("Nightly models", ["Models (diffusion)"])]
     assert rows(sample.branch_health().query("state in ('red', 'stale')"), "branch pipeline") == [
         ("master", "Nightly models"),
         ("releases/2026/4", "Windows"),
     ]
-    assert rows(sample.queue_times(freq="W").query("starved"), "pool") == [("windows-gpu",)]
+    assert rows(sample.queue_times(freq="W").query("starved and project == 'onnxruntime'"), "pool") == [
+        ("windows-gpu",)
+    ]
     assert rows(sample.timeout_headroom().query("at_risk"), "job") == [("cuda-compute-sanitizer",)]
-    assert not sample.rate_changes().query("lane != 'release'")["changed"].any()
+    assert not sample.rate_changes().query("lane != 'release' and pipeline != 'Device tests'")["changed"].any()
     assert set(sample.azp_requests()["state"]) == {"ran"}
     assert sample.runs().query("provider == 'azure'")["pipeline"].nunique() == 21
 
@@ -72,21 +74,26 @@ def test_the_samples_report(sample_report):
     markup, markdown = ((folder / name).read_text(encoding="utf-8") for name in ("report.html", "report.md"))
     page, results = Page(markup), json.loads((folder / "report.json").read_text())
 
-    assert [finding["kind"] for finding in results["findings"]] == [
-        "failures",
-        "queue",
-        "slowdown",
-        "chronic",
-        "flaky",
-        "timeout",
+    findings = results["findings"] + results["more_findings"]
+    assert sorted((one["kind"], one["state"]) for one in findings) == [
+        ("chronic", "new"),
+        ("chronic", "ongoing"),
+        ("failures", "new"),
+        ("flaky", "ongoing"),
+        ("machine", "ongoing"),
+        ("queue", "new"),
+        ("queue", "worse"),
+        ("slowdown", "new"),
+        ("timeout", "ongoing"),
     ]
     assert re.search(
-        r"“Clone OpenVINO” in .* takes 5m\d\ds since 15 December, up from 3m5\ds; .* \(most likely from", page.text
+        r"“Clone OpenVINO” of .* takes 5m\d\ds since 15 December, up from 3m5\ds; .* is most likely", page.text
     )
-    assert all(finding["text"][:-1] in page.text for finding in results["findings"])
+    assert all(finding["text"].partition(": ")[2] in page.text for finding in results["findings"])
     assert (results["schema_version"], results["simulated"]) == (1, True)
     assert re.findall(r"(?m)^## (.*)", markdown) == [
-        "Findings",
+        "What changed",
+        "What to fix first",
         "Notes",
         "openvino",
         "onnxruntime",

@@ -34,6 +34,7 @@ class Runner:
             "STORE": JOB["env"]["STORE"].replace("${{ github.workspace }}", str(self.checkout)),
             "RUNNER_TEMP": str(temp),
             "GITHUB_STEP_SUMMARY": str(self.summary),
+            "GITHUB_OUTPUT": str(temp / "output"),
             "MAX_REQUESTS": "6",
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         }

@@ -68,11 +68,11 @@ def nights(results, days=28, **fields):
         )
 
 
-def test_a_nightly_that_never_passed_is_chronic_and_no_finding(home):
+def test_a_nightly_that_never_passed_is_chronic_and_no_news(home):
     ci = home.load(*nights(lambda day: {"gpu": FAIL, "cpu": PASS, "arm": PASS, "wasm": PASS}))
     assert rows(ci.failure_changes("2026-W13"), "job status chronic") == [("gpu", "ongoing", True)]
     assert rows(ci.chronic_failures("2026-W13"), "state never_passed runs job_pass_rate") == [("red", True, 7, 0.75)]
-    assert weekly(ci, "2026-W13").to_dict()["findings"] == []
+    assert rows(ci.problems("2026-W13"), "kind subject state") == [("chronic", "gpu in Night", "ongoing")]
 
 
 def test_within_a_pipeline_that_is_always_red_the_jobs_that_turned_are_news(home):
@@ -81,7 +81,8 @@ def test_within_a_pipeline_that_is_always_red_the_jobs_that_turned_are_news(home
     )
     assert rows(ci.chronic_failures("2026-W13"), "newly_failing newly_passing") == [(["cpu"], ["arm"])]
     assert rows(ci.failure_changes("2026-W13").head(1), "job status chronic") == [("cpu", "new", False)]
-    assert "but cpu began to fail only this week" in weekly(ci, "2026-W13").to_dict()["findings"][0]["text"]
+    states = {("gpu in Night", "ongoing"), ("cpu in Night", "new"), ("arm in Night", "ended")}
+    assert set(rows(ci.problems("2026-W13"), "subject state")) == states
 
 
 def test_a_failure_since_last_week_is_not_yet_chronic(home):

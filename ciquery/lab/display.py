@@ -110,6 +110,7 @@ class _LiveTable(Section):
             classes="display compact",
             style="width:auto;margin:0",
             display_logo_when_loading=False,
+            text_in_header_can_be_selected=False,  # So that a click on it sorts.
         )
         return table + (Paragraph(self.note, "note").html() if self.note else "")
 

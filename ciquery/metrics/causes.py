@@ -140,6 +140,10 @@ def failures(query: Query, freq: str | None = None) -> list[Json]:
     return [row for row in rows if any(query.accepts("step", row[name] or "") for name in ("step", "stable_step"))]
 
 
+def logs_read(query: Query) -> list[Json]:
+    return query.rows(LOGS_READ)
+
+
 def failure_causes(query: Query) -> pd.DataFrame:
     groups: dict[tuple[Any, ...], list[Json]] = {}
     for row in query.shared(failures):
@@ -150,7 +154,7 @@ def failure_causes(query: Query) -> pd.DataFrame:
         groups.setdefault(key, []).append(
             row | {"step": row["stable_step"], "category": kind, "example": telling_line(said) or None}
         )
-    read = {row["project"]: row for row in query.rows(LOGS_READ)}
+    read = {row["project"]: row for row in query.shared(logs_read)}
     causes: list[Json] = [
         read.get(project, {"logs_read": 0, "failed_jobs": 0, "estimate": False})
         | own[-1]

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from ciquery.core.config import Config
-from ciquery.metrics.causes import LOGS_READ, category_of, failures, is_told
+from ciquery.metrics.causes import category_of, failures, is_told, logs_read
 from ciquery.metrics.common import frame_of
 from ciquery.metrics.machines import bad_pairs
 from ciquery.metrics.periods import check_frequency, with_periods
@@ -28,11 +28,11 @@ def failure_split(query: Query, freq: str | None) -> pd.DataFrame:
     check_frequency(freq)
     groups: dict[tuple[str, str, object], dict[str, list[Json]]] = {}
     on_bad_machines = bad_pairs(query)["bad_pairs"]
-    for failure in failures(query, freq):
+    for failure in failures(query, freq) if freq else query.shared(failures):
         origins = groups.setdefault((failure["project"], failure["lane"], failure["period"]), {})
         is_the_machine = [failure["pipeline"], failure["stable_job"], failure["runner"]] in on_bad_machines
         origins.setdefault("infrastructure" if is_the_machine else origin_of(failure, query.config), []).append(failure)
-    is_estimate = {row["project"]: row["estimate"] for row in query.rows(LOGS_READ)}
+    is_estimate = {row["project"]: row["estimate"] for row in query.shared(logs_read)}
     rows = []
     for (project, lane, period), origins in groups.items():
         hours = {name: sum(row["duration_s"] or 0 for row in own) / 3600 for name, own in origins.items()}

@@ -61,7 +61,10 @@ def _cost(row: Any, others: int) -> str:
 
 def _move(jobs: JobNames, row: Any, day: str) -> str:
     partners = some_of([jobs.of(row, partner) for partner in row.moved_with], "job")
-    text = f"{'gave work to' if row.after_s < row.before_s else 'took over work from'} {partners} on {day}"
+    if row.after_s < row.before_s:
+        text = f"got shorter on {day}, as part of its work moved to {partners}"
+    else:
+        text = f"got longer on {day}, as it took over work from {partners}"
     if not is_missing(row.total_before_s - row.total_after_s):
         text += f". A run takes {_change(row.run_before_s, row.run_after_s)}"
         text += f", and its jobs add up to {_change(row.total_before_s, row.total_after_s)}"

@@ -7,6 +7,7 @@ from datetime import datetime
 import numpy as np
 
 from ciquery.core.times import DAY, from_ms
+from ciquery.inference.guess import ENOUGH_CASES
 from ciquery.metrics.stats.proportions import fisher_p
 from ciquery.metrics.stats.strata import worst_stretch
 from ciquery.problems.scope import Scope
@@ -49,6 +50,13 @@ def differs(one: Tries, other: Tries) -> bool:
     return fisher_p(*counts) < SIGNIFICANCE
 
 
+def _has_recovered(bad_stretch: Tries, after: Tries) -> bool:
+    """A lull is no recovery: bad tries must have become rare, and the newest must be good."""
+    if len(after) < PASSES_THAT_END_IT or after.bad[-PASSES_THAT_END_IT:].any():
+        return False
+    return bool(after.bad.mean() <= bad_stretch.bad.mean() / 4) and differs(bad_stretch, after)
+
+
 def follow(scope: Scope, tries: Tries, is_problem: Callable[[Tries], object]) -> tuple[Course, Tries] | None:
     """The course of a subject that `is_problem` in this period or was so in the last, and the tries that show it.
 
@@ -65,17 +73,16 @@ def follow(scope: Scope, tries: Tries, is_problem: Callable[[Tries], object]) ->
     start, stop = offset + stretch.start, offset + stretch.stop
     shown, after = tries[start:stop], tries[stop:]
     excess = np.append(0, np.cumsum(tries.bad[:start][::-1] - rate))
-    start -= int(excess.argmax())
+    # It does not reach back across a good spell.
+    is_broken_off = np.maximum.accumulate(excess) - excess > max(ENOUGH_CASES, rate * max(len(now), len(before)) / 4)
+    start -= int(excess[: is_broken_off.argmax() or None].argmax())
     # Its start is only known if good tries came before it, for long enough to tell.
     good = ~tries.bad[:start]
     is_start_known = (good.all() or good.sum() * rate >= 1) and tries.at[start] - tries.at[0] >= min(
         DAY, np.ptp(tries.at) / 4
     )
     course = Course(from_ms(int(tries.at[start])), None, bool(start and is_start_known), was_before)
-    has_ended = (
-        len(after) >= PASSES_THAT_END_IT and not (after.bad.any() and is_problem(after)) and differs(shown, after)
-    )
-    if has_ended and after.at[0] >= scope.period.span[0]:
+    if _has_recovered(shown, after) and after.at[0] >= scope.period.span[0]:
         course.ended_at = from_ms(int(after.at[0]))
         return course, tries[start:stop]
     course.has_grown = len(before) > 0 and now.bad.mean() >= WORSE * before.bad.mean() and differs(now, before)

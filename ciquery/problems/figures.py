@@ -14,7 +14,8 @@ from ciquery.problems.scope import Scope
 
 TRUNK_RATE, REVIEW_RATE = "Failure rate on the trunk", "Failure rate of pull requests"
 WAIT, HOURS, WASTE = "A contributor's wait", "Runner-hours", "Share of them wasted"
-LABELS = (TRUNK_RATE, REVIEW_RATE, WAIT, HOURS, WASTE)
+OTHER_RATE = "Failure rate of other runs"
+LABELS = (TRUNK_RATE, REVIEW_RATE, OTHER_RATE, WAIT, HOURS, WASTE)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def rows_by_period(scope: Scope, frame: pd.DataFrame, project: str) -> dict[Peri
 
 
 def _rate(scope: Scope, project: str, label: str, lane: str) -> Figure:
-    readings, rows = {}, rows_by_period(scope, scope.lane_rates.query("lane == @lane"), project)
+    readings, rows = {}, rows_by_period(scope, scope.lane_rates[scope.lane_rates["lane"] == lane], project)
     for period, row in ((period, row) for period, row in rows.items() if row.passed + row.failed):
         text = about(row.maybe_failed or (row.refused and row.estimate)) + percent(row.failure_rate)
         apart = f"; {amount(row.refused)} more were refused before any work" if row.refused else ""
@@ -96,4 +97,7 @@ def _hours(scope: Scope, project: str) -> list[Figure]:
 def figures_of(scope: Scope, project: str) -> list[Figure]:
     """In the order of `LABELS`."""
     rates = [_rate(scope, project, TRUNK_RATE, "trunk"), _rate(scope, project, REVIEW_RATE, "pull_request")]
-    return [*rates, _wait(scope, project), *_hours(scope, project)]
+    # A project that has neither goes by its busiest lane.
+    lanes = scope.lane_rates.query("project == @project").eval("runs = passed + failed").groupby("lane")["runs"].sum()
+    lane = "" if any(one.readings for one in rates) or lanes.empty else lanes.idxmax()
+    return [*rates, _rate(scope, project, OTHER_RATE, lane), _wait(scope, project), *_hours(scope, project)]

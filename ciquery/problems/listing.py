@@ -28,8 +28,11 @@ def _share_in(one: Problem, other: Problem) -> float:
 
 def _is_symptom(one: Problem, cause: Problem) -> bool:
     share = _share_in(one, cause)
-    if 2 in (one.blocks, cause.blocks) or not share:
+    if one.blocks == 2 or not share:
         return False
+    if cause.blocks == 2:  # Any other kind says why it fails, and so is worth its own sentence.
+        is_same = one.kind in ("failures", "chronic") and set(one.jobs) <= set(cause.leading_jobs)
+        return is_same and share > (NEARLY_ALL if one.jobs else MOST)
     if set(one.jobs) & set(cause.jobs):
         goes_on_alone = cause.state == "ended" and one.state != "ended"
         return share > NEARLY_ALL if goes_on_alone else max(share, _share_in(cause, one)) > MOST
@@ -72,10 +75,13 @@ def costliest(found: list[Problem], count: int) -> list[Problem]:
     """What to fix first, however old. Of two problems in the same runs, one is enough."""
     chosen: list[Problem] = []
     for one in sorted(found, key=lambda one: -one.weight):
-        is_open = one.state != "ended" and one.kind != "figure" and one.weight > 0
-        if is_open and not any(_share_in(one, other) > MOST and one.pipelines == other.pipelines for other in chosen):
+        is_open = one.state != "ended" and one.remedy and one.weight > 0
+        if is_open and not any(
+            one.family == FAILING and _share_in(one, other) > MOST and one.pipelines == other.pipelines
+            for other in chosen
+        ):
             chosen.append(one)
-    return chosen[:count]
+    return sorted(chosen[:count], key=lambda one: one.blocks < 2)
 
 
 def _gain_of_speed(scope: Scope, problem: Problem) -> str:
@@ -105,8 +111,7 @@ def gain_of(scope: Scope, problem: Problem) -> str:
         gains.append(f"{amount(problem.runner_h)} wasted runner-hours")
     if problem.waited_h and problem.waited_h >= 1:
         gains.append(f"{amount(problem.waited_h)} hours of waiting")
-    fix = "More runners" if problem.family == WAITING else "A fix"
-    return f"{fix} would have saved up to {' and '.join(gains)} {scope.this_period}." if gains else ""
+    return f"{problem.remedy} would have saved up to {' and '.join(gains)} {scope.this_period}." if gains else ""
 
 
 def period_of_selection(query: Query, period: str | None) -> Period:

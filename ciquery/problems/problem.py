@@ -54,6 +54,8 @@ class Problem:
     """Corrects its failed runs for the ranking: it may have cost others too, or some would have failed anyway."""
     aside: str = ""
     """What it adds to the sentence of a problem of which it is a symptom."""
+    remedy: str = "A fix"
+    """What would have saved its cost. Empty if it is nothing to fix."""
     predict_gain: Callable[[], str | None] = lambda: None
     """A sentence on what mending it would gain, where its kind knows more than its cost."""
 

@@ -25,7 +25,8 @@ _JOBS = f"""
     SELECT project, pipeline, stable_job AS job, min(job_group) AS job_group,
            list(epoch_ms(run_created_at)) AS at, list(run_key) AS run_key, list(outcome = 'failure') AS bad,
            list(coalesce(duration_s, 0)) AS seconds, list(party) AS party, list(attempt) AS attempt,
-           list(is_key_lane) AS is_key_lane, list(timed_out IS true AND NOT never_served) AS timed_out
+           list(is_key_lane) AS is_key_lane, list(lane = 'nightly') AS is_nightly,
+           list(timed_out IS true AND NOT never_served) AS timed_out
     FROM jobs JOIN (SELECT run_key, is_key_lane, {BRANCH_OF_RUN} AS party FROM all_runs WHERE NOT is_chore)
     USING (run_key)
     WHERE outcome IN ('success', 'failure') AND NOT is_gate AND NOT is_refusal AND is_copy IS NOT true

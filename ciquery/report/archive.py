@@ -6,7 +6,9 @@ import re
 from pathlib import Path
 from urllib.parse import quote
 
+from ciquery.core.errors import UsageError
 from ciquery.core.text import first_few
+from ciquery.core.times import Period
 from ciquery.model.rows import Json
 from ciquery.report.document import TONES, Inline, Paragraph, Text
 
@@ -46,8 +48,8 @@ def may_write_index(folder: Path) -> bool:
 def _summary(results: Json) -> str:
     """It also reads what earlier releases wrote."""
     tables = results["tables"]
-    dates = results.get("dates") or f"From {results['start'][:10]}"
-    dates += " (in progress)" if results["in_progress"] else " (partial data)" if results.get("is_partial") else ""
+    dates = results.get("dates") or Period.parse(results["week"]).dates
+    dates += " (in progress)" if results.get("in_progress") else " (partial data)" if results.get("is_partial") else ""
     opening = Paragraph(dates, "note").html()
     if not results.get("has_runs", any(row["runs"] for row in tables["coverage"] if row["week"] == results["week"])):
         return opening + Paragraph("No data: the cache has no runs of this time.", "note").html()
@@ -68,8 +70,8 @@ def _entry(report: Path) -> tuple[str, str]:
     """What it is sorted by, and its markup."""
     try:
         results = json.loads((report / "report.json").read_bytes())
-        start, summary = str(results["start"]), _summary(results)
-    except (OSError, ValueError, KeyError, TypeError):
+        start, summary = str(results.get("start", report.name)), _summary(results)
+    except (OSError, ValueError, KeyError, TypeError, UsageError):
         start, summary = report.name, ""
     return start, f'<li><a href="{quote(report.name)}/report.html">{html.escape(report.name)}</a>{summary}</li>'
 

@@ -173,7 +173,16 @@ class FirstScreen:
                 ]
             }
             | {"fix_rank": list(self._fixes).index(problem) + 1 if problem in self._fixes else None}
-            | {"pipelines": problem.pipelines, "jobs": problem.jobs, "symptoms": [one.text for one in problem.symptoms]}
+            | {
+                "pipelines": problem.pipelines,
+                "jobs": problem.jobs,
+                "leading_jobs": problem.leading_jobs,
+                "pools": problem.pools,
+            }
+            | {
+                "symptom_jobs": [job for one in problem.symptoms for job in one.jobs],
+                "symptoms": [one.text for one in problem.symptoms],
+            }
             | {"run_ids": [run["run_id"] for run in problem.runs]}
         )
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
+
 from ciquery.core.text import duration, is_missing, matches, plural, shorten
-from ciquery.core.times import to_ms
-from ciquery.inference.guess import ENOUGH_CASES, MOST, NOTABLE_SHARE
+from ciquery.core.times import DAY, from_ms, to_ms
+from ciquery.inference.guess import BRIEF_S, ENOUGH_CASES, MOST, NOTABLE_SHARE
 from ciquery.metrics.causes import is_told, masked, telling_line
 from ciquery.metrics.stats.bursts import MIN_PARTIES
 from ciquery.model.rows import KEY_LANES
@@ -15,7 +17,7 @@ from ciquery.problems.course import Course, follow
 from ciquery.problems.names import some_of
 from ciquery.problems.problem import ANY, FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Place, Tries, failed_in, joined, marked, run_tries
+from ciquery.problems.tries import Job, Place, Tries, failed_in, joined, marked, run_tries
 
 MANY_TRIES = 20
 """So many show that a job mostly fails, even if they are all of one pull request."""
@@ -42,11 +44,21 @@ def _history(scope: Scope, course: Course, tries: Tries) -> str:
     return f" ({scope.period.unit} before: {before.bad.sum():,} of {len(before):,})" if len(before) else ""
 
 
-def _recovery(scope: Scope, course: Course, shown: Tries, noun: str) -> str:
+def _bad_stretch(scope: Scope, course: Course, shown: Tries, noun: str) -> str:
     assert course.since and course.ended_at
-    first, last = scope.day(course.since), scope.day(course.ended_at)
-    when = "that day" if first == last else f"since {first}"
-    return f"recovered on {last}, after failing {so_many_of(shown, noun)} {when}"
+    count = (
+        f"{plural(len(shown), noun)} in a row"
+        if shown.bad.all()
+        else f"{shown.bad.sum():,} of {plural(len(shown), noun)}"
+    )
+    return f"after failing {count}" + (
+        "" if scope.day(course.since) == scope.day(course.ended_at) else f" {course.since_in_words(scope)}"
+    )
+
+
+def _recovery(scope: Scope, course: Course, shown: Tries, noun: str) -> str:
+    assert course.ended_at
+    return f"recovered on {scope.day(course.ended_at)}, {_bad_stretch(scope, course, shown, noun)}"
 
 
 def what_it_says(scope: Scope, run_keys: set[int], jobs: list[str]) -> str:
@@ -100,12 +112,16 @@ def blockers(scope: Scope) -> Iterator[Problem]:
         # A cancelled run blocks too, if a job in it had failed.
         since = marked(since, since.bad | (since.seconds > 0))
         shown = now if (now := scope.within(since)).bad.any() else since
-        jobs = sorted(own["job"].dropna())
-        subject = some_of([scope.names.of(row, job) for job in jobs], "job") or "it"
-        verb = "have" if " and " in subject else "has"
+        jobs = list(own.sort_values(["since", "job"])["job"].dropna())
+        # Only the jobs that began to fail first share that date.
+        oldest = sorted(own.loc[own["since"] == row.since, "job"].dropna())
+        subject = some_of([scope.names.of(row, job) for job in oldest], "job") or "it"
+        verb = "have" if " and " in subject and oldest[1:] else "has"
         text = f"{BLOCKS}: {subject} {verb} been failing {course.since_in_words(scope)}"
         if since.bad.sum() <= 1:
             text = f"{BLOCKS}: {subject} failed on {scope.day(course.since)}"
+        if later := [scope.names.of(row, job) for job in jobs if job not in oldest]:
+            text += f", and {some_of(later, 'job', most=1)} later"
         if (own["last_bad_sha"] != own["sha"]).all():
             text += "; that was on an earlier commit, and there has been no pass since"
         picture = Picture(_decided(tries), f"Runs of {row.pipeline} on {row.branch}", "failed")
@@ -179,15 +195,40 @@ def _job_mostly_fails(tries: Tries) -> bool:
     """One author's attempts to mend a pull request are no problem of the job."""
     failed = tries[tries.bad]
     is_general = len(tries) >= MANY_TRIES or len(set(failed.party)) >= MIN_PARTIES or failed.is_key_lane.sum() >= 3
-    return bool(tries.bad.mean() > MOST and is_general)
+    # In a nightly that is always red, nothing else would show that one more job has begun to fail.
+    has_just_turned = 2 <= len(failed) < len(tries) and tries.bad[-len(failed) :].all() and failed.is_nightly.all()
+    return bool((tries.bad.mean() > MOST and is_general) or has_just_turned)
+
+
+def _harms_nobody(scope: Scope, shown: Tries) -> bool:
+    """It does no real work, and its runs pass all the same."""
+    failed = (own.run_key[own.bad] for own in scope.runs.values())
+    return bool(np.median(shown.seconds) < BRIEF_S) and not any(
+        np.isin(keys, shown.run_key[shown.bad]).any() for keys in failed
+    )
+
+
+def _has_left(scope: Scope, job: Job, tries: Tries) -> bool:
+    """The pipeline has gone on without it, for ten runs in which it would have been expected."""
+    times = np.unique(np.concatenate([own.at for other, own in scope.jobs.items() if other[:2] == job[:2]]))
+    meanwhile, later = np.diff(times.searchsorted([tries.at[0] - 1, tries.at[-1], times[-1]], "right"))
+    return bool(later * len(np.unique(tries.at)) / meanwhile >= 2 * ENOUGH_CASES and times[-1] - tries.at[-1] > 2 * DAY)
 
 
 def failing_jobs(scope: Scope) -> Iterator[Problem]:
     for job, tries in scope.jobs.items():
         if found := follow(scope, tries, _job_mostly_fails):
             (course, shown), subject = found, scope.names.in_pipeline(job)
+            if _harms_nobody(scope, shown):
+                continue
             if course.ended_at:
                 text = _recovery(scope, course, shown, "try")
+            elif _has_left(scope, job, tries):
+                course.ended_at, shown = (
+                    from_ms(int(tries.at[-1])),
+                    tries[tries.at >= to_ms(course.since or scope.period.start)],
+                )
+                text = f"has not run since {scope.day(course.ended_at)}, {_bad_stretch(scope, course, shown, 'try')}"
             else:
                 branches = len(set(shown.party[shown.bad]))
                 text = f"failed {so_many_of(shown, 'try')}" + (f" on {branches} branches" if branches > 1 else "")
@@ -257,6 +298,7 @@ def _pipeline_problem(scope: Scope, place: Place, tries: Tries, risen: Any) -> P
         filters=filters_of(place, "pipeline", "lane", "branch"),
         # Many failures of pull requests are their authors' own, and no fix of CI would spare them.
         other_losses=0 if place.branch else -min(round(usual_rate * len(shown)), int(shown.bad.sum())),
+        remedy="A fix" if place.branch else "Finding such failures before the push",
         aside="" if course.ended_at else f". In all, {subject} failed {so_many_of(shown, noun)}",
     )
 
@@ -264,10 +306,8 @@ def _pipeline_problem(scope: Scope, place: Place, tries: Tries, risen: Any) -> P
 def failing_pipelines(scope: Scope) -> Iterator[Problem]:
     risen = scope.rate_changes.query("changed and change > 0")
     risen_at = {(row.project, row.pipeline, row.lane): row for row in risen.itertuples()}
-    blocked = {(row.project, row.pipeline, row.branch) for row in scope.blockers.itertuples()}
     for place, tries in scope.runs.items():
-        is_told_already = (*place[:2], place.branch) in blocked
-        if not place.is_chore and place.lane != "other" and not is_told_already:
+        if not place.is_chore and place.lane != "other":
             yield from filter(None, [_pipeline_problem(scope, place, _decided(tries), risen_at.get(place[:3]))])
 
 

@@ -10,7 +10,7 @@ from ciquery.problems.course import SIGNIFICANCE, Course
 from ciquery.problems.figures import Figure, Reading
 from ciquery.problems.problem import FAILING, Picture, Problem
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import joined
+from ciquery.problems.tries import Place, Tries, joined
 
 LARGE_RATE_CHANGE, LARGE_RATIO = 0.1, 1.5
 LEAST_CHANGE = {figures.WAIT: 600, figures.HOURS: 10}
@@ -43,22 +43,42 @@ def _is_explained(label: str, before: Reading, now: Reading, run_keys: set[int],
     return len(hit & run_keys) > MOST * change * min(one.row.failed + one.row.passed for one in (before, now))
 
 
+def _bears_on(scope: Scope, problem: Problem, has_risen: bool) -> bool:
+    """What came in the middle of the period before, or came and went in this one, has raised a figure too."""
+    is_recent = problem.is_new or (problem.course.since or scope.period.start) >= scope.before.period.start
+    return is_recent and (problem.kind != "speedup" if has_risen else problem.state == "ended")
+
+
+def _where_rates_changed(scope: Scope, places: dict[Place, Tries], change: float) -> str | None:
+    """None if the pipelines fail as they did, and only their mix has changed."""
+    sides = {place.pipeline: (scope.before.within(own), scope.within(own)) for place, own in places.items()}
+    runs = sum(len(now) for _, now in sides.values())
+    shares = {
+        name: (now.bad.mean() - before.bad.mean()) * len(now) / runs / change
+        for name, (before, now) in sides.items()
+        if len(before) and len(now)
+    }
+    if sum(shares.values()) <= MOST:
+        return None
+    leader = max(shares, key=shares.__getitem__)
+    return f", mostly in {leader}" if shares[leader] > MOST else ", across several pipelines"
+
+
 def _problem(scope: Scope, project: str, figure: Figure, told: list[Problem]) -> Problem | None:
     label, (before, now) = figure.label, map(figure.readings.get, scope.trend_periods[-2:])
     if not (before and now and before.is_comparable and now.is_comparable and _is_large(label, before, now)):
         return None
     has_risen, pipeline = now.value > before.value, now.row.pipeline if label == figures.WAIT else None
-    parts = [
-        own
+    places = {
+        place: own[~own.is_cancelled] if label not in LEAST_CHANGE else own
         for place, own in scope.runs.items()
         if place.project == project and not place.is_chore and _LANE_OF.get(label, place.lane) == place.lane
         if pipeline in (None, place.pipeline)
-    ]
-    news = [one for one in told if one.project == project and one.is_new and (one.state != "ended") == has_risen]
-    # What began and ended within the period has raised it too.
-    news += [
-        one for one in told if one.project == project and has_risen and one.state == "ended" and one.family == FAILING
-    ]
+    }
+    parts, news = (
+        list(places.values()),
+        [one for one in told if one.project == project and _bears_on(scope, one, has_risen)],
+    )
     if not parts or _is_explained(label, before, now, set((tries := joined(parts)).run_key.tolist()), news):
         return None
     shown, earlier = scope.within(tries), scope.before.within(tries)
@@ -67,13 +87,16 @@ def _problem(scope: Scope, project: str, figure: Figure, told: list[Problem]) ->
     text += f", from {before.text} the {scope.period.unit} before"
     if label == figures.HOURS:
         text += f", with {plural(len(shown), 'run')} against {len(earlier):,}"
-    is_rate = label not in LEAST_CHANGE
+    if is_rate := label not in LEAST_CHANGE:
+        if (where := _where_rates_changed(scope, places, now.value - before.value)) is None:
+            return None
+        text += where
     return Problem(
         "figure",
         "figure",
         project,
         _SUBJECTS[label],
-        text + ". No single cause was found",
+        text,
         Course(scope.period.start, None if has_risen else scope.period.start),
         set((shown[shown.bad] if is_rate and has_risen else shown).run_key.tolist()),
         Picture(tries[~tries.is_cancelled], "These runs", "failed"),
@@ -81,6 +104,7 @@ def _problem(scope: Scope, project: str, figure: Figure, told: list[Problem]) ->
         (now.value - before.value) * now.row.n / 3600 if pipeline else None,
         pipelines=[pipeline] if pipeline else [],
         filters={"project": Exact(project)},
+        remedy="",
         other_losses=round(abs(now.value - before.value) * len(shown)) if is_rate else 0,
     )
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ciquery.core.text import Exact, amount, is_missing, plural, shorten
+from ciquery.core.times import DAY, to_ms
 from ciquery.metrics import machines
 from ciquery.metrics.pool_outages import pool_outages
 from ciquery.problems.course import Course, differs
@@ -28,7 +29,7 @@ def bad_machines(scope: Scope) -> Iterator[Problem]:
         text += f" since {scope.day(failures[0]['started_at'])}, against {pair['failures_elsewhere']:,}"
         text += f" of {pair['tries_elsewhere']:,} on other runners"
         subject = scope.names.in_pipeline(job)
-        course = Course(failures[0]["started_at"])
+        course = Course(began := failures[0]["started_at"], is_start_known=to_ms(began) - tries.at[0] >= DAY)
         last = int(np.flatnonzero(tries.bad)[-1])
         first = int(np.flatnonzero(tries.bad)[0])
         if differs(tries[first : last + 1], tries[last + 1 :]):

@@ -51,6 +51,7 @@ def _problem(scope: Scope, row: Any, is_slower: bool) -> Problem:
         runner_h=None if row.level == "pipeline" else hours,
         waited_h=hours if row.level == "pipeline" else None,
         pipelines=list(own["pipeline"].unique()),
+        remedy="" if row.kind == "moved" else "Undoing it",
         leading_jobs=list(own["job"].dropna()),
         filters=filters_of(row, "pipeline", "lane", "job", "step"),
     )
@@ -62,5 +63,7 @@ def changes(scope: Scope) -> Iterator[Problem]:
         is_cheap = not is_missing(row.hours_per_week) and scope.is_trivial(
             row.project, row.hours_per_week * scope.weeks
         )
+        if row.kind == "moved" and not row.is_new:
+            continue  # Somebody meant it, so it is news once, and nothing to fix.
         if (growth > 0 or (growth <= -LARGE_SPEEDUP and row.is_new)) and (row.kind == "moved" or not is_cheap):
             yield _problem(scope, row, growth > 0)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ciquery.core.text import Exact, amount, duration, percent, plural
+from ciquery.core.times import DAY, to_ms
 from ciquery.inference.guess import BRIEF_S, ENOUGH_CASES, NOTABLE_SHARE
 from ciquery.metrics import shortages as found_in
 from ciquery.metrics.machines import machines
@@ -86,12 +87,16 @@ def _problem(scope: Scope, row: Any, is_over: bool) -> Problem | None:
     if not (found := follow(scope, tries, is_starved)) or (is_over and not found[0].ended_at):
         return None
     course, shown = found
-    if is_over:
+    # Queues empty every weekend, so it takes days, and a good part of the work, to show that a shortage is over.
+    calm = now[now.at >= to_ms(course.ended_at)] if course.ended_at else now[:0]
+    if not is_over and len(calm) >= len(now) / 3 and np.ptp(calm.at) >= 2 * DAY:
+        text = f"waited {LONG} for a runner in {shown.bad.sum():,} of {plural(len(shown), 'try')}"
+        text += f" up to {scope.day(shown.at[-1])}; that has ended"
+    elif is_over:
         text = f"got runners quickly again, with a median wait of {duration(pd.Series(now.seconds).median())}"
         text += f"; the {scope.period.unit} before, {before.bad.sum():,} of {len(before):,} waited {LONG}"
         shown = before
     else:
-        # Queues empty every weekend, so only a whole period shows that a shortage is over.
         course.ended_at, shown = None, now
         course.has_grown = len(before) > 0 and any(
             average(now.seconds) >= max(WORSE_WAITS * average(before.seconds), BRIEF_S)
@@ -113,9 +118,10 @@ def _problem(scope: Scope, row: Any, is_over: bool) -> Problem | None:
         Picture(tries, "How long each job waited"),
         waited_h=float(shown.seconds.sum()) / 3600,
         pipelines=list(dict.fromkeys(pipeline for pipeline, _ in row.members)),
-        leading_jobs=[job for _, job in row.members[:1] if row.kind == "jobs"],
+        leading_jobs=[job for _, job in row.members if row.kind == "jobs"],
         pools=row.pools,
         filters=filters,
+        remedy="More runners",
         predict_gain=partial(_one_more_machine, scope, row) if row.kind == "fleet" else lambda: None,
     )
 

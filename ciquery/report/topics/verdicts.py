@@ -30,6 +30,12 @@ def with_activity(history: History, verdicts: pd.DataFrame) -> pd.DataFrame:
     return verdicts.assign(is_trunk=is_trunk, is_active=is_trunk | (verdicts["last_run_at"] > history.now - IDLE_AFTER))
 
 
+def _as_sentences(reasons: str) -> str:
+    """A verdict's reasons are clauses, in the words of those who know its conditions."""
+    clauses = reasons.replace("no evidence, as", "it is not proven that it was built or tested, as").split("; ")
+    return ". ".join(one[:1].upper() + one[1:] if one.startswith(_PLAIN_WORDS) else one for one in clauses)
+
+
 class Verdicts(Topic):
     definitions = (
         "Ready: something that builds or tests passed for the branch's newest commit, everything required has "
@@ -136,11 +142,8 @@ class Verdicts(Topic):
         return parts[1:]
 
     def why(self, row: Any) -> Inline:
-        why: list[Inline] = [
-            self._blocked_by(row)
-            or [Text(row.why[:1].upper() + row.why[1:] if row.why.startswith(_PLAIN_WORDS) else row.why, row.url), "."]
-        ]
-        if row.verdict != READY and not is_missing(row.last_ready_sha) and row.last_ready_sha != row.sha:
+        why: list[Inline] = [self._blocked_by(row) or [Text(_as_sentences(row.why), row.url), "."]]
+        if row.verdict == NOT_READY and not is_missing(row.last_ready_sha) and row.last_ready_sha != row.sha:
             why.append(f" It was last ready at commit {short_sha(row.last_ready_sha)}.")
         why += [f" {note}." for note in row.notes if row.verdict in (READY, WAIVED)]
         red = Text(some_of(row.also_red, "pipeline"), anchor=anchor(row.project, FAILURES))

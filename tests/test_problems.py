@@ -1,0 +1,159 @@
+"""The list of problems: each one's state, dates, runs and cost, and that one cause is told once."""
+
+import json
+
+import pytest
+
+import ciquery
+from benchmarks import audit
+from ciquery import answers
+from ciquery.notebook import recent
+from ciquery.report.document import plain_text
+from tests.builders import FAIL, PASS, rows
+from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, job, job_list, run, timeline
+
+
+def reviews(results, days=21, a_day=6, **fields):
+    """Pull requests on branches of their own. `results` gives their jobs' results, and each takes ten minutes."""
+    for number in range(days * a_day):
+        own = results(number // a_day, number)
+        at, result = MONDAY + number * DAY // a_day, FAIL if FAIL in own.values() else PASS
+        made = run(number + 1, at, result, **{"event": "pull_request", "branch": f"topic-{number}"} | fields)
+        yield made, *(job(made, name, one, [("Test", 600)], runner_name=None) for name, one in own.items())
+
+
+def failing_between(first, last):
+    return lambda day, number: {"gpu": FAIL if first <= day < last else PASS, "cpu": PASS}
+
+
+@pytest.mark.parametrize(
+    ("days", "week", "state", "runs"),
+    [((9, 21), 11, "new", 30), ((9, 21), 12, "ongoing", 42), ((0, 21), 10, "ongoing", 42), ((0, 17), 12, "ended", 102)],
+)
+def test_a_job_that_fails_for_everybody_is_one_problem_with_its_state_and_its_runs(home, days, week, state, runs):
+    (found,) = home.load_runs(*reviews(failing_between(*days))).problems(f"2026-W{week}").itertuples()
+    assert (found.subject, found.state, found.since.date().day) == ("gpu in CI", state, 2 + days[0])
+    assert (len(found.run_ids), found.runs_failed, found.runner_h) == (runs, runs, pytest.approx(runs / 6))
+    assert found.url.endswith(f"/runs/{found.run_ids[0]}")
+    assert state != "ended" or found.ended_at.day == 19
+
+
+def test_a_problem_that_has_ended_is_not_told_again(home):
+    assert list(home.load_runs(*reviews(failing_between(0, 9))).problems("2026-W12")["kind"]) == ["figure"]
+
+
+def test_a_pipeline_that_fails_more_is_worse(home):
+    """No one job fails most of its tries. At first 6 runs in 10 fail, and then all."""
+
+    def results(day, number):
+        return {
+            f"job-{letter}": FAIL if number % 3 == place and (day >= 14 or number % 10 < 6) else PASS
+            for place, letter in enumerate("abc")
+        }
+
+    found = home.load_runs(*reviews(results, a_day=10)).problems("2026-W12").query("subject == 'CI'")
+    assert rows(found, "state runs_failed") == [("worse", 70)]
+
+
+def test_the_usual_failures_of_pull_requests_are_no_problem(home):
+    assert home.load_runs(*reviews(lambda day, number: {"test": FAIL if number % 4 == 0 else PASS})).problems().empty
+
+
+def test_ci_that_does_not_start_is_told_and_has_no_wait(home):
+    ci = home.load(
+        *(run(n + 1, MONDAY + n * HOUR, "startup_failure", event="pull_request", branch=f"t{n}") for n in range(12))
+    )
+    assert rows(ci.problems("2026-W10"), "kind text") == [
+        ("no_start", "CI could not start: all 12 runs failed before any job began.")
+    ]
+    assert ci.feedback_times().empty
+
+
+def test_one_error_of_the_infrastructure_is_one_problem_across_jobs(home):
+    documents = []
+    for number in range(1, 127):
+        at, error = MONDAY + number * 4 * HOUR - HOUR, "No space left on device" if number in (90, 99, 110) else None
+        result = "failed" if error else "succeeded"
+        asked = build(number, at, result, reason="pullRequest", sourceBranch=f"refs/pull/{number}/merge")
+        documents += [asked, timeline(number, azure_job("j", "abcd"[number % 4], result, at + 20, error=error))]
+    ci = home.load(*documents)
+    assert rows(ci.problems("2026-W12"), "kind state runs_failed") == [("infrastructure", "new", 3)]
+
+
+def test_a_large_change_of_a_headline_figure_is_told_if_nothing_explains_it(home):
+    """In the third week, three times as many pull requests come."""
+    more = [run(1000 + n, MONDAY + 2 * WEEK + n * 7000, event="pull_request", branch=f"x{n}") for n in range(84)]
+    ci = home.load_runs(
+        *reviews(failing_between(0, 0)),
+        *((made, job(made, "gpu", steps=[("Test", 600)]), job(made, "cpu", steps=[("Test", 600)])) for made in more),
+    )
+    (found,) = ci.problems("2026-W12").itertuples()
+    assert found.text.startswith(
+        "The use of runners rose to 42 hours, from 14 the week before, with 126 runs against 42"
+    )
+
+
+def test_since_and_until_give_the_period_and_the_notebook_opens_with_the_same_sentence(home):
+    ci = home.load_runs(*reviews(failing_between(9, 21)))
+    assert rows(ci.problems(since="2026-03-10", until="2026-03-13"), "state runs_failed") == [("new", 12)]
+    with pytest.raises(ciquery.CiqueryError, match="either"):
+        ci.problems("2026-W11", since="2026-03-10")
+    latest = recent(ci, "12w")
+    assert recent(ci, "1w").problems()["text"][0][:40] in plain_text(
+        answers.what_fails(latest, latest.failure_rates(by="lane"))
+    )
+
+
+def test_a_misspelt_project_in_a_notebook_gets_the_nearest_name_and_no_answer(sample):
+    with pytest.raises(ciquery.CiqueryError, match="Did you mean 'openvino'"), pytest.warns(ciquery.CiqueryWarning):
+        recent(sample.where(project="OpenVino"))
+
+
+def test_the_audit_passes_a_true_report_and_catches_a_false_one(home):
+    runs = list(reviews(failing_between(0, 21)))
+    (folder := home.path / "raw").mkdir()
+    (folder / "all.json").write_text(
+        json.dumps([{"workflow_runs": [one[0] for one in runs]}, *(job_list(one[1:]) for one in runs)])
+    )
+    home.load_runs(*runs)
+    home.cli("report", "--week", "2026-W11", "--out", "out")
+    raw, written = audit.Raw(folder), home.path / "out/report.json"
+    assert audit.audit(raw, written.parent) == (1, [])
+    true = written.read_text()
+    for wrong in (
+        true.replace("all 42 tries", "all 43 tries"),
+        true.replace('"gpu"', '"cpu"'),
+        true.replace("/runs/84", "/runs/1"),
+    ):
+        written.write_text(wrong)
+        assert audit.audit(raw, written.parent)[1]
+
+
+def pushes(results, days=21):
+    return reviews(results, days, event="push", branch="main")
+
+
+def test_a_lull_is_no_recovery(home):
+    """Nine in ten fail, and from Friday on still one in three."""
+    ci = home.load_runs(*reviews(lambda day, n: {"test": FAIL if (n % 10 if day < 18 else n % 3 == 0) else PASS}))
+    assert list(ci.problems("2026-W12")["state"]) == ["ongoing"]
+
+
+def test_a_failing_job_that_was_removed_has_ended(home):
+    ci = home.load_runs(*reviews(lambda day, n: {"cpu": PASS} | ({"gpu": FAIL} if day < 17 else {})))
+    assert rows(ci.problems("2026-W12"), "subject state") == [("gpu in CI", "ended")]
+
+
+def test_a_blockers_date_is_only_that_of_its_oldest_job_and_its_failures_are_told_once(home):
+    ci = home.load_runs(*pushes(lambda day, n: {"a": FAIL if day >= 7 else PASS, "b": FAIL if day >= 17 else PASS}))
+    assert list(ci.problems("2026-W12")["text"]) == [
+        "CI on main blocks a release: a has been failing since 9 March, and b later."
+    ]
+
+
+def test_a_shortage_that_is_over_by_wednesday_has_ended(home):
+    runs = [run(n + 1, MONDAY + n * 3 * HOUR) for n in range(112)]
+    ci = home.load_runs(
+        *((made, job(made, wait=7200 if 56 <= n < 72 else 5, runner_name=f"r{n}")) for n, made in enumerate(runs))
+    )
+    assert rows(ci.problems("2026-W11"), "kind state waited_h") == [("queue", "ended", 32)]
