@@ -134,4 +134,7 @@ def test_a_slowdown_of_pull_requests_names_what_reached_the_trunk_meanwhile(home
     ci = home.load(*(one[0] for one in runs if len(one) == 1))
     home.load_runs(*(one for one in runs if len(one) == 2))
     summary = weekly(ci, "2026-W11").summary().markdown()
-    assert f"among [these commits](https://github.com/acme/widget/compare/{sha(7)}...{sha(8)})" in summary
+    assert (
+        f"among [the commits from 9 March to 10 March](https://github.com/acme/widget/compare/{sha(7)}...{sha(8)})"
+        in summary
+    )

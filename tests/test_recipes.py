@@ -51,7 +51,8 @@ def test_each_recipe_does_what_it_says(home, server):
     home.configure(f'{GITHUB_CONFIG}kite = ["{server.url}/flyers"]')
     add_simple(server, 50)
     again, *jobs = rerun(41, display_title="Second time lucky")
-    saved = home.save([run(40, artifact_count=7), again, job_list(jobs)])
+    cancelled = [run(60 + number, conclusion="cancelled", name="Slow") for number in range(3)]
+    saved = home.save([run(40, artifact_count=7), *cancelled, again, job_list(jobs)])
     kite = {"kite_id": "k1", "team": "flyers", "flow": "Fly", "passed": False, "at": stamp(NOW - DAY)}
     artifacts = {"total_count": 2, "artifacts": [{"name": "wheel", "files": 3}, {"name": "docs", "files": 9}] * 2}
     replies = {"artifacts": answer(200, artifacts), "builds": answer(200, [kite])}

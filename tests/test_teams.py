@@ -161,7 +161,7 @@ def test_each_address_gets_its_digest_whatever_happens_to_the_others(home, hook,
     result = home.cli("send", expect=1)
     assert [path for path, _ in hook.posts] == ["/broken", "/moved", "/s3cret"]
     assert "main: not ready" in hook.posts[-1][1]["message"]
-    assert "JSON (address 2) could not" in result.stderr and "Address 1" in result.stderr
+    assert "JSON (address 2) refused it, with status 500" in result.stderr and "Address 1" in result.stderr
     assert "s3cret" not in result.stdout + result.stderr and hook.place not in result.stdout + result.stderr
 
 
@@ -212,3 +212,23 @@ def test_the_sample_is_not_sent_and_nothing_is_without_an_address(home, hook, sa
 def test_a_name_from_ci_mentions_nobody_and_makes_no_link(name):
     text = digest.defused(name)
     assert not any(mark in text for mark in ("<", ">", "@s", "@e", "#g", "](", "://", ".example", "\n", "\x1b"))
+
+
+def test_a_quarter_tells_a_short_outage_and_how_long_it_lasted(home):
+    ci = home.load(*(commit(n + 1, at=MONDAY + n * DAY // 4, test=FAIL if 40 <= n < 48 else PASS) for n in range(120)))
+    assert list(ci.problems("2026-Q1")["text"]) == [
+        "CI on main was red for 2d00h from 12 March, failing 8 runs in a row."
+    ]
+
+
+def test_a_month_beyond_the_end_of_imported_history_meets_no_target_for_hours(home):
+    ci = two_weeks(home, "complete_imports = true\n[projects.widget.targets]\nrunner_hours = 100\n")
+    assert rows(ci.targets("2026-03"), "met") == [(None,)]
+
+
+def test_a_tag_that_two_projects_have_needs_its_project(home):
+    tags = [
+        run(10 * n + day + 1, MONDAY + day * DAY, branch=f"v{day}", repo=f"acme/p{n}") for n in (0, 1) for day in (0, 1)
+    ]
+    home.load(*tags)
+    assert "--project acme/p0" in home.cli("report", "--period", "v0..v1", expect=2).stderr

@@ -278,7 +278,9 @@ def send_command(config: Path | None, data: Path | None, folder: Path | None, dr
     from ciquery.report.digest import digest_of, link_to, newest_report
 
     settings = load_config(config)
-    folder = folder or newest_report(settings.home / "reports")
+    if folder and not folder.exists() and ":/" in folder.as_posix()[2:]:
+        raise UsageError("That looks like an address. Put it into CIQUERY_SEND_TO, and give a report's folder here.")
+    folder = (folder.parent if folder.is_file() else folder) if folder else newest_report(settings.home / "reports")
     digest = digest_of(folder, link or link_to(folder, settings.reports_url))
     if dry_run:
         click.echo(f"{digest.title}\n\n{digest.body}")

@@ -168,6 +168,15 @@ class Stretch(Period):
         return self.label
 
 
+def parse_period(label: str, zone: tzinfo = UTC) -> Period:
+    """Where the time between two tags may be given instead."""
+    try:
+        return Period.parse(label, zone)
+    except UsageError as error:
+        examples = "" if "2026-Q1" in str(error) else " Periods look like 2026-W51, 2026-03 or 2026-Q1."
+        raise UsageError(f"{error}{examples} Two tags are given as v1.2..v1.3.") from None
+
+
 def period(since: datetime | None, until: datetime | None) -> str:
     """In words, with the year. `until` is exclusive."""
     last = until and until - timedelta(milliseconds=1)

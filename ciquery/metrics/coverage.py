@@ -87,7 +87,7 @@ def _listing(query: Query, state: SourceState, week: Period) -> Json:
         "gap_h": gap / HOUR,
         "wanted_h": length(holes((max(span[0], ledger.since or 0), span[1]), ledger.listed)) / HOUR,
         "listed_h": (length([span]) - gap) / HOUR,
-        "covered": 1 - length(state.holes_in(span)) / max(length([span]), 1) if state.entries or ledger.listed else 0,
+        "covered": 1 - length(state.lacking_in(span)) / max(length([span]), 1) if state.entries or ledger.listed else 0,
         "doubtful": holes(span, ledger.doubtful) != [span],
         "partial": is_partial(query, state.project, week.start, week.end, [state]),
     }

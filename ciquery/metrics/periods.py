@@ -4,26 +4,17 @@ from datetime import datetime
 
 import pandas as pd
 
-from ciquery.core.times import DAY, FREQUENCIES, to_ms
+from ciquery.core.times import FREQUENCIES, to_ms
 from ciquery.metrics.common import choose
 from ciquery.metrics.sources import SourceState, source_states
 from ciquery.query import Query
-
-QUIET_EDGE = 7 * DAY
 
 
 def is_partial(query: Query, project: str, start: datetime, end: datetime, sources: list[SourceState]) -> bool:
     """In progress, cut by a filter, or with a hole in one of the project's sources."""
     own = [state for state in sources if state.project == project and state.is_in_use(end)]
-    has_gap = any(state.holes_in((to_ms(start), to_ms(end))) for state in own)
-    # Imported history says nothing of the time around it, but a few quiet days at its edge are no sign of that.
-    imported = [state for state in own if not state.ledger.listed and state.extreme(min, "oldest")]
-    is_cut = bool(imported) and not any(
-        to_ms(start) + QUIET_EDGE >= (state.extreme(min, "oldest") or 0)
-        and to_ms(end) - QUIET_EDGE <= (state.extreme(max, "newest") or 0)
-        for state in imported
-    )
-    return has_gap or is_cut or end > query.now or start < (query.since or start)
+    has_gap = any(state.lacking_in((to_ms(start), to_ms(end))) for state in own)
+    return has_gap or end > query.now or start < (query.since or start)
 
 
 def check_frequency(freq: str | None) -> None:

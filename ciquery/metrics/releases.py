@@ -8,7 +8,7 @@ import pandas as pd
 
 from ciquery.core.errors import UsageError
 from ciquery.core.text import Exact, matches, suggest
-from ciquery.core.times import Period, Stretch
+from ciquery.core.times import Period, Stretch, parse_period
 from ciquery.metrics.comparison import compare
 from ciquery.model.rows import Json
 from ciquery.query import Query
@@ -65,16 +65,22 @@ def period_named(query: Query, label: str) -> Period:
     """A week, a month, a quarter, or TAG..TAG. That is compared with the time since the tag before, if there is one."""
     zone = query.config.timezone
     if ".." not in label:
-        return Period.parse(label, zone)
+        return parse_period(label, zone)
     refs, names, moments = _refs(query), label.split("..", 1), []
     for name in names:
         if not (tag := query.tag(name)) or not tag["at"]:
             tags = [ref["name"] for ref in refs if ref["kind"] != "branch"]
             hint = suggest(name, tags) or " Give two tags whose pushes started a run, as in v1.2..v1.3."
             raise UsageError(f"In the period {label!r}, no run is of a tag {name!r}.{hint}")
-        moments.append(tag["at"].astimezone(zone))
-    if moments[0] >= moments[1]:
+        if len(projects := sorted(set(map(query.project_of, query.tags(name))))) > 1:
+            raise UsageError(f"Several projects have a tag {name!r}. Choose one, as in --project {projects[0]}.")
+        moments.append(tag["at"].astimezone(zone) + SAME_MOMENT)  # A tag's own runs belong to the time before it.
+    if moments[0] == moments[1]:
+        raise UsageError(f"No time lies between the tags of {label!r}. Give two, the older first, as in v1.2..v1.3.")
+    if moments[0] > moments[1]:
         raise UsageError(f"In the period {label!r}, the first tag must be the older, as in {names[1]}..{names[0]}.")
     older = next((_previous(ref, refs) for ref in refs if ref["name"] == names[0] and ref["kind"] != "branch"), None)
-    previous = older and Stretch.between(older["at"].astimezone(zone), moments[0], f"{older['name']}..{names[0]}")
+    previous = older and Stretch.between(
+        older["at"].astimezone(zone) + SAME_MOMENT, moments[0], f"{older['name']}..{names[0]}"
+    )
     return Stretch.between(moments[0], moments[1], label, previous or None)

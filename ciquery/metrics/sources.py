@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from ciquery.core.times import CLOCK_SLACK, DAY, HOUR, Span, from_ms, holes, to_ms, union
+from ciquery.core.times import CLOCK_SLACK, DAY, HOUR, Span, from_ms, holes, length, to_ms, union
 from ciquery.inference.holes import FIRST_MONDAY, find_holes
 from ciquery.model.ledger import FIRST_SYNC_DAYS, Ledger
 from ciquery.model.rows import Json
@@ -24,6 +24,8 @@ _ACTIVITY = """
            max(run_id) FILTER (is_misdated) AS misdated
     FROM (SELECT *, coalesce(greatest(created_at, updated_at) > $latest, false) AS is_misdated FROM all_runs)
     GROUP BY ALL"""
+
+QUIET_EDGE = 7 * DAY
 
 
 @dataclass
@@ -51,6 +53,14 @@ class SourceState:
         if self.ledger.listed:
             return holes(window, self.ledger.listed)
         return union((max(start, window[0]), min(end, window[1])) for start, end in self.silences)
+
+    def lacking_in(self, window: Span) -> list[Span]:
+        """Its holes, and the time far beyond the ends of imported history. A few quiet days there are no sign."""
+        oldest, newest = self.extreme(min, "oldest"), self.extreme(max, "newest")
+        if self.ledger.listed or not oldest or not newest or length([window]) < 2 * QUIET_EDGE:
+            return self.holes_in(window)
+        edges = [edge for edge in holes(window, [(oldest, newest + 1)]) if length([edge]) > QUIET_EDGE]
+        return union([*self.holes_in(window), *edges])
 
     def extreme(self, pick: Callable[..., int | None], key: str) -> int | None:
         return pick((entry[key] for entry in self.entries if entry[key] is not None), default=None)

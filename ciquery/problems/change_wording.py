@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ciquery.core.inline import Inline, Text
-from ciquery.core.text import amount, duration, is_missing, percent, plural, short_sha, shorten
+from ciquery.core.text import amount, duration, is_missing, percent, short_sha, shorten
 from ciquery.inference.guess import MOST
 from ciquery.metrics.commits import between
 from ciquery.problems.figures import about
@@ -37,11 +37,13 @@ def commits_link(query: Query, row: Any) -> Inline:
         title = f"“{shorten(row.likely_title, 90)}”" if has_title else f"commit {short_sha(row.likely_sha)}"
         return ["most likely ", Text(title, row.likely_url)]
     commits = between(query, row.last_good_sha, row.first_bad_sha)
-    is_counted = len(commits) > 1 and not commits[0]["estimate"]
-    return [
-        "probably among ",
-        Text(f"these {plural(len(commits), 'commit') if is_counted else 'commits'}", row.compare_url),
-    ]
+    count = f"{len(commits)} " if len(commits) > 1 and not commits[0]["estimate"] else ""
+    first, last = (
+        f"{one.day} {one:%B}"
+        for one in (at.astimezone(query.config.timezone) for at in (row.last_good_at, row.first_bad_at))
+    )
+    days = f"of {last}" if first == last else f"from {first} to {last}"
+    return ["probably among ", Text(f"the {count}commits {days}", row.compare_url)]
 
 
 def _change(before: float, after: float) -> str:

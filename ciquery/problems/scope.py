@@ -187,7 +187,7 @@ class Scope:
         """The share of the period's time whose runs are known."""
         span = period.span[0], min(period.span[1], to_ms(self.query.now))
         holes = (
-            length(one.holes_in(span))
+            length(one.lacking_in(span))
             for one in self._sources
             if one.project == project and one.entries and one.is_in_use(period.end)
         )

@@ -40,6 +40,17 @@ class Target:
         low, high = self.bounds(period, reading)
         return True if high <= self.limit else False if low > self.limit else None
 
+    def texts(self, period: Period) -> tuple[str, str]:
+        """The figure and the limit, in words. Rounding must not hide which is larger."""
+        now, limit = self.figure.readings.get(period), self.figure.show(self.limit)
+        if self.name == "trunk_failure_rate":
+            limit = f"{self.limit * 100:g}%"
+        if not now:
+            return "not known", limit
+        if self.figure.show(now.value) != self.figure.show(self.limit) or now.value == self.limit:
+            return now.text, limit
+        return f"{now.text} (just {'over' if now.value > self.limit else 'under'})", limit
+
 
 def _of_median(period: Period, reading: Reading) -> Bounds:
     doubt = NOTABLE_SHARE if reading.row.estimate or reading.row.partial else 0
@@ -88,8 +99,13 @@ def _recovery(scope: Scope, project: str) -> Figure:
     readings = {}
     for period in scope.trend_periods:
         end = min(period.end, scope.query.now)
+        if tracks and not scope.is_well_covered(project, period):
+            end = min(end, max(track.runs[-1].created_at for track in tracks))
         outages = [
-            one for track in tracks for one in track.outages if one.since < end and one.until(end) >= period.start
+            one
+            for track in tracks
+            for one in track.outages
+            if one.since <= end and end >= period.start and one.until(end) >= period.start
         ]
         if lengths := [(min(one.until(end), end) - one.since).total_seconds() for one in outages]:
             longest = [
@@ -138,11 +154,11 @@ def targets_frame(scope: Scope, found: list[Target]) -> pd.DataFrame:
     rows = []
     for one in found:
         trend = [reading and float(reading.value) for reading in map(one.figure.readings.get, scope.trend_periods)]
-        value = now.text if (now := one.figure.readings.get(scope.period)) else "not known"
+        value, limit = one.texts(scope.period)
         rows.append(
             {"project": one.project, "name": one.name, "value": trend[-1], "target": one.limit, "trend": trend}
             | {"met": one.is_met(scope.period), "periods": list(map(str, scope.trend_periods))}
-            | {"text": f"{one.figure.label}: {value}, against a target of {one.figure.show(one.limit)}"}
+            | {"text": f"{one.figure.label}: {value}, against a target of {limit}"}
         )
     columns = "project name value target met text trend periods"
     return frame_of(rows, columns, float64="value target", boolean="met", object="trend periods")

@@ -108,7 +108,7 @@ class Pipelines:
             return undecided(run, run.outcome, where(run, self.commit))
         passed = f"passed{where(last, self.commit)}"
         if runs := self._runs_to_read(track):
-            return unread(f"{passed}, but a job that may have failed before is not seen to pass", runs, name)
+            return unread(f"{passed}, but it may not have run a job that failed in an earlier run", runs, name)
         if outages:
             reason = first_few(list(filter(None, waived)), "; ", 200)
             return Result("met", reason, pipeline=name, run=last, is_waived=True)

@@ -73,6 +73,12 @@ def _entry(report: Path) -> tuple[str, str]:
         start, summary = str(results.get("start", report.name)), _summary(results)
     except (OSError, ValueError, KeyError, TypeError, UsageError):
         start, summary = report.name, ""
+    parts = sorted(path.parent.relative_to(report) for path in report.glob("*/**/report.html"))
+    links = [
+        f'<a href="{quote(f"{report.name}/{one.as_posix()}")}/report.html">{html.escape(one.as_posix())}</a>'
+        for one in parts
+    ]
+    summary += f'<p class="note">Only {", ".join(links)}</p>' if links else ""
     return start, f'<li><a href="{quote(report.name)}/report.html">{html.escape(report.name)}</a>{summary}</li>'
 
 

@@ -1,6 +1,6 @@
 """Sends a digest with Apprise. An address is a credential, so no message here holds one."""
 
-import logging
+import logging.handlers
 import os
 import re
 from collections.abc import Iterator
@@ -30,7 +30,9 @@ def deliver(digest: Digest) -> Iterator[tuple[str, bool]]:
         from apprise.plugins.workflows import NotifyWorkflows
     except ImportError:
         raise CiqueryError('Sending needs Apprise. Install it with: pip install "ciquery[send]"') from None
-    logging.getLogger("apprise").disabled = True  # Its warnings quote the address.
+    # Its warnings may quote the address, so only a status is taken from them.
+    logger, warnings = logging.getLogger("apprise"), logging.handlers.BufferingHandler(1000)
+    logger.handlers, logger.propagate = [warnings], False
     # A redirect would hand the address's secret to another host.
     asset = apprise.AppriseAsset(app_id="ciquery", http_redirects=False, image_url_mask="", image_url_logo="")
     for number, address in enumerate(addresses, 1):
@@ -43,8 +45,15 @@ def deliver(digest: Digest) -> Iterator[tuple[str, bool]]:
                 len(digest.body) + 1
             )  # Teams takes 20 kB, but Apprise would cut it at 1,000 characters.
         page = str(digest.page.absolute()) if is_mail and digest.page.is_file() else None
+        warnings.flush()
         has_arrived = apprise.Apprise(service, asset=asset).notify(
             digest.body, digest.title, body_format=apprise.NotifyFormat.TEXT, attach=page
         )
         named = f"{service.service_name} (address {number})"
-        yield (f"Sent to {named}.", True) if has_arrived else (f"{named} could not be reached, or refused it.", False)
+        statuses = re.findall(r"error=(\d{3})\b", " ".join(record.getMessage() for record in warnings.buffer))
+        if has_arrived:
+            yield f"Sent to {named}.", True
+        elif statuses:
+            yield f"{named} refused it, with status {statuses[0]}.", False
+        else:
+            yield f"{named} could not be reached{', or refused at least one recipient' if is_mail else ''}.", False

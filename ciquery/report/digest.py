@@ -44,6 +44,8 @@ def _read(folder: Path) -> Json:
 def newest_report(reports: Path) -> Path:
     """That of the period which ends last."""
     if not (folders := [path.parent for path in reports.glob("*/report.json")]):
+        for one in sorted(reports.glob("*/*/report.json"))[-1:]:
+            raise UsageError(f"{reports} only has reports of one team or project. Give a folder, such as {one.parent}.")
         raise UsageError(f"{reports} holds no report. Run `ciquery report` first, or give a report's folder.")
     return max(folders, key=lambda folder: (_read(folder)["end"], (folder / "report.json").stat().st_mtime))
 
@@ -89,7 +91,7 @@ def _sections(results: Json) -> dict[str, list[str]]:
         ],
         "What changed": findings("changed") or [results.get("without_news") or "The report has no findings."],
         "What to fix first": findings("fix first"),
-        "Note": results["notices"][:1],
+        "Note": results["notices"][:2],
     }
 
 

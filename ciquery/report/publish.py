@@ -14,7 +14,7 @@ from typing import Any
 import jinja2
 
 from ciquery.core.errors import CiqueryError
-from ciquery.core.times import Period
+from ciquery.core.times import parse_period
 from ciquery.core.workspace import shipped_notebooks
 from ciquery.report import archive
 from ciquery.report.document import Written
@@ -74,6 +74,12 @@ def _write_all(contents: dict[Path, str]) -> None:
             draft.unlink()
 
 
+def _team_folder(team: str) -> str:
+    """Names that differ only in characters which a folder cannot have still get two folders."""
+    is_plain = re.fullmatch(r"[\w-]+", team)
+    return f"team-{team}" + ("" if is_plain else f"-{hashlib.sha256(team.encode()).hexdigest()[:4]}")
+
+
 def publish(
     home: Path,
     week: str | None,
@@ -85,14 +91,14 @@ def publish(
 ) -> tuple[list[Path], list[str]]:
     """`paths` are the config, the data and the notes. Returns the files written, and the report's notices."""
     if week and ".." not in week:
-        Period.parse(week)
+        parse_period(week)
     parameters = {"week": week, "project": project, "team": team}
     parameters |= {key: str(path.absolute()) if path else None for key, path in paths.items()}
     title, shown, results = _written(notebook or shipped_notebooks() / NOTEBOOK, parameters)
     if results.get("team") != team and team:
         raise CiqueryError(f"{notebook} does not pass on the team. Call weekly(ci, week, project, notes, team) in it.")
     # The report of one project or team gets a folder of its own, so that it does not replace the full one.
-    parts = [results["week"], *(re.sub(r"[^\w-]", "_", name) for name in (project, team and f"team-{team}") if name)]
+    parts = filter(None, [results["week"], re.sub(r"[^\w-]", "_", project or ""), team and _team_folder(team)])
     folder = out or home.joinpath("reports", *map(archive.folder_name, parts))
     contents = {
         folder / "report.html": _page(title, "\n".join(markup for markup, _ in shown)),

@@ -46,13 +46,14 @@ def target_table(results: Results) -> Iterator[Block]:
     rows: list[list[Inline]] = []
     for target in results.targets:
         figure, now = target.figure, target.figure.readings.get(results.period)
+        value, limit = target.texts(results.period)
         project = f"{shorten(target.project)}: " if len(results.projects) > 1 else ""
         rows.append(
             [
                 project + figure.label,
                 _STATES[target.is_met(results.period)],
-                now.text if now else f"not known: {figure.why_unknown}",
-                figure.show(target.limit),
+                value if now else f"{value}: {figure.why_unknown}",
+                limit,
                 [
                     Drawn("", svg=sparkline(figure, results.scope.trend_periods, target.limit)),
                     Text(_before(results, figure).strip("()"), tone="small"),

@@ -1,6 +1,6 @@
 """One file for each kind of problem, or a few related ones. A kind only finds its problems in a `Scope`."""
 
-from ciquery.problems.kinds import causes, failing, machines, slow, unreliable, waiting
+from ciquery.problems.kinds import causes, failing, machines, slow, spells, unreliable, waiting
 from ciquery.problems.kinds.headlines import unexplained
 
 KINDS = (
@@ -14,6 +14,7 @@ KINDS = (
     unreliable.flakes,
     causes.failing_tests,
     failing.failing_pipelines,
+    spells.red_spells,
     waiting.shortages,
     machines.outages,
     failing.cancelled_pipelines,

@@ -67,7 +67,14 @@ class Coverage(Topic):
             yield f"Not in this report, because never synced: {', '.join(absent)}."
 
     def caveats(self) -> list[str]:
-        imported = [source for source, state, row in self._sources if row and row.runs and not state.ledger.listed]
+        imported = [
+            source
+            for source, state, row in self._sources
+            if row
+            and row.runs
+            and not state.ledger.listed
+            and not self.results.history.config.project(state.project).complete_imports
+        ]
         return [f"{PARTIAL}: {source} was imported from files, so runs may be missing." for source in imported]
 
     def _problems(self, state: SourceState, week: Any) -> Iterator[str]:
@@ -79,7 +86,7 @@ class Coverage(Topic):
             yield f"lacks the job lists of {runs if share == 1 else f'{percent(share)} of {runs}'}"
         if listed_until is None:
             weeks = {f"this {unit}": (start, end), f"the {unit} before": self.results.period.shifted(-1).span}
-            silent = {label: length(state.holes_in(span)) / HOUR for label, span in weeks.items()}
+            silent = {label: length(state.lacking_in(span)) / HOUR for label, span in weeks.items()}
             pauses = " and ".join(f"{plural(hours, 'hour')} of {label}" for label, hours in silent.items() if hours)
             covered = (
                 f", so only {percent(week.covered)} of this {unit}'s hours are covered"
