@@ -55,15 +55,23 @@ def steady(name: str) -> str:
     return re.sub(r"<(sha|version)>|\b[0-9a-f]{7,40}\b|\bv\d+(\.\d+)+\w*", "#", name)
 
 
+def items_in(path: Path) -> Iterator[dict]:
+    """The runs and jobs of a file that has one document to a line: an item, a page of them, or a list of pages."""
+    for line in (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).splitlines():
+        for page in content if isinstance(content := json.loads(line), list) else [content]:
+            yield from page.get("workflow_runs", page.get("jobs", [page]))
+
+
 class Raw:
     def __init__(self, folder: Path) -> None:
         self.runs: dict[str, dict] = {}
         jobs = {}
         for path in folder.glob("*.json*"):
-            content = json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
-            for page in content if isinstance(content, list) else [content]:
-                self.runs |= {str(run["id"]): run for run in page.get("workflow_runs", ())}
-                jobs |= {job["id"]: job for job in page.get("jobs", ())}
+            for item in items_in(path):
+                if "run_id" in item:
+                    jobs[item["id"]] = item
+                else:
+                    self.runs[str(item["id"])] = item
         self.jobs, seen = defaultdict(list), set()
         for job in sorted(jobs.values(), key=lambda job: job.get("run_attempt", 1)):
             # A re-run lists the jobs that it did not run again once more.
@@ -113,7 +121,7 @@ def wait_of(job: dict) -> float | None:
     if job["conclusion"] == "cancelled" and (whole := seconds(job, "created_at", "completed_at") or 0) >= 86_100:
         return whole
     never_ran = job["conclusion"] == "skipped" or (
-        job["conclusion"] == "cancelled" and job["started_at"] == job.get("created_at")
+        job["conclusion"] == "cancelled" and job["started_at"] in (job.get("created_at"), job["completed_at"])
     )
     return None if never_ran or (wait := seconds(job, "created_at", "started_at")) is None or wait < 0 else wait
 

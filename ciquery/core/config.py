@@ -288,9 +288,18 @@ def _read(path: Path) -> Config:
         raise CiqueryError(f"{path}: {reason(error)}") from None
 
 
+_TABLE_EXAMPLES = {
+    "pool_wait": 'pool_wait = { "gpu*" = "15m" }',
+    "targets": 'targets = { trunk_failure_rate = "10%" }',
+    "owners": 'owners = { Runtime = { pipelines = ["Linux*"] } }',
+}
+
+
 def _explain(mistake: Any) -> str:
     place = ".".join(part for part in mistake["loc"] if isinstance(part, str))
     shape = " must be a list of tables." if mistake["type"] == "tuple_type" else " must be a table."
+    if example := next((text for key, text in _TABLE_EXAMPLES.items() if key in mistake["loc"]), None):
+        shape = f" must be a table, as in {example}."
     problem = mistake.get("ctx", {}).get("error", shape)
     if isinstance(problem, UsageError):
         return f"{place}: {problem}"

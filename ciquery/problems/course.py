@@ -34,7 +34,9 @@ class Course:
     def state(self, scope: Scope, project: str) -> str:
         if self.ended_at:
             return "ended"
-        if self.was_there_before:
+        if self.was_there_before or (
+            self.since and self.since < scope.before.period.start and not self.is_just_noticed
+        ):
             return "worse" if self.has_grown else "ongoing"
         has_begun = self.is_just_noticed or self.has_grown or bool(self.since and self.since >= scope.period.start)
         return "new" if has_begun and (self.is_start_known or scope.has_past(project)) else "ongoing"

@@ -29,7 +29,7 @@ _JOBS = f"""
            list(timed_out IS true AND NOT never_served) AS timed_out
     FROM jobs JOIN (SELECT run_key, is_key_lane, {BRANCH_OF_RUN} AS party FROM all_runs WHERE NOT is_chore)
     USING (run_key)
-    WHERE outcome IN ('success', 'failure') AND NOT is_gate AND NOT is_refusal AND is_copy IS NOT true
+    WHERE outcome IN ('success', 'failure') AND NOT is_gate AND NOT is_refusal
       AND run_created_at IS NOT NULL
     GROUP BY project, pipeline, stable_job ORDER BY 1, 2, 3"""
 

@@ -126,10 +126,26 @@ def _problem(scope: Scope, row: Any, is_over: bool) -> Problem | None:
     )
 
 
+def _with_twins(scope: Scope, found: pd.DataFrame) -> Iterator[Any]:
+    """Jobs that differ only in a version go by one name, so what is said of that name must hold for them all."""
+    told = set[tuple[str, str, str]]()
+    for row in found.itertuples():
+        if row.kind == "jobs":
+            twins = (
+                (pipeline, twin)
+                for pipeline, job in row.members
+                for twin in (job, *scope.names.twins(Job(row.project, pipeline, job, job)))
+            )
+            row = row._replace(members=[one for one in dict.fromkeys(twins) if (row.project, *one) not in told])
+            told.update((row.project, *one) for one in row.members)
+        if row.members:
+            yield row
+
+
 def shortages(scope: Scope) -> Iterator[Problem]:
-    now = list(scope.shortages.itertuples())
+    now = list(_with_twins(scope, scope.shortages))
     starved = {(row.project, part) for row in now for part in row.pools or row.members}
     yield from filter(None, (_problem(scope, row, is_over=False) for row in now))
-    for row in scope.before.shortages.itertuples():
+    for row in _with_twins(scope, scope.before.shortages):
         if not any((row.project, part) in starved for part in row.pools or row.members):
             yield from filter(None, [_problem(scope, row, is_over=True)])
