@@ -1,5 +1,6 @@
 """The examples in the docs run, and the docs name everything."""
 
+import importlib
 import re
 import shlex
 import shutil
@@ -83,3 +84,12 @@ def test_the_files_that_the_docs_name_exist():
     for path, text in PAGES.items():
         for name in re.findall(r"`([\w/]+\.(?:py|sql))`", text):
             assert any(ROOT.glob(f"ciquery/**/{name}")) or (ROOT / name).exists(), (path, name)
+
+
+def test_the_table_of_thresholds_is_true_of_the_code():
+    table = PAGES[ROOT / "docs/metrics.md"].partition("## Thresholds")[2]
+    rows = re.findall(r"\| (\d+) ?(%|minutes|seconds)? \| `([\w.]+)\.(\w+)` \|", table)
+    assert len(rows) == table.count("\n| ") - 1
+    for number, unit, module, name in rows:
+        stated = int(number) * {"%": 0.01, "minutes": 60}.get(unit, 1)
+        assert getattr(importlib.import_module(f"ciquery.{module}"), name) == pytest.approx(stated), name

@@ -57,7 +57,7 @@ def runner_hours(hours: pd.DataFrame, ax: Axes | None = None, top: int = style.T
     shown, lacking = style.first(hours.query("runner_h > 0"), top, "runner_h"), hours["runner_h"].isna().sum()
     shown = shown.reindex(columns=shown.columns.union(["low_h", "high_h", "cost"]))  # A saved frame may lack them.
     groups = shown.drop_duplicates([name for name in ("project", "pipeline", "lane") if name in shown])
-    note = f"n={groups['with_details'].sum():,} runs" + " · whisker: 95% range" * bool(shown["estimate"].any())
+    note = f"n={groups['with_details'].sum():,} runs" + (" · whisker: 95% range" if shown["estimate"].any() else "")
     note += f" · {lacking} left out for lack of details" if lacking else ""
     title = {"kind": "Runner-hours by kind of step", "overhead": "Runner-hours of the work, and of what surrounds it"}
     ax = style.canvas(ax, shown, title.get(main, f"Runner-hours by {main}"), note, len(shown))
@@ -115,7 +115,9 @@ def timeline(jobs: pd.DataFrame, ax: Axes | None = None, top: int = 40) -> Axes:
     queued, started, finished = ((shown[name] - origin).dt.total_seconds() for name in _MOMENTS)
     started = started.where(shown["duration_s"].notna(), finished)
     names = zip(style.labels_of(shown["job"], 48), shown["attempt"], strict=True)
-    positions = style.name_rows(ax, [name + f" (attempt {attempt})" * (attempt > 1) for name, attempt in names])
+    positions = style.name_rows(
+        ax, [name + (f" (attempt {attempt})" if attempt > 1 else "") for name, attempt in names]
+    )
     ax.barh(positions, (started - queued).fillna(0), 0.25, left=queued.fillna(0), color=style.ORANGE)
     colors, edges = shown["outcome"].map(style.OUTCOMES), shown["on_path"].map({True: "black", False: "none"})
     ax.barh(positions, finished - started, 0.62, left=started, color=list(colors), edgecolor=list(edges))

@@ -98,7 +98,9 @@ def step_history(steps: pd.DataFrame, changes: pd.DataFrame | None = None, ax: A
     name = names.iloc[0] if (names := _deepest(shown)).nunique() == 1 else "Durations"
     jobs = shown.reindex(columns=["job", "step"]).dropna()["job"].unique()
     name = style.label(name, 44) if len(jobs) != 1 else f"{style.label(name, 26)} in {style.label(jobs[0], 28)}"
-    note = f"n={len(shown):,} · dot: a success" + " · line: median" * (changes is not None and not changes.empty)
+    note = f"n={len(shown):,} · dot: a success" + (
+        " · line: median" if changes is not None and not changes.empty else ""
+    )
     if "shards" in shown and shown["shards"].max() > 1:
         note += f" · each the sum of up to {shown['shards'].max()} shards"
     ax = style.canvas(ax, shown, f"{name}, run by run", note)

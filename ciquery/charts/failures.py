@@ -225,8 +225,8 @@ def failure_split(split: pd.DataFrame, ax: Axes | None = None, top: int = 24) ->
         lanes = len(rows[keys[:-1]].drop_duplicates())
         rows = rows[rows["period"].rank(method="dense", ascending=False) <= max(top // lanes, 1)]
         rows = rows.assign(period=style.period_names(split, rows["period"]))
-    note = "thick: failed jobs, thin: their runner-hours" + f" · the newest {len(rows)} of {len(table)}" * (
-        len(rows) < len(table)
+    note = "thick: failed jobs, thin: their runner-hours" + (
+        f" · the newest {len(rows)} of {len(table)}" if len(rows) < len(table) else ""
     )
     ax = style.canvas(ax, split, "Infrastructure or code?", note, int(len(rows) * 0.8) + 1)
     if split.empty:

@@ -87,17 +87,17 @@ def row_labels(
 def first(frame: pd.DataFrame, top: int, drawn: str | None = None) -> pd.DataFrame:
     """The first rows, sorted by what is `drawn`. The chart's second line says how many were left out."""
     shown = frame.head(top).sort_values(drawn, ascending=False, kind="stable") if drawn else frame.head(top)
-    shown.attrs = frame.attrs | {"left_out": f"{len(shown)} of {len(frame):,} shown" * (len(frame) > top)}
+    shown.attrs = frame.attrs | {"left_out": (f"{len(shown)} of {len(frame):,} shown" if len(frame) > top else "")}
     return shown
 
 
 def _scope(frame: pd.DataFrame) -> list[str]:
     since, until = (frame.attrs.get(key) and pd.Timestamp(frame.attrs[key]) for key in ("since", "until"))
-    window = frame.attrs.get("window") or period(since, until) or "all cached runs" * ("since" in frame.attrs)
+    window = frame.attrs.get("window") or period(since, until) or ("all cached runs" if "since" in frame.attrs else "")
     lanes = list(frame["lane"].unique()) if "lane" in frame else frame.attrs.get("lane") or ()
     is_estimate = bool("estimate" in frame and frame["estimate"].any())
     lane = ", ".join(map(spoken, lanes)) if 0 < len(lanes) < 3 else ""
-    return [window, lane, "rests on part of the runs" * is_estimate, frame.attrs.get("left_out", "")]
+    return [window, lane, ("rests on part of the runs" if is_estimate else ""), frame.attrs.get("left_out", "")]
 
 
 def canvas(ax: Axes | None, frame: pd.DataFrame, title: str, note: str = "", rows: int | None = None) -> Axes:

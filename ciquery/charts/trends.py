@@ -56,7 +56,9 @@ def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: Any, title:
     known = frame.assign(period=periods, weight=weight)[frame[value].notna()]
     lines = sorted(known.groupby(keys, dropna=False), key=lambda line: -line[1]["weight"].sum())[:top]
     count = known.groupby(keys, dropna=False).ngroups
-    note += f" · the top {top} of {count}" * (count > top) + " · ring: incomplete" * bool(known["partial"].any())
+    note += (f" · the top {top} of {count}" if count > top else "") + (
+        " · ring: incomplete" if known["partial"].any() else ""
+    )
     ax = style.canvas(ax, known, title, note)
     names = numbered(style.joined(pd.DataFrame([key for key, _ in lines], columns=keys), 96))
     colors: dict[str, str] = {}

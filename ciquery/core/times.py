@@ -183,7 +183,7 @@ def period(since: datetime | None, until: datetime | None) -> str:
     end = last and f"{last.day} {last:%b %Y}"
     if not since:
         return f"up to {end}" if end else ""
-    start = f"{since.day} {since:%b}" + f" {since.year}" * (not last or last.year != since.year)
+    start = f"{since.day} {since:%b}" + (f" {since.year}" if not last or last.year != since.year else "")
     return f"{start} to {end}" if end else f"since {start}"
 
 

@@ -24,7 +24,7 @@ class Forecast:
     def told(self, gate: Gate) -> str:
         cost = f"About {plural(self.total, 'more request')}"
         cost += f", {amount(round(self.messages))} of them for logs and error messages" if self.messages >= 1 else ""
-        cost += ", if the weeks not yet listed are like these" * self.is_extrapolated
+        cost += ", if the weeks not yet listed are like these" if self.is_extrapolated else ""
         return f"{cost}{_when(self.total, gate, ' in all', '')}. {self._report(gate)}"
 
     def _report(self, gate: Gate) -> str:

@@ -62,7 +62,7 @@ def can_ship(history: History, found: pd.DataFrame) -> Inline:
         return "Whether a branch can ship was not checked: no recent run is of a trunk or release branch."
     parts: list[Inline] = []
     for verdict, own in active.groupby("verdict", sort=False):
-        names = [f"{row.project} " * (len(history.projects) > 1) + row.branch for row in own.itertuples()]
+        names = [(f"{row.project} " if len(history.projects) > 1 else "") + row.branch for row in own.itertuples()]
         parts += ["; ", Text(verdict, tone=TONES[verdict]), f": {listed(list(dict.fromkeys(names)), 'branch', 4)}"]
     blockers = [[" ", one.clause, "."] for one in _open_problems(history, FAILING) if one.blocks == 2]
     return [f"As of {_day(history, history.now - timedelta(seconds=1))}, ", parts[1:], ".", blockers[:3]]
@@ -146,10 +146,10 @@ def one_run(history: History, run_id: str | int | None) -> Inline:
             told += [
                 " ",
                 name(job.job, job.url, 200),
-                " failed" + f" in attempt {job.attempt}" * (job.attempt < run.attempt),
+                " failed" + (f" in attempt {job.attempt}" if job.attempt < run.attempt else ""),
             ]
             told += ["" if is_missing(job.step) else [", in the step ", name(job.step)]]
             told += ["." if is_missing(job.cause) else [": ", name(job.cause, width=400)]]
-            told += [f" {plural(len(failed) - 1, 'other job')} failed too." * (len(failed) > 1)]
+            told += [(f" {plural(len(failed) - 1, 'other job')} failed too." if len(failed) > 1 else "")]
         return told if run.job_count else [told, " Its jobs are not known."]
     return "No run with jobs is known." if run_id is None else f"The cache has no run {run_id}."

@@ -54,7 +54,7 @@ def banner(history: History, answer: Inline = None) -> Section:
     if not runs:
         advice = "The cache has no runs in this selection. Run ciquery sync, or widen the period."
         return Opening([Paragraph(advice, "alert")])
-    blocks: list[Block] = [Paragraph(SIMULATED, "alert")] * history.simulated
+    blocks: list[Block] = [Paragraph(SIMULATED, "alert")] if history.simulated else []
     blocks += [Paragraph(answer, "answer")] if answer else []
     projects = list(coverage.query("runs > 0")["project"].unique())
     days = period_of(history)
@@ -64,7 +64,9 @@ def banner(history: History, answer: Inline = None) -> Section:
         detailed < runs - (coverage["running"] + coverage["passed_over"]).sum()
         or past_weeks["requests_needed"].fillna(1).any()
     )
-    held += " Runs or details may be missing, so figures rest on a part." * bool(is_lacking and not history.simulated)
+    held += (
+        " Runs or details may be missing, so figures rest on a part." if is_lacking and not history.simulated else ""
+    )
     return Opening([*blocks, Paragraph(held, "note")])
 
 

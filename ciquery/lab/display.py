@@ -127,8 +127,8 @@ def table(frame: pd.DataFrame, columns: str | Sequence[str] | None = None, top: 
     cells = {name: [_cell(str(name), value) for value in values[name].tolist()] for name in names}
     names = [name for name in names if any(cells[name])] or names
     rows, headers = list(zip(*map(cells.__getitem__, names), strict=True)), list(map(_header, names))
-    note = "Simulated data. " * bool(frame.attrs.get("simulated"))
-    note = (note + f"The first {MAX_ROWS:,} of {len(frame):,} rows." * (len(frame) > MAX_ROWS)).strip()
+    note = "Simulated data. " if frame.attrs.get("simulated") else ""
+    note = (note + (f"The first {MAX_ROWS:,} of {len(frame):,} rows." if len(frame) > MAX_ROWS else "")).strip()
     live = _LiveTable([Table(headers, rows[:top], "grid")], values[names], rows, top, note)
     if len(rows) > top:
         live.blocks.append(Folded(f"And {len(rows) - top:,} more", Table(headers, rows[top:], "grid"), False))

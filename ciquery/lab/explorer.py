@@ -182,8 +182,8 @@ class Explorer(widgets.VBox):
         self.choices["run"].index = 0
         days = f"in this selection, {period_of(self._selected)}"
         days = f"behind this finding of {self._report.results.period.dates}" if only else days
-        pages = f", on {self.page.max:,} pages" * (total > MAX_OPTIONS)
-        simulated = "Simulated data. " * self._history.simulated
+        pages = f", on {self.page.max:,} pages" if total > MAX_OPTIONS else ""
+        simulated = "Simulated data. " if self._history.simulated else ""
         count = f"{simulated}{plural(total, 'run') if total else 'No runs'} {days}{pages}."
         self.count.value = in_notebook(Paragraph(count, "note").html())
 
@@ -202,7 +202,7 @@ class Explorer(widgets.VBox):
         if len(jobs):
             worst = worst_first(jobs.sort_values("finished_at", ascending=False))
             parts.append(_picture(charts.timeline(jobs), "No job of it ran."))
-            parts += [table(failed).html()] * bool(len(failed))
+            parts += [table(failed).html()] if len(failed) else []
             parts.append(table(worst, "job attempt outcome queue_s duration_s url").html())
         return "".join(parts)
 

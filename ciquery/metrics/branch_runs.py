@@ -47,7 +47,7 @@ class LightPass:
     job: str
     stable_job: str
     duration_s: float | None
-    is_hollow: bool
+    did_no_work: bool
     """It skipped its work, or took a fraction of its usual time."""
     has_worked: bool
     is_gate: bool
@@ -60,7 +60,7 @@ class LightPass:
 
     def leaves(self, failure: FailedJob) -> bool:
         """Whether this pass says nothing of that failure of the same job."""
-        if self.is_hollow or not set(self.skipped_steps or ()).isdisjoint(failure.steps or ()):
+        if self.did_no_work or not set(self.skipped_steps or ()).isdisjoint(failure.steps or ()):
             return True
         # Without an earlier pass, only the failure tells how long the work takes.
         is_quick = (self.duration_s or 0) < min(SHORTEST_WORK_S, (failure.duration_s or 0) / 10)

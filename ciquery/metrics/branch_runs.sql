@@ -26,8 +26,8 @@ judged AS MATERIALIZED (
     SELECT * REPLACE (last_failed AND NOT is_stated_gate AS last_failed),
            coalesce(steps_s, duration_s, 0) AS work_s, outcome = 'success' AS has_passed,
            has_passed AND (duration_s < shortest_work_s
-                           OR (skips_work AND NOT runs_work AND work_s < {shortest_work_s})) IS true AS is_hollow,
-           has_passed AND NOT is_hollow AND NOT is_gate AND named <> 'aside' AS may_prove,
+                           OR (skips_work AND NOT runs_work AND work_s < {shortest_work_s})) IS true AS did_no_work,
+           has_passed AND NOT did_no_work AND NOT is_gate AND named <> 'aside' AS may_prove,
            skips_work IS NOT true AND work_s >= {shortest_work_s} AS is_long,
            steps_s >= {shortest_step_s} AND skipped_steps IS NULL AS is_whole,
            may_prove AND named IN ('test', 'build') AND (proving_step_s IS NOT NULL OR is_long OR is_whole) IS true
@@ -42,7 +42,7 @@ judged AS MATERIALIZED (
 -- A group of shards counts as one job.
 grouped AS (
     SELECT run_key, job_group AS job, bool_or(last_failed) AS failed, bool_or(outcome = 'failure') AS ends_failed,
-           bool_and(has_passed) AND NOT bool_and(is_hollow) AS passed,
+           bool_and(has_passed) AND NOT bool_and(did_no_work) AS passed,
            bool_or(outcome = 'cancelled' AND unchecked) AS is_cut_off,
            bool_or(failed) OVER same_job AS ever_failed,
            bool_or(failed OR bool_or(has_passed)) OVER same_job AS ever_ran,
@@ -69,7 +69,7 @@ failure_lists AS (
     GROUP BY run_key),
 
 light_lists AS (
-    SELECT run_key, list(struct_pack(job, stable_job, duration_s, is_hollow, has_worked, is_gate,
+    SELECT run_key, list(struct_pack(job, stable_job, duration_s, did_no_work, has_worked, is_gate,
                                      ran_work := runs_work IS true, skipped_steps := left_out, failed_step)) AS light_passes
     FROM judged WHERE has_passed AND (NOT has_worked OR left_out IS NOT NULL) GROUP BY run_key),
 

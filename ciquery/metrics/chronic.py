@@ -38,7 +38,7 @@ def _changed_jobs(track: Track, week: Period) -> Json:
         if last.is_echo:
             continue
         if not last.end and last.since >= week.start and not last.absences:
-            failing += [job] * all(outage.until(week.end) < week_before for outage in earlier)
+            failing += [job] if all(outage.until(week.end) < week_before for outage in earlier) else []
         elif last.end and not last.left and last.since < week_before and last.until(week.end) >= week.start:
             passing.append(job)
     return {"newly_failing": failing, "newly_passing": passing}

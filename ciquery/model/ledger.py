@@ -26,7 +26,7 @@ class Ledger:
     identity: dict[str, Any] = field(default_factory=dict)
     """The provider's own server, label and id for the source, which differ from the config after a rename."""
     stubborn: list[int] = field(default_factory=list)
-    """Runs whose details failed last time; they go last."""
+    """The keys of the runs whose details could not be fetched last time. They go last. Caches store this name."""
     fetched: dict[str, int] = field(default_factory=dict)
     """When `check --fetch` last read the runs that decide a commit, by branch and sha."""
     memo: dict[str, Any] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from datetime import datetime
 import numpy as np
 
 from ciquery.core.times import DAY, from_ms
-from ciquery.inference.guess import ENOUGH_CASES
+from ciquery.inference.guess import ENOUGH_CASES, NEARLY_ALL
 from ciquery.metrics.stats.proportions import fisher_p
 from ciquery.metrics.stats.strata import worst_stretch
 from ciquery.problems.scope import Scope
@@ -16,7 +16,7 @@ from ciquery.problems.tries import Tries
 WORSE = 1.5
 """A problem is worse if it is this many times as large as in the period before."""
 SIGNIFICANCE = 0.01
-PASSES_THAT_END_IT = 2
+PASSES_THAT_END_IT, LONG_RECOVERY = 2, 20
 
 
 @dataclass
@@ -55,6 +55,10 @@ def differs(one: Tries, other: Tries) -> bool:
 def _has_recovered(bad_stretch: Tries, after: Tries) -> bool:
     """A lull is no recovery: bad tries must have become rare, and the newest must be good."""
     if len(after) < PASSES_THAT_END_IT or after.bad[-PASSES_THAT_END_IT:].any():
+        return False
+    # What only fails often has lucky streaks, and more of them than chance alone would give.
+    is_long = len(after) >= LONG_RECOVERY and np.ptp(after.at) >= 2 * DAY
+    if bad_stretch.bad.mean() < NEARLY_ALL and not is_long:
         return False
     return bool(after.bad.mean() <= bad_stretch.bad.mean() / 4) and differs(bad_stretch, after)
 

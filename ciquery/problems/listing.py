@@ -28,6 +28,15 @@ def _share_in(one: Problem, other: Problem) -> float:
 
 def _is_symptom(one: Problem, cause: Problem) -> bool:
     share = _share_in(one, cause)
+    # A pipeline's pushes and nightlies on one branch test the same code.
+    is_other_lane = not (one.jobs or cause.jobs) and one.family == FAILING and one.project == cause.project
+    if (
+        is_other_lane
+        and (one.subject, one.state) == (cause.subject, cause.state)
+        and one.state != "ended"
+        and not one.blocks
+    ):
+        return True
     if one.blocks == 2 or not share:
         return False
     if cause.blocks == 2:  # Any other kind says why it fails, and so is worth its own sentence.
@@ -102,13 +111,15 @@ def gain_of(scope: Scope, problem: Problem) -> str:
         return predicted
     if problem.family == SLOW:
         return _gain_of_speed(scope, problem)
-    gains = []
+    gains, own = [], [problem, *problem.siblings]
+    jobs, runner_h = {job for one in own for job in one.jobs}, sum(one.runner_h or 0 for one in own)
     # A run in which another job failed too would still have failed.
     failed = [set(scope.failed_jobs[run["run_key"]]) for run in problem.runs if run["outcome"] == "failure"]
-    if problem.family == FAILING and (count := sum(not problem.jobs or jobs <= set(problem.jobs) for jobs in failed)):
+    if problem.family == FAILING and (count := sum(not jobs or others <= jobs for others in failed)):
         gains.append(plural(count, "failed run"))
-    if problem.runner_h and problem.runner_h >= 1:
-        gains.append(f"{amount(problem.runner_h)} wasted runner-hours")
+    # Where many runs lack their jobs, the known hours are no upper limit.
+    if runner_h >= 1 and (jobs or sum(map(bool, failed)) >= NEARLY_ALL * len(failed)):
+        gains.append(f"{amount(runner_h)} wasted runner-hours")
     if problem.waited_h and problem.waited_h >= 1:
         gains.append(f"{amount(problem.waited_h)} hours of waiting")
     return f"{problem.remedy} would have saved up to {' and '.join(gains)} {scope.this_period}." if gains else ""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ciquery.core.inline import Inline, Text, plain_text
-from ciquery.core.text import Exact, is_missing, shorten
+from ciquery.core.text import Exact, is_missing, plural, shorten
 from ciquery.model.rows import Json
 from ciquery.problems.course import Course
 from ciquery.problems.tries import Tries
@@ -93,6 +93,11 @@ class Problem:
         """The report of the period before could not have said it."""
         return self.state != "ongoing"
 
+    @property
+    def siblings(self) -> list["Problem"]:
+        """Other jobs of its pipeline that fail in the same way, and in the same runs."""
+        return [one for one in self.symptoms if one.kind == self.kind and one.jobs and one.subject != self.subject]
+
     def link(self, anchor: str | None = None) -> Text:
         return Text(shorten(self.subject, MAX_SUBJECT), self.url, anchor=anchor)
 
@@ -100,7 +105,9 @@ class Problem:
         # What has ended needs no more words, and whole runs are only worth adding to a sentence on something narrower.
         is_narrow = self.state != "ended" and (self.jobs or self.family == WAITING)
         asides = [one.aside for one in self.symptoms if one.aside and is_narrow]
-        return [self.link(anchor), " ", self.predicate, *asides[:1]]
+        count = len({one.subject for one in self.siblings})
+        company = f"; likewise {plural(count, 'other job')}" if count else ""
+        return [self.link(anchor), " ", self.predicate, company, *asides[:1]]
 
     @property
     def clause(self) -> Inline:

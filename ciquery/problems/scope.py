@@ -1,6 +1,6 @@
 """The period in which problems are looked for, and the facts about it that are worked out only once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -28,6 +28,8 @@ NEWS_LASTS = timedelta(weeks=1)
 TREND_PERIODS = {"W": 12, "M": 6, "Q": 4}
 TIMEOUT_WINDOW = timedelta(weeks=4)
 TRIVIAL_HOURS, TRIVIAL_SHARE = 1, 0.01
+_IDLE = """
+    SELECT project, pipeline, lane, count(*) AS runs FROM runs WHERE outcome = 'success' AND NOT did_work GROUP BY ALL"""
 _FAILED_JOBS = """
     SELECT run_key, list(DISTINCT stable_job) AS jobs FROM final_jobs
     WHERE outcome = 'failure' AND NOT is_echo AND NOT has_refused GROUP BY ALL"""
@@ -96,6 +98,11 @@ class Scope:
         """By run: the jobs that failed in the end, and in their own right."""
         rows = self.query.without("job", "step").where(since=self.period.shifted(-1).start).rows(_FAILED_JOBS)
         return defaultdict(list, {row["run_key"]: sorted(row["jobs"]) for row in rows})
+
+    @cached_property
+    def idle_passes(self) -> Counter[tuple[str, ...]]:
+        """By project, pipeline and lane: the period's runs that passed by skipping the work. They are no tries."""
+        return Counter({(row["project"], row["pipeline"], row["lane"]): row["runs"] for row in self.during.rows(_IDLE)})
 
     @cached_property
     def failures(self) -> list[Json]:

@@ -84,14 +84,14 @@ run_traits AS (
                outcome = 'failure' AND NOT is_gate AND NOT is_refusal AS is_real_failure,
                error_ref IS NOT NULL AND error_checked IS NOT true AS is_unread,
                shortest_work_s IS NOT NULL AND outcome <> 'skipped' AND (is_last OR outcome = 'success') AS is_work,
-               is_work AND coalesce(duration_s < shortest_work_s, false) AS is_hollow
+               is_work AND coalesce(duration_s < shortest_work_s, false) AS did_no_work
         FROM stored_jobs
         JOIN (SELECT run_key, pipeline_key, project, event, attempt AS last_attempt, outcome = 'failure' AS run_failed,
                      skipped_groups IS NOT NULL AS skips_groups FROM named_runs) USING (run_key)
         LEFT JOIN job_roles USING (pipeline_key, job)),
     summed AS (
         SELECT run_key,
-               NOT bool_or(is_work AND NOT is_hollow) AND bool_or(outcome = 'skipped' OR is_hollow OR skips_groups)
+               NOT bool_or(is_work AND NOT did_no_work) AND bool_or(outcome = 'skipped' OR did_no_work OR skips_groups)
                    AS skipped_work,
                bool_or(is_real_failure AND is_last) AS has_failed_job,
                NOT bool_or(outcome = 'failure' AND NOT sees_cancels AND is_last)

@@ -198,7 +198,7 @@ class Checks:
                 continue
             said.append((job, run))
             light = run.light_pass(job.job)
-            if job.outcome == "success" and not (light and light.is_hollow):
+            if job.outcome == "success" and not (light and light.did_no_work):
                 last_good = run
                 break
         if failures := [(job, run) for job, run in said if job.outcome == "failure"]:

@@ -77,7 +77,7 @@ class EvidenceSearch:
         named = (pattern for pattern in self.required.pipelines if pattern != "*")
         is_named = self._is_named_in_config(run) or self.required.names(run.pipeline, named)
         idle = [one for one in run.light_passes if not one.has_worked]
-        has_only_skipped = any(one.is_hollow for one in idle) and len(idle) >= run.passes
+        has_only_skipped = any(one.did_no_work for one in idle) and len(idle) >= run.passes
         return "the config names it" if is_named and not has_only_skipped and not run.is_fetchable else None
 
     def _has_passed(self, run: BranchRun) -> bool:
@@ -105,7 +105,7 @@ class EvidenceSearch:
 
     @staticmethod
     def _has_skipped_work(run: BranchRun) -> bool:
-        return any(one.is_hollow or one.failed_step for one in run.light_passes)
+        return any(one.did_no_work or one.failed_step for one in run.light_passes)
 
     def _earlier_passes_to_read(self, run: BranchRun) -> list[BranchRun]:
         """A brief job may have ended early, which only its usual time shows."""

@@ -68,7 +68,7 @@ class Topic:
         yield Heading(level, title, anchor(frame["project"].iloc[0], title))
         yield Table(list(cells), rows[:shown])
         if len(frame) > shown:
-            cut = f" (the first {MAX_ROWS - shown}; the JSON has all)" * (len(frame) > MAX_ROWS)
+            cut = f" (the first {MAX_ROWS - shown}; the JSON has all)" if len(frame) > MAX_ROWS else ""
             yield Folded(f"And {len(frame) - shown:,} more{cut}", Table(list(cells), rows[shown:]), False)
         yield from [Paragraph(note, "note")] if note else []
 

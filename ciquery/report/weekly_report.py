@@ -103,7 +103,7 @@ class Report:
             yield from (blocks := list(topic.section(project)))
             silent += [topic] if topic.looks_for and not blocks else []
         clear = [topic.looks_for for topic in silent if topic.tells_of_none and not topic.obstacle(project)]
-        for remark in [f"None found: {listed(clear, 'topic', 9)}."] * bool(clear) + self._first.unchecked(
+        for remark in ([f"None found: {listed(clear, 'topic', 9)}."] if clear else []) + self._first.unchecked(
             project, silent
         ):
             yield Paragraph(remark, "note")

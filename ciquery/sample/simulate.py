@@ -111,7 +111,7 @@ class Simulation:
         build, luck = pipeline.jobs[pipeline.serial - 1].name, self.random.random()
         test = self.random.choice(pipeline.jobs[pipeline.serial :] or pipeline.jobs).name
         if pipeline is known.MODELS:
-            failing = [known.NEVER_PASSES, *[known.BEGINS_TO_FAIL] * (trigger.at >= self.last_week + 3 * DAY)]
+            failing = [known.NEVER_PASSES, *([known.BEGINS_TO_FAIL] if trigger.at >= self.last_week + 3 * DAY else [])]
             return dict.fromkeys(failing, ("Run", "Accuracy is below the reference."))
         if pipeline is known.LINUX and 0 <= trigger.at - (self.last_week - 19 * DAY + 6 * HOUR) < 10 * HOUR:
             return {known.BROKEN_JOB: ("Download", _MISHAPS[1])}

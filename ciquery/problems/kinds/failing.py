@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
 
-from ciquery.core.text import duration, is_missing, matches, plural, shorten
+from ciquery.core.text import duration, is_missing, matches, percent, plural, shorten
 from ciquery.core.times import DAY, from_ms, to_ms
-from ciquery.inference.guess import BRIEF_S, ENOUGH_CASES, MOST, NOTABLE_SHARE
+from ciquery.inference.guess import BRIEF_S, ENOUGH_CASES, MOST, NEARLY_ALL, NOTABLE_SHARE
 from ciquery.metrics.causes import is_told, masked, telling_line
 from ciquery.metrics.stats.bursts import MIN_PARTIES
 from ciquery.model.rows import KEY_LANES
@@ -143,6 +143,14 @@ def blockers(scope: Scope) -> Iterator[Problem]:
         )
 
 
+def _aftermath(scope: Scope, jobs: list[Job], ended_at: datetime) -> str:
+    after = joined(scope.jobs[job] for job in jobs)
+    after = after[after.at > to_ms(ended_at)]
+    if after.bad.sum() >= ENOUGH_CASES and after.bad.mean() > 2 * NOTABLE_SHARE:
+        return f". That burst is over, but {percent(after.bad.mean())} of the tries since have failed too"
+    return ", and then recovered"
+
+
 def breakages(scope: Scope) -> Iterator[Problem]:
     for _, own in scope.breakages.groupby("cause"):
         rows: list[Any] = list(own.itertuples())
@@ -169,7 +177,7 @@ def breakages(scope: Scope) -> Iterator[Problem]:
             text = f"failed {hit} " + (
                 f"on {first}, for {duration(lasted_s)}" if first == last else f"from {first} to {last}"
             )
-            text += f"{what_it_says(scope, run_keys, jobs)}, and then recovered"
+            text += what_it_says(scope, run_keys, jobs) + _aftermath(scope, list(members), course.ended_at)
         else:
             text = f"broke on {scope.day(began)}, and failed {hit} {scope.this_period}"
             text += what_it_says(scope, run_keys, jobs)
@@ -250,6 +258,19 @@ def failing_jobs(scope: Scope) -> Iterator[Problem]:
             )
 
 
+def _most_to_blame(scope: Scope, place: Place, run_keys: set[int]) -> str:
+    """The job that failed in most of these runs, as far as their jobs are known."""
+    known = sum(bool(scope.failed_jobs[key]) for key in run_keys)
+    for job, count in _jobs_that_fail_most(scope, run_keys)[:1]:
+        name = scope.names.of(place, job)
+        if count == len(run_keys):
+            return f"; the job {name} failed{' each time' if count > 1 else ''}"
+        if count >= 2:
+            whole = "them" if known >= NEARLY_ALL * len(run_keys) else f"the {known:,} whose jobs are known"
+            return f"; {name} failed in {count:,} of {whole}"
+    return ""
+
+
 def _pipeline_problem(scope: Scope, place: Place, tries: Tries, risen: Any) -> Problem | None:
     usual_rate = min(MOST, risen.failure_rate_before) if risen else MOST
 
@@ -272,16 +293,9 @@ def _pipeline_problem(scope: Scope, place: Place, tries: Tries, risen: Any) -> P
     if course.ended_at:
         text = _recovery(scope, course, shown, noun)
     else:
-        text = f"failed {so_many_of(shown, noun)}{_history(scope, course, tries)}"
-        for job, count in (one for one in jobs[:1] if one[1] >= min(2, shown.bad.sum())):
-            name = scope.names.of(place, job)
-            text += (
-                f"; {name} failed in {count:,} of them"
-                if count < shown.bad.sum()
-                else f"; the job {name} failed each time"
-                if count > 1
-                else f"; the job {name} failed"
-            )
+        that_worked = " that did any work" if scope.idle_passes[place[:3]] > NOTABLE_SHARE * len(shown) else ""
+        text = f"failed {so_many_of(shown, noun)}{that_worked}{_history(scope, course, tries)}"
+        text += _most_to_blame(scope, place, bad_runs(shown))
     kind = "chronic" if course.was_there_before and shown.bad.mean() > MOST else "failures" if place.branch else "rate"
     return Problem(
         kind,

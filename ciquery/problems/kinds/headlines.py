@@ -82,6 +82,8 @@ def _problem(scope: Scope, project: str, figure: Figure, told: list[Problem]) ->
     if not parts or _is_explained(label, before, now, set((tries := joined(parts)).run_key.tolist()), news):
         return None
     shown, earlier = scope.within(tries), scope.before.within(tries)
+    if pipeline and abs(shown.bad.mean() - earlier.bad.mean()) > 2 * LARGE_RATE_CHANGE:
+        return None  # A failure comes sooner than a pass, so the wait follows the failure rate.
     text = f"{'rose' if has_risen else 'fell'} to {now.text}{' hours' if label == figures.HOURS else ''}"
     text += f" for {pipeline}" if pipeline else ""
     text += f", from {before.text} the {scope.period.unit} before"

@@ -40,7 +40,7 @@ class Commits(Topic):
     def _change(self, row: Any) -> Inline:
         job = None if is_missing(row.job) else self.results.jobs.of(row)
         subject = next(part for part in (row.step, job, row.pipeline) if not is_missing(part))
-        return [name(subject), f" and {amount(row.others)} more" * bool(row.others), f" {row.kind}"]
+        return [name(subject), (f" and {amount(row.others)} more" if row.others else ""), f" {row.kind}"]
 
     def section(self, project: str) -> Blocks:
         suspects, rows = self.results.of("suspects", project), []
@@ -57,5 +57,5 @@ class Commits(Topic):
             "Pipeline": pipeline_name,
             "Commits since the last good run": _commits,
         }
-        note = "Commits that started no run may be missing." * bool(suspects["estimate"].any())
+        note = "Commits that started no run may be missing." if suspects["estimate"].any() else ""
         return self.top("Commits to look at", pd.DataFrame(rows), columns, note)

@@ -33,7 +33,7 @@ class Failures(Topic):
             "Status": _status,
             "Failures": lambda row: (
                 f"{row.failures}"
-                + f" ({self.results.period.unit} before: {row.failures_before})" * bool(row.failures_before)
+                + (f" ({self.results.period.unit} before: {row.failures_before})" if row.failures_before else "")
             ),
         }
         changes = self.results.of("failure_changes", project)

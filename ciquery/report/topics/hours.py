@@ -21,7 +21,7 @@ def _hours(row: Any) -> str:
     return (
         about(row.estimate)
         + amount(row.runner_h)
-        + f" ({amount(row.low_h)} to {amount(row.high_h)})" * _is_doubtful(row)
+        + (f" ({amount(row.low_h)} to {amount(row.high_h)})" if _is_doubtful(row) else "")
     )
 
 

@@ -44,7 +44,7 @@ class Queues(Topic):
         columns |= {
             "Median wait": lambda row: duration(row.median_s),
             "p90": lambda row: duration(row.p90_s),
-            "Waits": lambda row: amount(row.n) + f", {amount(row.never_served)} in vain" * bool(row.never_served),
-            "Hours of waiting": lambda row: "at least " * row.estimate + amount(row.waited_h),
+            "Waits": lambda row: amount(row.n) + (f", {amount(row.never_served)} in vain" if row.never_served else ""),
+            "Hours of waiting": lambda row: ("at least " if row.estimate else "") + amount(row.waited_h),
         }
         return self.top("Starved of runners", starved, columns)

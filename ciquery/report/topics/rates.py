@@ -53,7 +53,7 @@ First try: the same on each run's first attempt. The difference is what re-runs 
             f"This {self.results.period.unit}": lambda row: rate(row.failed_after, row.passed_after),
         }
         changes = self.results.of("rate_changes", project).query("lane != 'other'")
-        note = "Some of their runs are missing." * bool((changes["partial"] | changes["partial_before"]).any())
+        note = "Some of their runs are missing." if (changes["partial"] | changes["partial_before"]).any() else ""
         yield from self.top("Failure rates that really changed", changes, columns, note=note)
         lanes = self.results.of("weekly_rates", project, self.results.period)
         columns = {

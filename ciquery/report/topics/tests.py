@@ -15,7 +15,7 @@ class Tests(Topic):
         columns: Columns = {
             "Test": lambda row: name(row.test, row.url, 200),
             "Failures": lambda row: amount(row.failures),
-            "Commits": lambda row: amount(row.commits) + f" ({amount(row.flakes)} flaky)" * bool(row.flakes),
+            "Commits": lambda row: amount(row.commits) + (f" ({amount(row.flakes)} flaky)" if row.flakes else ""),
             "Branches": lambda row: amount(row.branches),
             "Runner-hours lost": lambda row: amount(row.wasted_h),
         }

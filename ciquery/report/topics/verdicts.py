@@ -106,8 +106,8 @@ class Verdicts(Topic):
 
     def _branch(self, row: Any) -> str:
         repo, has_several = row.repo.rpartition("/")[2], self.results.of("verdicts", row.project)["repo"].nunique() > 1
-        project = f"{row.project} " * (self.results.projects != [row.project])
-        return f"{project}{row.branch}" + f" ({repo})" * (has_several and repo != row.project)
+        project = f"{row.project} " if self.results.projects != [row.project] else ""
+        return f"{project}{row.branch}" + (f" ({repo})" if has_several and repo != row.project else "")
 
     @cached_property
     def _verdicts_before(self) -> dict[tuple[str, ...], str]:
