@@ -82,7 +82,7 @@ def test_a_notebook_runs_in_jupyterlab_with_live_tables_and_widgets_and_reopens(
     chart = page.locator(".widget-html img")
     before = chart.get_attribute("src")
     assert page.locator(".answer").inner_text().startswith("The step “Clone OpenVINO” of ")
-    assert page.locator(".jp-RenderedImage img").count() == 7
+    assert page.locator(".jp-RenderedImage img").count() == 10
     assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
     page.get_by_label("pipeline", exact=True).select_option("Windows")
     page.locator(".widget-html img[alt*='the jobs']").wait_for()

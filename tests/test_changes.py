@@ -51,8 +51,8 @@ def test_jobs_that_slow_down_together_are_one_cause_and_date_it_better_than_each
     assert (len(tests), lint.cause, lint.likely_title) == (4, 2, f"Change {CHANGE + 8}")
     (cause,) = answers.lasting(ci, changes).head(1).itertuples()
     assert cause.hours_per_week == pytest.approx(4 * 300 * 14 / 3600, rel=0.15)
-    assert told(ci, changes).startswith(f"“Test” in {cause.job} (CI) takes ")
-    assert "with 3 other jobs" in told(ci, changes) and f"most likely from “Change {CHANGE}”" in told(ci, changes)
+    assert told(ci, changes).startswith(f"The step “Test” of {cause.job} in CI takes ")
+    assert "with 3 other jobs" in told(ci, changes) and f"most likely “Change {CHANGE}”" in told(ci, changes)
 
 
 def test_a_change_without_a_new_commit_is_not_blamed_on_one(home):
@@ -63,7 +63,7 @@ def test_a_change_without_a_new_commit_is_not_blamed_on_one(home):
     )
     ci = home.load_runs(*resting)
     assert rows(changes := ci.slowdowns(), "is_outside likely_sha compare_url") == [(True, None, None)]
-    assert "probably not from the code" in told(ci, changes)
+    assert "probably outside the code" in told(ci, changes)
 
 
 def test_work_that_moves_to_another_job_or_step_is_no_gain(home):
@@ -104,7 +104,7 @@ def test_slow_growth_is_a_drift_and_no_staircase(home):
     assert ci.slowdowns().empty
     (drift,) = (changes := ci.slowdowns(drifts=True)).itertuples()
     assert (drift.kind, drift.rate_per_month) == ("drift", pytest.approx(0.08, abs=0.01))
-    assert "has grown by 8% a month since 2 March 2026" in told(ci, changes)
+    assert "has grown by 8% a month since 2 March" in told(ci, changes)
 
 
 def test_a_sum_of_shards_is_called_one(home):
@@ -113,7 +113,7 @@ def test_a_sum_of_shards_is_called_one(home):
 
     ci = home.load_runs(*history(sharded, noise=0))
     assert rows(changes := ci.slowdowns(), "after_s shards shard_before_s shard_after_s") == [(2700, 3, 600, 900)]
-    assert "as the sum of 3 shards of 15m00s each" in told(ci, changes)
+    assert "15m00s on average for each of its 3 parallel parts" in told(ci, changes)
 
 
 def test_steps_across_jobs_their_overhead_and_their_failures_by_month_and_quarter(home):

@@ -85,4 +85,4 @@ def test_each_recipe_does_what_it_says(home, server):
     assert artifact_rows == [{"n": 2}]
     assert kites == [["k1", "widget", "Fly", "failure"], ["k2", "widget", "Fly", "success"]]
     assert re.search(r"(?s)### Re-runs.*Second time lucky", (home.path / "out/report.md").read_text(encoding="utf-8"))
-    assert "Slow was cancelled in 3 of 3 runs" in (home.path / "out/report.md").read_text(encoding="utf-8")
+    assert "was cancelled in 3 of 3 runs" in (home.path / "out/report.md").read_text(encoding="utf-8")

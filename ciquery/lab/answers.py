@@ -39,7 +39,7 @@ def _last_seven_days(query: Query) -> list[Problem]:
 
 def _open_problems(history: History, family: str) -> list[Problem]:
     """As the report of the selection's last seven days would tell them, the costliest first."""
-    found = history.query.without("since").shared(_last_seven_days) if history.projects else []
+    found = recent(history).query.shared(_last_seven_days) if history.projects else []
     return sorted((one for one in found if one.family == family and one.state != "ended"), key=lambda one: -one.weight)
 
 

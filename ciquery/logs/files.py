@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import IO, Any
 
-from ciquery.logs.blocks import BLOCK_BYTES, LogError, Read
+from ciquery.logs.blocks import BLOCK_BYTES, LogError, NotALog, Read
 from ciquery.logs.digest import Digest, digests
 from ciquery.logs.forms import from_chunks, plain_text
 from ciquery.logs.rules import Rules
@@ -96,7 +96,14 @@ def _read_zip(name: str, file: IO[bytes], rules: Rules) -> list[tuple[str, Diges
         with zipfile.ZipFile(file if file.seekable() else copy) as archive:
             if not (jobs := _jobs_in(archive)):
                 raise LogError("a zip file without logs.")
-            return [log for job, own in jobs.items() for log in _named(f"{name}: {job}", _joined(archive, own), rules)]
+            try:
+                return [
+                    log for job, own in jobs.items() for log in _named(f"{name}: {job}", _joined(archive, own), rules)
+                ]
+            except NotALog as error:
+                raise NotALog(
+                    f"a zip file that holds more than logs, so unpack it first. One part is {error}"
+                ) from None
 
 
 def looks_like_log(head: bytes) -> bool:

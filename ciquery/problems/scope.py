@@ -29,7 +29,8 @@ TREND_PERIODS = {"W": 12, "M": 6, "Q": 4}
 TIMEOUT_WINDOW = timedelta(weeks=4)
 TRIVIAL_HOURS, TRIVIAL_SHARE = 1, 0.01
 _IDLE = """
-    SELECT project, pipeline, lane, count(*) AS runs FROM runs WHERE outcome = 'success' AND NOT did_work GROUP BY ALL"""
+    SELECT project, pipeline, lane, count(*) AS runs FROM runs
+    WHERE outcome = 'success' AND NOT did_work GROUP BY ALL"""
 _FAILED_JOBS = """
     SELECT run_key, list(DISTINCT stable_job) AS jobs FROM final_jobs
     WHERE outcome = 'failure' AND NOT is_echo AND NOT has_refused GROUP BY ALL"""

@@ -184,7 +184,7 @@ class EvidenceSearch:
         elif steps := [one.failed_step for run in self._own for one in run.light_passes if one.failed_step]:
             why += f' (the step "{shorten(steps[0])}" failed, though its job passed)'
         elif ran:
-            why += f" (only {listed(ran, 'pipeline')} ran)"
+            why += f" (only {listed(ran, 'pipeline')} ran on this branch)"
         advice = "; run the tests on it"
         if any(run.outcome == "running" and self._may_test(run) for run in self._own):
             advice = "; wait for its runs to finish"
