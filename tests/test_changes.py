@@ -104,7 +104,7 @@ def test_slow_growth_is_a_drift_and_no_staircase(home):
     assert ci.slowdowns().empty
     (drift,) = (changes := ci.slowdowns(drifts=True)).itertuples()
     assert (drift.kind, drift.rate_per_month) == ("drift", pytest.approx(0.08, abs=0.01))
-    assert "has grown by 8% a month since 2 March" in told(ci, changes)
+    assert "has grown by 8% a month since at least 7 May" in told(ci, changes)
 
 
 def test_a_sum_of_shards_is_called_one(home):

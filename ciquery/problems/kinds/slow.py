@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ciquery.core.text import duration, is_missing
+from ciquery.core.times import DAY, SECOND
 from ciquery.inference.guess import NOTABLE_SHARE
 from ciquery.metrics.commits import with_trunk_ranges
 from ciquery.problems.change_wording import change_predicate, commits_link, subject_in_place
@@ -29,7 +30,9 @@ def _problem(scope: Scope, row: Any, is_slower: bool) -> Problem:
     is_over = not is_missing(row.ended_at)
     course = Course(row.changed_at, row.ended_at if is_over else None, is_just_noticed=row.is_new)
     course.ended_at = course.ended_at if is_slower else row.changed_at
-    text: list[Any] = [change_predicate(scope.names, row, scope.changes, scope.day(row.changed_at))]
+    course.is_start_known = row.kind != "drift" or row.changed_at.timestamp() * SECOND > row.points[0][0] + DAY
+    day = course.since_in_words(scope).removeprefix("since ")
+    text: list[Any] = [change_predicate(scope.names, row, scope.changes, day)]
     if is_over:
         text = [f"is no longer slow since {scope.day(row.ended_at)}. It had gone from {duration(row.before_s)}"]
         text.append(f" to {duration(row.after_s)} on {scope.day(row.changed_at)}")
