@@ -1,12 +1,13 @@
 """A notebook's period, its opening, and sensible first choices of what to show."""
 
+import warnings
 from contextlib import suppress
 from datetime import timedelta
 
 import pandas as pd
 
 from ciquery.core.config import check_project
-from ciquery.core.errors import UsageError
+from ciquery.core.errors import CiqueryWarning, UsageError
 from ciquery.core.text import Exact, amount, listed, plural
 from ciquery.core.times import HOUR, Moment, Period, parse_moment, period, to_ms
 from ciquery.history import History
@@ -49,6 +50,8 @@ def on_lanes(history: History, *lanes: str) -> History:
 
 def banner(history: History, answer: Inline = None) -> Section:
     """A notebook's answer, and what it rests on."""
+    # The notebook's own sections say where no step is known.
+    warnings.filterwarnings("ignore", "These runs have no steps", CiqueryWarning)
     coverage, zone = history.coverage(), history.config.timezone
     runs, detailed = coverage["runs"].sum(), coverage["with_details"].sum()
     if not runs:
