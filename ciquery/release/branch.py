@@ -32,7 +32,9 @@ from ciquery.release.waivers import Waivers
 from ciquery.release.witnesses import COMMITS_SEARCHED
 
 MAX_COMMITS_JUDGED = 20
+"""The search for the last ready commit gives up after this many commits that have evidence."""
 LOGS_WANTED = 4
+"""A fetch reads the logs of at most this many blockers."""
 MAX_REASONS = 3
 
 
@@ -45,10 +47,12 @@ class ExplainedBlocker:
 
 @dataclass
 class Branch:
+    """One commit of a trunk, a release branch or a release tag, and the verdict on it."""
+
     required: Requirements
     commit: Landing
     trunks: list[Requirements]
-    """Those of the same repository. The trunk itself has none."""
+    """The trunks of the same repository. The list is empty if this branch is a trunk itself."""
     asked_as: str | None = None
     """The sha or tag by which the commit was asked for. None stands for the branch's newest."""
     project_results: list[Result] = field(default_factory=list)
@@ -58,6 +62,7 @@ class Branch:
 
     @property
     def names(self) -> Json:
+        """The columns that identify this verdict: project, repo, branch and sha."""
         return self.required.lineage.names | {"sha": self.commit.sha}
 
     @cached_property
@@ -66,19 +71,23 @@ class Branch:
 
     @cached_property
     def conditions(self) -> list[Condition]:
-        judgement, required = self.judgement, self.judgement.required_results
+        judgement = self.judgement
+        required = judgement.required_results
         unfinished = [result for result in required if result.is_unfinished]
         return all_conditions(
-            subject_known=[self._subject(), *self.project_results],
+            subject_known=[self._subject_result(), *self.project_results],
             requirements_known=[self.required.known],
-            runs_known=[*self._lists(), *self.fetch_results, *unfinished],
+            runs_known=[*self._listing_results(), *self.fetch_results, *unfinished],
             required_passed=required or [Result("met", "nothing is required on this branch")],
             tested=[judgement.evidence.result],
             nothing_hidden=judgement.hidden_results,
         )
 
-    def _subject(self) -> Result:
-        required, stated, sha = self.required, self.required.stated, short_sha(self.commit.sha)
+    def _subject_result(self) -> Result:
+        """Whether we know which commit is meant."""
+        required = self.required
+        stated = required.stated
+        sha = short_sha(self.commit.sha)
         if self.asked_as and required.host and self._is_known_only_from_runs(self.asked_as):
             reason = f"{self.asked_as} was {sha} when it last started a run; check --fetch sees if it has moved"
             return Result("met", reason, is_remark=True)
@@ -102,16 +111,19 @@ class Branch:
         query = self.required.query
         return bool(query.tags(tag)) and all(known["name"] != tag for known in query.meta("tags").values())
 
-    def _lists(self) -> list[Result]:
+    def _listing_results(self) -> list[Result]:
+        """Whether the cache may lack runs that would decide this commit."""
         cited = [result.run for result in self.judgement.required_results if result.run]
         since = min([self.commit.at, *(run.created_at for run in cited)])
-        gaps = [Result("unknown", *gap) for gap in blind_spots(self.required.query, self.names, since)]
+        gaps = [
+            Result("unknown", reason, advice) for reason, advice in blind_spots(self.required.query, self.names, since)
+        ]
         return gaps or [Result("met", "the lists of runs are current, and have no gap in the weeks that are known")]
 
     @cached_property
     def results(self) -> list[Result]:
-        """Those of what is required, and all others that are not plainly met."""
-        others = (result for one in self.conditions for result in one.results if result.verdict != READY)
+        """The result of each requirement, and every other result that is failed, unknown or waived."""
+        others = (result for condition in self.conditions for result in condition.results if result.verdict != READY)
         return list(dict.fromkeys([*self.judgement.required_results, *others]))
 
     @property
@@ -119,15 +131,16 @@ class Branch:
         return worst(condition.verdict for condition in self.conditions)
 
     @cached_property
-    def _deciding(self) -> list[Result]:
+    def _deciding_results(self) -> list[Result]:
+        """The results that are as bad as the verdict."""
         return [result for result in self.results if result.verdict == self.verdict]
 
     @property
     def reason(self) -> str:
         if self.verdict != READY:
-            return first_few([result.text for result in self._deciding], "; ", 400, most=4)
-        jobs = sum(bool(result.job) for result in self._deciding)
-        pipelines = plural(len(self._deciding) - jobs, "required pipeline")
+            return first_few([result.text for result in self._deciding_results], separator="; ", width=400, most=4)
+        jobs = sum(1 for result in self._deciding_results if result.job)
+        pipelines = plural(len(self._deciding_results) - jobs, "required pipeline")
         return f"{pipelines} and {plural(jobs, 'required job')} passed" if jobs else f"{pipelines} passed"
 
     @property
@@ -135,27 +148,31 @@ class Branch:
         """The reason for a reader who does not run ciquery: nothing is cut, and there is no advice."""
         evidence = self.judgement.evidence
         if self.verdict == NOT_READY:
-            pipelines = list(dict.fromkeys(result.pipeline for result in self._deciding if result.pipeline))
-            checks = list(dict.fromkeys(str(result.job) for result in self._deciding if not result.pipeline))
-            named = (listed(names, f"required {noun}") for noun, names in (("pipeline", pipelines), ("check", checks)))
+            pipelines = list(dict.fromkeys(result.pipeline for result in self._deciding_results if result.pipeline))
+            checks = list(dict.fromkeys(str(result.job) for result in self._deciding_results if not result.pipeline))
+            named = [listed(pipelines, "required pipeline"), listed(checks, "required check")]
             return f"{' and '.join(filter(None, named))} failed"
         if self.verdict == READY:
-            if not self._deciding:
+            if not self._deciding_results:
                 return evidence.result.reason
             return self.reason if evidence.kind == "commit" else f"{self.reason}; {evidence.result.reason}"
-        subjects: dict[str, list[str]] = {}
-        for result in self._deciding:
-            subjects.setdefault(result.reason, []).extend(filter(None, [result.job or result.pipeline]))
-        told = [f"{listed(names, 'check')}: {reason}" if names else reason for reason, names in subjects.items()]
-        if len(told) > MAX_REASONS:
-            told[MAX_REASONS:] = [f"and {len(told) - MAX_REASONS} more"]
-        return "; ".join(told)
+        names_by_reason: dict[str, list[str]] = {}
+        for result in self._deciding_results:
+            names_by_reason.setdefault(result.reason, []).extend(filter(None, [result.job or result.pipeline]))
+        clauses = [
+            f"{listed(names, 'check')}: {reason}" if names else reason for reason, names in names_by_reason.items()
+        ]
+        if len(clauses) > MAX_REASONS:
+            clauses[MAX_REASONS:] = [f"and {len(clauses) - MAX_REASONS} more"]
+        return "; ".join(clauses)
 
     @cached_property
     def summary(self) -> Json:
         """A row of `readiness()`."""
-        judgement, evidence = self.judgement, self.judgement.evidence
-        notes, proof = judgement.pipelines.notes, evidence.result.run if evidence.kind else None
+        judgement = self.judgement
+        evidence = judgement.evidence
+        notes = judgement.pipelines.notes
+        evidence_run = evidence.result.run if evidence.kind else None
         grounds = [] if self.verdict in (UNKNOWN, NOT_READY) else [f"evidence: {evidence.result.reason}", *notes]
         red = {track.names["pipeline"] for track in judgement.pipelines.also_red}
         red |= {run.pipeline for run in judgement.other_failures if run.sha and not run.is_chore}
@@ -164,9 +181,9 @@ class Branch:
             "reason": "; ".join([self.reason, *grounds]),
             "last_ready_sha": self.last_ready_sha,
             "last_run_at": max((run.created_at for run in self.required.lineage.runs), default=None),
-            "url": next((result.link for result in self._deciding if result.link), evidence.result.link),
+            "url": next((result.link for result in self._deciding_results if result.link), evidence.result.link),
             "evidence": evidence.kind,
-            "evidence_at": proof and proof.created_at,
+            "evidence_at": evidence_run.created_at if evidence_run else None,
             "also_red": sorted(red),
             "notes": notes,
             "why": self.why,
@@ -179,49 +196,66 @@ class Branch:
     @cached_property
     def _on_trunk(self) -> list[tuple[Blocker, OnTrunk]]:
         """Each blocker once, the newest first, with how its job fares on the trunk."""
-        found = (
-            one for result in (*self.judgement.required_results, *self.judgement.inherited) for one in result.blockers
+        results = (*self.judgement.required_results, *self.judgement.inherited)
+        blockers = (blocker for result in results for blocker in result.blockers)
+        distinct = {(blocker.pipeline, blocker.lane, blocker.job): blocker for blocker in blockers}.values()
+        ordered = sorted(
+            distinct, key=lambda blocker: (-blocker.since.timestamp(), blocker.pipeline, blocker.job or "")
         )
-        distinct = {(one.pipeline, one.lane, one.job): one for one in found}.values()
-        ordered = sorted(distinct, key=lambda one: (-one.since.timestamp(), one.pipeline, one.job or ""))
-        return [
-            (one, on_trunk(self.required.query, one, [] if one.pipeline == OTHER_SERVICES else self._trunk_tracks))
-            for one in ordered
-        ]
+        compared = []
+        for blocker in ordered:
+            trunk_tracks = [] if blocker.pipeline == OTHER_SERVICES else self._trunk_tracks
+            compared.append((blocker, on_trunk(self.required.query, blocker, trunk_tracks)))
+        return compared
 
     @cached_property
     def blockers(self) -> list[ExplainedBlocker]:
-        told = known_causes(self.required.query, {one.run_key for one, _ in self._on_trunk if one.run_key})
-        causes = {(one["run_key"], one[name]): one["cause"] for one in told for name in ("job", "stable_job")}
-        return [ExplainedBlocker(one, trunk, causes.get((one.run_key, one.job))) for one, trunk in self._on_trunk]
+        run_keys = {blocker.run_key for blocker, _ in self._on_trunk if blocker.run_key}
+        rows = known_causes(self.required.query, run_keys)
+        causes = {(row["run_key"], row[column]): row["cause"] for row in rows for column in ("job", "stable_job")}
+        return [
+            ExplainedBlocker(blocker, trunk, causes.get((blocker.run_key, blocker.job)))
+            for blocker, trunk in self._on_trunk
+        ]
 
     @property
     def blocker_rows(self) -> list[Json]:
-        return [self.names | asdict(one.blocker) | one.trunk.columns | {"cause": one.cause} for one in self.blockers]
+        return [
+            self.names | asdict(explained.blocker) | explained.trunk.columns | {"cause": explained.cause}
+            for explained in self.blockers
+        ]
 
     @cached_property
     def last_ready_sha(self) -> str | None:
         """The newest commit on which everything required passed, with evidence."""
-        lineage, own = self.required.lineage, self.judgement
+        lineage = self.required.lineage
         commits = [commit for commit in lineage.commits if commit.dropped_at >= len(lineage.commits)]
-        case = own.case if self.commit is commits[-1] else Case(self.required, commits[-1].place, self.trunks)
-        red = {place for track in own.pipelines.required_tracks for place, is_red in track.red_after.items() if is_red}
-        hopeful = (commit for commit in commits[::-1][:COMMITS_SEARCHED] if commit.place not in red)
-        judged = (own if commit is self.commit else Judgement(case, commit, own.waivers) for commit in hopeful)
-        for one in islice((one for one in judged if one.evidence.kind), MAX_COMMITS_JUDGED):
-            if all(result.verdict == READY for result in (self.required.known, *one.required_results, *one.inherited)):
-                return one.commit.sha
+        is_newest = self.commit is commits[-1]
+        case = self.judgement.case if is_newest else Case(self.required, commits[-1].place, self.trunks)
+        required_tracks = self.judgement.pipelines.required_tracks
+        red_places = {place for track in required_tracks for place, is_red in track.red_after.items() if is_red}
+        candidates = (commit for commit in commits[::-1][:COMMITS_SEARCHED] if commit.place not in red_places)
+        judgements = (
+            self.judgement if commit is self.commit else Judgement(case, commit, self.judgement.waivers)
+            for commit in candidates
+        )
+        with_evidence = (judgement for judgement in judgements if judgement.evidence.kind)
+        for judgement in islice(with_evidence, MAX_COMMITS_JUDGED):
+            results = (self.required.known, *judgement.required_results, *judgement.inherited)
+            if all(result.verdict == READY for result in results):
+                return judgement.commit.sha
         return None
 
     @property
     def wants(self) -> list[Want]:
         """What would make the verdict surer, or its blockers clearer."""
-        repo, judgement = self.required.repo, self.judgement
+        repo = self.required.repo
+        judgement = self.judgement
         results = [*judgement.required_results, judgement.evidence.result]
         results += [result for trunk in judgement.on_trunks for result in trunk.required_results]
         wants = [want for result in results for want in result.wants]
-        others = (run for run in judgement.case.witnesses.on_commit(self.commit) if run.outcome == "cancelled")
-        wants += details_of(run for run in others if not run.is_chore)  # It may have timed out.
+        cancelled = (run for run in judgement.case.witnesses.on_commit(self.commit) if run.outcome == "cancelled")
+        wants += details_of(run for run in cancelled if not run.is_chore)  # They may have timed out.
         behind = (track.runs[-1] for track in judgement.pipelines.also_red if track.runs[-1].place < self.commit.place)
         wants += [PipelineRuns(repo, run.branch, Exact(run.pipeline)) for run in behind if run.sha]
         trunk_names = (
@@ -237,10 +271,10 @@ class Branch:
 
     @property
     def wanted_logs(self) -> list[Want]:
-        """Those of the first blockers whose cause is not known."""
-        unexplained = (one.blocker for one in self.blockers[:LOGS_WANTED] if not one.cause)
+        """The logs of those of the first few blockers whose cause is not known."""
+        unexplained = (explained.blocker for explained in self.blockers[:LOGS_WANTED] if not explained.cause)
         return [
-            JobLog(self.required.repo, one.run_key, one.url)
-            for one in unexplained
-            if one.run_key and one.job and one.url
+            JobLog(self.required.repo, blocker.run_key, blocker.url)
+            for blocker in unexplained
+            if blocker.run_key and blocker.job and blocker.url
         ]

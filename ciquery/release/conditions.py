@@ -11,7 +11,7 @@ from ciquery.metrics.outages import Outage
 from ciquery.model.wants import RunDetails, Want
 
 READY, WAIVED, UNKNOWN, NOT_READY = VERDICTS = ("ready", "ready with waivers", "not enough data", "not ready")
-"""From best to worst."""
+"""The verdicts, from best to worst."""
 State = Literal["met", "failed", "unknown"]
 CONDITIONS = {
     "subject_known": "We know what is judged",
@@ -21,8 +21,9 @@ CONDITIONS = {
     "tested": "Something built or tested this commit",
     "nothing_hidden": "Nothing is hidden",
 }
-"""Their names for programs, and for people."""
+"""Each condition's name for programs, and its title for people."""
 FETCH = "; use check --fetch"
+"""The advice for a doubt that fetching would settle."""
 RUNS_WANTED_AT_ONCE = 64
 
 
@@ -45,34 +46,43 @@ class Blocker:
     def of(outage: Outage) -> "Blocker":
         first, last = outage.failures[0], outage.failures[-1]
         url = (outage.failed_job and outage.failed_job.url) or last.url
-        shas = first.sha, last.sha, outage.last_good.sha if outage.last_good else None
         return Blocker(
-            last.pipeline, outage.job, last.lane, outage.since, len(outage.failures), url, *shas, last.run_key
+            pipeline=last.pipeline,
+            job=outage.job,
+            lane=last.lane,
+            since=outage.since,
+            runs=len(outage.failures),
+            url=url,
+            first_bad_sha=first.sha,
+            last_bad_sha=last.sha,
+            last_good_sha=outage.last_good.sha if outage.last_good else None,
+            run_key=last.run_key,
         )
 
 
 @dataclass(eq=False)
 class Result:
-    """One thing that is known, or one thing that is not, which bears on a condition."""
+    """One fact that bears on a condition. A result whose state is unknown is called a doubt."""
 
     state: State
     reason: str
     advice: str = ""
-    """What would settle it. It is for whoever runs ciquery, and follows the reason as it is."""
+    """What would settle a doubt. It is appended to the reason, so it starts with its own punctuation."""
     pipeline: str | None = None
     job: str | None = None
     run: BranchRun | None = None
     url: str | None = None
     status_sha: str | None = None
-    """Set if it is another service's result, which has no run."""
+    """The commit on which another service reported this result. Such a result has no run."""
     blockers: list[Blocker] = field(default_factory=list)
     wants: list[Want] = field(default_factory=list)
+    """What a fetch should read to settle or explain this result."""
     is_waived: bool = False
     is_unfinished: bool = False
     is_unread: bool = False
     """The provider has the answer, which may be a failure, but it was not fetched or was refused."""
     is_remark: bool = False
-    """It is met, but `check` still prints it."""
+    """The result is met, but `check` still prints it."""
 
     @property
     def verdict(self) -> str:
@@ -84,7 +94,7 @@ class Result:
 
     @property
     def sha(self) -> str | None:
-        """The commit that it is a result of."""
+        """The commit that this result was seen on, which may not be the judged one."""
         return self.run.sha if self.run else self.status_sha
 
     @property
@@ -100,7 +110,9 @@ class Condition:
     @property
     def state(self) -> State:
         states = {result.state for result in self.results}
-        return "failed" if "failed" in states else "met" if states == {"met"} else "unknown"
+        if "failed" in states:
+            return "failed"
+        return "met" if states == {"met"} else "unknown"
 
     @property
     def verdict(self) -> str:
@@ -108,10 +120,10 @@ class Condition:
 
     @property
     def reason(self) -> str:
-        """Of a condition that is not met, all that stands in the way."""
-        told = [result for result in self.results if self.state == "met" or result.state != "met"]
-        told.sort(key=lambda result: result.state != "failed")
-        return "; ".join(result.text for result in told) or "not looked at, as there is no commit to judge"
+        """The texts of the results that are not met, failures first. If all are met, the texts of all."""
+        shown = [result for result in self.results if self.state == "met" or result.state != "met"]
+        shown.sort(key=lambda result: result.state != "failed")
+        return "; ".join(result.text for result in shown) or "not looked at, as there is no commit to judge"
 
     @property
     def url(self) -> str | None:
@@ -122,7 +134,7 @@ class Condition:
 
 
 def all_conditions(**results: list[Result]) -> list[Condition]:
-    """Those that get no result stay unknown."""
+    """Every condition, with the results given under its name. One that gets no result stays unknown."""
     return [Condition(name, results.get(name, [])) for name in CONDITIONS]
 
 
@@ -135,6 +147,7 @@ def job_label(pipeline: str | None, job: str | None) -> str:
 
 
 def details_of(runs: Iterable[BranchRun]) -> list[Want]:
+    """Wants for the details of the first of these runs that can still be fetched or are still running."""
     lacking = [run for run in dict.fromkeys(runs) if run.is_fetchable or run.outcome == "running"]
     return [RunDetails(run.repo, run.run_key) for run in lacking[:RUNS_WANTED_AT_ONCE]]
 
@@ -143,7 +156,9 @@ def unread(reason: str, runs: list[BranchRun], pipeline: str | None = None, job:
     """A doubt that the jobs of these runs would settle."""
     can_fetch = any(run.is_fetchable for run in runs)
     advice = FETCH if can_fetch else "; import that run's jobs, run the pipeline again in full, or waive it"
-    return Result("unknown", reason, advice, pipeline, job, runs[0], wants=details_of(runs), is_unread=can_fetch)
+    return Result(
+        "unknown", reason, advice, pipeline=pipeline, job=job, run=runs[0], wants=details_of(runs), is_unread=can_fetch
+    )
 
 
 def undecided(run: BranchRun, outcome: str, where: str, job: str | None = None) -> Result:
@@ -152,8 +167,17 @@ def undecided(run: BranchRun, outcome: str, where: str, job: str | None = None) 
         reason, advice = "was never run, as nobody approved it", "; approve it, or start it by hand"
     elif outcome == "running":
         reason, advice = outcome, "; wait for it to finish"
+    elif run.was_never_started:
+        reason, advice = "was never run", "; run it again"
     else:
-        reason, advice = "was never run" if run.was_never_started else outcome, "; run it again"
-    result = Result("unknown", reason + where, advice, run.pipeline, job, run, is_unfinished=outcome == "running")
-    result.wants = details_of([run])
-    return result
+        reason, advice = outcome, "; run it again"
+    return Result(
+        "unknown",
+        reason + where,
+        advice,
+        pipeline=run.pipeline,
+        job=job,
+        run=run,
+        wants=details_of([run]),
+        is_unfinished=outcome == "running",
+    )

@@ -17,9 +17,13 @@ from ciquery.release.unread import UnreadRuns
 from ciquery.release.waivers import Waivers
 
 NEWS_LASTS = timedelta(days=14)
+"""A note on a failure that no longer blocks is shown for this long after the failure ended."""
 MAX_NAMES_CHARS = 80
 JOB_LISTS_SAMPLED = 24
-"""The required pipelines share these: each one's newest pass, and its newest failures."""
+"""How many job lists are read as a sample.
+
+The required pipelines share them, for each one's newest pass and newest failures.
+"""
 _NOTES = {
     "mended": "No longer blocking, as the next push mended the invalid workflow file",
     "left": "No longer blocking, as the job left its pipeline",
@@ -33,18 +37,21 @@ def where(run: BranchRun, commit: Landing) -> str:
     return "" if run.sha in (None, commit.sha) else f" on {short_sha(run.sha)}"
 
 
-def _last_try(track: Track) -> BranchRun:
+def _last_attempted_run(track: Track) -> BranchRun:
+    """The newest run that was meant to do work. Failing that, the newest that was not skipped, or just the newest."""
     newest_first = track.runs[::-1]
     tried = (run for run in newest_first if run.is_attempt and not run.is_invalid)
     return next(tried, None) or next((run for run in newest_first if run.outcome != "skipped"), newest_first[0])
 
 
 def _is_green(track: Track) -> bool:
-    return not track.is_red and _last_try(track).outcome == "success"
+    return not track.is_red and _last_attempted_run(track).outcome == "success"
 
 
 @dataclass
 class Pipelines:
+    """Judges the required pipelines on one commit."""
+
     required: Requirements
     commit: Landing
     waivers: Waivers
@@ -55,7 +62,7 @@ class Pipelines:
 
     @cached_property
     def _retired(self) -> dict[Track, str]:
-        """Only a pipeline that would hold the release up is asked whether it has retired."""
+        """The retired pipelines, each with the reason. Only those that would hold the release up are examined."""
         unsettled = (track for track in self.tracks if self.required.includes(track) and not _is_green(track))
         return {track: why for track in unsettled if (why := Retirement(self.required, track).reason())}
 
@@ -69,8 +76,9 @@ class Pipelines:
 
     @cached_property
     def _unread(self) -> dict[Track, UnreadRuns]:
-        allowance = max(1, JOB_LISTS_SAMPLED // max(1, len(self.required_tracks)) - 1)
-        return {track: UnreadRuns(track, allowance, bool(self.required.host)) for track in self.required_tracks}
+        lists_per_pipeline = JOB_LISTS_SAMPLED // max(1, len(self.required_tracks))
+        allowance = max(1, lists_per_pipeline - 1)  # One list is kept for the newest pass.
+        return {track: UnreadRuns(track, allowance, can_ask=bool(self.required.host)) for track in self.required_tracks}
 
     @cached_property
     def results(self) -> list[Result]:
@@ -78,14 +86,17 @@ class Pipelines:
         return [self.waivers.applied_to(result) for result in results]
 
     def _absent(self, pattern: str) -> Result:
-        result = Result(
-            "unknown", "required, but has no run on this branch", "; run it, or correct `required`", pattern
+        return Result(
+            "unknown",
+            "required, but has no run on this branch",
+            "; run it, or correct `required`",
+            pipeline=pattern,
+            wants=[PipelineRuns(self.required.repo, self.required.branch, pattern)],
         )
-        result.wants = [PipelineRuns(self.required.repo, self.required.branch, pattern)]
-        return result
 
     def _judge(self, track: Track) -> Result:
-        last, result = _last_try(track), self._result(track)
+        last = _last_attempted_run(track)
+        result = self._result(track)
         # A pipeline that pushes do not start is in no list that a fetch reads by itself.
         if last.place < self.commit.place and (not _is_green(track) or last.event != "push"):
             result.wants.append(PipelineRuns(last.repo, last.branch, Exact(last.pipeline)))
@@ -93,11 +104,14 @@ class Pipelines:
         return result
 
     def _result(self, track: Track) -> Result:
-        last, name, outages = _last_try(track), track.names["pipeline"], list(track.failing.values())
-        waived = [
-            self.waivers.covering(name, one.job, one.failed_job.names if one.failed_job else None) for one in outages
+        last = _last_attempted_run(track)
+        name = track.names["pipeline"]
+        outages = list(track.failing.values())
+        waiver_texts = [
+            self.waivers.covering(name, outage.job, outage.failed_job.names if outage.failed_job else None)
+            for outage in outages
         ]
-        blocking = worth_naming([outage for outage, waiver in zip(outages, waived, strict=True) if not waiver])
+        blocking = worth_naming([outage for outage, waiver in zip(outages, waiver_texts, strict=True) if not waiver])
         if track.is_red and not blocking and not (outages and track.outages[-1].failures[-1].has_details):
             blocking = track.outages[-1:]  # What failed is not known, so no waiver of a job can cover it.
         if blocking:
@@ -110,24 +124,26 @@ class Pipelines:
         if runs := self._runs_to_read(track):
             return unread(f"{passed}, but it may not have run a job that failed in an earlier run", runs, name)
         if outages:
-            reason = first_few(list(filter(None, waived)), "; ", 200)
+            reason = first_few(list(filter(None, waiver_texts)), separator="; ", width=200)
             return Result("met", reason, pipeline=name, run=last, is_waived=True)
         if self.required.pipelines and last.is_fetchable:
             return unread(f"{passed}, but may have skipped its work", [last], name)
         if last.did_work is False:
             reason = f"skipped its work{where(last, self.commit)}"
             if self.required.pipelines:
-                return Result("unknown", reason, "; run it in full", name, run=last)
+                return Result("unknown", reason, "; run it in full", pipeline=name, run=last)
             return Result("met", reason, pipeline=name, run=last)
         return Result("met", passed, pipeline=name, run=last)
 
     def _runs_to_read(self, track: Track) -> list[BranchRun]:
-        project, unread_runs = self.required.project, self._unread[track]
+        project = self.required.project
+        unread_runs = self._unread[track]
         is_trusted = self.required.names(track.names["pipeline"], project.evidence + project.not_chores)
         return list(dict.fromkeys([*unread_runs.needed_first(is_trusted), *unread_runs.needed]))
 
     def _failed(self, track: Track, blockers: list[Blocker]) -> Result:
-        failure, last = track.outages[-1].failures[-1], _last_try(track)
+        failure = track.outages[-1].failures[-1]
+        last = _last_attempted_run(track)
         reason = f"failed{where(failure, self.commit)}"
         if jobs := sorted(blocker.job for blocker in blockers if blocker.job):
             is_short = len(jobs) < 2 or len("".join(jobs)) <= MAX_NAMES_CHARS
@@ -138,28 +154,31 @@ class Pipelines:
             reason += ", and has gone stale"
         advice = " (if it is retired, configure `required`)" if track.is_stale else ""
         wants = details_of([last, failure, *self._runs_to_read(track)])
-        return Result("failed", reason, advice, track.names["pipeline"], run=failure, blockers=blockers, wants=wants)
+        return Result(
+            "failed", reason, advice, pipeline=track.names["pipeline"], run=failure, blockers=blockers, wants=wants
+        )
 
     @cached_property
     def notes(self) -> list[str]:
-        """What would block, but does not."""
+        """Sentences on the pipelines and jobs that a reader might expect to block, and why they do not."""
         notes = [
             f"{shorten(track.names['pipeline'], WHOLE_NAME)} no longer blocks: {why}"
             for track, why in self._retired.items()
         ]
         subjects: dict[str, list[str]] = defaultdict(list)
         for track in self.tracks:
-            for job, (*_, outage) in track.job_outages.items():
+            for job, outages in track.job_outages.items():
+                outage = outages[-1]
                 is_news = outage.end and outage.end.created_at >= self.commit.at - NEWS_LASTS
                 if is_news and outage.how == "mended":
                     subjects["mended"].append(track.names["pipeline"])
                 elif is_news and outage.left and job and track in self._unread:
                     subjects["left"].append(job)
         for track, unread_runs in self._unread.items():
-            subjects["tolerated"] += sorted(
-                track.tolerated.intersection(track.verdicts[-1].failed if track.verdicts else ())
-            )
-            subjects["never run"] += sorted(unread_runs.never_run) if unread_runs.passed_over else []
+            last_failed = track.verdicts[-1].failed if track.verdicts else ()
+            subjects["tolerated"] += sorted(track.tolerated.intersection(last_failed))
+            if unread_runs.passed_over:
+                subjects["never run"] += sorted(unread_runs.never_run)
         return notes + [
             f"{text}: {first_few(list(dict.fromkeys(subjects[how])), width=WHOLE_NAME, most=2)}"
             for how, text in _NOTES.items()

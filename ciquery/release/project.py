@@ -1,7 +1,7 @@
 """What `check` asks of a whole project: one branch, tag or commit, in every repository that has it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -28,18 +28,21 @@ class Unread:
 
 @dataclass
 class ProjectQuestion:
+    """Asks whether a project's branch, tag or commit can ship. With none of them, it asks about the trunk."""
+
     whole_query: Query
     project: str
     branch: str | None
     sha: str | None
     unread: Mapping[str, Unread] = field(default_factory=dict)
-    """By the key of a source."""
+    """The sources that a fetch has just failed to read, by their keys."""
 
     def __post_init__(self) -> None:
         self.query = self.whole_query.where(project=Exact(self.project))
         self.settings = self.query.config.project(self.project)
         if self.branch and self._is_tag(self.branch):  # A tag stands for its commit, wherever that was built.
-            self.branch, self.sha = None, self.sha or self.branch
+            self.sha = self.sha or self.branch
+            self.branch = None
 
     def _is_tag(self, name: str) -> bool:
         if "*" in name or matches(name, self.settings.trunk + self.settings.release_branches):
@@ -49,19 +52,22 @@ class ProjectQuestion:
 
     @property
     def branch_patterns(self) -> tuple[str, ...]:
-        """By default the trunk. With only a commit or a tag, there are none: any branch that has it is judged."""
-        return (self.branch,) if self.branch else () if self.sha else self.settings.trunk
+        """The branches to judge. With only a commit or a tag there are no patterns, and any branch may have it."""
+        if self.branch:
+            return (self.branch,)
+        return () if self.sha else self.settings.trunk
 
     @property
     def _asked(self) -> str:
+        """What was asked for, in the words of a message."""
         return shorten(self.sha or self.branch or "the trunk")
 
     @cached_property
     def found(self) -> list[Branch]:
-        """A trunk that is only guessed is judged if it is asked for by name."""
+        """The branches that have what was asked for. A trunk that is only guessed must be asked for by name."""
         guessed = self.query.guessed_trunks.get(self.project)
         found = branches(self.query.where(branch=self.branch_patterns or None), self.sha)
-        return [one for one in found if one.required.branch != guessed or self.branch == guessed]
+        return [branch for branch in found if branch.required.branch != guessed or self.branch == guessed]
 
     @cached_property
     def _sources(self) -> list[SourceState]:
@@ -75,13 +81,14 @@ class ProjectQuestion:
         return self.unread.get(Source(state.provider, state.source).key)
 
     def _is_silent(self, state: SourceState) -> bool:
-        """An optional source that has long had no run raises no doubt."""
+        """Whether the source is optional and has long had no run. Such a source raises no doubt."""
         unread = self._unread(state)
         may_be_busy = unread and not unread.is_locked and not state.entries
         return not state.is_in_use(self._fresh_since) and not may_be_busy
 
     @cached_property
     def fetch_results(self) -> list[Result]:
+        """A doubt for each source in use that a fetch has just failed to read."""
         advice = "; try again once that is mended"
         return [
             Result("unknown", f"{state.source} could not be read afresh: {unread.reason.rstrip('.')}", advice)
@@ -91,22 +98,25 @@ class ProjectQuestion:
 
     @cached_property
     def judged(self) -> list[Branch]:
-        silent = {one.source for one in self._sources if one.conventions.hosts_repository and self._is_silent(one)}
-        judged = [
-            one for one in self.found if one.required.repo not in silent or one.verdict == NOT_READY
-        ] or self.found
-        others = list(self._other_sources({one.required.repo for one in judged}))
-        return [
-            Branch(one.required, one.commit, one.trunks, one.asked_as, others, self.fetch_results) for one in judged
-        ]
+        """The branches to report, each with the results that concern the whole project.
+
+        A silent repository is left out, unless it is not ready or nothing else was found.
+        """
+        repositories = (state for state in self._sources if state.conventions.hosts_repository)
+        silent = {state.source for state in repositories if self._is_silent(state)}
+        kept = [branch for branch in self.found if branch.required.repo not in silent or branch.verdict == NOT_READY]
+        judged = kept or self.found
+        others = list(self._other_sources({branch.required.repo for branch in judged}))
+        return [replace(branch, project_results=others, fetch_results=self.fetch_results) for branch in judged]
 
     def _other_sources(self, judged: set[str]) -> Iterator[Result]:
-        """Each source that is not judged is named. It is a doubt if it may have what was asked for."""
+        """A result for each source that is not judged. It is a doubt if the source may have what was asked for."""
         tags = self.query.tags(self.sha) if self.sha else {}
         is_one_commit = self.sha and not tags  # No other repository can have that.
         for state in self._sources:
-            name, is_repository = state.source, state.conventions.hosts_repository
-            if name in judged or not (is_repository or (self._unread(state) and self._is_silent(state))):
+            name = state.source
+            is_worth_naming = state.conventions.hosts_repository or (self._unread(state) and self._is_silent(state))
+            if name in judged or not is_worth_naming:
                 continue
             if self._is_silent(state):
                 yield Result("met", f"not judged: {name}, which is optional and has long been silent", is_remark=True)
@@ -124,14 +134,19 @@ class ProjectQuestion:
                 yield Result("met", f"not judged: {name}, which has no run of {self._asked}{doubt}", is_remark=True)
 
     def _was_refused(self, repo: str) -> bool:
-        own = (pair for pair in stated_branches(self.query).items() if pair[0][0] == repo)
-        return any(stated.refused == "branch" and matches(name, self.branch_patterns) for (_, name), stated in own)
+        """Whether the token was not allowed to read a branch of this repository that was asked for."""
+        return any(
+            stated_repo == repo and stated.refused == "branch" and matches(branch, self.branch_patterns)
+            for (stated_repo, branch), stated in stated_branches(self.query).items()
+        )
 
     @property
     def obstacle(self) -> Result | None:
         """Why nothing was judged. None if something was, or if a commit was asked for that another project may have."""
-        if self.found or self.fetch_results:
-            return None if self.found else self.fetch_results[0]
+        if self.found:
+            return None
+        if self.fetch_results:
+            return self.fetch_results[0]
         if self.sha:
             return None
         if refused := [state.source for state in self._sources if self._was_refused(state.source)]:

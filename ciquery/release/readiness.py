@@ -24,7 +24,7 @@ def summary_frame(rows: list[Json]) -> pd.DataFrame:
 
 def conditions(query: Query, sha: str | None) -> pd.DataFrame:
     """One row per branch and condition."""
-    rows = [branch.names | one.as_json() for branch in branches(query, sha) for one in branch.conditions]
+    rows = [branch.names | condition.as_json() for branch in branches(query, sha) for condition in branch.conditions]
     return frame_of(rows, "project repo branch sha name state reason url")
 
 
@@ -41,6 +41,7 @@ def required_results(query: Query, sha: str | None) -> pd.DataFrame:
 
 
 def blockers(query: Query, sha: str | None) -> pd.DataFrame:
+    """One row per branch and blocker, with the team that owns the job."""
     rows = [row for branch in branches(query, sha) for row in branch.blocker_rows]
     owners = [
         query.config.project(row["project"]).team_of(jobs=[row["job"] or ""], pipelines=[row["pipeline"]])

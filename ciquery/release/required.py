@@ -23,9 +23,13 @@ class RequiredCheck:
 
     pattern: str
     by: Literal["config", "ci", "other"] | None
-    """The config asks for it; or the provider does, and expects it from its own CI, another service, or anyone."""
+    """Where the requirement comes from.
+
+    `config` is our config. The others are the branch's rules, which expect the result from the provider's own CI
+    (`ci`), from another service (`other`) or from anyone (None).
+    """
     app: int | None = None
-    """That other service."""
+    """The id of the service that must report the result, if the rules name one."""
 
 
 @dataclass(frozen=True)
@@ -40,26 +44,28 @@ class StatedBranch:
 
 
 def stated_branches(query: Query) -> dict[tuple[str, str], StatedBranch]:
-    """By repository and name."""
+    """What the provider last said of each branch, by repository and branch name."""
     return {
         (entry["source"], entry["branch"]): StatedBranch(
-            from_ms(entry["seen_at"]),
-            entry["sha"],
-            [RequiredCheck(Exact(check["name"]), check["by"], check.get("app")) for check in entry["checks"]],
-            entry.get("refused"),
+            seen_at=from_ms(entry["seen_at"]),
+            sha=entry["sha"],
+            checks=[RequiredCheck(Exact(check["name"]), check["by"], check.get("app")) for check in entry["checks"]],
+            refused=entry.get("refused"),
         )
         for entry in query.meta("branches").values()
     }
 
 
 def is_required(project: Project, branch: str, pipeline: str, runs_on_pushes: bool) -> bool:
-    """The config names what must pass on a branch. Where it is silent, that is every pipeline that pushes start."""
+    """Whether the pipeline must pass. If the config names none for this branch, all that pushes start must."""
     patterns = project.required_on(branch)
     return matches(pipeline, patterns) if patterns else runs_on_pushes
 
 
 @dataclass
 class Requirements:
+    """One branch, with the pipelines and checks that must pass on it."""
+
     query: Query
     lineage: Lineage
 
@@ -86,9 +92,9 @@ class Requirements:
     @cached_property
     def host(self) -> SourceState | None:
         """The source that holds the repository, if it can be asked about branches, pull requests and checks."""
-        own = (state for state in source_states(self.query) if state.source == self.repo)
-        asked = (state for state in own if state.conventions.hosts_repository and state.ledger.listed)
-        return None if self.query.simulated_until else next(asked, None)
+        states = (state for state in source_states(self.query) if state.source == self.repo)
+        synced_hosts = (state for state in states if state.conventions.hosts_repository and state.ledger.listed)
+        return None if self.query.simulated_until else next(synced_hosts, None)
 
     @cached_property
     def stated(self) -> StatedBranch | None:
@@ -106,7 +112,10 @@ class Requirements:
 
     @cached_property
     def _plain_names(self) -> dict[str, set[str]]:
-        """Pipelines that share a name get their origin added to it, but the config need not know that."""
+        """Each pipeline's names without the origin that is added where pipelines share a name.
+
+        The config may use either form.
+        """
         names = defaultdict(set)
         for entry in (entry for entry in self.query.catalog if entry["project"] == self.project.name):
             names[entry["pipeline"]].add(entry["plain_name"])
@@ -118,6 +127,7 @@ class Requirements:
         return any(matches(name, patterns) for name in (pipeline, *self._plain_names.get(pipeline, ())))
 
     def includes(self, track: Track) -> bool:
+        """Whether the track's pipeline is required on this branch."""
         if self.pipelines:
             return self.names(track.names["pipeline"], self.pipelines)
         pushes = (run for run in track.runs if run.event == "push" and (run.outcome != "skipped" or run.is_attempt))
@@ -140,12 +150,14 @@ class Requirements:
 
     @property
     def fresh_since(self) -> datetime:
+        """What was read from the provider before this time is too old to rely on."""
         return self.query.now - timedelta(hours=self.query.config.fresh_hours)
 
     @cached_property
     def known(self) -> Result:
         """Whether every source of requirements was read."""
-        stated, is_configured = self.stated, bool(self.pipelines or self.project.required_jobs_on(self.branch))
+        stated = self.stated
+        is_configured = bool(self.pipelines or self.project.required_jobs_on(self.branch))
         what = first_few(self.pipelines) if self.pipelines else "every pipeline that pushes start"
         what += f", and {plural(len(self.checks), 'check')}, must pass" if self.checks else " must pass"
         if self.is_tag:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from ciquery.core.text import matches, short_sha
 from ciquery.core.times import from_ms
@@ -11,7 +12,7 @@ from ciquery.release.conditions import FETCH, Blocker, Result
 from ciquery.release.required import RequiredCheck, Requirements
 
 OTHER_SERVICES = "Other services"
-"""It stands where a blocker has its pipeline."""
+"""The name that another service's blocker has in place of a pipeline's."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Status:
     outcome: str
     url: str | None
     app: int | None
-    """Only a check says which service reported it."""
+    """The id of the service that reported it. A check has one, and a plain status does not."""
     at: datetime
 
 
@@ -29,7 +30,7 @@ class Statuses:
     required: Requirements
     commit: Landing
     last_push: str | None
-    """Of the commit's pull request. Many services report only there."""
+    """The sha of the last push to the commit's pull request. Many services report only there."""
 
     @property
     def _shas(self) -> list[str]:
@@ -42,13 +43,15 @@ class Statuses:
 
     @property
     def failed_names(self) -> list[str]:
-        """On the commit itself, as far as they have been read."""
+        """The names of the failed results on the commit itself, as far as they have been read."""
         entries = self.required.query.meta("statuses").values()
-        own = (entry for entry in entries if (entry["source"], entry["sha"]) == (self.required.repo, self.commit.sha))
-        return [item["name"] for entry in own for item in entry["results"] if item["outcome"] == "failure"]
+        on_commit = (
+            entry for entry in entries if (entry["source"], entry["sha"]) == (self.required.repo, self.commit.sha)
+        )
+        return [item["name"] for entry in on_commit for item in entry["results"] if item["outcome"] == "failure"]
 
     def results(self, check: RequiredCheck) -> list[Result]:
-        """Those on the commit, or else on its pull request. It is empty if both were read and have none."""
+        """The check's results on the commit, or else on its pull request. Empty if both were read and have none."""
         known = {(entry["source"], entry["sha"]): entry for entry in self.required.query.meta("statuses").values()}
         for sha in self._shas:
             entry = known.get((self.required.repo, sha))
@@ -56,9 +59,9 @@ class Statuses:
                 reason = "required, but what other services report has not been read lately"
                 return [Result("unknown", reason, FETCH, job=check.pattern, is_unread=True)]
             statuses = (Status(**item | {"at": from_ms(item["at"] or entry["seen_at"])}) for item in entry["results"])
-            named = (one for one in statuses if matches(one.name, [check.pattern]))
-            if found := [one for one in named if None in (check.app, one.app) or one.app == check.app]:
-                return [self._result(status, sha) for status in found]
+            named = (status for status in statuses if matches(status.name, [check.pattern]))
+            if matching := [status for status in named if None in (check.app, status.app) or status.app == check.app]:
+                return [self._result(status, sha) for status in matching]
             if entry["refused"]:
                 needs = " and ".join(f"`{permission}: read`" for permission in entry["refused"])
                 reason = f"required, but the token may not read what other services report (it needs {needs})"
@@ -69,22 +72,25 @@ class Statuses:
 
     def _result(self, status: Status, sha: str) -> Result:
         where = "" if sha == self.commit.sha else f" on {short_sha(sha)}"
-        result = Result(
-            "unknown",
-            status.outcome + where,
-            "; run it again, or waive it",
-            job=status.name,
-            url=status.url,
-            status_sha=sha,
-        )
+        result = partial(Result, job=status.name, url=status.url, status_sha=sha)
         query = self.required.query
         if status.outcome == "running" or (query.until and status.at > query.now):
-            result.reason, result.advice, result.is_unfinished = f"running{where}", "; wait for it to finish", True
-        elif status.outcome == "failure":
-            result.state, result.reason, result.advice = "failed", f"failed{where}", ""
+            return result("unknown", f"running{where}", "; wait for it to finish", is_unfinished=True)
+        if status.outcome == "failure":
             lane = "trunk" if self.required.is_trunk else "release"
-            result.blockers = [Blocker(OTHER_SERVICES, status.name, lane, status.at, 1, status.url, sha, sha)]
-        elif status.outcome in ("success", "skipped"):
-            result.state, result.advice = "met", ""
-            result.reason = ("passed" if status.outcome == "success" else "skipped") + where
-        return result
+            blocker = Blocker(
+                pipeline=OTHER_SERVICES,
+                job=status.name,
+                lane=lane,
+                since=status.at,
+                runs=1,
+                url=status.url,
+                first_bad_sha=sha,
+                last_bad_sha=sha,
+            )
+            return result("failed", f"failed{where}", blockers=[blocker])
+        if status.outcome == "success":
+            return result("met", f"passed{where}")
+        if status.outcome == "skipped":
+            return result("met", f"skipped{where}")
+        return result("unknown", status.outcome + where, "; run it again, or waive it")

@@ -14,12 +14,17 @@ from ciquery.query import Query
 from ciquery.release.conditions import Blocker
 
 FIX_PRECEDES_BY = timedelta(days=14)
-"""A trunk failure that ended longer before the branch's began is taken for another."""
+"""A trunk failure that ended more than this long before the branch's began is taken for an unrelated one."""
 _TEXTS = {"fails": "fails on trunk too", "passes": "passes on trunk", None: "not known on trunk"}
 
 
 @dataclass
 class OnTrunk:
+    """How a blocker's job fares on the trunk.
+
+    If it was fixed there, the shas are those of its last failure and of the fix.
+    """
+
     unread: list[BranchRun] = field(default_factory=list)
     """The trunk's runs whose jobs would tell more."""
     state: Literal["fails", "fixed", "passes"] | None = None
@@ -35,33 +40,39 @@ class OnTrunk:
 
 
 def on_trunk(query: Query, blocker: Blocker, trunks: list[Track]) -> OnTrunk:
-    found = _state(blocker, trunks)
-    if found.state == "fixed":
-        *others, fix = between(query, found.bad_sha or "?", found.fix_sha or "?") or [{}]
+    result = _state(blocker, trunks)
+    if result.state == "fixed":
+        *others, fix = between(query, result.bad_sha or "?", result.fix_sha or "?") or [{}]
         title = f" ({shorten(fix['title'], 70)})" if fix.get("title") and not others else ""
         which = f"one of {len(others) + 1} commits up to " if others else ""
-        found.text = f"fixed on trunk by {which}{short_sha(found.fix_sha)}{title}"
+        result.text = f"fixed on trunk by {which}{short_sha(result.fix_sha)}{title}"
     elif trunks:
-        found.text = _TEXTS[found.state]
-    return found
+        result.text = _TEXTS[result.state]
+    return result
 
 
 def _state(blocker: Blocker, trunks: list[Track]) -> OnTrunk:
-    job, own = blocker.job, [one for one in trunks if one.names["pipeline"] == blocker.pipeline and one.verdicts]
-    if not own:
+    job = blocker.job
+    of_pipeline = [track for track in trunks if track.names["pipeline"] == blocker.pipeline and track.verdicts]
+    if not of_pipeline:
         return OnTrunk()
-    track = min(own, key=lambda one: (one.names["lane"] == "nightly") != (blocker.lane == "nightly"))
+    is_nightly = blocker.lane == "nightly"
+    same_lane = (track for track in of_pipeline if (track.names["lane"] == "nightly") == is_nightly)
+    track = next(same_lane, of_pipeline[0])
     start = blocker.since - FIX_PRECEDES_BY
-    turns = [pair for pair in pairwise([*track.verdicts, track.verdicts[-1]]) if pair[0].outcome == "failure"]
-    telling = [run for pair in turns for run in pair if run.created_at >= start] + track.verdicts[-1:]
-    unread = [run for run in reversed(telling) if run.is_fetchable]
-    last = next(reversed(track.job_outages.get(job, ()) if job else track.outages), None)
-    if last and not last.end:
-        return OnTrunk(unread, "fails", last.failures[-1].url)
-    if (job and None in track.failing) or (last and last.how in ("left", "assumed", "tolerated")):
+    # The job's fate shows in each recent failure, in the run after it, and in the newest run.
+    failures_with_next = [
+        pair for pair in pairwise([*track.verdicts, track.verdicts[-1]]) if pair[0].outcome == "failure"
+    ]
+    relevant = [run for pair in failures_with_next for run in pair if run.created_at >= start] + track.verdicts[-1:]
+    unread = [run for run in reversed(relevant) if run.is_fetchable]
+    outage = next(reversed(track.job_outages.get(job, ()) if job else track.outages), None)
+    if outage and not outage.end:
+        return OnTrunk(unread, "fails", outage.failures[-1].url)
+    if (job and None in track.failing) or (outage and outage.how in ("left", "assumed", "tolerated")):
         return OnTrunk(unread)
-    if last and last.end and last.end.created_at >= start and last.end.sha != last.failures[-1].sha:
-        return OnTrunk(unread, "fixed", last.end.url, last.failures[-1].sha, last.end.sha)
+    if outage and outage.end and outage.end.created_at >= start and outage.end.sha != outage.failures[-1].sha:
+        return OnTrunk(unread, "fixed", outage.end.url, bad_sha=outage.failures[-1].sha, fix_sha=outage.end.sha)
     passes = (run for run in reversed(track.verdicts) if (job in run.passed if job else run.outcome == "success"))
     passed = next(passes, None)
     return OnTrunk(unread, "passes", passed.url) if passed and not unread else OnTrunk(unread)

@@ -12,9 +12,11 @@ from ciquery.metrics.outages import Track
 RECENT_RUNS = 20
 """A job that is only created at times can still be due if it failed within this many runs."""
 RUNS_BEFORE_A_FAILURE = 10
+"""If a failed job seems to have left its pipeline, the runs are read from this many before its last failure."""
 
 
 def _is_listed(run: BranchRun) -> bool:
+    """Whether the run passed or failed, did work, and has a known list of jobs."""
     return run.has_details and bool(run.job_count and run.did_work) and run.outcome in ("success", "failure")
 
 
@@ -30,10 +32,13 @@ def _may_hide_a_failure(run: BranchRun) -> bool:
 
 @dataclass
 class UnreadRuns:
+    """Chooses the runs of one pipeline whose jobs must be read before its pass is believed."""
+
     track: Track
     allowance: int
     """How many of the newest failed runs are read even where nothing points to them."""
     can_ask: bool
+    """Whether the provider can be asked for more, which is not so for imported runs."""
 
     @cached_property
     def _listed(self) -> list[BranchRun]:
@@ -47,26 +52,27 @@ class UnreadRuns:
     @cached_property
     def _unproven_after(self) -> dict[BranchRun, set[str] | None]:
         """For each run, the jobs that every later job list skips. None if no later list is known."""
-        found: dict[BranchRun, set[str] | None] = {}
+        unproven: dict[BranchRun, set[str] | None] = {}
         skipped = None
         for run in reversed(self.track.runs):
-            found[run] = skipped
+            unproven[run] = skipped
             if _is_listed(run):
                 skipped = _skipped(run) if skipped is None else skipped & _skipped(run)
-        return found
+        return unproven
 
     @cached_property
     def never_run(self) -> set[str]:
-        """The jobs that are taken never to run on this branch, as one that deploys tags does not.
+        """The jobs that are taken never to run on this branch, such as one that deploys tags.
 
-        Every known job list skips them, and there are several. Where more can be fetched, no brief job may stand in
-        the run that could have chosen to skip them for this commit alone.
+        Every known job list must skip them. If no suspect run can be fetched, that takes two lists. If one can, a
+        single list is enough, as the newest failure is always fetched. But then the newest list must have no brief job
+        that could have chosen to skip them for this commit alone.
         """
         can_fetch = any(run.is_fetchable for run in self._suspects)
-        if len(self._listed) < (1 if can_fetch else 2):  # The newest failure that can be fetched always is.
+        if len(self._listed) < (1 if can_fetch else 2):
             return set()
         newest = self._listed[-1]
-        if can_fetch and any(not one.has_worked and not one.is_gate for one in newest.light_passes):
+        if can_fetch and any(not job.has_worked and not job.is_gate for job in newest.light_passes):
             return set()
         return set.intersection(*map(_skipped, self._listed)) - set(newest.omitted)
 
@@ -91,15 +97,18 @@ class UnreadRuns:
     @cached_property
     def needed(self) -> list[BranchRun]:
         """The earlier runs that must be read, newest first."""
-        runs, needed = self.track.runs, dict.fromkeys(self._passes_that_may_have_skipped_a_failed_job())
+        runs = self.track.runs
+        needed = dict.fromkeys(self._passes_that_may_have_skipped_a_failed_job())
         recent = set(runs[-RECENT_RUNS:])
         suspects = set(self._suspects)
         failed = [run for run in reversed(runs) if (run.outcome == "failure" and run.job_count) or run in suspects]
         sampled = set(failed[: self.allowance])
         for run in self._suspects:
-            if (unproven := self._unproven_after[run]) is None:
+            unproven = self._unproven_after[run]
+            if unproven is None:
                 continue
-            is_sampled = run.is_fetchable and run in sampled and (unproven or (run in recent and not run.was_missed))
+            is_worth_sampling = unproven or (run in recent and not run.was_missed)
+            is_sampled = run.is_fetchable and run in sampled and is_worth_sampling
             if unproven - self.never_run or is_sampled:
                 needed[run] = None
         # Only a cancelled job's message tells that it failed by timing out.
@@ -109,18 +118,23 @@ class UnreadRuns:
         return [*needed, *self._around_absent_jobs(recent)]
 
     def _passes_that_may_have_skipped_a_failed_job(self) -> list[BranchRun]:
-        """One pass of the job ends the doubt, so the first is tried alone. If that fails, all are read together."""
-        runs, assumed = self.track.runs, self.track.assumed
-        found = list(assumed.values())
+        """The unread passes in which a failing job is only assumed to have passed.
+
+        One real pass of the job ends the doubt, so the first is read alone. If that did not settle it, all the later
+        ones are read together.
+        """
+        runs = self.track.runs
+        assumed = self.track.assumed
+        passes = list(assumed.values())
         for job, first in assumed.items():
             start, end = runs.index(self.track.job_outages[job][-1].failures[-1]), runs.index(first)
             if any(run.has_details for run in runs[start + 1 : end]):
-                found += [run for run in runs[end:] if run.is_fetchable and run.outcome == "success"]
-        return found
+                passes += [run for run in runs[end:] if run.is_fetchable and run.outcome == "success"]
+        return passes
 
     def _around_absent_jobs(self, recent: set[BranchRun]) -> list[BranchRun]:
-        """Whether a job has left, or is only created at times, shows in the runs around its failure."""
-        outages = (own[-1] for job, own in self.track.job_outages.items() if job)
+        """The unread runs that would show whether a failed job has left, or is only created at times."""
+        outages = (of_job[-1] for job, of_job in self.track.job_outages.items() if job)
         failures = [outage.failures[-1] for outage in outages if outage.left and outage.failures[-1] in recent]
         if not failures:
             return []

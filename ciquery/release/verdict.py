@@ -15,6 +15,7 @@ from ciquery.release.waivers import Waivers
 from ciquery.release.witnesses import COMMITS_SEARCHED, Witnesses
 
 MAX_NAMED = 20
+"""At most this many of a commit's other failures are named."""
 _STARTED_BY = {
     "push": "a push to {branch}",
     "manual": "started by hand on {branch}",
@@ -31,13 +32,16 @@ class Case:
     required: Requirements
     newest: int
     trunks: list[Requirements]
-    """Of a release branch or a tag."""
+    """The trunks that a release branch or a tag may have been cut from. A trunk has none."""
 
     @staticmethod
     def around(trunk: Requirements, place: int) -> "Case":
-        """The trunk's newest commits have been looked at already, and they usually include this one."""
+        """A case that covers the trunk's commit in this place.
+
+        It is that of the trunk's newest commit where possible, because the runs for that one have been queried already.
+        """
         newest = len(trunk.lineage.commits) - 1
-        return Case(trunk, newest if newest - place < COMMITS_SEARCHED else place, [])
+        return Case(trunk, newest if newest - place < COMMITS_SEARCHED else place, trunks=[])
 
     @cached_property
     def witnesses(self) -> Witnesses:
@@ -50,6 +54,8 @@ class Case:
 
 @dataclass
 class Judgement:
+    """The results for one commit: of its pipelines, its checks and its evidence, and of what else failed on it."""
+
     case: Case
     commit: Landing
     waivers: Waivers
@@ -68,18 +74,22 @@ class Judgement:
 
     @cached_property
     def required_results(self) -> list[Result]:
-        """One for each required pipeline and check. A check's failure is left out if its run's is told already."""
+        """A result for each required pipeline and check. A check's failure is left out if its run's is there."""
+
+        def is_failure(result: Result) -> bool:
+            return result.is_waived or bool(result.blockers)
+
         results = self.pipelines.results
-        told = {result.run.run_key for result in results if result.run and (result.is_waived or result.blockers)}
+        reported_runs = {result.run.run_key for result in results if result.run and is_failure(result)}
         return results + [
             result
             for result in self._checks.results
-            if not (result.run and result.run.run_key in told and (result.blockers or result.is_waived))
+            if not (is_failure(result) and result.run and result.run.run_key in reported_runs)
         ]
 
     @cached_property
     def on_trunks(self) -> list["Judgement"]:
-        """Of this same commit, by each trunk that has it. The waivers are still this branch's."""
+        """The judgement of this same commit on each trunk that has it. The waivers are still this branch's."""
         places = ((trunk, trunk.lineage.places.get(self.commit.sha)) for trunk in self.case.trunks)
         return [
             Judgement(Case.around(trunk, place), trunk.lineage.commits[place], self.waivers)
@@ -90,11 +100,13 @@ class Judgement:
     @cached_property
     def inherited(self) -> list[Result]:
         """What the trunk requires of this commit and has not passed."""
-        found = []
+        inherited = []
         for trunk in self.on_trunks:
             for result in (trunk.case.required.known, *trunk.required_results):
                 blockers = [
-                    one for one in result.blockers if not self._has_passed_here(one.pipeline, one.job, result.run)
+                    blocker
+                    for blocker in result.blockers
+                    if not self._has_passed_here(blocker.pipeline, blocker.job, result.run)
                 ]
                 # A run that was cancelled may have timed out, and has in any case not tested the commit.
                 is_open = (
@@ -102,15 +114,16 @@ class Judgement:
                     and result.run
                     and not self._has_passed_here(result.run.pipeline, None, result.run)
                 )
-                if blockers or is_open or result.is_unread or result.is_unfinished or result.is_waived:
+                may_yet_fail = is_open or result.is_unread or result.is_unfinished
+                if blockers or may_yet_fail or result.is_waived:
                     reason = f"on {shorten(trunk.case.required.branch)}, which has this commit too: {result.reason}"
-                    found.append(replace(result, reason=reason, blockers=blockers))
-        return found
+                    inherited.append(replace(result, reason=reason, blockers=blockers))
+        return inherited
 
     def _has_passed_here(self, pipeline: str, job: str | None, failure: BranchRun | None) -> bool:
         """Whether the job, or else the whole pipeline, has since passed on this branch, with its work done."""
-        own = self.case.required.lineage.runs_on[self.commit.place]
-        later = (run for run in own if failure and run.pipeline == pipeline and run.tried_at > failure.tried_at)
+        commit_runs = self.case.required.lineage.runs_on[self.commit.place]
+        later = (run for run in commit_runs if failure and run.pipeline == pipeline and run.tried_at > failure.tried_at)
         if not job:
             return any(run.outcome == "success" and run.did_work for run in later)
         return any(job in run.passed and not run.light_pass(job) for run in later)
@@ -118,18 +131,21 @@ class Judgement:
     @cached_property
     def other_failures(self) -> list[BranchRun]:
         """The runs that failed on this commit, on any branch and by any trigger, and that no result tells of."""
-        told = {result.run.run_key for result in (*self.required_results, *self.inherited) if result.run}
+        reported_runs = {result.run.run_key for result in (*self.required_results, *self.inherited) if result.run}
         tried = (run for run in self.case.witnesses.on_commit(self.commit) if run.did_work is not False)
         decided = (run for run in tried if run.outcome in ("success", "failure") or run.has_failed_job)
         newest = {(run.pipeline, run.branch, run.event): run for run in decided}
-        return [run for run in newest.values() if run.outcome != "success" and run.run_key not in told]
+        return [run for run in newest.values() if run.outcome != "success" and run.run_key not in reported_runs]
 
     @property
     def hidden_results(self) -> list[Result]:
+        """The results of the condition `nothing_hidden`: those from the trunk, and one on all other failures."""
         runs = self.other_failures
-        told = {result.job for result in (*self.required_results, *self.inherited)}
+        reported_jobs = {result.job for result in (*self.required_results, *self.inherited)}
         names = [f"{shorten(run.pipeline, WHOLE_NAME)} ({_how_started(run)})" for run in runs]
-        names += [f"{shorten(name)} (another service)" for name in self._checks.failed_statuses if name not in told]
+        names += [
+            f"{shorten(name)} (another service)" for name in self._checks.failed_statuses if name not in reported_jobs
+        ]
         if not names:
             return [*self.inherited, Result("met", "nothing else failed on this commit")]
         reason = f"also failed on this commit: {first_few(names, width=200, most=MAX_NAMED)}"

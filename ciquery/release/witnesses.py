@@ -1,4 +1,4 @@
-"""The runs that speak of a branch's commits from elsewhere: other branches, the merge queue and pull requests."""
+"""Finds the runs on a branch's commits that ran elsewhere: on other branches, in the merge queue, in pull requests."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -18,6 +18,7 @@ from ciquery.release.required import Requirements, stated_branches
 
 COMMITS_SEARCHED = 200
 LONGEST_REVIEW = timedelta(days=90)
+"""A commit's related runs are looked for from this long before it landed."""
 _RELATED = """
     created_at <= $clock AND (
         sha IN (SELECT unnest($shas))
@@ -34,19 +35,21 @@ def _related_to(query: Query, commits: list[Landing]) -> list[BranchRun]:
     numbers = {number for commit in commits if (number := pull_request_number(commit.title))}
     chosen = {"shas": [*shas, ""], "numbers": [*numbers, 0], "clock": query.clock}
     query = query.where(since=min(commit.at for commit in commits) - LONGEST_REVIEW)
-    return sorted(branch_runs(query, _RELATED, None, **chosen), key=lambda run: run.tried_at)
+    return sorted(branch_runs(query, _RELATED, jobs_of=None, **chosen), key=lambda run: run.tried_at)
 
 
 def _related_to_all_branches(query: Query) -> list[BranchRun]:
-    """One query serves the newest commits of every branch, with the heads that have no run on theirs."""
+    """The runs related to the newest commits of every branch, and to heads without runs, in one query."""
     commits = [commit for lineage in lineages(query) for commit in lineage.commits[-COMMITS_SEARCHED:]]
-    heads = [Landing(stated.sha, 0, min(stated.seen_at, query.now)) for stated in stated_branches(query).values()]
+    heads = [
+        Landing(stated.sha, place=0, at=min(stated.seen_at, query.now)) for stated in stated_branches(query).values()
+    ]
     return _related_to(query, commits + heads)
 
 
 @dataclass
 class Witnesses:
-    """It looks at the commit in the place `newest`, and at those before it."""
+    """The runs from elsewhere for the branch's commit in the place `newest`, and for the commits before it."""
 
     required: Requirements
     newest: int
@@ -61,13 +64,16 @@ class Witnesses:
 
     @cached_property
     def _pulls(self) -> dict[str | None, Json]:
-        """What the provider said of the pull request that brought a commit."""
+        """By sha, what the provider said of the pull requests that brought a commit."""
         known = self.required.query.meta("pulls").values()
         return {entry["sha"]: entry for entry in known if entry["source"] == self.required.repo}
 
     @cached_property
     def _numbers(self) -> dict[int, int]:
-        """By place. A later commit that repeats a title's number was not reviewed under it."""
+        """The pull request's number in each commit's title, by the commit's place.
+
+        Only the first commit with a number counts. A later one that repeats it was not reviewed under it.
+        """
         first: dict[int | None, int] = {}
         for commit in self._lineage.commits:
             first.setdefault(pull_request_number(commit.title), commit.place)
@@ -81,6 +87,7 @@ class Witnesses:
         return [run for run in runs if run.repo == self.required.repo]
 
     def _grouped(self, key: Callable[[BranchRun], Hashable]) -> dict[Hashable, list[BranchRun]]:
+        """Groups the related runs by this key, and leaves out those for which it is false."""
         grouped = defaultdict(list)
         for run in (run for run in self._related if key(run)):
             grouped[key(run)].append(run)
@@ -100,22 +107,25 @@ class Witnesses:
 
     @cached_property
     def _with_jobs(self) -> dict[int, BranchRun]:
-        """The runs on these commits and on their pull requests' last pushes. It reads steps, so it is done once."""
-        own = {run.run_key: run for run in self._lineage.runs}
+        """By key, the runs on these commits and on their pull requests' last pushes, with their jobs.
+
+        This reads steps, so it is done once for all commits.
+        """
+        on_branch = {run.run_key: run for run in self._lineage.runs}
         shas = {sha for commit in self._commits for sha in (commit.sha, self.last_push(commit))}
-        runs = [run for sha in shas for run in self._by_sha[sha] if run.job_count and run.run_key not in own]
+        runs = [run for sha in shas for run in self._by_sha[sha] if run.job_count and run.run_key not in on_branch]
         if not runs:
-            return own
+            return on_branch
         query = self.required.query.where(since=min(run.created_at for run in runs))
         chosen = f"run_key IN ({', '.join(str(run.run_key) for run in runs)})"
-        return own | {run.run_key: run for run in branch_runs(query, chosen, jobs_of=chosen)}
+        return on_branch | {run.run_key: run for run in branch_runs(query, chosen, jobs_of=chosen)}
 
     def _on(self, sha: str | None, *events: str) -> list[BranchRun]:
         runs = [run for run in self._by_sha[sha] if run.event in events and run.sha]
         return [self._with_jobs.get(run.run_key, run) for run in runs]
 
     def on_commit(self, commit: Landing) -> list[BranchRun]:
-        """Every run that carries it, on any branch and by any trigger. Their jobs are not read."""
+        """Every run on the commit, on any branch and by any trigger. Their jobs are not read."""
         return self._by_sha[commit.sha]
 
     def on_any_branch(self, commit: Landing) -> list[BranchRun]:
@@ -125,14 +135,16 @@ class Witnesses:
         return self._on(commit.sha, "merge_queue")
 
     def in_review(self, commit: Landing) -> list[BranchRun]:
+        """The runs on the last push of the commit's pull request."""
         runs = self._on(self.last_push(commit), "pull_request")
         return [run for run in runs if run.branch in (None, self.required.branch)]
 
     def _is_stated(self, commit: Landing) -> bool:
+        """Whether the provider has answered which pull request, if any, brought the commit."""
         return commit.sha in self._pulls and not self._pulls[commit.sha].get("refused")
 
     def last_push(self, commit: Landing) -> str | None:
-        """Of the pull request that brought the commit to this branch."""
+        """The sha of the last push to the pull request that brought the commit to this branch, if it is known."""
         branch = self.required.branch
         if self._is_stated(commit):
             return next((pull["head_sha"] for pull in self._pulls[commit.sha]["pulls"] if pull["base"] == branch), None)
@@ -149,12 +161,17 @@ class Witnesses:
         return None if any(run.sha != last.sha for run in later) else last.sha
 
     def review_wants(self, commit: Landing) -> list[Want]:
-        repo, last_push = self.required.repo, self.last_push(commit)
-        asks: list[Want] = [PullRequestOf(repo, commit.sha)] if commit.sha and not self._is_stated(commit) else []
-        return asks + ([CommitRuns(repo, last_push)] if last_push else [])
+        """What to fetch to learn the commit's pull request and the runs of its last push."""
+        repo = self.required.repo
+        wants: list[Want] = []
+        if commit.sha and not self._is_stated(commit):
+            wants.append(PullRequestOf(repo, commit.sha))
+        if last_push := self.last_push(commit):
+            wants.append(CommitRuns(repo, last_push))
+        return wants
 
     def review_doubt(self, commit: Landing) -> Result | None:
-        """Set if the provider could tell which pull request brought the commit, but has not."""
+        """A doubt, if the provider could tell which pull request brought the commit, but has not."""
         if not self.required.host or self._is_stated(commit) or self.last_push(commit):
             return None
         if commit.sha in self._pulls:
