@@ -8,14 +8,16 @@ from ciquery.inference.guess import BRIEF_S, Guess
 from ciquery.inference.words import builds_or_tests, may_check_code, sounds_like, works_on_code
 
 LONGEST_CHORE_S = 600
-"""Of a chore that a change of the code starts."""
+"""A pipeline that changes of the code start must be shorter than this to be a chore by its name."""
 
 
 @dataclass
 class Pipeline:
+    """What the chore rule needs to know of a pipeline."""
+
     name: str
     usual_s: float | None
-    """Of its passed runs."""
+    """How long its passed runs usually take."""
     jobs: dict[str, float | None]
     """How long each job usually takes to pass."""
     starts_on_changes: bool
@@ -27,13 +29,16 @@ class Pipeline:
 
     @property
     def longest_s(self) -> float | None:
+        """The usual time of its longest job, or of a whole run if no job's time is known."""
         return max((seconds for seconds in self.jobs.values() if seconds is not None), default=self.usual_s)
 
 
 def chore_reason(pipeline: Pipeline) -> str | None:
     """Why it is a chore; None if it is not. The caller still looks for a step that builds or tests."""
-    names, longest_s = [pipeline.name, *pipeline.jobs], pipeline.longest_s
-    if any(map(builds_or_tests if pipeline.starts_on_changes else works_on_code, names)):
+    names = [pipeline.name, *pipeline.jobs]
+    longest_s = pipeline.longest_s
+    is_named_for_work = builds_or_tests if pipeline.starts_on_changes else works_on_code
+    if any(map(is_named_for_work, names)):
         return None
     if pipeline.is_the_providers:
         return "The provider starts it by itself, and nothing in it is named for building or testing."
@@ -45,7 +50,8 @@ def chore_reason(pipeline: Pipeline) -> str | None:
         return "Its name says so, no change of the code starts it, and nothing in it is named for building or testing."
     if is_named and (longest_s or 0) < (BRIEF_S if checks_code else LONGEST_CHORE_S):
         return "Its name says so, it is short, and nothing in it is named for building or testing."
-    if pipeline.starts_on_housekeeping and not checks_code and longest_s is not None and longest_s < BRIEF_S:
+    is_brief = longest_s is not None and longest_s < BRIEF_S
+    if pipeline.starts_on_housekeeping and is_brief and not checks_code:
         return "Only issues, comments, labels and the like start it, and it is brief."
     return None
 
@@ -56,4 +62,6 @@ def decided(project: Project, name: str, reason: str | None, runs: int) -> tuple
         return False, None
     if matches(name, project.chores):
         return True, None
-    return bool(reason), Guess("chore", name, "is a chore", reason, "not_chores", [name], runs) if reason else None
+    if not reason:
+        return False, None
+    return True, Guess("chore", name, "is a chore", reason, key="not_chores", value=[name], runs=runs)

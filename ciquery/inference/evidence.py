@@ -12,34 +12,40 @@ from ciquery.inference.guess import Guess
 from ciquery.inference.words import fine_kind, name_parts, names_a_test, sounds_like
 
 PROVING_STEPS = ("test", "build")
+"""The answers of `step_work` that count as evidence."""
 _BUILDS = r"\b(cmake|ms?build|builds?|compile|ninja|mvnw?|maven|gradlew?)\b|^(run )?make$|^run make\b"
 _ALSO_TESTS = r"\b(tox|nox|jest|mocha|rspec|phpunit)\b|(^| / )(unit|integration|acceptance|regression|smoke)( \(|$)"
 """Programs that run tests, and kinds of test where they are a whole name."""
-_TENDS_TO_WORK = (
+_ONLY_SUPPORTS_WORK = (
     r"^(run )?(upload|publish|download|restore|install|set ?up|prepare|generate|collect|detect|find|get|list|trigger"
     r"|skip|echo|update|cache|save|store|dump|show|print|no|bump|start|stop|create|delete|remove)\b|@"
     r"|\b(matrix|results?|summary|status|passed|logs?|connection|connectivity|list of)\b|\bclean$"
     r"|\b(pip3?|pipx|apt|apt-get|npm|pnpm|yarn|brew|choco|conda|yum|dnf|apk|go|cargo|gem|tool) (install|add)\b"
 )
-"""As in "Upload tests", "Build matrix" and "Test results". A name with "@" is an action's, which may do anything."""
+"""Names that mention building or testing but do neither, such as "Upload tests" or "Build matrix".
+
+A name with "@" is an action's, which may do anything.
+"""
 _COMMAND_OPTION = r" --?\w\S*"
 
 
-def _is_beside_the_product(part: str) -> bool:
+def _part_is_beside_the_product(part: str) -> bool:
     return any(sounds_like(kind, part) for kind in ("aside", "chore", "report", "message", "wait"))
 
 
 @functools.lru_cache(4096)
 def is_beside_the_product(name: str) -> bool:
-    """Every part of the name is about documents, style, scans, housekeeping, messages or waiting."""
-    return all(map(_is_beside_the_product, name_parts(name)))
+    """Whether every part of the name is about documents, style, scans, housekeeping, messages or waiting."""
+    return all(map(_part_is_beside_the_product, name_parts(name)))
 
 
 @functools.lru_cache(4096)
 def work_named(name: str) -> str | None:
     """`test` or `build`, if a part of the name says that and nothing against it."""
     parts = [part.strip() for part in name_parts(re.sub(_COMMAND_OPTION, "", name))]
-    parts = [part for part in parts if not _is_beside_the_product(part) and not re.search(_TENDS_TO_WORK, part)]
+    parts = [
+        part for part in parts if not _part_is_beside_the_product(part) and not re.search(_ONLY_SUPPORTS_WORK, part)
+    ]
     if any(names_a_test(part) or re.search(_ALSO_TESTS, part) for part in parts):
         return "test"
     return "build" if any(re.search(_BUILDS, part) for part in parts) else None
@@ -47,8 +53,10 @@ def work_named(name: str) -> str | None:
 
 def job_work(job: str) -> str:
     """`test`, `build`, `lint` (which may build the product first), `aside` (it is beside the product) or `other`."""
-    if work_named(job) or not is_beside_the_product(job):
-        return work_named(job) or "other"
+    if named := work_named(job):
+        return named
+    if not is_beside_the_product(job):
+        return "other"
     return "lint" if all("lint" in part and "doc" not in part for part in name_parts(job)) else "aside"
 
 
@@ -61,11 +69,16 @@ def step_work(step: str) -> str | None:
         return named
     if kind in ("checkout", "upload", "download", "install"):
         return None
-    return "lint" if sounds_like("aside", step) else None if is_beside_the_product(step) else "other"
+    if sounds_like("aside", step):
+        return "lint"
+    return None if is_beside_the_product(step) else "other"
 
 
 def can_prove(pipeline: str, job: str) -> bool:
-    """The more a pipeline's name speaks of something else, the more the job's own name has to say."""
+    """Whether a pass of this job may count as evidence.
+
+    The more the pipeline's name speaks of something else than the product, the clearer the job's own name must be.
+    """
     if is_beside_the_product(pipeline):
         return job_work(job) == "test"
     if all(sounds_like("delivery", part) for part in name_parts(pipeline)):
@@ -84,9 +97,11 @@ def explained(project: Project, pipeline: str, steps_by_job: dict[str, list[str]
     ]
     if signs:
         reason = f"Its {signs[0]} is named for building or testing."
-        return Guess("evidence", pipeline, "counts as evidence for a release", reason, "not_evidence", [pipeline], runs)
+        decision = "counts as evidence for a release"
+        return Guess("evidence", pipeline, decision, reason, key="not_evidence", value=[pipeline], runs=runs)
     if is_beside_the_product(pipeline):
         reason = "It is named for documents, style, scans or messages, which do not show that the product works."
     else:
         reason = "No job or step of it is known that is named for building or testing the product."
-    return Guess("evidence", pipeline, "is no evidence for a release", reason, "evidence", [pipeline], runs)
+    decision = "is no evidence for a release"
+    return Guess("evidence", pipeline, decision, reason, key="evidence", value=[pipeline], runs=runs)

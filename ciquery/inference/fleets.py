@@ -10,7 +10,7 @@ from ciquery.inference.guess import NEARLY_ALL, NOTABLE_SHARE, Guess
 from ciquery.model.rows import HOSTED_POOL, Json
 
 MANY_JOBS = 20
-"""A runner that took so many is a machine, whatever the others in its pool are."""
+"""A runner that took this many jobs is a machine, whatever the others in its pool are."""
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Fleet:
 
     project: str
     pools_of: dict[str, set[str]]
-    """By machine."""
+    """The pools that each machine serves."""
     jobs: int
     own_pools: set[str] = field(default_factory=set)
     """The pools that hardly any other runner serves."""
@@ -30,9 +30,9 @@ class Fleet:
 
     @property
     def name(self) -> str:
-        return (
-            self.pools[0] if len(self.pools) == 1 else first_few(sorted(self.pools_of), most=2).replace(", and", " and")
-        )
+        if len(self.pools) == 1:
+            return self.pools[0]
+        return first_few(sorted(self.pools_of), most=2).replace(", and", " and")
 
     def machines_of(self, pool: str) -> list[str]:
         return sorted(machine for machine, pools in self.pools_of.items() if pool in pools)
@@ -41,25 +41,31 @@ class Fleet:
         machines = sorted(self.pools_of)
         decision = f"is a fleet of {plural(len(machines), 'lasting machine')}, for {plural(len(self.pools), 'pool')}"
         reason = "Each of these runners took job after job, one at a time, and they serve the same pools."
-        return Guess("fleet", self.name, decision, reason, "not_machines", machines, self.jobs)
+        return Guess("fleet", self.name, decision, reason, key="not_machines", value=machines, runs=self.jobs)
 
 
 def fleets_of(project: Project, served: list[Json], jobs_by_pool: dict[str, int]) -> list[Fleet]:
-    """`served` has, for each runner that took several jobs and each of its pools: `jobs`, and how many of those
-    began while it had another (`overlaps`).
+    """The project's fleets, in the order of their names.
+
+    `served` has a row for each `runner` that took several jobs and each `pool` that it served. The row gives the number
+    of `jobs`, and how many of those began while the runner had another (`overlaps`).
     """
-    jobs, overlaps, by_recurring = Counter[str](), Counter[str](), Counter[str]()
+    jobs_by_runner = Counter[str]()
+    overlaps_by_runner = Counter[str]()
+    jobs_on_recurring_runners = Counter[str]()
     for row in served:
-        jobs[row["runner"]] += row["jobs"]
-        overlaps[row["runner"]] += row["overlaps"]
-        by_recurring[row["pool"]] += row["jobs"]
+        jobs_by_runner[row["runner"]] += row["jobs"]
+        overlaps_by_runner[row["runner"]] += row["overlaps"]
+        jobs_on_recurring_runners[row["pool"]] += row["jobs"]
     fleets: list[Fleet] = []
     for row in served:
         runner, pool = row["runner"], row["pool"]
         # In a pool of runners that live for one job, a name recurs only by chance.
-        is_lasting = jobs[runner] >= MANY_JOBS or by_recurring[pool] >= NEARLY_ALL * jobs_by_pool[pool]
-        is_one = overlaps[runner] <= NOTABLE_SHARE * jobs[runner]
-        if is_lasting and is_one and not re.fullmatch(HOSTED_POOL, pool) and not matches(runner, project.not_machines):
+        do_runners_recur = jobs_on_recurring_runners[pool] >= NEARLY_ALL * jobs_by_pool[pool]
+        is_lasting = jobs_by_runner[runner] >= MANY_JOBS or do_runners_recur
+        takes_one_job_at_a_time = overlaps_by_runner[runner] <= NOTABLE_SHARE * jobs_by_runner[runner]
+        is_ruled_out = re.fullmatch(HOSTED_POOL, pool) or matches(runner, project.not_machines)
+        if is_lasting and takes_one_job_at_a_time and not is_ruled_out:
             joined = Fleet(project.name, {runner: {pool}}, row["jobs"])
             for other in [fleet for fleet in fleets if runner in fleet.pools_of or pool in fleet.pools]:
                 fleets.remove(other)

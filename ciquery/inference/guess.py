@@ -23,6 +23,8 @@ Setting = bool | list[str] | dict[str, str]
 
 @dataclass
 class Guess:
+    """One decision of a rule, with its reason and the setting that reverses it."""
+
     kind: str
     subject: str
     decision: str
@@ -38,17 +40,23 @@ class Guess:
 
 
 def kept_history(noun: str, count: int, pipeline: str, example: tuple[str, str], runs: int) -> Guess:
-    """So many jobs or steps of the pipeline have had several names. `example` is one of those, and its stable name."""
+    """The guess that `count` jobs or steps of the pipeline have had several names.
+
+    `example` is one of those names, and its stable name.
+    """
     decision = f"keeps the history of {plural(count, noun)} through a change of name"
     reason = f'Each new name took the place of an old one, so "{example[0]}" counts as "{example[1]}".'
-    return Guess(f"{noun} names", pipeline, decision, reason, "keep_names", [pipeline], runs)
+    return Guess(f"{noun} names", pipeline, decision, reason, key="keep_names", value=[pipeline], runs=runs)
 
 
 def setting(key: str, value: Setting) -> str:
     """One line of TOML."""
     if isinstance(value, dict):
-        return f"{key} = {{ {', '.join(f'{quoted(name)} = {quoted(item)}' for name, item in value.items())} }}"
-    return f"{key} = {json.dumps(value) if isinstance(value, bool) else '[' + ', '.join(map(quoted, value)) + ']'}"
+        pairs = ", ".join(f"{quoted(name)} = {quoted(item)}" for name, item in value.items())
+        return f"{key} = {{ {pairs} }}"
+    if isinstance(value, bool):
+        return f"{key} = {json.dumps(value)}"
+    return f"{key} = [{', '.join(map(quoted, value))}]"
 
 
 def quoted(text: str) -> str:

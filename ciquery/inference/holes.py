@@ -1,4 +1,4 @@
-"""Where does an imported history lack runs, as against being quiet?"""
+"""Where does an imported history lack runs, and where was the project only quiet?"""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from ciquery.inference.guess import ENOUGH_CASES
 
 WEEK_HOURS = 168
 FIRST_MONDAY = 4 * DAY
+"""The start of the first Monday after the epoch, in milliseconds."""
 MISSED_STARTS = 10
 """A pause is a hole if runs would usually have started this many times in it. In a small project, a third of a
 week's starts is enough."""
@@ -15,25 +16,28 @@ _SLOT_OF_HOUR = np.arange(WEEK_HOURS) % 24 + 24 * np.repeat([0, 0, 0, 0, 0, 1, 2
 
 
 def _usual_starts(starts: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
-    """For each hour, the mean of the hours like it that were seen. Where those weeks were quieter, it is less."""
+    """How many starts to expect in each hour: the mean of the like hours that were seen, less in quiet weeks."""
     slots = np.resize(_SLOT_OF_HOUR, len(starts))
     usual = (np.bincount(slots, starts * is_seen) / np.maximum(np.bincount(slots, is_seen), 1))[slots]
 
     def level(hours: np.ndarray, weeks: int) -> np.ndarray:
-        """For each week, how busy these hours were against what is usual, in so many weeks around it."""
+        """For each week, the starts in these hours of the `weeks` around it, as a share of the usual. At most 1."""
         sums = ((values * hours).reshape(-1, WEEK_HOURS).sum(axis=1) for values in (starts, usual))
-        had, expected = (np.convolve(own, np.ones(weeks))[weeks // 2 :][: len(own)] for own in sums)
-        return np.minimum(np.divide(had, expected, out=np.ones(len(had)), where=expected > 0), 1)
+        actual, expected = (np.convolve(by_week, np.ones(weeks))[weeks // 2 :][: len(by_week)] for by_week in sums)
+        return np.minimum(np.divide(actual, expected, out=np.ones(len(actual)), where=expected > 0), 1)
 
-    # The first shows a project that was smaller then, and the second a week of holidays.
-    return usual * np.repeat(np.minimum(level(is_seen, 3), level(starts > 0, 1)), WEEK_HOURS)
+    project_size = level(is_seen, weeks=3)  # It is low where the project was smaller then.
+    week_activity = level(starts > 0, weeks=1)  # It is low in a week of holidays.
+    return usual * np.repeat(np.minimum(project_size, week_activity), WEEK_HOURS)
 
 
 def find_holes(hours: list[int], starts_by_hour: list[int]) -> list[Span]:
-    """`hours` count from FIRST_MONDAY. A push starts many runs at once, so the runs of one minute are one start.
+    """The spans in which runs seem to be missing.
 
-    Holes make the hours in which they recur look quiet. So what is usual is worked out again without those that were
-    found, until no more turn up.
+    `hours` count from FIRST_MONDAY. A push starts many runs at once, so the runs of one minute are one start.
+
+    Holes make the hours in which they recur look quiet. So what is usual is worked out again without the holes that
+    were found, until no more turn up.
     """
     if sum(starts_by_hour) < MISSED_STARTS:
         return []  # Nothing is usual yet.
@@ -42,12 +46,14 @@ def find_holes(hours: list[int], starts_by_hour: list[int]) -> list[Span]:
     starts = np.bincount(places, starts_by_hour, (places.max() // WEEK_HOURS + 1) * WEEK_HOURS)
     edges = np.r_[-1, np.flatnonzero(starts), len(starts)]
     pauses = np.c_[edges[:-1] + 1, edges[1:]]
-    is_seen, is_hole = np.zeros(len(starts), bool), np.zeros(len(pauses), bool)
+    is_hole = np.zeros(len(pauses), bool)
+    is_seen = np.zeros(len(starts), bool)
     is_seen[places.min() : places.max() + 1] = True
-    missed = np.clip(starts.sum() / (is_seen.sum() / WEEK_HOURS) / 3, ENOUGH_CASES, MISSED_STARTS)
+    starts_per_week = starts.sum() / (is_seen.sum() / WEEK_HOURS)
+    least_missed = np.clip(starts_per_week / 3, ENOUGH_CASES, MISSED_STARTS)
     while True:
-        total = np.r_[0, _usual_starts(starts, is_seen).cumsum()]
-        is_new = (total[pauses[:, 1]] - total[pauses[:, 0]] >= missed) & ~is_hole
+        expected_so_far = np.r_[0, _usual_starts(starts, is_seen).cumsum()]
+        is_new = (expected_so_far[pauses[:, 1]] - expected_so_far[pauses[:, 0]] >= least_missed) & ~is_hole
         if not is_new.any():
             return [(start, end) for start, end in ((pauses[is_hole] + first) * HOUR + FIRST_MONDAY).tolist()]
         is_hole |= is_new

@@ -22,26 +22,31 @@ class Identities:
 
 
 def configured(by_pattern: dict[str, str], *names: str) -> str | None:
+    """The value of the config's first pattern that matches any of these names."""
     fitting = (value for pattern, value in by_pattern.items() if any(matches(name, [pattern]) for name in names))
     return next(fitting, None)
 
 
 def _members(names: dict[str, str]) -> dict[str, list[str]]:
-    """Turns the mapping round."""
+    """Inverts a mapping from jobs to the names that they share: it gives each shared name's jobs."""
     members = defaultdict(list)
-    for own, shared in names.items():
-        members[shared].append(own)
+    for job, shared in names.items():
+        members[shared].append(job)
     return members
 
 
 def _joined(members: dict[str, list[str]], jobs: dict[str, JobHistory]) -> dict[str, JobHistory]:
-    return {name: JobHistory.joined([jobs[job] for job in own]) for name, own in members.items()}
+    """One history for each shared name, from those of its members."""
+    return {name: JobHistory.joined([jobs[job] for job in names]) for name, names in members.items()}
 
 
 def identities(
     project: Project, pipeline: str, jobs: dict[str, JobHistory], steps_of: Callable[[list[str]], Steps]
 ) -> Identities:
-    """`steps_of` gives the steps of the newest pass under any of these names."""
+    """The stable names and shard groups of one pipeline's jobs.
+
+    `steps_of` gives the steps of the newest pass under any of the names that it is given.
+    """
     guessed = {job: job for job in jobs}
     if not matches(pipeline, project.keep_names):
         guessed = stable_names({job: history.lineups for job, history in jobs.items()})
@@ -51,14 +56,20 @@ def identities(
     stable = {}
     for job, guess in guessed.items():
         alias = configured(project.job_aliases, job, guess)
-        stable[job] = guess if alias is None else job if alias == job else guessed.get(alias, alias)
+        if alias is None:
+            stable[job] = guess
+        elif alias == job:
+            stable[job] = job
+        else:
+            stable[job] = guessed.get(alias, alias)
     members = _members(stable)
     shards = shard_groups(_joined(members, jobs), lambda name: steps_of(members[name]))
     shards = {name: group for name, group in shards.items() if project.shard_groups.get(group) != ""}
     stated = {job: configured(project.shard_groups, job, name) for job, name in stable.items()}
-    groups = {job: shards.get(stable[job]) if own is None else own or None for job, own in stated.items()}
+    # In the config, an empty group says that the job is no shard.
+    groups = {job: shards.get(stable[job]) if group is None else (group or None) for job, group in stated.items()}
 
-    guessed_names = {job: name for job, name in guessed.items() if job != name == stable[job]}
+    guessed_names = {job: name for job, name in guessed.items() if name != job and name == stable[job]}
     guessed_groups = {job: group for job, group in groups.items() if group and stated[job] is None}
     guesses = [*_name_guess(pipeline, guessed_names, jobs), *_shard_guesses(pipeline, guessed_groups, stable, jobs)]
     return Identities(stable, groups, guesses)
@@ -78,10 +89,18 @@ def _name_guess(pipeline: str, names: dict[str, str], jobs: dict[str, JobHistory
 def _shard_guesses(
     pipeline: str, groups: dict[str, str], stable: dict[str, str], jobs: dict[str, JobHistory]
 ) -> Iterator[Guess]:
-    """One for all groups of the pipeline."""
+    """Yields one guess that covers all the shard groups of the pipeline, if it has any."""
     if members := _members(groups):
         names = sorted({stable[job] for job in groups})
         decision = f"takes {plural(len(names), 'job')} for the shards of {first_few(sorted(members), most=2)}"
         reason = "They share runs, differ only in a number that counts up, and are not seen to do different things."
-        runs = max(_runs(own, jobs) // len({stable[job] for job in own}) for own in members.values())
-        yield Guess("shards", pipeline, decision, reason, "shard_groups", dict.fromkeys(sorted(members), ""), runs)
+        runs = max(_runs(shards, jobs) // len({stable[job] for job in shards}) for shards in members.values())
+        yield Guess(
+            "shards",
+            pipeline,
+            decision,
+            reason,
+            key="shard_groups",
+            value=dict.fromkeys(sorted(members), ""),
+            runs=runs,
+        )

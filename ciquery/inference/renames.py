@@ -17,17 +17,23 @@ _CALL = " / "
 
 @dataclass
 class JobHistory:
+    """When one job name appeared, and how its runs went."""
+
     lineups: set[int]
-    """See job_names.py."""
+    """The line-ups that had this job. job_names.py says what a line-up is."""
     passes: int = 0
     failures: int = 0
     passed_s: float = 0
-    """Of all its passes together."""
+    """The time of all its passes together."""
 
     @staticmethod
     def joined(parts: list["JobHistory"]) -> "JobHistory":
-        totals = (sum(getattr(part, name) for part in parts) for name in ("passes", "failures", "passed_s"))
-        return JobHistory(set().union(*(part.lineups for part in parts)), *totals)
+        return JobHistory(
+            lineups=set().union(*(part.lineups for part in parts)),
+            passes=sum(part.passes for part in parts),
+            failures=sum(part.failures for part in parts),
+            passed_s=sum(part.passed_s for part in parts),
+        )
 
     @property
     def has_run(self) -> bool:
@@ -39,16 +45,14 @@ class JobHistory:
 
 
 def take_as_long(one_s: float | None, other_s: float | None) -> bool:
-    """A larger difference would be told as a slowdown, which a mere guess must never cause."""
-    return (
-        one_s is not None
-        and other_s is not None
-        and abs(one_s - other_s) <= NOTABLE_SHARE * max(one_s, other_s) + CLOCK_NOISE_S
-    )
+    """Whether both times are known, and so close that joining their histories cannot look like a slowdown."""
+    if one_s is None or other_s is None:
+        return False
+    return abs(one_s - other_s) <= NOTABLE_SHARE * max(one_s, other_s) + CLOCK_NOISE_S
 
 
 def are_comparable(one_s: float | None, other_s: float | None) -> bool:
-    """Neither is known to take over twice as long as the other."""
+    """Whether neither is known to take over twice as long as the other."""
     return one_s is None or other_s is None or min(one_s, other_s) >= MOST * max(one_s, other_s)
 
 
@@ -63,19 +67,25 @@ def sound_alike(one: str, other: str) -> bool:
 
 
 def differ_in_values(one: str, other: str) -> bool:
-    """Another number or another value of a matrix is other work, however alike it looks."""
+    """Whether the names hold different numbers or matrix values. That is other work, however alike it looks."""
     numbers = [re.findall(r"\d+", name) for name in (one, other)]
     values = [_words(name.partition("(")[2]) for name in (one, other)]
     return (all(numbers) and numbers[0] != numbers[1]) or bool(values[0] - values[1] and values[1] - values[0])
 
 
 def _follows(old: JobHistory, new: JobHistory) -> bool:
-    """Open pull requests go on using the old name for a while, so only the two heydays must lie apart."""
+    """Whether the new name took over from the old one, and never shared a run with it.
+
+    Open pull requests go on using the old name for a while, so only the two heydays must lie apart in time.
+    """
     return old.lineups.isdisjoint(new.lineups) and heyday(old.lineups)[1] < heyday(new.lineups)[0]
 
 
 def _moves(jobs: dict[str, JobHistory]) -> Iterator[tuple[str, str]]:
-    """A called workflow's jobs are named "caller / job", and either part may be the name from before."""
+    """Pairs of names, in both orders, where a job may have moved into or out of a called workflow.
+
+    A called workflow's jobs are named "caller / job", and either part may be the job's other name.
+    """
     pairs = [
         (plain, name)
         for name in jobs
@@ -90,7 +100,7 @@ def _moves(jobs: dict[str, JobHistory]) -> Iterator[tuple[str, str]]:
 
 
 def _swaps(jobs: dict[str, JobHistory]) -> Iterator[tuple[str, str]]:
-    """One name first appeared in a line-up that is just like the one before, but lacks one other name."""
+    """Pairs of an old and a new name, where the new one's first line-up differs from a recent one only in that."""
     names_in = defaultdict(set)
     for name, job in jobs.items():
         for lineup in job.lineups:
@@ -98,7 +108,8 @@ def _swaps(jobs: dict[str, JobHistory]) -> Iterator[tuple[str, str]]:
     for name, job in jobs.items():
         first = min(job.lineups)
         for earlier in range(first - 1, max(first - 1 - ENOUGH_CASES, 0), -1):
-            if len(gone := names_in[earlier] - names_in[first]) == 1 and names_in[first] - names_in[earlier] == {name}:
+            gone = names_in[earlier] - names_in[first]
+            if len(gone) == 1 and names_in[first] - names_in[earlier] == {name}:
                 yield gone.pop(), name
 
 

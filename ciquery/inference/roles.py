@@ -6,8 +6,11 @@ from ciquery.core.text import amount, plural
 from ciquery.inference.guess import ENOUGH_CASES, MOST, NEARLY_ALL, Guess
 from ciquery.inference.words import sounds_like, sounds_like_admission
 
-SUMS_UP, WAITS = "sums up other jobs", "waits for other jobs"
-ADMITS, MAY_ADMIT = "admits or refuses runs", "fails runs for real"
+SUMS_UP = "sums up other jobs"
+WAITS = "waits for other jobs"
+ADMITS = "admits or refuses runs"
+MAY_ADMIT = "fails runs for real"
+"""The job behaves as if it refused runs, but its name does not say so. Its failures therefore count."""
 
 
 @dataclass
@@ -21,12 +24,12 @@ class Behaviour:
     """Failures that ended after another job had failed or been cancelled."""
     runs_with_work: int
     runs_after_work: int
-    """It started when all work had ended."""
+    """Runs in which it started when all work had ended."""
     passes_before_work: int
     review_failures: int
-    """In pull requests."""
+    """Its failures in pull requests."""
     review_stops: int
-    """Of those, the ones after which no work started, and before which nothing had failed."""
+    """Those failures in pull requests after which no work started, and before which nothing had failed."""
 
     @property
     def is_brief(self) -> bool:
@@ -42,12 +45,14 @@ def _nearly_always(cases: int, of: int) -> bool:
 
 
 def role_of(name: str, job: Behaviour) -> str | None:
-    """A quick real failure can behave just like a refusal, so for that role the name must agree."""
+    """The job's role, or None for an ordinary job.
+
+    A quick real failure can behave just like a refusal, so a job admits runs only if its name says so too.
+    """
     comes_last = job.is_brief and _mostly(job.runs_after_work, job.runs_with_work)
     fails_with_others = _mostly(job.echoes, job.failures)
-    if comes_last and (
-        _nearly_always(job.echoes, job.failures) or (fails_with_others and sounds_like("summary", name))
-    ):
+    is_named_summary = fails_with_others and sounds_like("summary", name)
+    if comes_last and (_nearly_always(job.echoes, job.failures) or is_named_summary):
         return SUMS_UP
     if sounds_like("wait", name) and fails_with_others:
         return WAITS
@@ -60,7 +65,7 @@ def role_of(name: str, job: Behaviour) -> str | None:
 
 
 def explained(name: str, role: str, namesakes: list[Behaviour]) -> Guess:
-    """Of the jobs that have this name and role in several pipelines."""
+    """One guess for all the jobs that have this name and role, which may be in several pipelines."""
     job = Behaviour(*map(sum, zip(*map(astuple, namesakes), strict=True)))
     stopped = f"{amount(job.review_stops)} of its {plural(job.review_failures, 'failure')} in pull requests"
     echoed = f"{amount(job.echoes)} of its {plural(job.failures, 'failure')} followed another job's"
@@ -72,4 +77,4 @@ def explained(name: str, role: str, namesakes: list[Behaviour]) -> Guess:
         "But its name does not say that it admits runs, so they count as failures.",
     }
     key = "admission_jobs" if role == MAY_ADMIT else "ordinary_jobs"
-    return Guess("role", name, role, reasons[role], key, [name], job.failures)
+    return Guess("role", name, role, reasons[role], key=key, value=[name], runs=job.failures)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ciquery.inference.guess import ENOUGH_CASES, MOST
 from ciquery.inference.renames import JobHistory, Steps, are_comparable
@@ -16,50 +17,61 @@ _STARTS_MATRIX_VALUE = re.compile(r"[(\[,]\s*$")
 _INSIDE_BRACKETS = re.compile(r"[(\[][^)\]]*$")
 
 
+class _Reading(NamedTuple):
+    """One way to read a job's name as that of a shard."""
+
+    has_total: bool
+    """The number is followed by a total, as in "2 of 4", and the group's name has neither."""
+    group: str
+    is_explicit: bool
+    """The name shows that the number counts shards: by a word such as "shard", by "of", or as a value of a matrix."""
+
+
 def _without(name: str, start: int, end: int) -> str:
+    """The name without this part of it, and without the separators and empty brackets that would be left."""
     before, after = name[:start].rstrip(" ,_-#=:"), name[end:]
     if before.endswith(("(", "[")) or not before:
         after = after.lstrip(" ,_-")
     return re.sub(r" ?(\(\)|\[\])", "", before + after).strip() or name[:start] + "<n>"
 
 
-def _candidates(names: list[str]) -> list[tuple[str, dict[str, int], bool]]:
-    """Each possible group with its members' numbers, and whether the names show that those count shards.
-
-    The better reading of a name comes later.
-    """
-    found: dict[tuple[bool, str, bool], dict[str, int]] = defaultdict(dict)
+def _candidates(names: list[str]) -> list[tuple[_Reading, dict[str, int]]]:
+    """Each possible group, with the number of each of its members. The better reading of a name comes later."""
+    members: dict[_Reading, dict[str, int]] = defaultdict(dict)
     for name in names:
         for match in filter(None, (_SHARD.match(name, start.start()) for start in re.finditer(r"\w", name))):
-            index, total, before = int(match["index"]), match["total"], name[: match.start()]
-            is_plain = bool(match["word"] or match["says_of"] or _STARTS_MATRIX_VALUE.search(before))
-            if not is_plain and _INSIDE_BRACKETS.search(before):
+            index, total = int(match["index"]), match["total"]
+            before = name[: match.start()]
+            is_explicit = bool(match["word"] or match["says_of"] or _STARTS_MATRIX_VALUE.search(before))
+            if not is_explicit and _INSIDE_BRACKETS.search(before):
                 continue  # The number belongs to the word before it, as a library's version does.
-            found[False, _without(name, match.start(), match.end("index")), is_plain][name] = index
+            group = _without(name, match.start(), match.end("index"))
+            members[_Reading(has_total=False, group=group, is_explicit=is_explicit)][name] = index
             if total and (total == "<n>" or index <= int(total) <= len(names)):
-                found[True, _without(name, *match.span()), is_plain][name] = index
-    ordered = sorted(found.items(), key=lambda item: (item[0][0], len(item[1]), -len(item[0][1])))
-    return [(group, members, is_plain) for (_, group, is_plain), members in ordered]
+                group = _without(name, *match.span())
+                members[_Reading(has_total=True, group=group, is_explicit=is_explicit)][name] = index
+    best_last = sorted(members, key=lambda reading: (reading.has_total, len(members[reading]), -len(reading.group)))
+    return [(reading, members[reading]) for reading in best_last]
 
 
-def _doing_the_same(steps: dict[str, Steps], is_plain: bool) -> list[str]:
-    """Those that spend most of their time in steps that most of the others have too."""
+def _doing_the_same(steps: dict[str, Steps], is_explicit: bool) -> list[str]:
+    """The jobs that spend most of their time in steps that most of the others have too."""
 
     def key(step: str) -> str:
-        return re.sub(r"\d+", "", step) if is_plain else step  # A shard's steps may carry its number.
+        return re.sub(r"\d+", "", step) if is_explicit else step  # A shard's steps may carry its number.
 
-    known = [own for own in steps.values() if own]
+    known = [job_steps for job_steps in steps.values() if job_steps]
     if len(known) < 2:
-        return list(steps) if is_plain else []
-    lengths = [sum(own.values()) for own in known]
-    if not is_plain and not are_comparable(min(lengths), max(lengths)):
+        return list(steps) if is_explicit else []
+    lengths = [sum(job_steps.values()) for job_steps in known]
+    if not is_explicit and not are_comparable(min(lengths), max(lengths)):
         return []
-    holders = Counter(name for own in known for name in set(map(key, own)))
-    shared = {name for name, count in holders.items() if count > MOST * len(known)}
+    jobs_with_step = Counter(name for job_steps in known for name in set(map(key, job_steps)))
+    shared = {name for name, count in jobs_with_step.items() if count > MOST * len(known)}
     return [
         job
-        for job, own in steps.items()
-        if sum(seconds for step, seconds in own.items() if key(step) in shared) >= MOST * sum(own.values())
+        for job, job_steps in steps.items()
+        if sum(seconds for step, seconds in job_steps.items() if key(step) in shared) >= MOST * sum(job_steps.values())
     ]
 
 
@@ -68,17 +80,23 @@ def _mostly_fails(job: JobHistory) -> bool:
 
 
 def shard_groups(jobs: dict[str, JobHistory], steps_of: Callable[[str], Steps]) -> dict[str, str]:
-    """Shards run together, and differ only in a number that counts up from 0 or 1, perhaps "of" a total.
+    """The group of each job that is a shard.
 
-    A member that mostly fails, while most others do not, stays out, so that the group does not hide it.
+    Shards run together, and differ only in a number that counts up from 0 or 1, perhaps "of" a total. A member that
+    mostly fails, while most others do not, stays out, so that the group does not hide it.
     """
     groups: dict[str, str] = {}
-    for group, members, is_plain in _candidates(list(jobs)):
+    for reading, members in _candidates(list(jobs)):
         indexes = set(members.values())
         counts_up = len(indexes) > 1 and min(indexes) <= 1 and max(indexes) - min(indexes) == len(indexes) - 1
-        if counts_up and max(Counter(lineup for name in members for lineup in jobs[name].lineups).values()) > 1:
-            alike = _doing_the_same({name: steps_of(name) for name in members}, is_plain)
-            sound = [name for name in alike if not _mostly_fails(jobs[name])]
-            alike = sound if len(sound) >= MOST * len(alike) else alike
-            groups |= dict.fromkeys(alike if len(alike) > 1 else (), group)
+        if not counts_up:
+            continue
+        members_in_lineup = Counter(lineup for name in members for lineup in jobs[name].lineups)
+        if max(members_in_lineup.values()) <= 1:
+            continue
+        alike = _doing_the_same({name: steps_of(name) for name in members}, reading.is_explicit)
+        healthy = [name for name in alike if not _mostly_fails(jobs[name])]
+        shards = healthy if len(healthy) >= MOST * len(alike) else alike
+        if len(shards) > 1:
+            groups |= dict.fromkeys(shards, reading.group)
     return groups

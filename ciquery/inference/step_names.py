@@ -12,7 +12,7 @@ from ciquery.inference.renames import differ_in_values, newest_names, sound_alik
 
 @dataclass
 class StepHistory:
-    """Of one name in one job. Times are those of its runs' creation."""
+    """When and in which position one step name appeared in one job. Times are those of its runs' creation."""
 
     job: str
     step: str
@@ -29,7 +29,7 @@ class StepHistory:
 
 
 def _run_side_by_side(steps: list[StepHistory]) -> bool:
-    """Two of them were in one job at one time, in different places."""
+    """Whether two of these steps were in one job at one time, in different positions."""
     ordered = sorted(steps, key=lambda step: (step.job, step.first_at))
     return any(
         one.job == other.job and other.first_at <= one.last_at and other.first_number != one.last_number
@@ -38,7 +38,10 @@ def _run_side_by_side(steps: list[StepHistory]) -> bool:
 
 
 def _labels(steps: list[StepHistory]) -> dict[str, str]:
-    """Names that differ only in a date, sha or id are one step; so are those whose versions replaced one another."""
+    """A label for each step name, which the names of one step share.
+
+    Names that differ only in a date, sha or id are one step. So are those whose versions replaced one another.
+    """
     labels: dict[str, str] = {}
     for with_versions in (False, True):
         by_shape = defaultdict(list)
@@ -55,32 +58,43 @@ def _labels(steps: list[StepHistory]) -> dict[str, str]:
 
 def _merged(steps: list[StepHistory], label: str) -> StepHistory:
     first, last = min(steps, key=lambda step: step.first_at), max(steps, key=lambda step: step.last_at)
-    totals = sum(step.passes for step in steps), sum(step.passed_s for step in steps)
-    return StepHistory(first.job, label, first.first_at, last.last_at, first.first_number, last.last_number, *totals)
+    return StepHistory(
+        job=first.job,
+        step=label,
+        first_at=first.first_at,
+        last_at=last.last_at,
+        first_number=first.first_number,
+        last_number=last.last_number,
+        passes=sum(step.passes for step in steps),
+        passed_s=sum(step.passed_s for step in steps),
+    )
 
 
 def _renames(steps: list[StepHistory]) -> Iterator[tuple[str, str]]:
-    """A step of one job took another's place, takes as long, and sounds like it."""
+    """Pairs of an old and a new name, where a step took another's place, takes as long, and sounds like it."""
     by_number = defaultdict(list)
     for step in (step for step in steps if step.usual_s is not None):
         by_number[step.first_number].append(step)
     for old in (step for step in steps if step.usual_s is not None):
         # Open pull requests go on using the old name for a while, so the two may overlap in time.
         later = [new for new in by_number[old.last_number] if new.first_at > old.first_at and new.last_at > old.last_at]
-        for new in sorted(later, key=lambda step: step.first_at)[:1]:
+        if later:
+            new = min(later, key=lambda step: step.first_at)
             is_alike = take_as_long(old.usual_s, new.usual_s) and not differ_in_values(old.step, new.step)
             if is_alike and sound_alike(old.step, new.step):
                 yield old.step, new.step
 
 
 def stable_steps(steps: list[StepHistory]) -> dict[tuple[str, str], str]:
-    """By job and step, for those whose stable name is not their own."""
+    """The stable names by job and step name. A step whose stable name is its own is left out."""
     labels = _labels(steps)
     by_job: dict[str, dict[str, list[StepHistory]]] = defaultdict(lambda: defaultdict(list))
     for step in steps:
         by_job[step.job][labels[step.step]].append(step)
     stable: dict[tuple[str, str], str] = {}
     for job, by_label in by_job.items():
-        newest = newest_names(set(_renames([_merged(own, label) for label, own in by_label.items()])))
-        stable |= {(job, step.step): newest.get(label, label) for label, own in by_label.items() for step in own}
-    return {key: name for key, name in stable.items() if name != key[1]}
+        newest = newest_names(set(_renames([_merged(namesakes, label) for label, namesakes in by_label.items()])))
+        stable |= {
+            (job, step.step): newest.get(label, label) for label, namesakes in by_label.items() for step in namesakes
+        }
+    return {(job, step): name for (job, step), name in stable.items() if name != step}

@@ -5,9 +5,12 @@ from ciquery.inference.guess import Guess
 
 
 def guessed_trunk(project: Project, has_usual_trunk: bool, default_branch: str | None) -> str | None:
-    """`has_usual_trunk` says whether main or master has had a push."""
-    is_open = project.trunk == USUAL_TRUNKS and not has_usual_trunk
-    return default_branch if is_open and default_branch not in USUAL_TRUNKS else None
+    """The default branch, if it must stand in as the trunk.
+
+    `has_usual_trunk` says whether main or master has had a push.
+    """
+    needs_guess = project.trunk == USUAL_TRUNKS and not has_usual_trunk
+    return default_branch if needs_guess and default_branch not in USUAL_TRUNKS else None
 
 
 def explained(trunk: str) -> Guess:
@@ -15,4 +18,4 @@ def explained(trunk: str) -> Guess:
         "Neither main nor master has had a push, and this is the repository's default branch. "
         "`ciquery check` judges it only if you name it, or if the config does."
     )
-    return Guess("trunk", trunk, "is the trunk", reason, "trunk", ["main"], 0)
+    return Guess("trunk", trunk, "is the trunk", reason, key="trunk", value=["main"], runs=0)

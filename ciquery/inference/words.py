@@ -14,18 +14,19 @@ STEP_KINDS = {
     "test": rf"{_TEST}|\blint",
     "build": _BUILD,
 }
-"""Downloads and installs count as set-up."""
+"""The words that point to each kind of step. `step_kind` counts downloads and installs as set-up."""
 _OVERHEADS = {
     "caches": r"(?<!-)\b(s?c?cache[sd]?|caching)\b",
     "checkout": rf"^get sources|^(?!run (?!git)).*({STEP_KINDS['checkout']})",
     "artifacts": r"\bartifacts?\b|^(upload|download|archive|store)\b|^publish\b.*\b(logs?|results|build|coverage)\b",
     "set-up": rf"{STEP_KINDS['set-up']}|{STEP_KINDS['install']}|^restore\b|\brestore$|^free .*\bspace\b",
 }
-"""The first that fits a step's name counts."""
+"""The words that point to each kind of overhead. The first kind that fits a step's name counts."""
 _NEUTRAL = (
     r"\b(check\w*|verify|validate|ensure|requires?d?|call|run|ci|pr|pull|request|workflow|job|pre|flight"
     r"|user|actor|author|contributor|maintainer|fork|external|draft|org|team|write|for|to|has|is|if|the)s?\b"
 )
+"""Words that may stand in the name of a job that admits runs, because they name no check of the code."""
 _SOUNDS = {
     "chore": r"\b(label(l?er|l?ing|s)?|stale|inactive|triage|(auto ?)?assign\w*|greet\w*|welcome|cancel|cla|dco"
     r"|backport|cherry.?pick|auto.?(merge|format|fix)|notify|notifications?|remind\w*|lock (threads|closed|issues)"
@@ -53,16 +54,23 @@ def _words(name: str) -> str:
 
 
 def fine_kind(step: str) -> str:
-    """A name's first word says what is done, and the rest to what: "Upload tests", but "Run upload tests"."""
+    """The step's kind: a key of STEP_KINDS, or `other`.
+
+    The name's first word counts most: "Upload tests" is an upload, but "Run upload tests" is a test.
+    """
     words = _words(step)
     leading = (kind for kind, pattern in STEP_KINDS.items() if re.match(pattern, words))
     anywhere = (kind for kind, pattern in STEP_KINDS.items() if re.search(pattern, words))
     runs_tests = re.search(r"^(run|execute) .*\btests?\b", words) and "/" not in words
-    return next(leading, None) or ("test" if runs_tests else next(anywhere, "other"))
+    if kind := next(leading, None):
+        return kind
+    return "test" if runs_tests else next(anywhere, "other")
 
 
 def step_kind(step: str) -> str:
-    return "set-up" if (kind := fine_kind(step)) in ("download", "install") else kind
+    """As `fine_kind`, but downloads and installs count as set-up."""
+    kind = fine_kind(step)
+    return "set-up" if kind in ("download", "install") else kind
 
 
 def overhead_kind(step: str) -> str:
@@ -86,11 +94,13 @@ def sounds_like(kind: str, name: str) -> bool:
 
 
 def sounds_like_admission(name: str) -> bool:
-    """Any other word may say what is checked in the code, as in "API gate" or "file permissions"."""
+    """Whether the name's last part speaks of admitting runs, and of nothing else.
+
+    Any other word may say what is checked in the code, as in "API gate" or "file permissions".
+    """
     last = _words(name).rpartition(" / ")[2]
-    return sounds_like("admission", last) and not re.search(
-        r"[a-z]", re.sub(f"{_SOUNDS['admission']}|{_NEUTRAL}", "", last)
-    )
+    other_words = re.sub(f"{_SOUNDS['admission']}|{_NEUTRAL}", "", last)
+    return sounds_like("admission", last) and not re.search(r"[a-z]", other_words)
 
 
 def names_a_test(name: str) -> bool:
@@ -98,6 +108,7 @@ def names_a_test(name: str) -> bool:
 
 
 def name_parts(name: str) -> list[str]:
+    """The name in lower case, split at "and", "&", "+" and commas."""
     return re.split(r"\band\b|[&+,]", _words(name))
 
 
@@ -121,6 +132,6 @@ def is_working_step(step: str) -> bool:
 
 
 def may_check_code(name: str) -> bool:
-    """What a chore's own words say does not count, as in "auto-format"."""
+    """Whether the name speaks of style, documents, delivery or CI, apart from a chore's words like "auto-format"."""
     rest = re.sub(_SOUNDS["chore"], "", _words(name))
     return any(sounds_like(kind, rest) for kind in ("aside", "delivery", "main CI"))
