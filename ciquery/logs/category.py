@@ -22,8 +22,8 @@ def _category_of_message(message: str, own_rules: tuple[LogRule, ...]) -> str | 
     return Digest([lines]).explain(rules_with(own_rules)).category if lines else None
 
 
-def _blames_the_code(said: str, config: Config) -> bool:
-    origins = (rules_with(config.log_rules).origin(line) for line in said.splitlines())
+def _blames_the_code(text: str, config: Config) -> bool:
+    origins = (rules_with(config.log_rules).origin(line) for line in text.splitlines())
     return any(origin and origin.blames == "code" for origin in origins)
 
 
@@ -38,12 +38,20 @@ def failure_category(
 ) -> str:
     """`cause` and `logged_category` come from the log's explanation. Without a log, the provider's message counts."""
     message = "\n".join(map(one_line, message.splitlines()))
-    said = "\n".join(filter(None, (cause, message)))
-    return (
-        next((rule.category for rule in config.failure_rules if rule.fits(step, said)), None)
-        or logged_category
-        or ("test" if has_failed_tests else None)
-        or (_category_of_message(message, config.log_rules) if message and not cause else None)
-        or (step_kind if step_kind in ("build", "test") else None)
-        or ("infrastructure" if _NOT_THE_PROJECTS_STEP.match(step) and not _blames_the_code(said, config) else "other")
-    )
+    text = "\n".join(filter(None, (cause, message)))
+    for rule in config.failure_rules:
+        if rule.fits(step, text):
+            return rule.category
+    if logged_category:
+        return logged_category
+    if has_failed_tests:
+        return "test"
+    if message and not cause:
+        category = _category_of_message(message, config.log_rules)
+        if category:
+            return category
+    if step_kind in ("build", "test"):
+        return step_kind
+    if _NOT_THE_PROJECTS_STEP.match(step) and not _blames_the_code(text, config):
+        return "infrastructure"
+    return "other"

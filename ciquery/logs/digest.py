@@ -16,7 +16,12 @@ from ciquery.logs.test_names import failed_tests
 
 MAX_LINES = 200
 LAST_LINES = 60
-MAX_LINE_CHARS, MAX_NAME_CHARS = 500, 1_000
+MAX_LINE_CHARS = 500
+MAX_NAME_CHARS = 1_000
+_FINAL_LINES = 4
+_RULES_WITH_CONTEXT = 12
+_MOST_ADDED_AT_ONCE = 4
+"""A line is kept together with the line that opens its section, and with up to two companions."""
 _JOB_NAME = ("Complete job name: ", "##[section]Starting: ")
 
 
@@ -51,7 +56,7 @@ class Digest:
 
 
 def _safe(texts: list[str], most: int) -> list[str]:
-    """They are masked before they are cut, since half a secret may no longer look like one."""
+    """The texts, masked and cut to `most` characters. Masking comes first, as half a secret may not look like one."""
     masked = without_secrets("\n".join(map(printable, texts))).split("\n") if texts else []
     return [text if len(text) <= most else f"{text[: most - most // 4 - 1]}…{text[-(most // 4) :]}" for text in masked]
 
@@ -61,19 +66,26 @@ def _safe_lines(lines: list[Tagged]) -> list[Line]:
 
 
 def _worth_keeping(steps: list[list[Tagged]], candidates: list[ranking.Candidate], trace: Trace) -> Iterator[Tagged]:
-    def with_grounds(one: ranking.Candidate) -> list[Tagged]:
-        return [one.tagged, *(one.step[index] for index in one.around)]
+    """The lines to store, the most needed first. Lines may repeat, and the caller stops when it has enough."""
+
+    def with_grounds(candidate: ranking.Candidate) -> list[Tagged]:
+        return [candidate.tagged, *(candidate.step[index] for index in candidate.around)]
 
     yield from (step[-1] for step in steps)
-    yield from [line for step in steps for line in step if line.rule.final][-4:]
+    yield from [line for step in steps for line in step if line.rule.final][-_FINAL_LINES:]
     yield from trace.grounds
-    yield from ranking.continuation(candidates[0].step, trace.cause or candidates[0].tagged) if candidates else ()
+    if not candidates:
+        yield from reversed(steps[0][-LAST_LINES:])
+        return
+    top = candidates[0]
+    yield from ranking.continuation(top.step, trace.cause or top.tagged)
     leaders = ranking.best_of_each_rule(candidates)
-    yield from chain.from_iterable(map(with_grounds, leaders[:12]))
-    yield from ranking.by_interest(candidates) if candidates else ()
-    yield from reversed((candidates[0].step if candidates else steps[0])[-LAST_LINES:])
-    for one in chain(leaders, candidates):
-        yield from (*with_grounds(one), *ranking.near(one, range(1 + one.tagged.rule.detail)))
+    yield from chain.from_iterable(map(with_grounds, leaders[:_RULES_WITH_CONTEXT]))
+    yield from ranking.by_interest(candidates)
+    yield from reversed(top.step[-LAST_LINES:])
+    for candidate in chain(leaders, candidates):
+        yield from with_grounds(candidate)
+        yield from ranking.with_detail(candidate)
 
 
 def _has_marks_or_passes(lines: list[RawLine], rules: Rules) -> bool:
@@ -82,36 +94,40 @@ def _has_marks_or_passes(lines: list[RawLine], rules: Rules) -> bool:
 
 
 def _digest(job: str | None, lines: list[RawLine], rules: Rules, since: str) -> Digest:
-    steps, tests = [], []
+    steps, tests_by_step = [], []
     for step in suspect_steps(lines, since):
-        names, pardoned = failed_tests(tagged := list(rules.tag(step)))
-        if tagged := [line for line in tagged if line[:2] not in pardoned]:
+        tagged = list(rules.tag(step))
+        names, passed_later = failed_tests(tagged)
+        tagged = [line for line in tagged if (line.number, line.text) not in passed_later]
+        if tagged:
             steps.append(tagged)
-            tests.append(names)
-    candidates, kept = ranking.ranked(steps), set[tuple[int, str]]()
+            tests_by_step.append(names)
+    candidates = ranking.ranked(steps)
     trace = ranking.traced(candidates) if candidates else Trace()
+    kept: set[tuple[int, str]] = set()
     for line in _worth_keeping(steps, candidates, trace) if steps else ():
-        if len(kept) > MAX_LINES - 4:
+        if len(kept) > MAX_LINES - _MOST_ADDED_AT_ONCE:
             break
-        kept |= {(one.number, one.text) for one in (line, line.opener or line, *trace.companions.get(line.number, ()))}
-    shown = {id(one.step) for one in candidates}
-    names = list(
-        dict.fromkeys(name for step, own in zip(steps, tests, strict=True) if id(step) in shown for name in own)
-    )
+        together = (line, line.opener or line, *trace.companions.get(line.number, ()))
+        kept |= {(member.number, member.text) for member in together}
+    failed_steps = {id(candidate.step) for candidate in candidates}
+    of_failed_steps = (names for step, names in zip(steps, tests_by_step, strict=True) if id(step) in failed_steps)
+    tests = list(dict.fromkeys(chain.from_iterable(of_failed_steps)))
     named = (line.text.removeprefix(start) for line in lines for start in _JOB_NAME if line.text.startswith(start))
+    job = job or next(named, None)
     times = [line.time for line in lines if line.time]
     return Digest(
-        [_safe_lines([line for line in step if line[:2] in kept]) for step in steps],
-        list(dict.fromkeys(_safe(names[:MAX_TESTS], MAX_NAME_CHARS))),
-        (name := job or next(named, None)) and without_secrets(name),
-        min(times, default=None),
-        max(times, default=None),
-        bool(times or candidates) or _has_marks_or_passes(lines, rules),
+        steps=[_safe_lines([line for line in step if (line.number, line.text) in kept]) for step in steps],
+        tests=list(dict.fromkeys(_safe(tests[:MAX_TESTS], MAX_NAME_CHARS))),
+        job=job and without_secrets(job),
+        first_time=min(times, default=None),
+        last_time=max(times, default=None),
+        is_surely_a_log=bool(times or candidates) or _has_marks_or_passes(lines, rules),
     )
 
 
 def digests(read: Read, rules: Rules, since: str = "") -> list[Digest]:
-    """One for each job in the text: `gh run view --log` puts several together.
+    """A digest for each job in the text: `gh run view --log` puts several together.
 
     `since` is when the first step began that really failed, if that is known, as an ISO time in UTC.
     """

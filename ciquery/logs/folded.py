@@ -2,7 +2,8 @@
 
 import re
 
-MAX_LINES, MAX_BYTES = 300, 1_500
+MAX_LINES = 300
+MAX_BYTES = 1_500
 _FOLDED = re.compile(rb"""\[ (?:RUN     | FAILED )[ ]\][^\n]{0,4000}?(?:\\n|['"], b?['"])""")
 _FOLD = re.compile(rb"""(?:\\r)?(?:(?:\\n)?['"](?:, b?['"]|\]?\s*$)|\\n)|(?:^|(?<=[ :]))\[b?['"]""")
 _COLOUR = re.compile(rb"\\x1b\[[0-9;]*m")
@@ -10,7 +11,7 @@ _ENDS_WELL = re.compile(rb"\[ +(?:OK|SKIPPED) +\]")
 
 
 def unfolded(line: bytes) -> list[bytes]:
-    """Its parts, without those of the tests that passed. There are none if it is an ordinary line."""
+    """The lines that were folded into this one, without those of passed tests. An ordinary line gives none."""
     if b"'" not in line or not _FOLDED.search(line):
         return []
     parts: list[bytes] = []

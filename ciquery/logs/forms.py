@@ -45,12 +45,12 @@ def _lines_of_json(head: bytes, rest: Iterator[bytes]) -> bytes | None:
         return "\n".join(lines).encode(errors="replace")
     if (document := _parsed(head)) is None:
         return None
-    said = document.get("message") if isinstance(document, dict) else None
-    raise NotALog(f"an API's answer, not a log: {shorten(said, 120)}" if said else "JSON, not a log.")
+    message = document.get("message") if isinstance(document, dict) else None
+    raise NotALog(f"an API's answer, not a log: {shorten(message, 120)}" if message else "JSON, not a log.")
 
 
 def plain_text(read: Read) -> Read:
-    """Takes UTF-8, or the UTF-16 with a byte order mark that Windows PowerShell saves."""
+    """A reader of the log as UTF-8 text. It also takes Azure's JSON, and the UTF-16 that PowerShell saves."""
     chunks: Iterator[bytes] = iter(lambda: read(BLOCK_BYTES), b"")
     head = b""
     while len(head) < BLOCK_BYTES and (chunk := next(chunks, b"")):

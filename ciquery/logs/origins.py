@@ -8,19 +8,24 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
+from typing import NamedTuple
 
 from ciquery.core.config import LEVELS
 from ciquery.logs.rules import BOUNDARIES, PLAIN, Tagged
 
 MAX_BLANK_LINES = 3
+"""Blank lines are never kept. A wider gap than this between kept lines is taken for lines that were not read."""
 MAX_ORDINARY_LINES = 3
 """After more lines of ordinary output, the step has got over the trouble."""
 MAX_REACH = 60
+"""Trouble is looked for within this many kept lines of the failure."""
 _OWN_REASON = re.compile(r" - [\w.]*(?:Error|Exception): ")
 
 
 @dataclass
 class Trace:
+    """What was found out about the trouble behind a failure. origins.toml says what counts as trouble."""
+
     cause: Tagged | None = None
     """The trouble behind the failure. Where the failure is itself trouble that explains nothing, the real fault."""
     grounds: list[Tagged] = field(default_factory=list)
@@ -29,16 +34,26 @@ class Trace:
     """By the number of a line about a failed test: the lines without which it would look unexplained."""
 
 
+class _TestReport(NamedTuple):
+    """What a log says of one failed test."""
+
+    result: Tagged
+    """The line that names the test."""
+    output: list[Tagged]
+    """The test's lines since its start or, if the log marks no start, up to the next result."""
+
+
 def _is_error(line: Tagged) -> bool:
     return line.weight >= LEVELS["vague" if line.is_trouble else "error"]
 
 
 def _is_own_failure(line: Tagged) -> bool:
+    """Whether the line is a tool's report of a failure that has no known origin."""
     return line.rule.role == "verdict" and line.weight >= LEVELS["summary"] and not line.origin
 
 
 def _is_ordinary(line: Tagged) -> bool:
-    """It shows that work went on. An indented line belongs to the one before it."""
+    """Whether the line shows that work went on. An indented line does not: it belongs to the one before it."""
     is_plain = line.rule.role == "cause" and line.weight <= LEVELS["plain"]
     return line.rule.role == "progress" or (is_plain and not line.text[:1].isspace() and not line.origin)
 
@@ -52,27 +67,33 @@ def _stretch(step: list[Tagged], place: int, direction: int, most_ordinary: int)
         if abs(step[index].number - step[index - direction].number) > MAX_BLANK_LINES + 1:
             return
         yield step[index], ordinary
-        if (ordinary := ordinary + _is_ordinary(step[index])) > most_ordinary:
+        if _is_ordinary(step[index]):
+            ordinary += 1
+        if ordinary > most_ordinary:
             return
 
 
 def _trouble_around(step: list[Tagged], place: int) -> Trace:
-    """Trouble that was only mentioned, or was tried again, counts only if a failure to get something comes next."""
+    """Looks for trouble next to the failure at `place`.
+
+    Trouble that was only mentioned, or was tried again, counts only if a failure to get something comes next.
+    """
     failure = step[place]
-    before, after = list(_stretch(step, place, -1, MAX_ORDINARY_LINES)), list(_stretch(step, place, 1, 0))
+    before = list(_stretch(step, place, direction=-1, most_ordinary=MAX_ORDINARY_LINES))
+    after = list(_stretch(step, place, direction=1, most_ordinary=0))
     last_try = list(takewhile(lambda line: line.rule.role != "retry", (line for line, _ in before)))
     own_report = [failure, *(line for line, _ in after)]
-    found = [line for line in own_report if line.is_trouble and line.weight]
-    found += [line for line in last_try if line.is_trouble and line.weight and line.rule is not PLAIN]
-    if not found and (failure.blames == "earlier" or failure.weight <= LEVELS["plain"]):
-        found = [line for line, ordinary in before if line.is_trouble and not ordinary]
-    if not found:
+    trouble = [line for line in own_report if line.is_trouble and line.weight]
+    trouble += [line for line in last_try if line.is_trouble and line.weight and line.rule is not PLAIN]
+    if not trouble and (failure.blames == "earlier" or failure.weight <= LEVELS["plain"]):
+        trouble = [line for line, ordinary in before if line.is_trouble and not ordinary]
+    if not trouble:
         return Trace()
     # The most telling line decides: a download that failed is no trouble if the next line says 404.
     faults = [line for line in (*own_report, *last_try) if line.origin and line.blames == "code"]
-    deciding = min((*found, *faults), key=lambda line: line.origin.rank if line.origin else 0)
+    deciding = min((*trouble, *faults), key=lambda line: line.origin.rank if line.origin else 0)
     # Trouble in the clean-up after a failure is not its cause.
-    first = min(line.number for line in found)
+    first = min(line.number for line in trouble)
     deciding = next((line for line in last_try if line.number < first and _is_own_failure(line)), deciding)
     start, end = sorted((deciding.number, failure.number))
     grounds = [line for line, _ in (*before, *after) if start <= line.number <= end]
@@ -83,62 +104,65 @@ def _begins_a_section(line: Tagged) -> bool:
     return bool(line.rule.opens) and line.text.startswith("=")
 
 
-def _reports(step: list[Tagged]) -> Iterator[tuple[Tagged, list[Tagged]]]:
-    """Each line that names a failed test, and that test's output: since its start, or else up to the next result."""
+def _reports(step: list[Tagged]) -> Iterator[_TestReport]:
     edges = [index for index, line in enumerate(step) if line.rule.role in BOUNDARIES or _begins_a_section(line)]
     edges = [-1, *(index for index in edges if step[index].rule.role != "retry"), len(step)]
     for before, place, after in zip(edges, edges[1:], edges[2:], strict=False):
         if step[place].rule.role == "verdict" and step[place].has("test"):
             has_start = before >= 0 and step[before].rule.role == "start"
-            yield step[place], step[before + 1 : place + 1] if has_start else step[place:after]
+            yield _TestReport(step[place], step[before + 1 : place + 1] if has_start else step[place:after])
 
 
 def _short_name(result: Tagged) -> str:
-    """A tool may name a test with its file and class, and again without."""
+    """The test's name without its file and class, since a tool may name it both with and without them."""
     name, bracket, parameters = (result.captured("test") or "").partition("[")
     return re.split(r"::|\.", name)[-1] + bracket + parameters
 
 
-def _first_mishap(result: Tagged, report: list[Tagged]) -> Tagged | None:
+def _first_error(result: Tagged, output: list[Tagged]) -> Tagged | None:
     """The first thing that went wrong in a test, where more is said than that it failed."""
-    said = [line for line in report if line is not result or line.is_trouble or _OWN_REASON.search(line.text)]
-    errors = [line for line in said if _is_error(line)]
-    warned = [line for line in said if line.is_trouble] if errors else []
+    informative = [line for line in output if line is not result or line.is_trouble or _OWN_REASON.search(line.text)]
+    errors = [line for line in informative if _is_error(line)]
+    warned = [line for line in informative if line.is_trouble] if errors else []
     return next((line for line in errors if line.blames != "earlier"), None) or next(iter(warned), None)
 
 
-def _trouble_in_tests(step: list[Tagged], reports: list[tuple[Tagged, list[Tagged]]]) -> Trace:
-    """It has to explain the first test, and no other may have failed for a reason of its own."""
+def _trouble_in_tests(step: list[Tagged], reports: list[_TestReport]) -> Trace:
+    """Looks for trouble that explains the first failed test. No other test may have failed for a reason of its own."""
     troubled: dict[str, list[Tagged]] = {}
     unexplained: dict[str, list[Tagged]] = {}
-    first = reports[0][0]
+    first = reports[0].result
     lead_up = _trouble_around(step[: step.index(first) + 1], step.index(first))
     if lead_up.cause and lead_up.cause.is_trouble and lead_up.cause is not first:
         troubled[_short_name(first)] = [first, lead_up.cause]
-    for result, report in reports:
-        if mishap := _first_mishap(result, report):
-            (troubled if mishap.is_trouble else unexplained).setdefault(_short_name(result), [result, mishap])
+    for result, output in reports:
+        if error := _first_error(result, output):
+            by_test = troubled if error.is_trouble else unexplained
+            by_test.setdefault(_short_name(result), [result, error])
     if own_reasons := [lines for name, lines in unexplained.items() if name not in troubled]:
-        return Trace(None, own_reasons[0])
-    own = (lines for name, lines in troubled.items() if f"{name}/".startswith(f"{_short_name(first)}/"))  # Subtests.
-    if grounds := next(own, None):
-        companions = {line.number: troubled.get(_short_name(result), []) for result, own in reports for line in own}
-        return Trace(grounds[1], [first, *grounds, *lead_up.grounds], companions)
-    return Trace(None, [first])
+        return Trace(grounds=own_reasons[0])
+    # A subtest is named after its test, behind a slash.
+    of_first_test = (lines for name, lines in troubled.items() if f"{name}/".startswith(f"{_short_name(first)}/"))
+    if grounds := next(of_first_test, None):
+        companions = {
+            line.number: troubled.get(_short_name(result), []) for result, output in reports for line in output
+        }
+        return Trace(cause=grounds[1], grounds=[first, *grounds, *lead_up.grounds], companions=companions)
+    return Trace(grounds=[first])
 
 
-def trace(step: list[Tagged], place: int, standing: list[Tagged]) -> Trace:
-    """What led to the line at `place`. `standing` are the step's lines that nothing has excused, the best first."""
+def trace(step: list[Tagged], place: int, unexcused: list[Tagged]) -> Trace:
+    """What led to the line at `place`. `unexcused` are the step's candidates that still count, the best first."""
     failure = step[place]
     if failure.weight >= LEVELS["decisive"] or not any(line.is_trouble for line in step):
         return Trace()
     reports = list(_reports(step))
-    mishaps = [_first_mishap(*report) for report in reports] if reports else standing
-    for line in (*mishaps, *(line for line in standing if line.weight >= LEVELS["report"])):
+    errors = [_first_error(*report) for report in reports] if reports else unexcused
+    for line in (*errors, *(line for line in unexcused if line.weight >= LEVELS["report"])):
         if line and line.origin and line.origin.overrules and line.weight >= LEVELS["error"]:
             return Trace(line, [*(result for result, report in reports if line in report), line])
-    if faults := [line for line in standing if line.blames == "code" and line.weight >= LEVELS["summary"]]:
-        found = Trace(None, faults[:1])
+    if faults := [line for line in unexcused if line.blames == "code" and line.weight >= LEVELS["summary"]]:
+        found = Trace(grounds=faults[:1])
     else:
         found = _trouble_in_tests(step, reports) if reports else _trouble_around(step, place)
     if failure.is_trouble and not found.cause and found.grounds:

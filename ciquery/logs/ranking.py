@@ -14,20 +14,29 @@ from ciquery.logs.steps import is_error
 
 EXCERPT_LINES = 15
 ONE_LEVEL = 16
-"""About how far two levels lie apart."""
+"""About how far the weights of two neighbouring levels lie apart."""
 PROOF = LEVELS["vague"] - 3
 """Where the runner does not say that a step failed, a line must score this much: a vague word at the very end."""
 STRONG = LEVELS["error"] + 1
 """Only a tool's own report can outrank the first step that failed: later steps tend to fail because it did."""
+_CLOSE_SCORE = 10
+"""A line that scores at most this much below the headline is worth showing with it."""
+_NOTABLE_SCORE = 20
+"""Another rule's best line is worth showing if it scores this much, however high the headline does."""
+_OTHER_RULES_FIRST = 5
+"""The best lines of this many other rules come before the step's last words."""
 
 
 class Candidate(NamedTuple):
+    """A line that may be the headline: the one at `place` in `step`."""
+
     score: float
     step: list[Tagged]
     place: int
     around: tuple[int, ...]
     """The places of the lines that its score rests on."""
     is_excused: bool = False
+    """It is in the output of a test that passed, or of a try that was repeated."""
 
     @property
     def tagged(self) -> Tagged:
@@ -56,8 +65,9 @@ def _neighbours(step: list[Tagged]) -> Iterator[tuple[int, tuple[int, ...], bool
     """Each line's place, those of the results around it, and whether something that passed printed it."""
     edges = [-1, *(index for index, line in enumerate(step) if line.rule.role in BOUNDARIES), len(step)]
     for before, after in pairwise(edges):
+        if before >= 0:
+            yield before, (), False
         if after == before + 1:
-            yield from [(before, (), False)] if before >= 0 else ()
             continue
         roles = [step[edge].rule.role if 0 <= edge < len(step) else None for edge in (before, after)]
         # Some tools print a failed test's name first and the reason after it.
@@ -66,8 +76,6 @@ def _neighbours(step: list[Tagged]) -> Iterator[tuple[int, tuple[int, ...], bool
         is_cut = after < len(step) and step[after].number - step[after - 1].number > 1
         is_excused = is_excused or (roles == ["start", "start"] and is_cut)
         around = tuple(edge for edge in (before, after) if 0 <= edge < len(step))
-        if before >= 0:
-            yield before, (), False
         for index in range(before + 1, after):
             yield index, around, is_excused
 
@@ -77,86 +85,120 @@ def _finals(step: list[Tagged]) -> list[Tagged]:
 
 
 def _candidates(step: list[Tagged]) -> list[Candidate]:
-    """A line's score is its weight, which fades with the distance from the failure. A heavy line fades slowly."""
-    places = [place for place in _neighbours(step) if step[place[0]].weight]
+    """The step's lines that have a weight, each with its score.
+
+    The score is the weight, less a penalty for the distance from the failure. The heavier the line, the smaller that
+    penalty is.
+    """
+    places = [(index, around, is_excused) for index, around, is_excused in _neighbours(step) if step[index].weight]
     last_of = {id(step[index].rule): index for index, _, is_excused in places if not is_excused}
-    has_failed, found = is_error(step[-1].text), []
+    has_failed = is_error(step[-1].text)
+    candidates = []
     ends = [line.number for line in step if line.rule.ends] or [step[-1].number]
-    first_said: dict[tuple[int, str], int] = {}
+    first_with_text: dict[tuple[int, str], int] = {}
     for index, around, is_excused in places:
-        line, weight = step[index], step[index].weight
+        line = step[index]
+        weight = line.weight
         if is_excused and not has_failed:
             continue
         # Of a compiler's errors the first tells most, and it is as near the end as the last.
         anchor = last_of[id(line.rule)] if line.rule.first and not is_excused else index
-        distance = ends[min(bisect_left(ends, step[anchor].number), len(ends) - 1)] - step[anchor].number
+        next_end = ends[min(bisect_left(ends, step[anchor].number), len(ends) - 1)]
+        distance = next_end - step[anchor].number
         score = weight - (100 - weight) / 12 * math.log2(1 + abs(distance) / 4)
         if distance < 0:  # It is part of the clean-up.
             score /= 3
         if is_excused:
             score -= 3 * ONE_LEVEL
-        found.append(Candidate(score, step, index, (*around, anchor), is_excused))
+        candidates.append(Candidate(score, step, index, (*around, anchor), is_excused))
         # Where a summary quotes a line, the original has the context.
         if not is_excused and weight > LEVELS["plain"]:
-            original = first_said.setdefault((id(line.rule), own_words(line.text)), len(found) - 1)
-            if found[original].score < score:
-                found[original] = found[original]._replace(score=score)
-    return found
+            original = first_with_text.setdefault((id(line.rule), own_words(line.text)), len(candidates) - 1)
+            if candidates[original].score < score:
+                candidates[original] = candidates[original]._replace(score=score)
+    return candidates
 
 
 def ranked(steps: list[list[Tagged]]) -> list[Candidate]:
-    """The best first. None, if nothing shows a failure."""
-    found: list[Candidate] = []
+    """The candidates of all steps, the best first. The list is empty if nothing shows a failure."""
+    rescored: list[Candidate] = []
     for order, step in enumerate(filter(None, steps)):
-        own = _candidates(step)
-        if not is_error(step[-1].text):
-            ends_badly = not order and any(line.rule.role == "verdict" for line in step[-3:] + _finals(step))
-            own = own if ends_badly or any(one.score >= (STRONG if order else PROOF) for one in own) else []
-        for one in own:
-            is_doubtful = order and one.score < STRONG
-            found.append(one._replace(score=one.score / 8 if is_doubtful else one.score - ONE_LEVEL * order))
-    return sorted(found, key=lambda one: (-one.score, one.tagged.number))
+        is_first = order == 0
+        candidates = _candidates(step)
+        if not is_error(step[-1].text):  # The runner does not say that the step failed, so its lines must.
+            ends_badly = is_first and any(line.rule.role == "verdict" for line in step[-3:] + _finals(step))
+            least_score = PROOF if is_first else STRONG
+            if not ends_badly and not any(candidate.score >= least_score for candidate in candidates):
+                continue
+        for candidate in candidates:
+            is_doubtful = not is_first and candidate.score < STRONG
+            score = candidate.score / 8 if is_doubtful else candidate.score - ONE_LEVEL * order
+            rescored.append(candidate._replace(score=score))
+    return sorted(rescored, key=lambda candidate: (-candidate.score, candidate.tagged.number))
 
 
 def best_of_each_rule(candidates: list[Candidate]) -> list[Candidate]:
+    """For each step and each pattern of a rule, the first of these ranked candidates."""
     best: dict[tuple[int, int], Candidate] = {}
-    for one in candidates:
-        best.setdefault((id(one.step), id(one.tagged.pattern)), one)
+    for candidate in candidates:
+        best.setdefault((id(candidate.step), id(candidate.tagged.pattern)), candidate)
     return list(best.values())
 
 
-def near(one: Candidate, offsets: range) -> list[Tagged]:
-    """Its neighbours, as far as no lines are missing between. Blank ones are never kept."""
-    places = (one.place + offset for offset in offsets if 0 <= one.place + offset < len(one.step))
-    return [one.step[i] for i in places if abs(one.step[i].number - one.tagged.number) <= 2 * abs(i - one.place) + 1]
+def near(candidate: Candidate, offsets: range) -> list[Tagged]:
+    """The lines at these offsets from the candidate, unless more than blank lines seem to be missing between."""
+    places = (candidate.place + offset for offset in offsets if 0 <= candidate.place + offset < len(candidate.step))
+    return [
+        candidate.step[i]
+        for i in places
+        if abs(candidate.step[i].number - candidate.tagged.number) <= 2 * abs(i - candidate.place) + 1
+    ]
+
+
+def with_detail(candidate: Candidate) -> list[Tagged]:
+    """The candidate's line, and the lines after it that belong to it by its rule's `detail`."""
+    return near(candidate, range(1 + candidate.tagged.rule.detail))
 
 
 def _reason(top: Candidate, candidates: list[Candidate]) -> list[Tagged]:
     """Where the headline names what failed, the best line between it and the results before and after says why."""
-    beside = (one for one in candidates if one.step is top.step and top.place in one.around[:-1])
-    best = max(beside, key=lambda one: (one.tagged.rule.weight, -abs(one.place - top.place)), default=None)
-    return near(best, range(1 + best.tagged.rule.detail)) if best and best.tagged.rule.weight > PROOF else []
+    beside = (
+        candidate for candidate in candidates if candidate.step is top.step and top.place in candidate.around[:-1]
+    )
+    best = max(
+        beside, key=lambda candidate: (candidate.tagged.rule.weight, -abs(candidate.place - top.place)), default=None
+    )
+    return with_detail(best) if best and best.tagged.rule.weight > PROOF else []
 
 
 def by_interest(candidates: list[Candidate]) -> Iterator[Tagged]:
-    """The headline and its details, what other rules found, and the step's last words. Lines may repeat."""
+    """The lines for an excerpt, the most useful first. Lines may repeat.
+
+    They are the headline with its details, what other rules found, and the step's last words.
+    """
     top, *others = best_of_each_rule(candidates)
-    others = [one for one in others if one.score >= min(top.score - 10, 20)]
-    alike = [one for one in candidates if one.step is top.step and one.tagged.pattern is top.tagged.pattern]
+    others = [candidate for candidate in others if candidate.score >= min(top.score - _CLOSE_SCORE, _NOTABLE_SCORE)]
+    alike = [
+        candidate
+        for candidate in candidates
+        if candidate.step is top.step and candidate.tagged.pattern is top.tagged.pattern
+    ]
     end = next((line.number for line in top.step[top.place :] if line.rule.ends), math.inf)
     last_words = [line for line in reversed(top.step) if line.weight and not is_error(line.text)]
     last_words = [line for line in last_words if line.number < end and not line.rule.ends]
     reason = _reason(top, candidates)
-    yield from (top.tagged, *reason) if reason else near(top, range(1 + top.tagged.rule.detail))
-    yield from (one.tagged for one in others[:5])
+    yield from (top.tagged, *reason) if reason else with_detail(top)
+    yield from (candidate.tagged for candidate in others[:_OTHER_RULES_FIRST])
     yield from last_words[: 1 if top.score >= STRONG else 2]
-    yield from (one.tagged for one in (*alike[1:2], *alike[-1:]) if one.score >= top.score - 10)
-    for one in others[:1]:
-        yield from near(one, range(1 + min(2, one.tagged.rule.detail)))
+    yield from (
+        candidate.tagged for candidate in (*alike[1:2], *alike[-1:]) if candidate.score >= top.score - _CLOSE_SCORE
+    )
+    for candidate in others[:1]:
+        yield from near(candidate, range(1 + min(2, candidate.tagged.rule.detail)))
     yield from near(top, range(-1, 2))
     yield from (line for line in top.step[-1:] if is_error(line.text))
-    yield from (one.tagged for one in others[5:])
-    yield from (one.tagged for one in candidates[:EXCERPT_LINES] if one.score > LEVELS["summary"])
+    yield from (candidate.tagged for candidate in others[_OTHER_RULES_FIRST:])
+    yield from (candidate.tagged for candidate in candidates[:EXCERPT_LINES] if candidate.score > LEVELS["summary"])
     if top.score < STRONG:
         yield from near(top, range(-4, 4))
         yield from last_words[: EXCERPT_LINES // 2]
@@ -167,8 +209,13 @@ def _shown(line: Tagged) -> Line:
 
 
 def traced(candidates: list[Candidate]) -> Trace:
+    """Looks for the trouble behind the best of these ranked candidates."""
     top = candidates[0]
-    return trace(top.step, top.place, [one.tagged for one in candidates if one.step is top.step and not one.is_excused])
+    return trace(
+        top.step,
+        top.place,
+        [candidate.tagged for candidate in candidates if candidate.step is top.step and not candidate.is_excused],
+    )
 
 
 def continuation(step: list[Tagged], line: Tagged) -> list[Tagged]:
@@ -187,19 +234,23 @@ def _words(line: Tagged) -> str:
 
 
 def explanation(steps: list[list[Tagged]]) -> Explanation:
-    if not (candidates := ranked(steps)):
+    """Explains the failure in these steps. The explanation is empty if nothing shows a failure."""
+    candidates = ranked(steps)
+    if not candidates:
         return Explanation()
-    top, cause = candidates[0].tagged, traced(candidates).cause
+    top = candidates[0].tagged
+    cause = traced(candidates).cause
     headline = continuation(candidates[0].step, cause or top)
     shown: dict[str, Line] = {}
     for line in (*headline, *by_interest(candidates)):
         shown.setdefault(line.text, _shown(line))
-    chosen, origin = headline[0], cause.origin if cause and cause.is_trouble else None
+    chosen = headline[0]
+    origin = cause.origin if cause and cause.is_trouble else None
     return Explanation(
-        _shown(chosen),
-        origin.blames if origin else chosen.rule.category,
-        sorted(islice(shown.values(), EXCERPT_LINES)),
-        origin.name if origin else chosen.rule.name or chosen.pattern.pattern,
-        _shown(top) if origin and chosen.text != top.text else None,
-        " ".join(map(_words, headline)),
+        headline=_shown(chosen),
+        category=origin.blames if origin else chosen.rule.category,
+        excerpt=sorted(islice(shown.values(), EXCERPT_LINES)),
+        rule=origin.name if origin else (chosen.rule.name or chosen.pattern.pattern),
+        led_to=_shown(top) if origin and chosen.text != top.text else None,
+        cause=" ".join(map(_words, headline)),
     )

@@ -25,6 +25,7 @@ _PREFIX = re.compile(
     re.VERBOSE,
 )
 PLAIN = LogRule(match=("",), name="a step's last words", level="plain")
+"""The rule of a line that no other rule matches."""
 BOUNDARIES = ("pass", "retry", "start", "verdict")
 """The roles of the lines that part one test's or one try's output from the next."""
 
@@ -46,10 +47,13 @@ class Origin(NamedTuple):
 
     @property
     def is_trouble(self) -> bool:
+        """Whether it blames the infrastructure or a time limit, and so can explain later failures."""
         return self.blames in ("infrastructure", "timeout")
 
 
 class Tagged(NamedTuple):
+    """A line with the rule and the origin that it falls under."""
+
     number: int
     text: str
     rule: LogRule
@@ -65,9 +69,12 @@ class Tagged(NamedTuple):
 
     @property
     def blames(self) -> str | None:
-        return "code" if self.rule.certain and not self.is_trouble else self.origin and self.origin.blames
+        if self.rule.certain and not self.is_trouble:
+            return "code"
+        return self.origin.blames if self.origin else None
 
     def has(self, group: str) -> bool:
+        """Whether the pattern that matched has a group of this name."""
         return self.pattern is not None and f"<{group}>" in self.pattern.pattern
 
     def captured(self, group: str) -> str | None:
@@ -75,11 +82,15 @@ class Tagged(NamedTuple):
 
 
 def own_words(text: str) -> str:
+    """The line without the prefixes that wrappers, such as Docker or CTest, put before a tool's output."""
     return _PREFIX.sub("", text, count=1)
 
 
 def _weight(text: str, rule: LogRule, origin: Origin | None) -> int:
-    """What the runner marks is an error at least, and so is trouble in a line that tells of any failure."""
+    """How much a line tells of the failure.
+
+    A line that the runner marks weighs at least as much as an error. So does trouble in a line that a rule matches.
+    """
     is_marked = text.startswith(ERROR_MARK)
     if rule.role not in ("cause", "verdict"):
         return LEVELS["error"] if is_marked else 0
@@ -92,7 +103,7 @@ def _weight(text: str, rule: LogRule, origin: Origin | None) -> int:
 
 
 class Rules:
-    """The user's rules come first, and no origin overrules them."""
+    """All the rules and origins, compiled. The user's rules come first, and no origin overrules them."""
 
     def __init__(self, own: Collection[LogRule], built_in: list[LogRule], origins: list[Origin]) -> None:
         self._patterns = [(rule, pattern) for rule in (*own, *built_in) for pattern in rule.match]
@@ -103,16 +114,18 @@ class Rules:
         self._meaning = functools.lru_cache(50_000)(self._work_out_meaning)
         trouble = tuple(pattern for origin in origins if origin.is_trouble for pattern in origin.match)
         self.searched = [rule for rule in (*own, *built_in) if rule.opens or _is_searched(rule)]
-        """Those that are looked for all through a log."""
+        """The rules that are looked for all through a log."""
         self.searched.append(LogRule(match=trouble))
 
     def _work_out_meaning(self, text: str, section: str | None) -> tuple[LogRule, Any, Origin | None, int]:
         words = own_words(text)
         places = (at for at in sorted(self._all.Match(words) or ()) if self._patterns[at][0].within in (None, section))
         place = next(places, None)
-        rule, pattern = (
-            (PLAIN, None) if place is None else (self._patterns[place][0], _compiled(self._patterns[place][1]))
-        )
+        if place is None:
+            rule, pattern = PLAIN, None
+        else:
+            rule, source = self._patterns[place]
+            pattern = _compiled(source)
         is_own = place is not None and place < self._own_patterns
         origin = None if is_own or rule.role in ("pass", "start", "progress") else self.origin(words)
         if origin and origin.is_trouble and pattern and "<test>" in pattern.pattern:  # A test may be named for trouble.
@@ -127,7 +140,8 @@ class Rules:
         opener = None
         for number, text in lines:
             rule, pattern, origin, weight = self._meaning(text, opener and opener.rule.opens)
-            yield (tagged := Tagged(number, text, rule, pattern, opener, origin, weight))
+            tagged = Tagged(number, text, rule, pattern, opener, origin, weight)
+            yield tagged
             if rule.opens:
                 opener = tagged._replace(opener=None)
 
@@ -136,7 +150,10 @@ _compiled = functools.cache(linear_regex)
 
 
 def _is_searched(rule: LogRule) -> bool:
-    """A lighter cause can only win near the failure, where every line is read anyway."""
+    """Whether to look for the rule all through a log.
+
+    A light cause only wins near the failure, which is read anyway.
+    """
     return rule.role in BOUNDARIES or (rule.role == "cause" and rule.weight > LEVELS["summary"])
 
 
@@ -146,6 +163,7 @@ def _entries(name: str) -> dict[str, Any]:
 
 @functools.lru_cache(4)
 def rules_with(own: tuple[LogRule, ...] = ()) -> Rules:
+    """The built-in rules, with the user's own before them."""
     origins = [
         Origin(**entry | {"match": (entry["match"],) if isinstance(entry["match"], str) else entry["match"]}, rank=rank)
         for rank, entry in enumerate(_entries("origins.toml")["origins"])
