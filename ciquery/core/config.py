@@ -21,13 +21,14 @@ MAX_BYTES = 1_000_000
 
 
 def must_be(expected: str, convert: Any = lambda value: value) -> WrapValidator:
-    """Words any mistake in a value as what was expected."""
+    """A validator that converts a value, and reports any mistake in it by saying what it must be."""
 
     def check(value: Any, validate: Any) -> Any:
         try:
             return validate(convert(value))
         except (ValueError, TypeError, KeyError, OSError, re.error) as error:
-            raise ValueError(f" must be {expected}{f' ({error})' if isinstance(error, re.error) else ''}.") from None
+            detail = f" ({error})" if isinstance(error, re.error) else ""
+            raise ValueError(f" must be {expected}{detail}.") from None
 
     return WrapValidator(check)
 
@@ -59,14 +60,18 @@ def _patterns(value: Any) -> list[str]:
 
 
 class Table(BaseModel, frozen=True, str_strip_whitespace=True, arbitrary_types_allowed=True):
+    """A table of the config file. It refuses keys that it does not know."""
+
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
         keys = {name: field for name, field in cls.model_fields.items() if not field.exclude}
-        for key in (key for key in values if key not in keys):
-            raise ValueError(f".{key}.{suggest(key, keys) or ' Known: ' + ', '.join(keys) + '.'}")
+        for key in values:
+            if key not in keys:
+                hint = suggest(key, keys) or f" Known: {', '.join(keys)}."
+                raise ValueError(f".{key}.{hint}")  # By the first dot, `_explain` knows it for an unknown key.
         # A key that is missing gets the same advice as a wrong value.
         return {name: None for name, field in keys.items() if field.is_required()} | values
 
@@ -89,6 +94,8 @@ class FailureRule(Table, frozen=True):
 
 
 class LogRule(Table, frozen=True):
+    """What a line of a log means. docs/logs.md explains each key."""
+
     match: Annotated[tuple[Verbatim, ...], Field(min_length=1), must_be("an RE2 pattern, or a list of them", _patterns)]
     hint: Annotated[Verbatim | None, must_be("an RE2 pattern", lambda text: linear_regex(text).pattern)] = None
     role: Annotated[Role, must_be(f"one of {', '.join(get_args(Role))}")] = "cause"
@@ -200,7 +207,7 @@ class Project(Table, frozen=True):
         return self
 
     def team_of(self, **names: list[str]) -> str | None:
-        """Takes `tests`, `jobs`, `pools` and `pipelines`. The narrowest kind that any team claims decides."""
+        """The team that owns these `tests`, `jobs`, `pools` or `pipelines`. The narrowest claimed kind decides."""
         for kind in ("tests", "jobs", "pools", "pipelines"):
             for name in filter(None, names.get(kind, ())):
                 forms = [name, *name.split(", ")] if kind == "pools" else [name]  # A pool also goes by each label.
@@ -210,7 +217,7 @@ class Project(Table, frozen=True):
         return None
 
     def required_on(self, branch: str) -> list[str]:
-        """The configured pipeline patterns."""
+        """The patterns of the pipelines that the config requires on this branch."""
         return _for_branch(self.required, branch)
 
     def required_jobs_on(self, branch: str) -> list[str]:
@@ -239,8 +246,9 @@ class Config(Table, frozen=True):
         self.projects.update({name: item.model_copy(update={"name": name}) for name, item in self.projects.items()})
         sources = [source for project in self.projects.values() for source in project.sources]
         uses = Counter(source.key for source in sources)
-        for source in (source for source in sources if uses[source.key] > 1):
-            raise ValueError(f"{source.name} is listed twice; a source belongs to one project.")
+        for source in sources:
+            if uses[source.key] > 1:
+                raise ValueError(f"{source.name} is listed twice; a source belongs to one project.")
         return self
 
     def project(self, name: str) -> Project:
@@ -248,7 +256,8 @@ class Config(Table, frozen=True):
         return self.projects.get(name) or Project().model_copy(update={"name": name})
 
     def check_team(self, team: str) -> None:
-        if team not in (teams := [name for project in self.projects.values() for name in project.owners]):
+        teams = [name for project in self.projects.values() for name in project.owners]
+        if team not in teams:
             example = 'The config names none; add a table such as [projects.NAME.owners.Build] with jobs = ["build*"].'
             known = f"Known: {first_few(teams, most=20)}." if teams else example
             raise UsageError(f"Unknown team {team!r}.{suggest(team, teams) or ' ' + known}")
@@ -296,6 +305,7 @@ _TABLE_EXAMPLES = {
 
 
 def _explain(mistake: Any) -> str:
+    """One of pydantic's errors as a sentence that names the key."""
     place = ".".join(part for part in mistake["loc"] if isinstance(part, str))
     shape = " must be a list of tables." if mistake["type"] == "tuple_type" else " must be a table."
     if example := next((text for key, text in _TABLE_EXAMPLES.items() if key in mistake["loc"]), None):

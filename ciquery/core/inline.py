@@ -22,6 +22,7 @@ Inline = str | Text | None | Sequence["Inline"]
 
 
 def pieces(inline: Inline) -> list[Text]:
+    """The sentence as a flat list of pieces, each on one line and safe to print."""
     if isinstance(inline, list | tuple):
         return [piece for part in inline for piece in pieces(part)]
     if isinstance(inline, Text):

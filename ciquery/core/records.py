@@ -12,11 +12,15 @@ from ciquery.core.text import is_missing
 
 
 def plain(value: Any) -> Any:
+    """The value in JSON's own types. A missing or infinite value becomes None."""
     if isinstance(value, list | tuple | np.ndarray):
         return [plain(item) for item in value]
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
-    value = value.item() if isinstance(value, np.generic) else float(value) if isinstance(value, Decimal) else value
+    if isinstance(value, np.generic):
+        value = value.item()
+    elif isinstance(value, Decimal):
+        value = float(value)
     if is_missing(value) or value in (math.inf, -math.inf):
         return None
     if isinstance(value, date):

@@ -15,7 +15,7 @@ HIDDEN = "***"
 _DETECTORS = """aws.AWSKeyDetector discord.DiscordBotTokenDetector jwt.JwtTokenDetector mailchimp.MailchimpDetector
     sendgrid.SendGridDetector slack.SlackDetector square_oauth.SquareOAuthDetector stripe.StripeDetector
     twilio.TwilioKeyDetector"""
-"""Of detect-secrets. Its other detectors go by entropy or length, and would take shas and checksums for secrets."""
+"""The detectors used from detect-secrets. Its others go by entropy or length, and would take shas for secrets."""
 _OTHER_SHAPES = (
     r"(?:gh[pousr]_|github_pat_|glpat-|glrt-|xox[a-z]-|xapp-\d|pypi-Ag|dckr_pat_|hvs\.|ya29\.)[\w-]{12,}",
     r"\b(?:(?:npm|hf)_[A-Za-z0-9]{30,}|AIza[\w-]{30,}|AKCp[A-Za-z0-9]{40,}|[rs]k_test_\w{20,})",
@@ -89,7 +89,7 @@ _PEOPLE = (
 
 
 def _vendors_shapes() -> list[str]:
-    """A detector's first pattern is the shape of the token itself."""
+    """The patterns of vendors' tokens. A detector's first pattern is the shape of the token itself."""
     places = (name.split(".") for name in _DETECTORS.split())
     detectors = (getattr(importlib.import_module(f"detect_secrets.plugins.{file}"), name) for file, name in places)
     return [rf"\b(?:{detector.denylist[0].pattern})" for detector in detectors]
@@ -109,15 +109,15 @@ def _compiled(pattern: str) -> Any:
 
 
 def _replace(found: Any, shown: str) -> str:
+    """The matched text with `shown` in the secret's place, or unchanged if it holds no secret after all."""
     groups = found.groupdict()
     if not groups:
         return found[0] if _CHECKSUM.fullmatch(found[0]) else shown
     name = next((name for name, value in groups.items() if value and name != "key"), None)
-    if (
-        not name
-        or groups.get("key") in (groups[name], "PublicKeyToken")
-        or (shown == HIDDEN and _NO_SECRET.fullmatch(groups[name]))
-    ):
+    if not name:
+        return found[0]
+    is_harmless_key = groups.get("key") in (groups[name], "PublicKeyToken")
+    if is_harmless_key or (shown == HIDDEN and _NO_SECRET.fullmatch(groups[name])):
         return found[0]
     start, end = (place - found.start() for place in found.span(found.re.groupindex[name]))
     return found[0][:start] + shown + found[0][end:]

@@ -11,7 +11,7 @@ from ciquery.core.errors import UsageError
 class Source:
     provider: str
     name: str
-    """owner/repo or organisation/project."""
+    """The name as owner/repo on GitHub, or as organisation/project on Azure."""
     url: str | None = None
 
     @property
@@ -20,7 +20,7 @@ class Source:
 
 
 def github_source(text: str) -> Source:
-    """owner/repo, or a URL of the repository or of any page in it."""
+    """Reads owner/repo, or a URL of the repository or of any page in it."""
     name = r"([\w-][\w.-]*)/([\w.-]*[\w-])"
     if match := re.fullmatch(
         rf"(?:https?://|ssh://git@|git@|(?=(?:www\.)?github\.com/))([^/@]+?)[/:]{name}([/?#].*)?", text
@@ -36,11 +36,12 @@ def github_source(text: str) -> Source:
 
 
 def azure_source(text: str) -> Source:
-    """The URL of a project, or of any page in it."""
+    """Reads the URL of an Azure project, or of any page in it."""
     problem = UsageError("an Azure project is a URL such as https://dev.azure.com/organisation/project, with no login.")
     try:
         url = urlsplit(text)
-        host, _ = url.hostname or "", url.port
+        host = url.hostname or ""
+        _ = url.port  # Reading it raises ValueError if the port is not valid.
     except ValueError:
         raise problem from None
     folders = [part for part in url.path.split("/_")[0].split("/") if part]

@@ -12,7 +12,7 @@ from ciquery.core.errors import CiqueryError
 
 MISSING = "n/a"
 WHOLE_NAME = 120
-"""Characters. Only an absurd name is longer."""
+"""The width, in characters, at which any reasonable name is shown whole."""
 MATCHER_BYTES = 32 * 2**20
 _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 _CONTROL_OR_BIDI = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
@@ -35,7 +35,7 @@ def linear_options(**settings: Any) -> Any:
 
 
 def linear_regex(pattern: str | bytes, **settings: Any) -> Any:
-    """For a stranger's text: RE2 takes linear time, whatever the pattern."""
+    """Compiles a pattern for untrusted text with RE2, which takes linear time whatever the pattern."""
     try:
         return re2.compile(pattern, linear_options(**settings))
     except re2.error as error:
@@ -43,12 +43,12 @@ def linear_regex(pattern: str | bytes, **settings: Any) -> Any:
 
 
 def pattern_set(patterns: Iterable[str]) -> Any:
-    """Its `Match` looks for all the patterns in one pass, and returns the places of those that it found, or None."""
-    found = re2.Set.SearchSet(linear_options(max_mem=MATCHER_BYTES, never_capture=True, never_nl=True))
+    """An RE2 set. Its `Match` tries all patterns in one pass, and returns the indexes of those found, or None."""
+    matcher = re2.Set.SearchSet(linear_options(max_mem=MATCHER_BYTES, never_capture=True, never_nl=True))
     for pattern in patterns:
-        found.Add(pattern)
-    found.Compile()
-    return found
+        matcher.Add(pattern)
+    matcher.Compile()
+    return matcher
 
 
 def plain_spaces(text: str) -> str:
@@ -75,6 +75,7 @@ def shorten(value: object, width: int = 60) -> str:
 
 
 def first_few(names: list[Any], separator: str = ", ", width: int = 60, most: int = 3) -> str:
+    """The first `most` names, each shortened to `width`, and then how many more there are."""
     more = f"{separator}and {len(names) - most:,} more" if len(names) > most else ""
     return separator.join(shorten(name, width) for name in names[:most]) + more
 
@@ -119,6 +120,7 @@ def percent(share: Any) -> str:
 
 
 def amount(number: Any) -> str:
+    """A number for people: with one decimal if it is below 10 and not whole, and else rounded."""
     if is_missing(number):
         return MISSING
     if 0 < number < 0.05:
@@ -127,9 +129,12 @@ def amount(number: Any) -> str:
 
 
 def plural(count: Any, noun: str) -> str:
-    if noun == "try" and count != 1:
+    if count == 1:
+        return f"{amount(count)} {noun}"
+    if noun == "try":
         return f"{amount(count)} tries"
-    return f"{amount(count)} {noun}{'' if count == 1 else 'es' if noun.endswith(('ch', 'ss')) else 's'}"
+    ending = "es" if noun.endswith(("ch", "ss")) else "s"
+    return f"{amount(count)} {noun}{ending}"
 
 
 def short_sha(sha: Any) -> str:
@@ -137,7 +142,7 @@ def short_sha(sha: Any) -> str:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence to append to an error, or nothing."""
+    """A sentence for an error that names the nearest known name, or an empty text if none is near."""
     by_lowercase = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0.5)
     return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""

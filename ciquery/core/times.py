@@ -28,7 +28,7 @@ Span = tuple[int, int]
 class Frequency(NamedTuple):
     unit: str
     length: dict[str, int]
-    """As pandas' DateOffset takes it."""
+    """The length of one period, as the arguments of pandas' DateOffset."""
 
 
 FREQUENCIES = {
@@ -79,10 +79,12 @@ class Period:
 
     @classmethod
     def containing(cls, moment: datetime, zone: tzinfo = UTC, freq: str = "W") -> "Period":
-        day, months = moment.astimezone(zone).date(), FREQUENCIES[freq].length.get("months")
-        first = (
-            day.replace(month=day.month - (day.month - 1) % months, day=1) if months else day - timedelta(day.weekday())
-        )
+        day = moment.astimezone(zone).date()
+        months = FREQUENCIES[freq].length.get("months")
+        if months:
+            first = day.replace(month=day.month - (day.month - 1) % months, day=1)
+        else:
+            first = day - timedelta(days=day.weekday())
         return cls(datetime.combine(first, datetime.min.time(), zone), freq)
 
     @classmethod
@@ -138,7 +140,7 @@ class Period:
 
 @dataclass(frozen=True, kw_only=True)
 class Stretch(Period):
-    """Any other time, such as that between two tags."""
+    """A time that is no calendar period, such as that between two tags."""
 
     stop: datetime
     label: str = field(compare=False)
@@ -150,11 +152,12 @@ class Stretch(Period):
         return Stretch(start, "", stop=stop, label=label or period(start, stop), previous=previous)
 
     def shifted(self, count: int) -> Period:
-        if not count or (count < 0 and self.previous):
-            return self.previous.shifted(count + 1) if count and self.previous else self
-        return Stretch.between(
-            self.start + count * (self.stop - self.start), self.stop + count * (self.stop - self.start)
-        )
+        if count == 0:
+            return self
+        if count < 0 and self.previous:
+            return self.previous.shifted(count + 1)
+        offset = count * (self.stop - self.start)
+        return Stretch.between(self.start + offset, self.stop + offset)
 
     @property
     def unit(self) -> str:
@@ -169,7 +172,7 @@ class Stretch(Period):
 
 
 def parse_period(label: str, zone: tzinfo = UTC) -> Period:
-    """Where the time between two tags may be given instead."""
+    """As `Period.parse`, for places that also accept two tags. Its error message names both forms."""
     try:
         return Period.parse(label, zone)
     except UsageError as error:
@@ -178,7 +181,7 @@ def parse_period(label: str, zone: tzinfo = UTC) -> Period:
 
 
 def period(since: datetime | None, until: datetime | None) -> str:
-    """In words, with the year. `until` is exclusive."""
+    """The time from `since` to `until` in words, with the year. `until` is exclusive."""
     last = until and until - timedelta(milliseconds=1)
     end = last and f"{last.day} {last:%b %Y}"
     if not since:
@@ -214,6 +217,7 @@ def parse_moment(value: Moment, now: datetime, zone: tzinfo = UTC) -> datetime:
 
 
 def union(spans: Iterable[Sequence[int]]) -> list[Span]:
+    """The same time as these spans cover, as spans in order that neither overlap nor touch."""
     merged: list[Span] = []
     for start, end in sorted(map(tuple, spans)):
         if start >= end:
@@ -227,12 +231,12 @@ def union(spans: Iterable[Sequence[int]]) -> list[Span]:
 
 def holes(window: Span, spans: Iterable[Sequence[int]]) -> list[Span]:
     """The parts of the window that no span covers, oldest first."""
-    found = []
+    gaps = []
     position, window_end = window
     for start, end in union(spans):
-        found.append((position, min(start, window_end)))
+        gaps.append((position, min(start, window_end)))
         position = max(position, end)
-    return union([*found, (position, window_end)])
+    return union([*gaps, (position, window_end)])
 
 
 def subtract(spans: Iterable[Span], removed: Sequence[Span]) -> list[Span]:

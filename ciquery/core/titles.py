@@ -9,7 +9,11 @@ MAX_TITLE_CHARS = 300
 
 
 def commit_title(message: str | None) -> str | None:
-    """A merge commit names a person's fork, and has the pull request's title below; it is written as a squash is."""
+    """The title in a commit's message.
+
+    A merge commit names a person's fork, and has the pull request's title below that. It gets the title that a squashed
+    commit would have.
+    """
     first, *rest = [line.strip() for line in (message or "").splitlines() if line.strip()] or [""]
     if merge := _MERGE.match(first):
         return f"{(rest[0] if rest else 'Pull request')[:MAX_TITLE_CHARS]} (#{merge[1]})"

@@ -17,13 +17,16 @@ EXPLORER_TEXT = "Run the notebook to explore."
 
 
 def shipped_notebooks() -> Path:
-    """Inside the package when it is installed, beside it in a checkout."""
+    """The folder of the notebooks: inside the package when it is installed, and beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
 
 
 def copy_notebooks(home: Path) -> Path:
-    """A notebook that is already there is the user's, and stays."""
+    """Copies the notebooks into `home`, and returns their folder.
+
+    One that is there already is the user's, and stays.
+    """
     folder = home / "notebooks"
     folder.mkdir(parents=True, exist_ok=True)
     for notebook in shipped_notebooks().glob("*.ipynb"):
@@ -33,8 +36,10 @@ def copy_notebooks(home: Path) -> Path:
 
 
 def init(repository: str, azure: str | None, path: Path | None, data: Path | None) -> Path:
+    """Writes a first config file and the notebooks, and returns the file's path."""
     quoted = functools.partial(json.dumps, ensure_ascii=False, default=str)
-    source, path = github_source(repository), path or Path(configuration.FILE_NAME)
+    source = github_source(repository)
+    path = path or Path(configuration.FILE_NAME)
     lines = [
         f"data = {quoted(data.absolute() if data else 'data')}",
         "",
