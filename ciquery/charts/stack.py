@@ -12,7 +12,11 @@ from ciquery.charts.trends import calendar, period_axis, step_of
 from ciquery.core.text import duration, is_missing, percent, short_sha, shorten
 from ciquery.core.times import FREQUENCIES
 
-MAX_MARKS, LIKELY = 6, 0.5
+MAX_MARKS = 6
+LIKELY = 0.5
+"""A caption names a commit only if it has at least this chance of being the cause."""
+_BAR_WIDTH = 0.92
+"""As a share of its period."""
 _COLORS = (style.BLUE, style.ORANGE, style.SKY, style.GREEN, style.PURPLE, style.INK)
 _JOB = ["project", "pipeline", "job", "lane"]
 
@@ -25,7 +29,8 @@ def _caption(change: Any) -> str:
     text = f"{change.changed_at:%d %b %Y}: {levels}" + (", as work moved" if change.kind == "moved" else "")
     if change.is_outside:
         return f"{text}; probably not from the code"
-    if not change.likely_chance >= LIKELY:
+    is_likely = change.likely_chance >= LIKELY  # False if the chance is NaN.
+    if not is_likely:
         return text
     title = "" if is_missing(change.likely_title) else f" {textwrap.shorten(change.likely_title, 52, placeholder='…')}"
     return f"{text}; {short_sha(change.likely_sha)}{title}"
@@ -39,7 +44,8 @@ def _mark(ax: Axes, changes: pd.DataFrame, zone: str) -> None:
     for number, change in enumerate(shown.itertuples(), 1):
         ax.axvline(change.changed_at, 0, 0.92, color=change_color(change), linewidth=1.3)
         ring = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "edgecolor": change_color(change)}
-        place = (change.changed_at, 0.96 - 0.07 * (number % 2 == 0))
+        drop = 0.07 if number % 2 == 0 else 0  # Every other number sits lower, so that close ones do not overlap.
+        place = (change.changed_at, 0.96 - drop)
         ax.annotate(
             str(number),
             place,
@@ -53,7 +59,15 @@ def _mark(ax: Axes, changes: pd.DataFrame, zone: str) -> None:
     if len(changes) > len(shown):
         captions.append(f"These are the {len(shown)} largest of {len(changes)} changes.")
     if legend := ax.get_legend():
-        ax.annotate("\n".join(captions), (0, 0), (4, -4), legend, "offset points", va="top", **style.text_style(8.5))
+        ax.annotate(
+            "\n".join(captions),
+            xy=(0, 0),
+            xytext=(4, -4),
+            xycoords=legend,
+            textcoords="offset points",
+            va="top",
+            **style.text_style(8.5),
+        )
 
 
 def step_stack(
@@ -61,31 +75,31 @@ def step_stack(
 ) -> Axes:
     """From `step_durations(freq=...)` of one job, or else of its costliest. Rows of `slowdowns()` mark its changes."""
     periods, every_period = calendar(durations)
-    own = durations.assign(period=periods, job=durations["shard_group"].fillna(durations["job"]))
-    costs = own.assign(seconds=own["n"] * own["median_s"]).groupby(_JOB)["seconds"].sum()
+    steps = durations.assign(period=periods, job=durations["shard_group"].fillna(durations["job"]))
+    costs = steps.assign(seconds=steps["n"] * steps["median_s"]).groupby(_JOB)["seconds"].sum()
     job = costs.nlargest(1).index.to_frame(index=False)
-    own = own.merge(job).eval("seconds = median_s * per_job")
-    own.attrs = durations.attrs
-    runs = own.groupby("period")["n"].max()
+    steps = steps.merge(job).eval("seconds = median_s * per_job")
+    steps.attrs = durations.attrs
+    runs = steps.groupby("period")["n"].max()
     unit = FREQUENCIES[durations.attrs.get("freq") or "W"].unit
     title = f"Steps of {style.label(job['job'][0], 50)}, by {unit}" if len(job) else "Steps of one job"
     note = f"n={runs.sum():,} · each step's median, times how often a passed job runs it"
-    note += " · summed over its shards" if own["shard_group"].notna().any() else ""
-    note += " · pale: incomplete" if own["partial"].any() else ""
-    ax = style.canvas(ax, own, title, note, rows=11)
-    if own.empty:
+    note += " · summed over its shards" if steps["shard_group"].notna().any() else ""
+    note += " · pale: incomplete" if steps["partial"].any() else ""
+    ax = style.canvas(ax, steps, title, note, rows=11)
+    if steps.empty:
         return ax
-    grid = own.pivot_table("seconds", "period", "step", "sum", fill_value=0)
+    grid = steps.pivot_table("seconds", "period", "step", "sum", fill_value=0)
     longest = grid.sum().nlargest(min(top, len(_COLORS))).index
     parts = {label: grid[step] for step, label in zip(longest, style.labels_of(longest, 40), strict=True)}
     colors = dict(zip(parts, _COLORS, strict=False))
     if others := len(grid.columns) - len(longest):
-        parts[label := f"{others} other steps" if others > 1 else "1 other step"] = grid.drop(columns=longest).sum(
-            axis=1
-        )
+        label = "1 other step" if others == 1 else f"{others} other steps"
+        parts[label] = grid.drop(columns=longest).sum(axis=1)
         colors[label] = style.GREY
-    widths, bottom = (grid.index + step_of(durations) - grid.index) * 0.92, 0
-    is_partial = own.groupby("period")["partial"].any()
+    widths = (grid.index + step_of(durations) - grid.index) * _BAR_WIDTH
+    bottom = 0
+    is_partial = steps.groupby("period")["partial"].any()
     for label, seconds in parts.items():
         bars = ax.bar(grid.index, seconds, widths, bottom, align="edge", color=colors[label], linewidth=0)
         for bar, is_pale in zip(bars, is_partial, strict=True):
@@ -94,10 +108,12 @@ def step_stack(
     ax.set_xlim(every_period[0], every_period[-1] + step_of(durations))
     ax.set_ylim(0, max(grid.sum(axis=1).max(), 1) * 1.2)
     style.seconds_axis(ax.yaxis)
-    period_axis(ax, durations, every_period, shift=0.46)
+    period_axis(ax, durations, every_period, shift=_BAR_WIDTH / 2)
     style.legend(ax, colors, columns=3, below_pt=34)
     # A change that shows in several lanes is told for the trunk.
     places = pd.concat([job, job.assign(lane="trunk")]).drop_duplicates()
-    if changes is not None and len(marked := changes.merge(places)):
-        _mark(ax, marked, durations.attrs.get("timezone", "UTC"))
+    if changes is not None:
+        marked = changes.merge(places)
+        if len(marked):
+            _mark(ax, marked, durations.attrs.get("timezone", "UTC"))
     return ax

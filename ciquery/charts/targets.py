@@ -16,7 +16,7 @@ def targets(found: pd.DataFrame, ax: Axes | None = None) -> Axes:
     for row, color in zip(shown.itertuples(), colors.values(), strict=False):
         ax.plot(pd.Series(row.trend, dtype=float) / row.target, marker="o", markersize=3, color=color)
     periods = shown["periods"].iloc[0]
-    ax.set_xticks(range(len(periods)), [style.label(one, 30) for one in periods], **style.text_style(8))
+    ax.set_xticks(range(len(periods)), [style.label(period, 30) for period in periods], **style.text_style(8))
     ax.set_ylim(bottom=0)
     ax.yaxis.set_major_formatter(lambda share, _: f"{share:.0%}")
     style.legend(ax, colors, columns=2)

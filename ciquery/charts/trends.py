@@ -1,5 +1,6 @@
 """Lines over days, weeks, months or quarters. A period without data is a gap, and an unfinished one is a ring."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -31,20 +32,22 @@ def calendar(frame: pd.DataFrame) -> tuple[pd.Series, pd.DatetimeIndex]:
 
 
 def step_of(frame: pd.DataFrame) -> pd.DateOffset:
-    """The length of its periods."""
+    """The length of the frame's periods."""
     return pd.DateOffset(**FREQUENCIES[frame.attrs.get("freq") or "W"].length)
 
 
 def period_axis(ax: Axes, frame: pd.DataFrame, every_period: pd.DatetimeIndex, shift: float = 0) -> None:
-    """A few of the periods, by their names. `shift` moves each name into its period by that share."""
+    """Labels a few of the periods on the x axis. `shift` moves each label into its period by that share."""
     most = 5 if ax.figure.bbox.width < 6 * ax.figure.dpi else 8
-    named = every_period[::-1][:: -(-len(every_period) // most)][::-1]
+    stride = math.ceil(len(every_period) / most)
+    named = every_period[::-stride][::-1]  # Counted from the end, so that the newest period has a label.
     places = [start + (start + step_of(frame) - start) * shift for start in named]
     ax.set_xticks(places, style.period_names(frame, named, "\n"))
-    ax.grid(axis="y", color="#EBEBEB")
+    ax.grid(axis="y", color=style.GRID)
 
 
 def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: Any, title: str, note: str, top: int) -> Axes:
+    """Draws the column `value` over time, with a line for each of the `top` series that have the most `weight`."""
     top = min(top, MAX_LINES)
     periods, every_period = calendar(frame)
     names = [
@@ -56,14 +59,16 @@ def _trend(ax: Axes | None, frame: pd.DataFrame, value: str, weight: Any, title:
     known = frame.assign(period=periods, weight=weight)[frame[value].notna()]
     lines = sorted(known.groupby(keys, dropna=False), key=lambda line: -line[1]["weight"].sum())[:top]
     count = known.groupby(keys, dropna=False).ngroups
-    note += (f" · the top {top} of {count}" if count > top else "") + (
-        " · ring: incomplete" if known["partial"].any() else ""
-    )
+    if count > top:
+        note += f" · the top {top} of {count}"
+    if known["partial"].any():
+        note += " · ring: incomplete"
     ax = style.canvas(ax, known, title, note)
     names = numbered(style.joined(pd.DataFrame([key for key, _ in lines], columns=keys), 96))
     colors: dict[str, str] = {}
     for (key, rows), name, color in zip(lines, names, style.SERIES, strict=False):
-        color = (style.LANES | style.OUTCOMES).get(str(key[0]), color) if keys in (["lane"], ["outcome"]) else color
+        if keys in (["lane"], ["outcome"]):
+            color = (style.LANES | style.OUTCOMES).get(str(key[0]), color)
         colors[name] = color
         values = rows.set_index("period")[value].reindex(every_period)
         ax.plot(values.index, values, color=color, marker="o", markersize=3.5, linewidth=1.5, clip_on=False)
@@ -112,7 +117,8 @@ def feedback_trend(feedback: pd.DataFrame, ax: Axes | None = None, top: int = 4)
     """From `feedback_times(freq=...)`. A pipeline that few pushes start would set the scale, so it is left out."""
     if "regular" in feedback and feedback["regular"].any():
         feedback = feedback[feedback["regular"]]
-    weight, note = feedback["n"] * feedback["median_s"], f"n={feedback['n'].sum():,} results"
+    weight = feedback["n"] * feedback["median_s"]
+    note = f"n={feedback['n'].sum():,} results"
     ax = _trend(ax, feedback, "median_s", weight, "Push to result, median", note, top)
     style.seconds_axis(ax.yaxis)
     return ax
@@ -120,7 +126,6 @@ def feedback_trend(feedback: pd.DataFrame, ax: Axes | None = None, top: int = 4)
 
 def hours_trend(hours: pd.DataFrame, ax: Axes | None = None, top: int = MAX_LINES) -> Axes:
     """From `runner_hours(freq=...)`."""
-    note = (
-        "" if {"kind", "overhead", "outcome", "pool", "job"} & set(hours) else f"n={hours['with_details'].sum():,} runs"
-    )
+    splits_runs = {"kind", "overhead", "outcome", "pool", "job"} & set(hours)
+    note = "" if splits_runs else f"n={hours['with_details'].sum():,} runs"
     return _trend(ax, hours, "runner_h", hours["runner_h"], "Runner-hours", note, top)
