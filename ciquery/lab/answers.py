@@ -24,6 +24,9 @@ from ciquery.report.topic import name
 from ciquery.report.topics.verdicts import with_activity
 
 MAX_DOUBT = 0.25
+"""A total is not given if the upper end of its range is more than this share above it."""
+_BLOCKS_A_RELEASE = 2
+"""A value of `Problem.blocks`."""
 _ENDINGS = {"success": "passed", "failure": "failed", "cancelled": "was cancelled", "skipped": "was skipped"}
 
 
@@ -38,38 +41,49 @@ def _last_seven_days(query: Query) -> list[Problem]:
 
 
 def _open_problems(history: History, family: str) -> list[Problem]:
-    """As the report of the selection's last seven days would tell them, the costliest first."""
+    """The family's problems that have not ended, as a report of the last seven days has them, the costliest first."""
     found = recent(history).query.shared(_last_seven_days) if history.projects else []
-    return sorted((one for one in found if one.family == family and one.state != "ended"), key=lambda one: -one.weight)
+    return sorted(
+        (problem for problem in found if problem.family == family and problem.state != "ended"),
+        key=lambda problem: -problem.weight,
+    )
 
 
 def _costliest(history: History, family: str) -> Inline:
-    return [
-        [" The costliest problem of the last seven days: ", one.clause, "."]
-        for one in _open_problems(history, family)[:1]
-    ]
+    """A sentence on the family's costliest open problem, or nothing."""
+    problems = _open_problems(history, family)
+    return [[" The costliest problem of the last seven days: ", problems[0].clause, "."]] if problems else []
 
 
 def verdicts(history: History) -> pd.DataFrame:
     """`readiness()` with the branches in use first, and of those the worst."""
-    found = with_activity(history, history.readiness()).assign(rank=lambda own: own["verdict"].map(list(TONES).index))
+    found = with_activity(history, history.readiness()).assign(
+        rank=lambda frame: frame["verdict"].map(list(TONES).index)
+    )
     return found.sort_values(["is_active", "rank", "last_run_at"], ascending=[False, True, False])
 
 
 def can_ship(history: History, found: pd.DataFrame) -> Inline:
-    """From `verdicts(history)`."""
+    """Says which branches can ship. `found` is the result of `verdicts(history)`."""
     if (active := found.query("is_active")).empty:
         return "Whether a branch can ship was not checked: no recent run is of a trunk or release branch."
     parts: list[Inline] = []
-    for verdict, own in active.groupby("verdict", sort=False):
-        names = [(f"{row.project} " if len(history.projects) > 1 else "") + row.branch for row in own.itertuples()]
-        parts += ["; ", Text(verdict, tone=TONES[verdict]), f": {listed(list(dict.fromkeys(names)), 'branch', 4)}"]
-    blockers = [[" ", one.clause, "."] for one in _open_problems(history, FAILING) if one.blocks == 2]
+    for verdict, branches in active.groupby("verdict", sort=False):
+        names = [(f"{row.project} " if len(history.projects) > 1 else "") + row.branch for row in branches.itertuples()]
+        parts += ["; ", Text(verdict, tone=TONES[verdict]), f": {listed(list(dict.fromkeys(names)), 'branch', most=4)}"]
+    blockers = [
+        [" ", problem.clause, "."]
+        for problem in _open_problems(history, FAILING)
+        if problem.blocks == _BLOCKS_A_RELEASE
+    ]
     return [f"As of {_day(history, history.now - timedelta(seconds=1))}, ", parts[1:], ".", blockers[:3]]
 
 
 def slowest(history: History, durations: pd.DataFrame) -> Inline:
-    """From `job_durations()`. The hours are those of `runner_hours(by="job")`, in all lanes and with any outcome."""
+    """Names the job that takes the most runner time, in all lanes and with any outcome.
+
+    `durations` is the result of `job_durations()`, and only tells whether any job's time is known.
+    """
     if durations.empty:
         return "No job's duration is known."
     (row,) = history.runner_hours(by="job").nlargest(1, "runner_h").itertuples()
@@ -85,9 +99,9 @@ def lasting(history: History, changes: pd.DataFrame) -> pd.DataFrame:
 
 
 def got_slower(history: History, changes: pd.DataFrame) -> Inline:
-    """From `slowdowns()`."""
+    """Says what has become slower for good. `changes` is the result of `slowdowns()`."""
     if slow := _open_problems(history, SLOW):
-        return [slow[0].clause, ".", f" There are {len(slow):,} lasting slowdowns in all." if slow[1:] else ""]
+        return [slow[0].clause, ".", f" There are {len(slow):,} lasting slowdowns in all." if len(slow) > 1 else ""]
     if len(cheap := lasting(history, changes)):
         return f"{plural(len(cheap), 'slowdown')} came in this period, but cost little in the last seven days."
     checked = changes.attrs["checked"]
@@ -97,7 +111,7 @@ def got_slower(history: History, changes: pd.DataFrame) -> Inline:
 
 
 def what_fails(history: History, lanes: pd.DataFrame) -> Inline:
-    """From `failure_rates(by="lane")`."""
+    """Says how often runs fail. `lanes` is the result of `failure_rates(by="lane")`."""
     totals = lanes.groupby("lane")[["failed", "passed"]].sum().eval("runs = failed + passed").query("runs > 0")
     totals = totals.drop("other", errors="ignore") if len(totals) > 1 else totals
     if totals.empty:
@@ -110,21 +124,21 @@ def what_fails(history: History, lanes: pd.DataFrame) -> Inline:
 
 
 def time_spent(history: History, outcomes: pd.DataFrame) -> Inline:
-    """From `runner_hours(by="outcome")`."""
-    told: list[Inline] = ["No job's time is known."]
+    """Says how much runner time was used and wasted. `outcomes` is the result of `runner_hours(by="outcome")`."""
+    parts: list[Inline] = ["No job's time is known."]
     if (wasted := wasted_share(outcomes)) is not None:
         total, measured, highest = outcomes[["runner_h", "measured_h", "high_h"]].sum()
-        told = [f"CI used {about(outcomes['estimate'].any())}{amount(total)} runner-hours, "]
-        told += [f"{percent(wasted)} of them in jobs that failed or were cancelled."]
+        parts = [f"CI used {about(outcomes['estimate'].any())}{amount(total)} runner-hours, "]
+        parts += [f"{percent(wasted)} of them in jobs that failed or were cancelled."]
         if outcomes["high_h"].isna().any() or highest > (1 + MAX_DOUBT) * total:
-            told = [
+            parts = [
                 f"The jobs that are known used {amount(measured)} runner-hours; they are too few to tell the total."
             ]
-    return [told, _costliest(history, WAITING)]
+    return [parts, _costliest(history, WAITING)]
 
 
 def _length(run: Any) -> str:
-    """From its creation to its end, with the parts where they are not the whole."""
+    """Words for the time from the run's creation to its end, with its last attempt or its wait where those matter."""
     if is_missing(run.whole_s):
         return "" if is_missing(run.duration_s) else f" after {duration(run.duration_s)}"
     text = f" after {duration(run.whole_s)}"
@@ -136,20 +150,19 @@ def _length(run: Any) -> str:
 
 
 def one_run(history: History, run_id: str | int | None) -> Inline:
-    for run in history.query.without("since").frame(RUN, run_id=str(run_id)).head(1).itertuples():
-        when = "" if is_missing(run.created_at) else f", of {_day(history, run.created_at)},"
-        ending = _ENDINGS.get(run.outcome, "has no known result")
-        ending += _length(run) if run.outcome in _ENDINGS else ""
-        told: list[Inline] = [name(f"Run {run.run_id}", run.url), " of ", name(run.pipeline), f"{when} {ending}."]
-        failed = failures_of_run(history.query, run_id)
-        for job in failed.head(1).itertuples():
-            told += [
-                " ",
-                name(job.job, job.url, 200),
-                " failed" + (f" in attempt {job.attempt}" if job.attempt < run.attempt else ""),
-            ]
-            told += ["" if is_missing(job.step) else [", in the step ", name(job.step)]]
-            told += ["." if is_missing(job.cause) else [": ", name(job.cause, width=400)]]
-            told += [(f" {plural(len(failed) - 1, 'other job')} failed too." if len(failed) > 1 else "")]
-        return told if run.job_count else [told, " Its jobs are not known."]
-    return "No run with jobs is known." if run_id is None else f"The cache has no run {run_id}."
+    """Says how the run ended and, if a job failed, where and why."""
+    run = next(history.query.without("since").frame(RUN, run_id=str(run_id)).itertuples(), None)
+    if run is None:
+        return "No run with jobs is known." if run_id is None else f"The cache has no run {run_id}."
+    when = "" if is_missing(run.created_at) else f", of {_day(history, run.created_at)},"
+    ending = _ENDINGS[run.outcome] + _length(run) if run.outcome in _ENDINGS else "has no known result"
+    parts: list[Inline] = [name(f"Run {run.run_id}", run.url), " of ", name(run.pipeline), f"{when} {ending}."]
+    failed = failures_of_run(history.query, run_id)
+    if len(failed):
+        job = next(failed.itertuples())
+        attempt = f" in attempt {job.attempt}" if job.attempt < run.attempt else ""
+        parts += [" ", name(job.job, job.url, width=200), f" failed{attempt}"]
+        parts.append("" if is_missing(job.step) else [", in the step ", name(job.step)])
+        parts.append("." if is_missing(job.cause) else [": ", name(job.cause, width=400)])
+        parts.append(f" {plural(len(failed) - 1, 'other job')} failed too." if len(failed) > 1 else "")
+    return parts if run.job_count else [parts, " Its jobs are not known."]

@@ -1,9 +1,11 @@
 """What there is to choose from in a selection, and its runs, a page at a time."""
 
+from dataclasses import dataclass, fields
+from datetime import datetime
+
 import pandas as pd
 
 from ciquery.metrics.common import UNKNOWN_POOL
-from ciquery.model.rows import Json
 from ciquery.query import Query
 
 ORDERS = {
@@ -39,6 +41,20 @@ _STEPS = """
     FROM steps JOIN jobs USING (run_key, job_id, attempt)"""
 
 
+@dataclass(frozen=True)
+class ListedRun:
+    """A run in the explorer's list. Where jobs or steps were chosen, the outcome and the durations are theirs."""
+
+    run_id: str
+    project: str
+    pipeline: str
+    title: str | None
+    created_at: datetime | None
+    outcome: str
+    queue_s: float | None
+    duration_s: float | None
+
+
 def names_in_use(query: Query) -> pd.DataFrame:
     return query.frame(_NAMES, unknown=UNKNOWN_POOL)
 
@@ -47,11 +63,15 @@ def steps_in_use(query: Query) -> set[str]:
     return {row["step"] for row in query.rows("SELECT DISTINCT stable_step AS step FROM named_steps")}
 
 
-def runs(query: Query, pool: str, order: str, size: int, page: int, only: list[int]) -> tuple[list[Json], int]:
-    """One page, counted from 1, and the number of runs on all. `only` has the keys of the runs to list, if any."""
+def runs(query: Query, pool: str, order: str, size: int, page: int, only: list[int]) -> tuple[list[ListedRun], int]:
+    """One page of runs, counted from 1, and the number of runs on all pages.
+
+    If `only` is not empty, just the runs with those keys are listed.
+    """
     sql = _RUNS.format(work=_STEPS if "step" in query.names else "FROM jobs", order=ORDERS[order])
     of_jobs = bool(query.names.keys() & {"job", "step"})
     rows = query.rows(
         sql, pool=pool, unknown=UNKNOWN_POOL, of_jobs=of_jobs, only=only, size=size, skipped=size * (page - 1)
     )
-    return rows, rows[0]["total"] if rows else 0
+    listed = [ListedRun(**{field.name: row[field.name] for field in fields(ListedRun)}) for row in rows]
+    return listed, rows[0]["total"] if rows else 0

@@ -22,7 +22,10 @@ from ciquery.report.topics.coverage import SIMULATED
 
 
 def recent(history: History, since: Moment | None = None) -> History:
-    """An age counts back from the newest run. A cache that is not kept fresh is seen as of that run."""
+    """The history from `since` on, where an age such as 4w counts back from the newest run.
+
+    A cache that is not kept fresh is seen as of that run.
+    """
     query = history.query.without("since")
     if not history.projects and (cached := History(query.unfiltered()).projects):
         for name in query.names.get("project", ()):
@@ -33,17 +36,22 @@ def recent(history: History, since: Moment | None = None) -> History:
         since = since and parse_moment(since, newest, query.config.timezone)
     query = query.where(since=since)
     known_until = max(state.known_until or 0 for state in source_states(query))
-    is_stale = known_until < to_ms(query.now) - query.config.fresh_hours * HOUR and (query.since or newest) <= newest
-    return History(query.where(until=newest + timedelta(seconds=1)) if is_stale else query)
+    is_stale = known_until < to_ms(query.now) - query.config.fresh_hours * HOUR
+    includes_newest = not query.since or query.since <= newest
+    if is_stale and includes_newest:
+        query = query.where(until=newest + timedelta(seconds=1))
+    return History(query)
 
 
 def period_of(history: History) -> str:
-    since, zone = history.query.since, history.config.timezone
+    """The history's period in words, in the configured time zone."""
+    since = history.query.since
+    zone = history.config.timezone
     return period(since and since.astimezone(zone), history.now.astimezone(zone))
 
 
 def on_lanes(history: History, *lanes: str) -> History:
-    """Those of these lanes in which runs passed or failed; if there is none, all lanes."""
+    """The history of those of these lanes in which runs passed or failed. If there is none, that of all lanes."""
     used = history.query.rows("SELECT DISTINCT lane FROM all_runs WHERE outcome IN ('success', 'failure')")
     return history.where(lane=[lane for lane in lanes if {"lane": lane} in used] or None)
 
@@ -52,7 +60,8 @@ def banner(history: History, answer: Inline = None) -> Section:
     """A notebook's answer, and what it rests on."""
     # The notebook's own sections say where no step is known.
     warnings.filterwarnings("ignore", "These runs have no steps", CiqueryWarning)
-    coverage, zone = history.coverage(), history.config.timezone
+    coverage = history.coverage()
+    zone = history.config.timezone
     runs, detailed = coverage["runs"].sum(), coverage["with_details"].sum()
     if not runs:
         advice = "The cache has no runs in this selection. Run ciquery sync, or widen the period."
@@ -61,16 +70,13 @@ def banner(history: History, answer: Inline = None) -> Section:
     blocks += [Paragraph(answer, "answer")] if answer else []
     projects = list(coverage.query("runs > 0")["project"].unique())
     days = period_of(history)
-    held = f"{plural(runs, 'run')} of {listed(projects, 'project', 5)}, {days}; {amount(detailed)} with details."
+    basis = f"{plural(runs, 'run')} of {listed(projects, 'project', most=5)}, {days}; {amount(detailed)} with details."
     past_weeks = coverage[~coverage["optional"] & (coverage["week"] != str(Period.containing(history.now, zone)))]
-    is_lacking = (
-        detailed < runs - (coverage["running"] + coverage["passed_over"]).sum()
-        or past_weeks["requests_needed"].fillna(1).any()
-    )
-    held += (
-        " Runs or details may be missing, so figures rest on a part." if is_lacking and not history.simulated else ""
-    )
-    return Opening([*blocks, Paragraph(held, "note")])
+    lacks_details = detailed < runs - (coverage["running"] + coverage["passed_over"]).sum()
+    lacks_runs = past_weeks["requests_needed"].fillna(1).any()
+    if (lacks_details or lacks_runs) and not history.simulated:
+        basis += " Runs or details may be missing, so figures rest on a part."
+    return Opening([*blocks, Paragraph(basis, "note")])
 
 
 def first_step(frame: pd.DataFrame) -> Filters:
@@ -110,7 +116,7 @@ def longest_job_steps(history: History, run_id: str | int | None) -> pd.DataFram
 
 
 def failed_jobs(history: History, run_id: str | int | None) -> pd.DataFrame:
-    """Each with the step in which it failed, and the line that says why."""
+    """The run's failed jobs, each with the step in which it failed and the line that says why."""
     jobs = failures_of_run(history.query, run_id)
     jobs.attrs["simulated"] = history.simulated
     return jobs
@@ -123,9 +129,10 @@ def halving_the_path(history: History, path: pd.DataFrame) -> pd.DataFrame:
 
 def one_more_machine(history: History) -> pd.DataFrame:
     """`what_if` there were another machine like the busiest of the fleet that is waited for most."""
-    short = history.machines().merge(history.shortages().query("kind == 'fleet'").head(1)["name"].rename("fleet"))
-    return (
-        history.what_if(add_runners={short.nlargest(1, "busy_h")["runner"].iloc[0]: 1})
-        if len(short)
-        else pd.DataFrame()
-    )
+    machines = history.machines()
+    fleet = history.shortages().query("kind == 'fleet'").head(1)["name"].rename("fleet")
+    in_fleet = machines.merge(fleet)
+    if not len(in_fleet):
+        return pd.DataFrame()
+    busiest = in_fleet.nlargest(1, "busy_h")["runner"].iloc[0]
+    return history.what_if(add_runners={busiest: 1})

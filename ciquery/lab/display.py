@@ -17,9 +17,8 @@ NOTHING = "Nothing in this selection."
 _SHARES = ("rate", "rate_low", "rate_high", "rate_before", "rate_after", "used", "share", "chance", "per_month")
 _RESULTS = ("verdict", "state", "outcome")
 _TONES = dict.fromkeys(("red", "failure", "missing"), "bad") | TONES
-_TONES |= dict.fromkeys(("flaky", "cancelled", "stale", "running"), "warn") | dict.fromkeys(
-    ("green", "success"), "good"
-)
+_TONES |= dict.fromkeys(("flaky", "cancelled", "stale", "running"), "warn")
+_TONES |= dict.fromkeys(("green", "success"), "good")
 # A cell is sorted by its value's rank, as 4m comes before 1h, and searched by its text.
 _RENDER = """function (cell, purpose) {
     if (purpose === "display") return cell;
@@ -29,6 +28,7 @@ _RENDER = """function (cell, purpose) {
 
 
 def _cell(column: str, value: Any) -> Inline:
+    """The value as a table shows it. The end of the column's name tells its unit."""
     if not pd.api.types.is_scalar(value):
         return first_few(value, width=200, most=50) if isinstance(value, list) else shorten(value)
     if is_missing(value):
@@ -42,9 +42,9 @@ def _cell(column: str, value: Any) -> Inline:
             return Text("compare" if column == "compare_url" else "open", value)
         if column in _RESULTS:
             return Text(value, tone=_TONES.get(value))
-        return (
-            short_sha(value) if column.endswith("sha") else spoken(value) if column == "lane" else shorten(value, 600)
-        )
+        if column.endswith("sha"):
+            return short_sha(value)
+        return spoken(value) if column == "lane" else shorten(value, 600)
     if column.endswith(("_s", "_s_before", "_s_after")):
         return duration(value)
     if column.endswith(_SHARES):
@@ -60,14 +60,15 @@ def _header(column: object) -> str:
 
 
 def worst_first(frame: pd.DataFrame) -> pd.DataFrame:
-    """By its verdict, state or outcome, and otherwise in the order that it had."""
-    column, order = next(name for name in _RESULTS if name in frame), {"bad": 0, "warn": 1, "good": 2}
+    """The frame sorted by its verdict, state or outcome. Rows that are equally bad keep their order."""
+    column = next(name for name in _RESULTS if name in frame)
+    order = {"bad": 0, "warn": 1, "good": 2}
     return frame.sort_values(column, key=lambda values: values.map(_TONES).map(order), kind="stable")
 
 
 @dataclass
 class Opening(Section):
-    """It brings the script that later tables need, so that they work without a network."""
+    """A notebook's first output. It brings the script that later tables need to work without a network."""
 
     was_shown: ClassVar[bool] = False
 
@@ -80,6 +81,8 @@ class Opening(Section):
 
 @dataclass
 class _LiveTable(Section):
+    """A table that can be sorted and searched, once an `Opening` has brought the script. Until then it is plain."""
+
     values: pd.DataFrame = field(default_factory=pd.DataFrame)
     cells: Sequence[Sequence[Inline]] = ()
     page: int = 10
@@ -90,7 +93,9 @@ class _LiveTable(Section):
             return markup
         import itables
 
-        ranks = self.values.apply(lambda own: (own.map(str) if own.dtype == object else own).rank(na_option="top"))
+        ranks = self.values.apply(
+            lambda column: (column.map(str) if column.dtype == object else column).rank(na_option="top")
+        )
         rows = [
             # A brace could be taken for a part of the library's own template.
             [
@@ -120,28 +125,35 @@ def table(frame: pd.DataFrame, columns: str | Sequence[str] | None = None, top: 
 
     `columns` may be one string of names. Those that hold nothing are left out.
     """
-    names = list(frame.columns) if columns is None else columns.split() if isinstance(columns, str) else list(columns)
+    if isinstance(columns, str):
+        columns = columns.split()
+    names = list(frame.columns if columns is None else columns)
     if frame.empty:
         return Section([Paragraph(NOTHING, "note")])
     values = frame.head(MAX_ROWS)
     cells = {name: [_cell(str(name), value) for value in values[name].tolist()] for name in names}
     names = [name for name in names if any(cells[name])] or names
-    rows, headers = list(zip(*map(cells.__getitem__, names), strict=True)), list(map(_header, names))
-    note = "Simulated data. " if frame.attrs.get("simulated") else ""
-    note = (note + (f"The first {MAX_ROWS:,} of {len(frame):,} rows." if len(frame) > MAX_ROWS else "")).strip()
-    live = _LiveTable([Table(headers, rows[:top], "grid")], values[names], rows, top, note)
+    rows = list(zip(*(cells[name] for name in names), strict=True))
+    headers = [_header(name) for name in names]
+    notes = ["Simulated data."] if frame.attrs.get("simulated") else []
+    if len(frame) > MAX_ROWS:
+        notes.append(f"The first {MAX_ROWS:,} of {len(frame):,} rows.")
+    note = " ".join(notes)
+    live = _LiveTable([Table(headers, rows[:top], "grid")], values=values[names], cells=rows, page=top, note=note)
     if len(rows) > top:
         live.blocks.append(Folded(f"And {len(rows) - top:,} more", Table(headers, rows[top:], "grid"), False))
-    live.blocks += [Paragraph(note, "note")] if note else []
+    if note:
+        live.blocks.append(Paragraph(note, "note"))
     return live
 
 
 def png_of(ax: Axes) -> bytes | None:
-    """Closes the figure. A chart of nothing has no picture."""
+    """The chart as a PNG, or None if it shows nothing. This closes its figure."""
     from matplotlib import pyplot
 
-    figure, png = ax.get_figure(root=True), io.BytesIO()
+    figure = ax.get_figure(root=True)
     assert figure is not None
+    png = io.BytesIO()
     if ax.axison:
         figure.savefig(png, format="png", dpi=100)
     pyplot.close(figure)
@@ -161,8 +173,11 @@ def show(
     """
     from IPython.display import Image, display
 
-    png = png_of(ax := chart(frame, **options)) if chart and len(frame) else None
-    shown: list[object] = [Image(png, alt=ax.get_title())] if png else []
+    shown: list[object] = []
+    if chart and len(frame):
+        ax = chart(frame, **options)
+        if png := png_of(ax):
+            shown.append(Image(png, alt=ax.get_title()))
     if len(frame) and (columns or not chart):
         places = [name for name in ("project", "repo") if name in frame and frame[name].nunique() > 1]
         shown.append(table(frame, columns and [*places[-1:], *columns.split()]))

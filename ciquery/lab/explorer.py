@@ -1,5 +1,6 @@
 """Widgets that lead from a finding, a pool or a job to its runs, and from a run to its timeline and its cause."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -21,7 +22,7 @@ from ciquery.report.document import Paragraph, image_html, in_notebook
 
 PERIODS = {"2 weeks": "2w", "4 weeks": "4w", "12 weeks": "12w", "a year": "52w", "all time": None}
 MAX_OPTIONS = 1000
-"""Runs to a page."""
+"""How many runs one page of the list holds."""
 _NAMES = ("project", "lane", "branch", "pool", "pipeline", "job", "step")
 _VIEW_OF = {
     "slowdown": "durations",
@@ -32,6 +33,7 @@ _VIEW_OF = {
 }
 _ORDER_OF = {"durations": "newest", "failures": "failed first", "health": "failed first", "queues": "longest wait"}
 Chosen = dict[str, str]
+"""The name that is chosen at each level, such as pipeline or job. An empty text stands for all."""
 
 
 def _durations(history: History, chosen: Chosen) -> Axes:
@@ -53,10 +55,10 @@ def _health(history: History, chosen: Chosen) -> Axes:
     if chosen["job"]:
         return _failures(history, chosen)
     # The period chooses the pipelines, but their state rests on all that came before.
-    health, since = History(history.query.without("since")).branch_health(), history.query.since
-    return charts.branch_health(
-        health[health["red_since"].notna() | (health["last_run_at"] >= since)] if since else health
-    )
+    health = History(history.query.without("since")).branch_health()
+    if since := history.query.since:
+        health = health[health["red_since"].notna() | (health["last_run_at"] >= since)]
+    return charts.branch_health(health)
 
 
 def _queues(history: History, chosen: Chosen) -> Axes:
@@ -73,7 +75,8 @@ VIEWS: dict[str, Callable[[History, Chosen], Axes]] = {
 
 
 def _picture(ax: Axes, if_empty: str) -> str:
-    return image_html(png, ax.get_title()) if (png := png_of(ax)) else Paragraph(if_empty, "note").html()
+    png = png_of(ax)
+    return image_html(png, ax.get_title()) if png else Paragraph(if_empty, "note").html()
 
 
 class Explorer(widgets.VBox):
@@ -81,7 +84,8 @@ class Explorer(widgets.VBox):
 
     def __init__(self, history: History, view: str = "durations") -> None:
         choose("view", view, [*VIEWS, "findings"])
-        self._history, self._busy = History(history.query.without("since")), False
+        self._history = History(history.query.without("since"))
+        self._busy = False
         self._in_period = cache(lambda age: history if age == "given" else recent(self._history, age))
         self._names = cache(lambda age: browsing.names_in_use(self._in_period(age).query))
         periods = {"as above": "given"} if history.query.since else {}
@@ -115,18 +119,17 @@ class Explorer(widgets.VBox):
         if view != "findings":
             return []
         self._report = weekly(self._history)
-        options = [(shorten(f"{one.project}: {one.text}", 240), one) for one in self._report.findings]
-        return [
-            (f"{'choose one of' if options else 'there is none for'} {self._report.results.period.dates}", None),
-            *options,
-        ]
+        options = [(shorten(f"{finding.project}: {finding.text}", 240), finding) for finding in self._report.findings]
+        prompt = "choose one of" if options else "there is none for"
+        return [(f"{prompt} {self._report.results.period.dates}", None), *options]
 
     def _update(self, change: Any) -> None:
-        if self._busy:  # It sets controls itself.
+        if self._busy:  # An update sets controls, and each of those changes calls this again.
             return
         self._busy = True
         try:
-            if (changed := change["owner"]) is not self.choices["run"]:
+            changed = change["owner"]
+            if changed is not self.choices["run"]:
                 self._choose(changed)
                 self._list_runs(changed)
             self.output.value = in_notebook(self._draw())
@@ -134,6 +137,7 @@ class Explorer(widgets.VBox):
             self._busy = False
 
     def _wanted(self, changed: Any) -> Chosen:
+        """The names to choose now that this control has changed. It also sets the controls that follow from that."""
         if changed is self.finding and (finding := self.finding.value):
             self.view.value = _VIEW_OF.get(finding.kind, "failures")
             self.period.value = "12w" if self.view.value == "durations" else "2w"
@@ -151,15 +155,17 @@ class Explorer(widgets.VBox):
 
     def _choose(self, changed: Any) -> None:
         """Each control offers what those before it leave. Another period keeps what was chosen, even without runs."""
-        wanted, keeps = self._wanted(changed), changed not in self.choices.values()
-        self._selected, names = self._in_period(self.period.value), self._names(self.period.value)
+        wanted = self._wanted(changed)
+        keeps_choices = changed not in self.choices.values()
+        self._selected = self._in_period(self.period.value)
+        names = self._names(self.period.value)
         self._chosen: Chosen = {}
         for level in _NAMES:
             if level == "step":  # Those of all jobs would be too many to choose from.
                 offered = browsing.steps_in_use(self._selected.query) if self._chosen["job"] else set()
             else:
                 offered = set(names[level].dropna())
-            value = wanted[level] if keeps or wanted[level] in offered else ""
+            value = wanted[level] if keeps_choices or wanted[level] in offered else ""
             labels = distinct(sorted((offered | {value}) - {""}), 70)
             options = [(spoken(label) if level == "lane" else label, name) for name, label in labels.items()]
             self.choices[level].options = [("all", ""), *options]
@@ -170,15 +176,19 @@ class Explorer(widgets.VBox):
                 self._selected = History(self._selected.query.where(**{level: Exact(value)}))
 
     def _list_runs(self, changed: Any) -> None:
-        query, zone = self._selected.query, self._history.config.timezone
+        zone = self._history.config.timezone
         page = self.page.value if changed is self.page else 1
-        only = list(finding.run_keys) if (finding := self.finding.value) else []
+        finding = self.finding.value
+        only = list(finding.run_keys) if finding else []
         # A finding's own runs may be of other jobs and pipelines than the one that is charted, and older.
-        query = self._history.query if only else query
-        self._runs, total = browsing.runs(query, self._chosen["pool"], self.order.value, MAX_OPTIONS, page, only)
-        self.page.max, self.page.value = max(1, -(-total // MAX_OPTIONS)), page
+        query = self._history.query if only else self._selected.query
+        self._runs, total = browsing.runs(
+            query, pool=self._chosen["pool"], order=self.order.value, size=MAX_OPTIONS, page=page, only=only
+        )
+        self.page.max = max(1, math.ceil(total / MAX_OPTIONS))
+        self.page.value = page
         self.page.layout.display = None if total > MAX_OPTIONS else "none"
-        self.choices["run"].options = [("all", ""), *((_label(run, zone), run["run_id"]) for run in self._runs)]
+        self.choices["run"].options = [("all", ""), *((_label(run, zone), run.run_id) for run in self._runs)]
         self.choices["run"].index = 0
         days = f"in this selection, {period_of(self._selected)}"
         days = f"behind this finding of {self._report.results.period.dates}" if only else days
@@ -194,11 +204,11 @@ class Explorer(widgets.VBox):
             chart = VIEWS[self.view.value](self._selected, self._chosen)
             return _picture(chart, f"These runs tell nothing of {self.view.value}.")
         run = self._runs[self.choices["run"].index - 1]
-        history = History(
-            self._history.query.unfiltered().where(**{key: Exact(run[key]) for key in ("project", "pipeline")})
-        )
-        jobs, failed = history.timeline(run["run_id"]), failed_jobs(history, run["run_id"])
-        parts = [Paragraph(answers.one_run(history, run["run_id"])).html()]
+        query = self._history.query.unfiltered().where(project=Exact(run.project), pipeline=Exact(run.pipeline))
+        history = History(query)
+        jobs = history.timeline(run.run_id)
+        failed = failed_jobs(history, run.run_id)
+        parts = [Paragraph(answers.one_run(history, run.run_id)).html()]
         if len(jobs):
             worst = worst_first(jobs.sort_values("finished_at", ascending=False))
             parts.append(_picture(charts.timeline(jobs), "No job of it ran."))
@@ -207,10 +217,12 @@ class Explorer(widgets.VBox):
         return "".join(parts)
 
 
-def _label(run: dict[str, Any], zone: Any) -> str:
-    when = f"{run['created_at'].astimezone(zone):%Y-%m-%d %H:%M}" if run["created_at"] else "undated"
-    times = [
-        f"{what} {duration(run[key])}" for what, key in (("took", "duration_s"), ("waited", "queue_s")) if run[key]
-    ]
-    names = dict.fromkeys(shorten(run[key], 100) for key in ("pipeline", "title") if run[key])
-    return one_line(" · ".join([when, run["outcome"], *times, *names, f"run {run['run_id']}"]))
+def _label(run: browsing.ListedRun, zone: Any) -> str:
+    when = f"{run.created_at.astimezone(zone):%Y-%m-%d %H:%M}" if run.created_at else "undated"
+    times = []
+    if run.duration_s:
+        times.append(f"took {duration(run.duration_s)}")
+    if run.queue_s:
+        times.append(f"waited {duration(run.queue_s)}")
+    names = dict.fromkeys(shorten(name, 100) for name in (run.pipeline, run.title) if name)
+    return one_line(" · ".join([when, run.outcome, *times, *names, f"run {run.run_id}"]))
