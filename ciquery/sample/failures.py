@@ -20,6 +20,7 @@ def _gtest(*tests: str) -> list[str]:
 
 
 def _output(step: str, message: str, random: Random) -> list[str]:
+    """What a step prints that fails with this message."""
     if message.startswith("test_"):
         test, _, reason = message.partition(": ")
         return [f"FAILED tests/test_runtime.py::{test} - TimeoutError: {reason}"]
@@ -29,9 +30,9 @@ def _output(step: str, message: str, random: Random) -> list[str]:
         return [f"error: {message}"]
     if "lint" in step:
         return ["tools/build.py:12:1: F401 'os' imported but unused"]
-    return (
-        _gtest(*random.choices(_TESTS, (5, 3, 1, 1))) if step.startswith("Run") else [f"src/{random.choice(_ERRORS)}"]
-    )
+    if step.startswith("Run"):
+        return _gtest(*random.choices(_TESTS, weights=(5, 3, 1, 1)))
+    return [f"src/{random.choice(_ERRORS)}"]
 
 
 @functools.cache
@@ -40,6 +41,9 @@ def _digest(text: str) -> Digest:
 
 
 def add_log(job: Job, step: str) -> None:
+    """Gives the failed job a log that fits its error and the step in which it failed."""
     lines = ["Simulated log", *_output(step, job.error or "", Random(job.job_id))]
     digest = _digest("\n".join([*lines, "##[error]Process completed with exit code 1."]))
-    job.log, job.failed_tests, job.log_checked = digest.as_text(), digest.tests, True
+    job.log = digest.as_text()
+    job.failed_tests = digest.tests
+    job.log_checked = True

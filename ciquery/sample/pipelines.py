@@ -8,9 +8,10 @@ from ciquery.sample.real_job import STEP_SECONDS
 @dataclass(frozen=True)
 class Job:
     name: str
-    """May have {version} or {sha}, which change over time."""
+    """It may hold {version} or {sha}, which change over time."""
     pool: str
     steps: dict[str, int]
+    """The usual seconds of each step."""
     timeout_minutes: int = 150
     component: str | None = None
     """A pull request that does not touch it skips the job."""
@@ -23,9 +24,9 @@ class Pipeline:
     jobs: tuple[Job, ...]
     provider: str = "github"
     serial: int = 1
-    """So many jobs run one after the other, and then all the rest at once."""
+    """This many jobs run one after the other, and then all the rest at once."""
     gated: int = 0
-    """If there is a gate job, it waits for so many of the first jobs."""
+    """If there is a gate job, it sums up this many of the first jobs."""
 
 
 SITE = "https://simulated.example"

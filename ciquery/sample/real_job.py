@@ -46,7 +46,7 @@ STEP_SECONDS = {
 
 
 def openvino_job() -> pd.DataFrame:
-    """A step of 0 s may have been skipped, so its outcome is unknown."""
+    """The real job's steps. A step of 0 s may have been skipped, so its outcome is unknown."""
     frame = pd.DataFrame({"step": list(STEP_SECONDS), "duration_s": list(map(float, STEP_SECONDS.values()))})
     frame.insert(0, "number", frame.index + 1)
     frame["outcome"] = frame["duration_s"].gt(0).map({True: "success", False: "unknown"})

@@ -16,30 +16,33 @@ from ciquery.core.times import Period, from_ms, now_ms
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
-from ciquery.sample import pipelines as known
+from ciquery.sample import pipelines
 from ciquery.sample.simulate import Simulation
 
 CONFIG = f"""# Describes the simulated sample history in this folder.
 data = "."
 
 [projects.openvino]
-github = ["{known.OPENVINO}", "{known.CONTRIB}"]
+github = ["{pipelines.OPENVINO}", "{pipelines.CONTRIB}"]
 trunk = "master"
 release_branches = ["releases/*"]
-gate_jobs = ["{known.GATE.name}*", "{known.JENKINS.jobs[0].name}"]
+gate_jobs = ["{pipelines.GATE.name}*", "{pipelines.JENKINS.jobs[0].name}"]
 price_per_minute = {{ "*-16-cores" = 0.04, "*-4-cores" = 0.012, "ubuntu-latest" = 0.006 }}
 targets = {{ trunk_failure_rate = "5%", contributor_wait = "45m" }}
 
 [projects.onnxruntime]
-github = ["{known.ORT}"]
-azure = ["https://simulated.example/{known.ORT_AZURE}"]
+github = ["{pipelines.ORT}"]
+azure = ["https://simulated.example/{pipelines.ORT_AZURE}"]
 trunk = "main"
 release_branches = ["rel-*", "plugin-ep-*/rel-*"]
 """
 
 
 def ensure_sample(root: Path, end: int | None = None) -> Path:
-    """The history ends with the last complete week, and is written anew when that week has moved on."""
+    """Writes the sample into `root` unless it is current there, and returns `root`.
+
+    The history ends with the last complete week, so it is written anew each week.
+    """
     end = end or Period.containing(from_ms(now_ms())).span[0]
     if Cache(root).simulated_until == end:
         return root
@@ -51,7 +54,7 @@ def ensure_sample(root: Path, end: int | None = None) -> Path:
     with FileLock(root / ".lock"), TemporaryDirectory() as folder:
         if Cache(root).simulated_until != end:
             _write(Path(folder), end)
-            _mark(root, 1)
+            _mark(root, end=1)  # Until the copy is complete, the folder is a sample that is out of date.
             for name in (*TABLES, "meta"):
                 shutil.rmtree(root / name, ignore_errors=True)
                 shutil.copytree(Path(folder, name), root / name)
@@ -61,6 +64,7 @@ def ensure_sample(root: Path, end: int | None = None) -> Path:
 
 
 def _mark(root: Path, end: int) -> None:
+    """Writes the header that marks the folder as a sample whose history ends at `end`."""
     header = {"format": FORMAT, "tables": list(TABLES), "simulated_until": end}
     (root / HEADER).write_text(json.dumps(header), encoding="utf-8")
 
@@ -70,7 +74,7 @@ def _write(folder: Path, end: int) -> None:
     (folder / FILE_NAME).write_text(CONFIG, encoding="utf-8")
     _mark(folder, end)
     writer.add(simulation.runs())
-    files = {item.name: _workflow(item) for item in (*known.ON_PUSH, known.SANITIZER)}
+    files = {item.name: _workflow(item) for item in (*pipelines.ON_PUSH, pipelines.SANITIZER)}
     writer.note({"requests": simulation.requests, "workflows": files})
     ledger = asdict(Ledger(since=simulation.start, listed=[(simulation.start, end)], last_good_sync=end))
     for project in load(folder / FILE_NAME).projects.values():
@@ -78,10 +82,11 @@ def _write(folder: Path, end: int) -> None:
     writer.commit()
 
 
-def _workflow(pipeline: known.Pipeline) -> Json:
+def _workflow(pipeline: pipelines.Pipeline) -> Json:
+    """What sync would have noted of the pipeline's workflow file."""
     jobs = []
     for job in pipeline.jobs:
-        masked = [{"step": step, "mask": "| echo 1"} for step in job.steps if step == known.MASKED_STEP]
+        masked = [{"step": step, "mask": "| echo 1"} for step in job.steps if step == pipelines.MASKED_STEP]
         limits = {"timeout_s": job.timeout_minutes * 60.0, "steps": len(job.steps), "masked": masked}
         name = job.name.format(version="${{ matrix.version }}", sha="${{ matrix.sha }}")
         jobs.append({"job": name, "pool": job.pool, "calls": None, **limits})
