@@ -14,11 +14,15 @@ import pyarrow as pa
 
 from ciquery.cache.layout import FORMAT, HEADER, Cache, raise_if_any, week_of
 from ciquery.core.errors import CiqueryError
+from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
+
+WINDOWS_REPLACE_TRIES = 300
 
 
 @contextmanager
 def locked(cache: Cache) -> Iterator[None]:
+    """Holds the cache's lock, and first finishes or drops a commit that was interrupted."""
     cache.header()  # A newer format is refused before anything is touched.
     cache.root.mkdir(parents=True, exist_ok=True)
     try:
@@ -31,26 +35,22 @@ def locked(cache: Cache) -> Iterator[None]:
 
 
 def staged(cache: Cache, relative: Path) -> Path:
-    """Where to write a file, within `commit`."""
+    """Returns the path at which to write a file's new content. Call it inside a `commit` block."""
     (cache.staging / relative).parent.mkdir(parents=True, exist_ok=True)
     return cache.staging / relative
 
 
 @contextmanager
 def commit(cache: Cache, upgrades: bool = False) -> Iterator[None]:
-    """The files staged in the block all take effect, or none does."""
+    """Makes all the files that are staged in the block take effect, or none of them.
+
+    With `upgrades`, the header gets today's format and tables, even if nothing is staged.
+    """
     try:
         _recover(cache)
         yield
         if upgrades or _staged_files(cache):
-            header = cache.header()
-            if upgrades or not header:
-                header |= {"format": FORMAT, "tables": list(TABLES)}
-            paths = [path for root in (cache.root, cache.staging) for path in root.glob("*/*/part.parquet")]
-            header["weeks"] = sorted({*header.get("weeks", ()), *map(week_of, paths)})
-            paths = [path for root in (cache.root, cache.staging) for path in root.glob("meta/*.json")]
-            header["meta"] = sorted({*header.get("meta", ()), *(path.stem for path in paths)})
-            staged(cache, HEADER).write_text(json.dumps(header), encoding="utf-8")
+            staged(cache, HEADER).write_text(json.dumps(_next_header(cache, upgrades)), encoding="utf-8")
             staged(cache, Path("meta", "commit")).write_text(uuid.uuid4().hex, encoding="utf-8")
             for path in _staged_files(cache):
                 _flush(path)
@@ -64,7 +64,21 @@ def commit(cache: Cache, upgrades: bool = False) -> Iterator[None]:
         raise CiqueryError(f"Cannot write to {cache.root}: {reason}. What was saved before is safe.") from None
 
 
+def _next_header(cache: Cache, upgrades: bool) -> Json:
+    """The header as it must be once the staged files are in place. It never forgets a week or a JSON file."""
+    header = cache.header()
+    if upgrades or not header:
+        header |= {"format": FORMAT, "tables": list(TABLES)}
+    roots = (cache.root, cache.staging)
+    weeks = {week_of(path) for root in roots for path in root.glob("*/*/part.parquet")}
+    header["weeks"] = sorted({*header.get("weeks", ()), *weeks})
+    meta_names = {path.stem for root in roots for path in root.glob("meta/*.json")}
+    header["meta"] = sorted({*header.get("meta", ()), *meta_names})
+    return header
+
+
 def _staged_files(cache: Cache) -> list[Path]:
+    """The staged files, in the order in which they must be moved into place."""
     # The header moves first, to stop older releases. Runs follow their details, so that even a plain parquet
     # reader never sees details claimed before they exist.
     paths = [path for path in cache.staging.rglob("*") if path.is_file() and path != cache.commit_mark]
@@ -89,7 +103,7 @@ def _flush(path: Path) -> None:
 
 def _replace(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    for _ in range(300 if os.name == "nt" else 0):
+    for _ in range(WINDOWS_REPLACE_TRIES if os.name == "nt" else 0):
         try:
             source.replace(target)
             return

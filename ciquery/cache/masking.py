@@ -9,14 +9,14 @@ from ciquery.core.secrets import without_secrets
 from ciquery.model.schema import TABLES
 
 MASKED_SINCE_FORMAT = 4
-OWN_STATE = "sync"
-"""The one JSON file that ciquery words itself. Masking could spoil the addresses in it."""
+LEDGER_FILE = "sync"
+"""The one JSON file whose text is ciquery's own. It is not masked, which could spoil the addresses in it."""
 _LONGEST_NAME = 300
 _name_without_secrets = functools.lru_cache(20_000)(without_secrets)
 
 
 def masked(value: Any) -> Any:
-    """A text, or all the texts in JSON. Names recur in every run, so their results are remembered."""
+    """Returns a text, or all the texts in JSON, without secrets. Names recur, so short texts are remembered."""
     if isinstance(value, str):
         return _name_without_secrets(value) if len(value) <= _LONGEST_NAME else without_secrets(value)
     if isinstance(value, list | tuple):
@@ -27,7 +27,7 @@ def masked(value: Any) -> Any:
 
 
 def mask_row(row: Any, table: str = "runs") -> None:
-    """Changes it in place, with the rows that are nested in it."""
+    """Masks the free text of a row in place, and that of the rows which are nested in it."""
     for column in TABLES[table].free_text:
         if value := getattr(row, column):
             setattr(row, column, masked(value))
@@ -38,17 +38,19 @@ def mask_row(row: Any, table: str = "runs") -> None:
 
 def masked_entries(name: str, entries: Any, stored_format: int) -> Any:
     """The content of the JSON file of this name, as today's format would hold it."""
-    return entries if stored_format >= MASKED_SINCE_FORMAT or name == OWN_STATE else masked(entries)
+    return entries if stored_format >= MASKED_SINCE_FORMAT or name == LEDGER_FILE else masked(entries)
 
 
 def masking_select(table: str) -> str:
-    """The migration of one table. Its connection needs `masked` as an SQL function."""
-    own = TABLES[table]
-    repeated = [name for name in own.inherited if own.parent and name in TABLES[own.parent].free_text]
+    """The SELECT that masks one table of an older cache. Its connection needs `masked` as an SQL function."""
+    definition = TABLES[table]
+    repeated = [
+        name for name in definition.inherited if definition.parent and name in TABLES[definition.parent].free_text
+    ]
     changes = [
         f"[masked(item) FOR item IN {name}] AS {name}"
-        if pa.types.is_list(own.schema.field(name).type)
+        if pa.types.is_list(definition.schema.field(name).type)
         else f"masked({name}) AS {name}"
-        for name in (*own.free_text, *repeated)
+        for name in (*definition.free_text, *repeated)
     ]
     return f"SELECT * REPLACE ({', '.join(changes)}) FROM {{{table}}}"

@@ -13,9 +13,11 @@ from ciquery.model.rows import Json, Run
 from ciquery.model.schema import TABLES
 
 ROW_GROUP_ROWS = 61_440
+READ_BATCH_ROWS = 8_192
 
 
 def to_tables(runs: Iterable[Run]) -> dict[str, pa.Table]:
+    """Turns runs and their nested rows into one Arrow table for each of the cache's tables."""
     # Runs of one pipeline lie together, which compresses best.
     rows = {"runs": sorted(runs, key=lambda run: (run.pipeline or "", run.created_at or 0, run.run_key))}
     tables: dict[str, pa.Table] = {}
@@ -38,11 +40,11 @@ def open_file(path: Path) -> pq.ParquetFile:
 
 
 def batches(path: Path, table: str) -> Iterator[pa.Table]:
-    """With nulls in the columns that the file is too old to have."""
+    """Reads a file in batches, with nulls in the columns that it is too old to have."""
     schema = TABLES[table].schema
     with open_file(path) as file:
         for group in range(file.num_row_groups):
-            for batch in file.iter_batches(8_192, row_groups=[group], use_threads=False):
+            for batch in file.iter_batches(READ_BATCH_ROWS, row_groups=[group], use_threads=False):
                 stored = dict(zip(batch.column_names, batch.columns, strict=True))
                 yield pa.table([stored.get(name, pa.nulls(len(batch))) for name in schema.names], schema=schema)
 
@@ -53,31 +55,35 @@ def read_keys(path: Path) -> pa.ChunkedArray:
 
 
 def read_runs(paths: dict[str, Path], run_keys: Collection[int] | None = None) -> list[Run]:
-    """Runs with the rows of the other tables nested in them. A row whose parent is lost gets a bare one."""
-    found: dict[str, dict[tuple[Any, ...], Any]] = {name: {} for name in TABLES}
+    """Reads runs, with the rows of the other tables nested in them. A row whose parent is lost gets a bare one."""
+    rows_by_key: dict[str, dict[tuple[Any, ...], Any]] = {name: {} for name in TABLES}
 
     def row_of(name: str, values: Json) -> Any:
         table = TABLES[name]
-        if (key := tuple(values[column] for column in table.key)) not in found[name]:
-            found[name][key] = table.row(**{column: values[column] for column in table.own if column in values})
+        key = tuple(values[column] for column in table.key)
+        if key not in rows_by_key[name]:
+            rows_by_key[name][key] = table.row(
+                **{column: values[column] for column in table.own_columns if column in values}
+            )
             if table.parent:
                 parent = row_of(table.parent, {column: values[column] for column in table.inherited})
-                getattr(parent, name).append(found[name][key])
-        return found[name][key]
+                getattr(parent, name).append(rows_by_key[name][key])
+        return rows_by_key[name][key]
 
     wanted = pa.array(run_keys or (), pa.int64())
     for name, path in paths.items():
-        millis = pa.schema(
+        schema_in_ms = pa.schema(
             (item.name, pa.int64() if pa.types.is_timestamp(item.type) else item.type) for item in TABLES[name].schema
         )
         for batch in batches(path, name):
             kept = batch if run_keys is None else batch.filter(pc.is_in(batch["run_key"], wanted))
-            for values in kept.cast(millis).to_pylist():
+            for values in kept.cast(schema_in_ms).to_pylist():
                 row_of(name, values)
-    return list(found["runs"].values())
+    return list(rows_by_key["runs"].values())
 
 
 def without_runs(path: Path, table: str, run_keys: Collection[int]) -> Iterator[pa.Table]:
+    """Reads a file in batches, leaving out the rows of these runs."""
     unwanted = pa.array(run_keys, pa.int64())
     return (batch.filter(pc.invert(pc.is_in(batch["run_key"], unwanted))) for batch in batches(path, table))
 

@@ -17,15 +17,17 @@ from ciquery.model.schema import TABLES
 
 
 def repair(root: Path) -> list[Path]:
-    """Returns the files that were damaged or missing. Copies of the damaged ones are kept under damaged/."""
-    with locked(cache := Cache(root)):
+    """Repairs the cache, and returns the files that were damaged or missing. Copies of them stay under damaged/."""
+    cache = Cache(root)
+    with locked(cache):
         if not (broken := cache.damaged(thorough=True)):
             return []
         weeks = sorted({week_of(path) for path in broken if path.suffix == ".parquet"})
         upgrade(cache, broken)
-        shelf = root / "damaged" / uuid.uuid4().hex[:8]
+        backup_folder = root / "damaged" / uuid.uuid4().hex[:8]
         for path in filter(Path.exists, broken):
-            (copy := shelf / path.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+            copy = backup_folder / path.relative_to(root)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
         with commit(cache):
             for path in (path for path in broken if path.suffix == ".json"):
@@ -38,7 +40,7 @@ def repair(root: Path) -> list[Path]:
 
 
 def _forget(cache: Cache, lost_weeks: list[str]) -> None:
-    """The ledger must not vouch for rows that are gone."""
+    """Takes the lost weeks out of every ledger, so that sync lists them again."""
     sources = ledgers(cache.meta("sync"))
     for ledger in sources.values():
         ledger.forget([Period.parse(week).span for week in lost_weeks if week != UNDATED])
@@ -47,9 +49,12 @@ def _forget(cache: Cache, lost_weeks: list[str]) -> None:
 
 
 def _rebuild(cache: Cache, week: str, broken: list[Path]) -> None:
-    whole = {table: path for table in TABLES if (path := cache.root / table_file(table, week)) not in broken}
-    runs = parquet.read_runs(whole)
-    for run in runs if TABLES.keys() - whole.keys() - {"runs"} else ():
-        run.listed_attempts = run.jobs_expected = run.details_until = None
+    """Stages a week's files anew, from those of them that can still be read."""
+    intact = cache.intact_files(week, broken)
+    runs = parquet.read_runs(intact)
+    has_lost_details = any(table not in intact for table in TABLES if table != "runs")
+    if has_lost_details:
+        for run in runs:
+            run.listed_attempts = run.jobs_expected = run.details_until = None
     for table, rows in parquet.to_tables(map(settle, runs)).items():
         parquet.write(staged(cache, table_file(table, week)), table, [rows])

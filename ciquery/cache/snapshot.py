@@ -34,15 +34,18 @@ def _stamp(path: Path) -> Stamp | None:
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """It holds the small JSON files itself, and only names the parquet files."""
+    """The files of one commit.
+
+    It holds the content of the small JSON files, and only the paths of the parquet files.
+    """
 
     cache: Cache
     version: object
     header: Json
     files: dict[str, dict[str, Path]]
-    """By table and week."""
+    """The parquet files, by table and week."""
     fingerprint: str
-    """The same in every process, for as long as no file changes."""
+    """A hash that is the same in every process, for as long as no file changes."""
     _stamps: dict[Path, Stamp | None]
     _original_stamps: dict[Path, Stamp | None]
     _meta_files: dict[str, tuple[Path, bytes]]
@@ -56,34 +59,42 @@ class Snapshot:
 
     @property
     def rows_state(self) -> object:
-        """It changes with the parquet files alone. Copies have the state of their originals."""
+        """A value that changes only when a parquet file does. Copies have the value of their originals."""
         return self.format, self._original_stamps
 
     def meta(self, name: str) -> Json:
         """The entries of one JSON file. Do not change them."""
         if name not in self._parsed:
-            found = self._meta_files.get(name)
-            self._parsed[name] = masked_entries(name, parse_entries(*found, REPAIR_HINT), self.format) if found else {}
+            entries = {}
+            if name in self._meta_files:
+                path, content = self._meta_files[name]
+                entries = masked_entries(name, parse_entries(path, content, REPAIR_HINT), self.format)
+            self._parsed[name] = entries
         return self._parsed[name]
 
     def paths(self, table: str, since: datetime | None = None, until: datetime | None = None) -> list[Path]:
         """A table's files, newest first, and without the weeks that lie outside the period."""
         first = partition_of(max(to_ms(since), 0)) if since else ""
-        last = partition_of(max(to_ms(until) - 1, 0)) if until else "9999" if since else UNDATED
+        if until:
+            last = partition_of(max(to_ms(until) - 1, 0))
+        elif since:
+            last = "9999"  # It sorts after every week, but before the runs without a date.
+        else:
+            last = UNDATED
         return [path for week, path in reversed(self.files[table].items()) if first <= week <= last]
 
     def is_current(self) -> bool:
-        """Files also change without a commit, as when someone restores or deletes them."""
+        """Whether the cache is still as it was. Files also change without a commit, as when someone deletes them."""
         return self.fingerprint == take_snapshot(self.cache).fingerprint
 
     def raise_if_overtaken(self, paths: Iterable[Path] | None = None) -> None:
-        """Call it after reading these files, by default all of them."""
+        """Raises if one of these files, by default any, has been replaced. Call it after reading them."""
         if any(_stamp(path) != self._stamps[path] for path in (self._stamps if paths is None else paths)):
             raise Overtaken
 
 
 def take_snapshot(cache: Cache) -> Snapshot:
-    """Listing the files takes milliseconds, so it soon falls between two commits."""
+    """Lists the cache's files until no commit falls in between. That takes milliseconds, so it soon succeeds."""
     while True:
         version = cache.version()
         header, missing = cache.header(), cache.missing()
@@ -94,11 +105,21 @@ def take_snapshot(cache: Cache) -> Snapshot:
             with suppress(FileNotFoundError):  # A commit has moved it, which the version will show.
                 meta_files[name] = (path, path.read_bytes())
         if cache.version() == version:
-            raise_if_any(missing and cache.damaged())
+            if missing:
+                raise_if_any(cache.damaged())
             fingerprint = hashlib.sha256(repr((version, header, stamps)).encode())
             for _, content in meta_files.values():
                 fingerprint.update(content)
-            return Snapshot(cache, version, header, files, fingerprint.hexdigest(), stamps, stamps, meta_files)
+            return Snapshot(
+                cache=cache,
+                version=version,
+                header=header,
+                files=files,
+                fingerprint=fingerprint.hexdigest(),
+                _stamps=stamps,
+                _original_stamps=stamps,
+                _meta_files=meta_files,
+            )
 
 
 def take_private_snapshot(cache: Cache) -> Snapshot:
@@ -118,14 +139,15 @@ def take_private_snapshot(cache: Cache) -> Snapshot:
 def _copy_changed_files(snapshot: Snapshot, folder: Path, copied: dict[Path, Stamp | None]) -> Snapshot | None:
     """Returns the snapshot on its copies, or None if a file was replaced before it had been copied."""
     files = {table: {week: folder / f"{table}-{week}" for week in weeks} for table, weeks in snapshot.files.items()}
-    is_whole = True
+    has_every_copy = True
     for table, weeks in snapshot.files.items():
         for week, original in weeks.items():
-            copy, wanted = files[table][week], snapshot._stamps[original]
-            if copy not in copied or copied[copy] != wanted:
+            copy = files[table][week]
+            expected_stamp = snapshot._stamps[original]
+            if copy not in copied or copied[copy] != expected_stamp:
                 with suppress(FileNotFoundError):
                     shutil.copyfile(original, copy)
-                copied[copy] = wanted if _stamp(original) == wanted else None
-            is_whole &= copied[copy] is not None
+                copied[copy] = expected_stamp if _stamp(original) == expected_stamp else None
+            has_every_copy &= copied[copy] is not None
     stamps = {copy: _stamp(copy) for weeks in files.values() for copy in weeks.values()}
-    return replace(snapshot, files=files, _stamps=stamps, is_private=True) if is_whole else None
+    return replace(snapshot, files=files, _stamps=stamps, is_private=True) if has_every_copy else None

@@ -8,7 +8,7 @@ from duckdb.func import PythonUDFType
 
 
 def register_text_function(connection: duckdb.DuckDBPyConnection, rule: Callable[[str], str | None]) -> None:
-    """In SQL it has the same name, and gives an empty text where the rule gives None."""
+    """Makes `rule` an SQL function of the same name, which gives an empty text where the rule gives None."""
 
     def apply(texts: pa.ChunkedArray) -> pa.Array:
         encoded = texts.combine_chunks().dictionary_encode()  # Millions of steps have only a few names.

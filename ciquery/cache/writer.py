@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,8 +27,27 @@ from ciquery.model.schema import TABLES
 
 MAX_BUFFERED_ROWS = 60_000
 MAX_LOADED_JOBS = 1_000
-ROWS_PER_RUN, ROWS_PER_JOB = 12, 4
-"""Their own rows take about as much memory, until they are saved, as this many steps."""
+# Until it is saved, a run's or a job's own row takes about as much memory as this many steps.
+ROWS_PER_RUN = 12
+ROWS_PER_JOB = 4
+MIN_COMMIT_GAP_S = 2
+COMMIT_GAP_FACTOR = 8
+"""A commit rewrites whole weeks, so the next one waits this many times as long as the last one took."""
+
+RunsByWeek = dict[str, dict[int, Run]]
+"""Stored runs, by their week and then by their key."""
+
+
+class _WriteBatch(NamedTuple):
+    """The sightings that one commit saves, and the stored runs with which they must be merged."""
+
+    stored_runs: RunsByWeek
+    sightings: list[Run]
+
+
+def _entry_version(entry: Json) -> tuple[int, str]:
+    """A key that sorts the versions of a JSON entry from older to newer. The content breaks a tie."""
+    return entry.get("seen_at") or 0, json.dumps(entry, sort_keys=True)
 
 
 @contextmanager
@@ -45,24 +64,24 @@ def writing(root: Path) -> Iterator["Writer"]:
 
 @dataclass
 class Writer:
-    """Nothing is saved but by `commit`."""
+    """Collects sightings and JSON entries in memory. Only `commit` saves them."""
 
     cache: Cache
-    answers: dict[Any, Any] = field(default_factory=dict)
-    """For the caller's results of queries on the rows. It is emptied whenever those change."""
+    query_results: dict[Any, Any] = field(default_factory=dict)
+    """A place for the caller to remember results of queries on the rows. It is emptied whenever those change."""
     _pending: dict[int, Run] = field(default_factory=dict)
     _pending_rows: int = 0
     _meta: dict[str, Json] = field(default_factory=dict)
-    _next_commit_at: float = field(default_factory=lambda: time.monotonic() + 2)
+    _next_commit_at: float = field(default_factory=lambda: time.monotonic() + MIN_COMMIT_GAP_S)
 
     def add(self, runs: Iterable[Run]) -> None:
         for run in runs:
             mask_row(run)
             known = self._pending.get(run.run_key)
             self._pending[run.run_key] = merge(known, run) if known else run
-            self._pending_rows += (0 if known else ROWS_PER_RUN) + sum(
-                ROWS_PER_JOB + len(job.steps) for job in run.jobs
-            )
+            if not known:
+                self._pending_rows += ROWS_PER_RUN
+            self._pending_rows += sum(ROWS_PER_JOB + len(job.steps) for job in run.jobs)
 
     def meta(self, name: str) -> Json:
         """A JSON file's entries, to change in place; they are saved after the rows added so far."""
@@ -71,12 +90,11 @@ class Writer:
         return self._meta[name]
 
     def note(self, entries_by_file: dict[str, dict[str, Json]]) -> None:
-        """Of two entries with one key the later seen wins, and a known project is kept."""
+        """Adds entries to the JSON files. Of two with one key the later seen wins, but a known project is kept."""
         for name, entries in entries_by_file.items():
             known = self.meta(name)
             for key, entry in masked(entries).items():
-                pair = (known.get(key, entry), entry)
-                older, newer = sorted(pair, key=lambda one: (one.get("seen_at") or 0, json.dumps(one, sort_keys=True)))
+                older, newer = sorted((known.get(key, entry), entry), key=_entry_version)
                 known[key] = newer | {"project": newer.get("project") or older.get("project")}
 
     @property
@@ -89,49 +107,67 @@ class Writer:
 
     @property
     def is_due(self) -> bool:
+        """Whether it is time to commit."""
         return self.is_full or time.monotonic() >= self._next_commit_at
 
     def commit(self) -> None:
+        """Saves the pending rows, in one commit for each batch, and after them the JSON files."""
         started_at = time.monotonic()
-        with commit(self.cache):
+        with commit(self.cache):  # This stages nothing, but explains a damaged file as any commit does.
             batches = list(self._batches())
-        for stored_in, sightings in batches:
-            self.answers.clear()
+        for batch in batches:
+            self.query_results.clear()
             with commit(self.cache):
-                self._stage_runs(stored_in, sightings)
+                self._stage_runs(batch.stored_runs, batch.sightings)
         with commit(self.cache, upgrades=not self.cache.exists):
             for name, entries in self._meta.items():
-                if json.loads(text := json.dumps(entries, sort_keys=True)) != self.cache.meta(name):
+                text = json.dumps(entries, sort_keys=True)
+                if json.loads(text) != self.cache.meta(name):
                     staged(self.cache, meta_file(name)).write_text(text, encoding="utf-8")
-        self._pending, self._pending_rows = {}, 0
-        # A commit rewrites whole weeks, so large ones are spaced out.
-        self._next_commit_at = time.monotonic() + max(2, 8 * (time.monotonic() - started_at))
+        self._pending = {}
+        self._pending_rows = 0
+        took_s = time.monotonic() - started_at
+        self._next_commit_at = time.monotonic() + max(MIN_COMMIT_GAP_S, COMMIT_GAP_FACTOR * took_s)
 
-    def _batches(self) -> Iterator[tuple[dict[str, dict[int, Run]], list[Run]]]:
-        """The sightings that tell something new, and their stored runs by week, in batches whose jobs fit in memory."""
-        wanted, stored = pa.array(self._pending, pa.int64()), dict[int, tuple[str, Run]]()
-        for week, path in self.cache.files("runs").items() if self._pending else ():
-            if pc.any(pc.is_in(parquet.read_keys(path), wanted)).as_py():
+    def _stored_versions(self) -> dict[int, tuple[str, Run]]:
+        """The week and the stored row, without its jobs, of each pending run that the cache already has."""
+        stored: dict[int, tuple[str, Run]] = {}
+        if not self._pending:
+            return stored
+        pending_keys = pa.array(self._pending, pa.int64())
+        for week, path in self.cache.files("runs").items():
+            if pc.any(pc.is_in(parquet.read_keys(path), pending_keys)).as_py():
                 stored |= {run.run_key: (week, run) for run in parquet.read_runs({"runs": path}, self._pending)}
-        stored_in: dict[str, dict[int, Run]] = defaultdict(dict)
-        sightings, jobs_to_load = [], 0
+        return stored
+
+    def _batches(self) -> Iterator[_WriteBatch]:
+        """Splits the sightings that tell something new into batches whose stored jobs fit in memory."""
+        stored = self._stored_versions()
+        batch = _WriteBatch(stored_runs=defaultdict(dict), sightings=[])
+        jobs_to_load = 0
         for key, sighting in self._pending.items():
             if key in stored:
                 week, old = stored[key]
+                # A merge clears the derived columns, so the stored run goes through one too before they are compared.
                 if not sighting.jobs and merge(old, sighting) == merge(old, old):
                     continue
-                stored_in[week][key] = old
+                batch.stored_runs[week][key] = old
                 jobs_to_load += old.job_count or 0
-            sightings.append(sighting)
+            batch.sightings.append(sighting)
             if jobs_to_load >= MAX_LOADED_JOBS:
-                yield stored_in, sightings
-                stored_in, sightings, jobs_to_load = defaultdict(dict), [], 0
-        if sightings:
-            yield stored_in, sightings
+                yield batch
+                batch = _WriteBatch(stored_runs=defaultdict(dict), sightings=[])
+                jobs_to_load = 0
+        if batch.sightings:
+            yield batch
 
-    def _stage_runs(self, leaving: dict[str, dict[int, Run]], sightings: list[Run]) -> None:
-        """A run can move to another week, when its creation becomes known."""
-        root, weeks = self.cache.root, self.cache.files("runs")
+    def _stage_runs(self, leaving: RunsByWeek, sightings: list[Run]) -> None:
+        """Stages the files that change when the `leaving` runs are replaced by their merges with the sightings.
+
+        A run can move to another week, when its creation becomes known.
+        """
+        root = self.cache.root
+        stored_weeks = self.cache.files("runs")
         for week, runs in leaving.items():
             # Only the jobs are counted in a run's row, so the rows of any other nested table must be looked for.
             has_other_tables = TABLES["runs"].children != ["jobs"]
@@ -147,6 +183,8 @@ class Writer:
         for week in {*leaving, *arriving}:
             for table, rows in parquet.to_tables(arriving[week]).items():
                 relative = table_file(table, week)
-                if week not in weeks or (not rows.equals(before[week][table]) if week in before else len(rows)):
-                    kept = parquet.without_runs(root / relative, table, leaving.get(week, ())) if week in weeks else ()
+                is_changed = not rows.equals(before[week][table]) if week in before else len(rows) > 0
+                is_stored = week in stored_weeks
+                if is_changed or not is_stored:
+                    kept = parquet.without_runs(root / relative, table, leaving.get(week, ())) if is_stored else ()
                     parquet.write(staged(self.cache, relative), table, chain(kept, [rows]))

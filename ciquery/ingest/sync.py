@@ -202,7 +202,7 @@ class Sync:
         return self.save() if self._has_news else self.query
 
     def _of(self, feed: Feed) -> Outstanding:
-        return Outstanding(feed, self._saved, self._wanted, self.end, self.writer.answers)
+        return Outstanding(feed, self._saved, self._wanted, self.end, self.writer.query_results)
 
     def run(self) -> None:
         resumed = [feed for feed in self.feeds if feed.remote.ledger.round_started_at is not None]
@@ -274,7 +274,7 @@ class Sync:
 
     def _ask_and_fetch(self, find_questions: Callable[[Query], list[Want]]) -> list[Want]:
         root, horizon = self.save().cache.root, from_ms(self.now - QUESTIONED_DAYS * DAY)
-        self.writer.answers.clear()  # What follows needs the memory.
+        self.writer.query_results.clear()  # What follows needs the memory.
         with warnings.catch_warnings(action="ignore", category=CiqueryWarning):
             questions = Query.live(root, self.config, True, horizon).at_one_commit(find_questions)
         self.ask = lambda: questions

@@ -11,16 +11,19 @@ COMMITS_REMEMBERED = 20
 
 @dataclass
 class Ledger:
+    """What sync remembers of one source. The field names are keys in the cache, so they must not change."""
+
     project: str | None = None
     since: int | None = None
     """Where the wanted history starts."""
     listed: list[Span] = field(default_factory=list)
+    """The spans of time whose runs have been listed."""
     doubtful: list[Span] = field(default_factory=list)
-    """Listed when the provider may already have deleted runs, or could not show them all."""
+    """The spans that were listed when the provider may already have deleted runs, or could not show them all."""
     lost: list[Span] = field(default_factory=list)
-    """Listed once, but the files were damaged or deleted, and it has not been listed again."""
+    """The spans that were listed once, but whose files were damaged or deleted. Listing them again clears this."""
     round_started_at: int | None = None
-    """Set while a sync is unfinished, so that the next call does not spend its budget on listing again."""
+    """When an unfinished sync began. While it is set, the next call does not spend its budget on listing again."""
     last_good_sync: int | None = None
     last_error: str | None = None
     identity: dict[str, Any] = field(default_factory=dict)
@@ -34,25 +37,31 @@ class Ledger:
 
     @property
     def default_branch(self) -> str | None:
-        """Set if the provider was asked for it."""
+        """The repository's default branch, or None if the provider was never asked for it."""
         return self.memo.get("default_branch")
 
     def mark_listed(self, span: Span, now: int, retention_days: int) -> None:
+        """Notes that a span was listed. A newly listed part that is older than the retention is also doubtful."""
         expired = holes((span[0], min(span[1], now - retention_days * DAY)), self.listed)
         self.doubtful = union([*self.doubtful, *expired])
         self.listed = union([*self.listed, span])
         self.lost = subtract(self.lost, [span])
 
     def forget(self, spans: list[Span]) -> None:
-        kept = subtract(self.listed, spans)
-        self.lost, self.listed, self.memo = union([*self.lost, *subtract(self.listed, kept)]), kept, {}
+        """Notes that the rows of these spans are lost, so that sync lists them again."""
+        still_listed = subtract(self.listed, spans)
+        self.lost = union([*self.lost, *subtract(self.listed, still_listed)])
+        self.listed = still_listed
+        self.memo = {}
         self.fetched = {}
 
     def mark_fetched(self, commit: dict[str, Any], now: int) -> None:
+        """Notes that the runs which decide a commit were read. `commit` has the keys `branch` and `sha`."""
         fetched = self.fetched | {_commit_key(commit): now}
         self.fetched = dict(sorted(fetched.items(), key=lambda item: item[1])[-COMMITS_REMEMBERED:])
 
     def fetched_at(self, commit: dict[str, Any]) -> int:
+        """When the runs that decide a commit were last read, or 0 if that is not remembered."""
         return self.fetched.get(_commit_key(commit), 0)
 
     def was_listed(self, moment: int) -> bool:
@@ -68,5 +77,6 @@ def _commit_key(commit: dict[str, Any]) -> str:
 
 
 def ledgers(saved: dict[str, Any]) -> dict[str, Ledger]:
+    """Reads each source's ledger from the saved JSON. Keys that this release does not know are dropped."""
     known = Ledger.__dataclass_fields__
     return {key: Ledger(**{name: entry[name] for name in entry if name in known}) for key, entry in saved.items()}

@@ -29,20 +29,20 @@ PASTED = "pasted"
 """The source, and the server, of what came from a page or file that names neither."""
 LANES = ("trunk", "release", "nightly", "merge_queue", "pull_request", "other")
 KEY_LANES = LANES[:3]
-"""The lanes in which a failure is a problem rather than CI doing its job."""
+"""Trunk, release and nightly: the lanes in which a failure is a problem rather than CI doing its job."""
 HOSTED_POOL = r"(ubuntu|windows|macos)-(latest|slim|\d+(\.\d+)?)(-(arm|intel|x?large))?"
-"""GitHub's own runners."""
+"""A pattern for the pools of GitHub's own runners."""
 MIN_SAMPLE = 5
 """How many runs of a pipeline, lane and week need details before a total is estimated from them."""
 
 
 def gathered(combine: Callable[[Any, Any], Any]) -> Any:
-    """A column whose known values are combined when two sightings meet. By default, the newer value wins."""
+    """Declares a column whose values are combined when two sightings meet. In other columns the newer value wins."""
     return field(default=None, metadata={"combine": combine})
 
 
 def derived(default: Any = None) -> Any:
-    """A column that the cache works out from the others after each merge."""
+    """Declares a column that the cache works out from the others after each merge."""
     return field(default=default, metadata={"derived": True})
 
 
@@ -52,6 +52,8 @@ def _union(first: list[Any], second: list[Any]) -> list[Any]:
 
 @dataclass(slots=True, kw_only=True)
 class Result:
+    """The columns that jobs and steps share. `outcome` is in our words, and `conclusion` in the provider's."""
+
     outcome: Name = "unknown"
     conclusion: Text = None
     started_at: Time = None
@@ -81,14 +83,14 @@ class Job(Result):
     timeout_s: Seconds = None
     timed_out: Flag = None
     carried_over: Flag = None  # Null where the provider makes no copies.
-    job_ref: Text = None
-    error_ref: Text = None
-    error_checked: Flag = None
+    job_ref: Text = None  # Azure's identifier for it, which is the same in every attempt.
+    error_ref: Text = None  # The id by which its error messages can be requested.
+    error_checked: Flag = None  # Its error messages need not be requested any more.
     had_runner: Flag = None
     pool_id: Text = None
-    log_ref: Text = None
-    log_checked: Flag = None
-    log: Words = None  # The few lines that are kept of it.
+    log_ref: Text = None  # The id by which its log can be requested, where that is not the job's id.
+    log_checked: Flag = None  # Its log was read, or cannot be had.
+    log: Words = None  # The few lines that are kept of the log.
     failed_tests: Titles = None
     runner: Words = None
     is_copy: Flag = derived()  # A re-run took it over from an earlier attempt, with its old times.
@@ -140,7 +142,7 @@ class RunFacts:
 
 @dataclass(slots=True, kw_only=True)
 class LatestAttempt(RunFacts):
-    """What the provider said of it. This is kept so that the derived columns can be worked out again."""
+    """What the provider said of a run's latest attempt. It is kept so that derived columns can be worked out again."""
 
     reported_attempt: Count = None
     reported_outcome: Text = None
@@ -152,14 +154,17 @@ class LatestAttempt(RunFacts):
     pool: Words = None
     error: Words = None
     pool_id: Text = None
-    jobless: Flag = None
-    gone: Flag = None
+    jobless: Flag = None  # It is known to have no jobs, for example because its definition is invalid.
+    gone: Flag = None  # The provider no longer has it.
     never_started: Flag = None  # It ended before any job could start, so its job list would tell nothing.
 
 
 @dataclass(slots=True, kw_only=True)
 class Run(LatestAttempt):
-    """One sighting of a run: it may know only a part, and the cache merges it with the others."""
+    """One sighting of a run: what one answer or file said of it, which may be only a part.
+
+    The cache merges all the sightings of a run into one row.
+    """
 
     reported_created_at: Time = gathered(min)
     jobs: list[Job] = field(default_factory=list)
@@ -169,7 +174,7 @@ class Run(LatestAttempt):
     details_until: Time = gathered(max)
     list_totals: Texts = gathered(_union)  # "attempt total", from each saved page that held only a part of its list.
     copies: Texts = gathered(_union)  # "attempt id" of the copied jobs, which count towards those totals.
-    # How often the provider had no answer of it, and when last:
+    # How often the provider had no job list for it, and when that last happened:
     misses: Count = gathered(max)
     missed_at: Time = gathered(max)
     # See cache/settle.py:

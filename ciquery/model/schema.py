@@ -13,7 +13,7 @@ from ciquery.model.rows import Job, Run, Step
 
 @dataclass(frozen=True)
 class Table:
-    """Its rows are the list of the same name in each of its parent's rows."""
+    """One parquet table. In memory, its rows are in a list that has the table's name, in each row of the parent."""
 
     row: Any
     key: tuple[str, ...]
@@ -22,18 +22,20 @@ class Table:
     """Columns of the parent that are repeated, so that plain parquet readers need fewer joins."""
 
     @cached_property
-    def own(self) -> dict[str, pa.DataType]:
-        return {item.name: hint[0] for item in fields(self.row) if (hint := getattr(item.type, "__metadata__", None))}
+    def own_columns(self) -> dict[str, pa.DataType]:
+        """The type of each column that the row class declares, which leaves out the inherited ones."""
+        annotations = {item.name: getattr(item.type, "__metadata__", None) for item in fields(self.row)}
+        return {name: annotation[0] for name, annotation in annotations.items() if annotation}
 
     @cached_property
-    def reported(self) -> dict[str, Callable[[Any, Any], Any] | None]:
+    def reported_columns(self) -> dict[str, Callable[[Any, Any], Any] | None]:
         """The columns that a merge keeps, each with its own way to combine two values if it has one."""
-        kept = (item for item in fields(self.row) if item.name in self.own and not item.metadata.get("derived"))
+        kept = (item for item in fields(self.row) if item.name in self.own_columns and not item.metadata.get("derived"))
         return {item.name: item.metadata.get("combine") for item in kept}
 
     @cached_property
     def free_text(self) -> list[str]:
-        """Its own columns that may hold a secret."""
+        """The names of its own columns that may hold a secret."""
         return [item.name for item in fields(self.row) if rows.FREE_TEXT in getattr(item.type, "__metadata__", ())]
 
     @cached_property
@@ -44,7 +46,7 @@ class Table:
     @cached_property
     def schema(self) -> pa.Schema:
         inherited = [TABLES[self.parent].schema.field(name) for name in self.inherited if self.parent]
-        return pa.schema([*(inherited or [("run_key", pa.int64())]), *self.own.items()])
+        return pa.schema([*(inherited or [("run_key", pa.int64())]), *self.own_columns.items()])
 
 
 _RUN = ("run_key", "provider", "server", "run_id")

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Want:
+    """A fact that is missing about one repository."""
+
     repo: str
 
 
@@ -17,13 +19,17 @@ class RunDetails(Want):
 
 @dataclass(frozen=True)
 class JobLog(Want):
+    """The log of one job."""
+
     run_key: int
     url: str
-    """The job's."""
+    """The link to the job, which tells it from the run's other jobs."""
 
 
 @dataclass(frozen=True)
 class CommitRuns(Want):
+    """All the runs of one commit."""
+
     sha: str
 
 
@@ -36,6 +42,8 @@ class CommitStatuses(Want):
 
 @dataclass(frozen=True)
 class PullRequestOf(Want):
+    """The merged pull requests that a commit belongs to."""
+
     sha: str
 
 
@@ -58,5 +66,7 @@ class Trigger(Want):
 
 @dataclass(frozen=True)
 class CommitRange(Want):
+    """The commits after `base`, up to and including `head`."""
+
     base: str
     head: str
