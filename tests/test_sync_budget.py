@@ -123,27 +123,27 @@ def test_the_reserve_is_left_and_a_new_window_is_used(home, server, no_questions
 
 
 def test_a_window_that_has_ended_counts_as_full():
-    gate = limits.Gate(limits.Budget(), wait=False, paced=False, say=print, reserve_percent=10)
+    limiter = limits.RateLimiter(limits.Budget(), wait=False, paced=False, say=print, reserve_percent=10)
     for reset_in, left in ((-5, 900), (500, 200), (-3600, 200)):
-        gate.enter()
+        limiter.enter()
         numbers = {"limit": 1000, "remaining": 300 if reset_in > 0 else 3, "reset": int(time.time()) + reset_in}
-        gate.leave({f"x-ratelimit-{name}": str(value) for name, value in numbers.items()}, 0, None)
-        assert gate.left == left
+        limiter.leave({f"x-ratelimit-{name}": str(value) for name, value in numbers.items()}, 0, None)
+        assert limiter.left == left
 
 
 def test_secondary_limits_double_until_a_request_passes(monkeypatch):
     clock, said = [1000.0], []
     monkeypatch.setattr(limits.time, "time", lambda: clock[0])
-    gate = limits.Gate(limits.Budget(), wait=True, paced=False, say=said.append)
+    limiter = limits.RateLimiter(limits.Budget(), wait=True, paced=False, say=said.append)
     for pause_s, then in (
-        (limits.UNTOLD, 60),
-        (limits.UNTOLD, 120),
-        (limits.UNTOLD, 240),
+        (limits.UNKNOWN_PAUSE, 60),
+        (limits.UNKNOWN_PAUSE, 120),
+        (limits.UNKNOWN_PAUSE, 240),
         (None, 0),
-        (limits.UNTOLD, 0),
+        (limits.UNKNOWN_PAUSE, 0),
     ):
-        gate.enter()
-        gate.leave({}, 0, pause_s)
+        limiter.enter()
+        limiter.leave({}, 0, pause_s)
         clock[0] += then
     assert [line[-12:-5] for line in said] == ["0:17:40", "0:19:40", "0:23:40", "0:24:40"]
 
@@ -154,7 +154,7 @@ def test_secondary_limits_double_until_a_request_passes(monkeypatch):
 def test_githubs_own_servers_are_paced(monkeypatch, url, is_paced):
     monkeypatch.setenv("GITHUB_API_URL", url)
     monkeypatch.setenv("GITHUB_TOKEN", "made-up")
-    assert Connections(Config(), limits.Budget(), False).client(github_source(REPO)).gate.paced == is_paced
+    assert Connections(Config(), limits.Budget(), False).client(github_source(REPO)).limiter.paced == is_paced
 
 
 def test_azures_units_are_no_requests_and_its_queue_and_forced_schedules_have_their_lanes(home, azure):

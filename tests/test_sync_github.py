@@ -349,11 +349,11 @@ def test_a_limit_pauses_every_worker(home, server, monkeypatch, reply):
 
 
 def test_pacing_spaces_requests_out():
-    gate = limits.Gate(limits.Budget(), wait=False, paced=True, say=print)
+    limiter = limits.RateLimiter(limits.Budget(), wait=False, paced=True, say=print)
     started = time.time()
     for _ in range(4):
-        gate.enter()
-        gate.leave({}, 0, None)
+        limiter.enter()
+        limiter.leave({}, 0, None)
     assert time.time() - started >= 3 * 60 / 900
 
 

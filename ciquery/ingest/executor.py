@@ -3,6 +3,7 @@
 from collections import deque
 from concurrent.futures import Future, wait
 from contextlib import nullcontext, suppress
+from typing import NamedTuple
 
 from ciquery.ingest.feeds import Feed, progress, say
 from ciquery.ingest.planner import Round
@@ -13,42 +14,58 @@ from ciquery.providers.values import ShapeError
 
 MAX_FAILURES_IN_A_ROW = 12
 MAX_FAILED_DOWNLOADS = 5
-MAX_STUBBORN_RUNS = 200
+MAX_FAILED_RUNS_REMEMBERED = 200
 QUEUED_PER_WORKER = 16
+REQUESTS_KEPT_PER_TASK = 4
+"""Near the end of a budget, many half-fetched runs would use it up and finish none. So fewer are started at once."""
 GRACE_S = 1
-UnderWay = deque[tuple[Feed, Task, Future[list[Batch]]]]
+"""After Ctrl-C, the requests that were already sent get this long to finish."""
+
+
+class Started(NamedTuple):
+    """A task that was handed to the workers, and is not saved yet."""
+
+    feed: Feed
+    task: Task
+    future: Future[list[Batch]]
 
 
 def execute(tasks: list[Task], round: Round, feeds: list[Feed], concurrency: int) -> None:
+    """Fetches the tasks on the workers, and saves their results in the order of the list."""
     feed_of = {feed.remote.source: feed for feed in feeds}
-    under_way: UnderWay = deque()
-    is_bulk = isinstance(tasks[-1], RunTask) and not feeds[0].needs_all
+    under_way: deque[Started] = deque()
+    is_bulk = isinstance(tasks[-1], RunTask) and not feeds[0].is_for_verdict
     with progress(round.need.value, len(tasks), delay=0 if is_bulk else 0.5) as bar:
         try:
             for task in tasks:
                 feed = feed_of[task.remote.source]
-                # Near the end of a budget, many half-fetched runs would use it up and finish none.
-                room = max(1, min(QUEUED_PER_WORKER * concurrency, feed.gate.left / 4))
+                room = max(1, min(QUEUED_PER_WORKER * concurrency, feed.limiter.left / REQUESTS_KEPT_PER_TASK))
                 while len(under_way) >= room:
                     bar.update(_save_oldest(under_way))
                 if feed.is_active:
                     feed.tried.add(task.key)
-                    under_way.append((feed, task, feed.remote.pool.submit(_fetch_with_follow_ups, feed, task, round)))
+                    future = feed.remote.pool.submit(_fetch_with_follow_ups, feed, task, round)
+                    under_way.append(Started(feed, task, future))
             while under_way:
                 bar.update(_save_oldest(under_way))
         except KeyboardInterrupt:
-            feeds[0].gate.budget.stopped.set()
-            wait([future for _, _, future in under_way if not future.cancel()], GRACE_S)
-            for feed, _, future in under_way:
-                for batch in (
-                    future.result() if future.done() and not future.cancelled() and not future.exception() else ()
-                ):
-                    feed.remote.emit(batch)
+            feeds[0].limiter.budget.stopped.set()
+            _save_finished(under_way)
             raise
 
 
-def _save_oldest(under_way: UnderWay) -> int:
-    """It stays in line until it is saved, so that Ctrl-C cannot lose it."""
+def _save_finished(under_way: deque[Started]) -> None:
+    """After Ctrl-C: cancels the tasks that have not begun, and saves those that finish in time."""
+    running = [started.future for started in under_way if not started.future.cancel()]
+    wait(running, GRACE_S)
+    for feed, _, future in under_way:
+        if future.done() and not future.cancelled() and not future.exception():
+            for batch in future.result():
+                feed.remote.emit(batch)
+
+
+def _save_oldest(under_way: deque[Started]) -> int:
+    """Saves the oldest task as `_save` does. It stays in the queue until then, so that Ctrl-C cannot lose it."""
     done = _save(*under_way[0])
     under_way.popleft()
     return done
@@ -56,29 +73,35 @@ def _save_oldest(under_way: UnderWay) -> int:
 
 def _fetch_with_follow_ups(feed: Feed, task: Task, round: Round) -> list[Batch]:
     batches = [_fetch(feed, task)]
-    for follow_up in batches[0].follow_ups if round.with_follow_ups else ():
+    if not round.with_follow_ups:
+        return batches
+    for follow_up in batches[0].follow_ups:
         with suppress(OutOfRequests, RequestError, ShapeError):  # It is due again in its own round.
             batches.append(_fetch(feed, follow_up))
     return batches
 
 
 def _fetch(feed: Feed, task: Task) -> Batch:
+    """Fetches a task. A kind of task that the token may not make, or whose downloads keep failing, is given up."""
     kind = type(task)
     # One request at a time, until one has shown whether the token may make them at all.
-    with feed.probe if task.if_forbidden and kind not in feed.permitted else nullcontext():
+    may_be_forbidden = task.if_forbidden and kind not in feed.permitted
+    with feed.first_request_lock if may_be_forbidden else nullcontext():
         try:
             batch = task.fetch() if feed.permitted.get(kind, True) else Batch()
             feed.failed_downloads[kind] = 0
         except DownloadError as error:
             # A firewall may let the API through and not its storage. The runs are whole without their logs.
-            feed.failed_downloads[kind], batch = feed.failed_downloads.get(kind, 0) + 1, Batch()
+            batch = Batch()
+            feed.failed_downloads[kind] = feed.failed_downloads.get(kind, 0) + 1
             if feed.failed_downloads[kind] >= MAX_FAILED_DOWNLOADS and feed.permitted.get(kind, True):
                 feed.permitted[kind] = False
                 say(f"{feed.name}: logs were not fetched: {error}")
         except RequestError as error:
             if error.status != 403 or not task.if_forbidden:
                 raise
-            feed.permitted[kind], batch = False, Batch()
+            batch = Batch()
+            feed.permitted[kind] = False
             if task.if_forbidden not in feed.remote.client.warned:
                 feed.remote.client.warned.add(task.if_forbidden)
                 say(f"{feed.name}: {task.if_forbidden}")
@@ -87,11 +110,11 @@ def _fetch(feed: Feed, task: Task) -> Batch:
 
 
 def _save(feed: Feed, task: Task, future: Future[list[Batch]]) -> int:
-    """Returns 1 if the task was done."""
+    """Waits for a task and saves its result. Returns how many tasks the progress bar should count: 1 or 0."""
     if feed.error and future.cancel():
         return 0
     # The runs are whole without the extras, so running out of requests for those leaves nothing incomplete.
-    with feed.guard() if isinstance(task, RunTask) or feed.needs_all else suppress(OutOfRequests):
+    with feed.guard() if isinstance(task, RunTask) or feed.is_for_verdict else suppress(OutOfRequests):
         try:
             batches = future.result()
         except OutOfRequests:
@@ -108,16 +131,18 @@ def _save(feed: Feed, task: Task, future: Future[list[Batch]]) -> int:
 
 
 def _note_failure(feed: Feed, task: Task, error: Exception) -> None:
+    """Reports a failed task. Raises if the source should be given up, as after many failures in a row."""
     feed.last_failure = str(error)
     if not isinstance(task, RunTask):
         if feed.permitted.get(type(task), True):
             say(f"{feed.name}: {task.need.value.lower()} were not fetched: {error}")
         feed.permitted[type(task)] = False
         return
-    ledger, feed.has_failures = feed.remote.ledger, True
+    feed.has_failures = True
+    ledger = feed.remote.ledger
     if task.run.run_key not in ledger.stubborn:
         feed.failures_in_a_row += 1
-        ledger.stubborn = [*ledger.stubborn[-MAX_STUBBORN_RUNS:], task.run.run_key]
+        ledger.stubborn = [*ledger.stubborn[-MAX_FAILED_RUNS_REMEMBERED:], task.run.run_key]
     if isinstance(error, AuthError) or feed.failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
         raise error
     say(f"{feed.name}: run {task.run.run_id}: {error}")

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from io import BufferedReader
 from pathlib import Path
+from typing import NamedTuple
 
 from ciquery.cache import Cache, Writer, writing
 from ciquery.core.config import Config
@@ -23,7 +24,15 @@ class Imported:
     problems: list[str] = field(default_factory=list)
 
 
+class _SavedLog(NamedTuple):
+    path: Path
+    name: str
+    """The log's own name, which differs from the file's if that is a zip."""
+    digest: Digest
+
+
 def _files(paths: Iterable[Path]) -> Iterator[Path]:
+    """Yields the given files, and those in the given folders, except hidden ones and the usual clutter."""
     for path in paths:
         if not path.is_dir():
             yield path
@@ -34,18 +43,20 @@ def _files(paths: Iterable[Path]) -> Iterator[Path]:
                 yield file
 
 
-def _logs_in(path: Path, file: BufferedReader, config: Config) -> list[tuple[str, Digest]]:
-    is_zip = (head := file.peek(1024)).startswith(b"PK\3\4")
+def _logs_in(path: Path, file: BufferedReader, config: Config) -> list[_SavedLog]:
+    """The logs that a file holds: one, several if it is a zip, or none if it is something else."""
+    head = file.peek(1024)
+    is_zip = head.startswith(b"PK\3\4")
     if not (is_zip or path.name.lower().endswith((".log", ".log.gz")) or looks_like_log(head)):
         return []
     logs = read_logs(path.name, file, rules_with(config.log_rules))
     if is_zip and not any(digest.first_time for _, digest in logs):
         raise CiqueryError("a zip file without logs; give import JSON, unpacked or gzipped.")
-    return logs
+    return [_SavedLog(path, name, digest) for name, digest in logs]
 
 
-def _attach(logs: list[tuple[Path, str, Digest]], writer: Writer, config: Config, result: Imported) -> None:
-    """After everything else, since a log needs its job. That of a job which passed holds nothing to keep."""
+def _attach(logs: list[_SavedLog], writer: Writer, config: Config, result: Imported) -> None:
+    """Saves each log with its job, so call it once the jobs are saved. A passed job's log holds nothing to keep."""
     from ciquery.ingest.saved_logs import SavedLogs
 
     saved = SavedLogs(writer.cache.root, config)
@@ -59,16 +70,17 @@ def _attach(logs: list[tuple[Path, str, Digest]], writer: Writer, config: Config
 
 
 def import_files(paths: list[Path], data: Path, project: str | None = None, config: Config | None = None) -> Imported:
-    """A file is taken whole or not at all, and a bad one does not stop the others."""
-    result, config = Imported(), config or Config()
+    """Reads files and folders into the cache. A file is taken whole or not at all, and a bad one stops no other."""
+    result = Imported()
+    config = config or Config()
     writer: Writer | None = None
-    logs: list[tuple[Path, str, Digest]] = []
+    logs: list[_SavedLog] = []
     with ExitStack() as stack:
         for path in _files(paths):
             try:
                 with path.open("rb") as file:  # A pipe can be opened only once.
-                    if own := _logs_in(path, file, config):
-                        logs += [(path, *log) for log in own]
+                    if logs_of_file := _logs_in(path, file, config):
+                        logs += logs_of_file
                         result.files += 1
                         continue
                     batch = read_file(path, file)
@@ -93,7 +105,7 @@ def import_files(paths: list[Path], data: Path, project: str | None = None, conf
         if logs and (writer or Cache(data).exists):
             _attach(logs, writer or stack.enter_context(writing(data)), config, result)
         elif logs:
-            result.problems.append(f"{logs[0][0]}: a log, but the cache has no jobs yet; sync or import them first.")
+            result.problems.append(f"{logs[0].path}: a log, but the cache has no jobs yet; sync or import them first.")
     if not result.files and not result.problems:
         result.problems.append(f"{', '.join(map(str, paths))}: no files to import.")
     return result

@@ -11,45 +11,55 @@ from ciquery.model.rows import MIN_SAMPLE
 from ciquery.providers.tasks import CachedRun, DetailsTask, Need, RunTask, Task
 
 AMPLE_REQUESTS_PER_RUN = 3
-MESSAGES_SHARE, EXTRAS_SHARE = 0.05, 0.05
-WORTH_SCOUTING = {True: 150, False: 50}
-"""Runs, by whether requests are ample. Stopping to look at the first answers takes as long as 150 requests."""
+"""With more requests than this for each run that lacks details, the budget is ample: everything can be fetched."""
+MESSAGES_SHARE = 0.05
+EXTRAS_SHARE = 0.05
+# A pipeline is scouted if it has more runs than this. Stopping to look at the answers takes as long as 150 requests.
+SCOUT_ABOVE_RUNS_IF_AMPLE = 150
+SCOUT_ABOVE_RUNS_IF_SCARCE = 50
 IMPORTANCE = {"peers_s": 0.6, "peers_failed": 0.3, "peers": 0.1}
 """How a week's sample is shared out: by runner time, failures and runs."""
 
 
 @dataclass(frozen=True)
 class Round:
+    """One step of a sync, which spends requests on one need."""
+
     need: Need
     share: float = 1
-    """Of the requests that are left when it begins."""
+    """The part that it may spend of the requests that are left when it begins."""
     key_lanes_only: bool = False
     with_follow_ups: bool = False
     scouting: Collection[str] | None = None
-    """Only a few runs of each of these pipelines, to see what they are."""
+    """If set, the round fetches only a few runs of each of these pipelines, to see what they are."""
     levels_weeks: bool = False
     """Every week gets its few runs before any gets more."""
 
 
 def rounds(runs_lacking_details: int, requests_left: float, unknown: Mapping[str, int] | None = None) -> list[Round]:
-    """`unknown` counts the runs of the pipelines of which no details are cached."""
+    """The rounds that fetch details and messages, in order.
+
+    `unknown` counts the runs of each pipeline of which no details are cached.
+    """
     is_ample = requests_left > AMPLE_REQUESTS_PER_RUN * runs_lacking_details
-    large = [name for name, runs in (unknown or {}).items() if runs > WORTH_SCOUTING[is_ample]]
+    scout_above = SCOUT_ABOVE_RUNS_IF_AMPLE if is_ample else SCOUT_ABOVE_RUNS_IF_SCARCE
+    large = [name for name, runs in (unknown or {}).items() if runs > scout_above]
     scouting = [Round(Need.DETAILS, with_follow_ups=is_ample, scouting=large)] if large else []
     if is_ample:
         return [*scouting, Round(Need.DETAILS, with_follow_ups=True), Round(Need.MESSAGES)]
     # Messages and extras get a share, so that they neither starve the sample nor wait for ever.
-    side = [Round(Need.MESSAGES, MESSAGES_SHARE), Round(Need.EXTRAS, EXTRAS_SHARE)]
+    side = [Round(Need.MESSAGES, share=MESSAGES_SHARE), Round(Need.EXTRAS, share=EXTRAS_SHARE)]
     return [Round(Need.DETAILS, key_lanes_only=True), *side, *scouting, Round(Need.DETAILS), Round(Need.MESSAGES)]
 
 
-def _group(run: CachedRun) -> tuple[Any, ...]:
+def _peer_group(run: CachedRun) -> tuple[Any, ...]:
+    """A key that a run shares with its peers."""
     return run.week, run.server, run.pipeline, run.lane, run.peers
 
 
 def _importance(runs: list[CachedRun]) -> dict[tuple[Any, ...], float]:
-    """Of each pipeline and sampled lane within its week."""
-    groups = {_group(run): run for run in runs if not run.is_key_lane and not run.is_chore}
+    """The weight of each group of peers within its week. Key lanes and chores are not sampled, and have none."""
+    groups = {_peer_group(run): run for run in runs if not run.is_key_lane and not run.is_chore}
     totals: Counter[tuple[Any, str]] = Counter()
     for run in groups.values():
         totals.update({(run.week, name): getattr(run, name) for name in IMPORTANCE})
@@ -60,10 +70,13 @@ def _importance(runs: list[CachedRun]) -> dict[tuple[Any, ...], float]:
 
 
 def plan(tasks: list[Task], round: Round, allowance: float, first_week: date, failing: Collection[int]) -> list[Task]:
-    """Any first part of the details is a stratified random sample.
+    """Returns the tasks that a round should fetch, the most urgent first, and about `allowance` of them at most.
 
-    Each pipeline, lane and week first gets the few runs that an estimate needs, then a share by its importance. Within
-    it, the order is blind to outcome and duration.
+    `first_week` is served before other weeks. The runs in `failing` failed to be fetched before, and go last.
+
+    Wherever the list of details is cut off, the part before is a stratified random sample. Each pipeline, lane and week
+    first gets the few runs that an estimate needs, then a share by its importance. Within it, the order is blind to
+    outcome and duration.
     """
     importance = _importance([task.run for task in tasks if isinstance(task, DetailsTask)])
 
@@ -74,9 +87,14 @@ def plan(tasks: list[Task], round: Round, allowance: float, first_week: date, fa
         if round.need is Need.STATE:
             return not run.is_key_lane, -run.created_at
         by_week = run.week.date() != first_week, -run.week.toordinal()
-        if round.need is not Need.DETAILS:  # The newest failures of the key lanes are those that block a release.
-            return run.run_key in failing, not run.is_key_lane, *((-run.created_at,) if run.is_key_lane else by_week)
-        turn = run.place - MIN_SAMPLE if run.place <= MIN_SAMPLE else run.place / importance.get(_group(run), run.peers)
+        if round.need is not Need.DETAILS:
+            # The newest failures of the key lanes are those that block a release.
+            by_age = (-run.created_at,) if run.is_key_lane else by_week
+            return run.run_key in failing, not run.is_key_lane, *by_age
+        if run.place <= MIN_SAMPLE:
+            turn: float = run.place - MIN_SAMPLE  # Never above zero, so these come before all others.
+        else:
+            turn = run.place / importance.get(_peer_group(run), run.peers)
         order = (turn, *by_week) if round.levels_weeks else (*by_week, turn)
         return run.run_key in failing, run.is_chore, not run.is_key_lane, *order, run.run_key
 
@@ -91,6 +109,7 @@ def plan(tasks: list[Task], round: Round, allowance: float, first_week: date, fa
 
 
 def _first_few(tasks: list[Task], pipelines: Collection[str]) -> list[Task]:
+    """The first `MIN_SAMPLE` tasks of each of these pipelines."""
     taken: Counter[str] = Counter()
     few: list[Task] = []
     for task in tasks:

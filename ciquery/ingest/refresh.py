@@ -23,36 +23,39 @@ MAX_REQUESTS = 300
 
 
 def refresh(config: Config, data: Path, project: str | None, branch: str | None, sha: str | None) -> dict[str, Unread]:
-    """Returns, for each source that could not be read in full, why not."""
-    sources, now = chosen_sources(config, [project] if project else []), now_ms()
-    with session(config, data, now, now, Budget(MAX_REQUESTS, config.concurrency), wait=False) as sync:
-        job = Refresh(sync, branch, sha)
+    """Fetches what the verdict needs. Returns, for each source that could not be read in full, why not."""
+    sources = chosen_sources(config, [project] if project else [])
+    now = now_ms()
+    with session(config, data, now=now, end=now, budget=Budget(MAX_REQUESTS, config.concurrency), wait=False) as sync:
+        fetch = Refresh(sync, branch, sha)
         # The verdict that follows gives each warning once more.
         with sync.connected(), warnings.catch_warnings(action="ignore", category=CiqueryWarning):
-            for own, source in sources:
-                sync.connect(own, source, None, needs_all=True)
-            job.run()
+            for its_project, source in sources:
+                sync.connect(its_project, source, start=None, is_for_verdict=True)
+            fetch.run()
         sync.save()
     connected = {feed.remote.source for feed in sync.feeds}
     unread = {source.key: Unread("it could not be reached", True) for _, source in sources if source not in connected}
-    return unread | {feed.remote.source.key: problem for feed in sync.feeds if (problem := job.problem(feed))}
+    return unread | {feed.remote.source.key: problem for feed in sync.feeds if (problem := fetch.problem(feed))}
 
 
 @dataclass
 class Refresh:
+    """One fetch for a verdict."""
+
     sync: Sync
     branch: str | None
     sha: str | None
     _begun: set[str] = field(default_factory=set)
     """The keys of the sources that have answered."""
     _listed: set[tuple[str, str]] = field(default_factory=set)
-    """Sources and their branches."""
+    """The branches that have been listed, each as its source's key and its name."""
     _headless: set[str] = field(default_factory=set)
     """Repositories that have runs of what is judged, but none of whose judged branches could be found."""
 
     @cached_property
     def _query(self) -> Query:
-        """It keeps its facts, so that the verdict which follows the last round need not work them out again."""
+        """A query that keeps its facts, so that the verdict after the last round need not work them out again."""
         return Query.on(self.sync.writer.cache.root, self.sync.config)
 
     def _question(self, query: Query, project: str) -> ProjectQuestion:
@@ -64,7 +67,8 @@ class Refresh:
             with feed.guard():
                 self._begin(feed)
         # Each round reads what the verdict on the last one's answers asks for.
-        used, judged = None, list[Branch]()
+        used = None
+        judged: list[Branch] = []
         while used != sync.budget.used:
             used = sync.budget.used
             sync.save()
@@ -75,13 +79,15 @@ class Refresh:
             if used == sync.budget.used:
                 self._fetch([want for branch in judged for want in self._wants(branch)])
         # A token that may not read a branch can get the same answer as if it were gone.
-        repos = {one.required.repo for one in judged if one.required.stated}
-        self._headless = repos - {
-            one.required.repo for one in judged if one.required.stated and one.required.stated.sha
-        }
-        for feed in (feed for feed in sync.feeds if not self.problem(feed)):
-            for one in (one for one in judged if one.names["project"] == feed.remote.project.name):
-                feed.remote.ledger.mark_fetched(one.names, sync.now)
+        stated = [(branch.required.repo, branch.required.stated) for branch in judged]
+        asked_repos = {repo for repo, state in stated if state}
+        self._headless = asked_repos - {repo for repo, state in stated if state and state.sha}
+        for feed in sync.feeds:
+            if self.problem(feed):
+                continue
+            for branch in judged:
+                if branch.names["project"] == feed.remote.project.name:
+                    feed.remote.ledger.mark_fetched(branch.names, sync.now)
 
     def _begin(self, feed: Feed) -> None:
         remote = feed.remote
@@ -91,31 +97,38 @@ class Refresh:
         question = self._question(self._query, remote.project.name)
         if question.sha:
             remote.fetch_commit(question.sha)
-        for name in (name for name in question.branch_patterns if "*" not in name):
-            if not question.sha:
-                self._list_branch(feed, name, None)
+        for name in question.branch_patterns:
+            if "*" not in name and not question.sha:
+                self._list_branch(feed, name, until=None)
 
     def _list_branches_of(self, judged: list[Branch]) -> None:
-        """A commit's branches show only in its runs. The trunk that a release was cut from decides it too."""
+        """Lists the branches of the judged commits, and the trunks that release branches were cut from.
+
+        Which branches a commit is on shows only in its runs, so these are not known at the start.
+        """
         for branch in judged:
             until = to_ms(branch.commit.at + SAME_PUSH) if branch.asked_as else None
-            cuts = {branch.required.branch: until}
-            cuts |= {one.case.required.branch: to_ms(one.commit.at + SAME_PUSH) for one in branch.judgement.on_trunks}
+            until_by_branch = {branch.required.branch: until}
+            until_by_branch |= {
+                trunk.case.required.branch: to_ms(trunk.commit.at + SAME_PUSH) for trunk in branch.judgement.on_trunks
+            }
             for feed in (feed for feed in self.sync.active if feed.remote.project.name == branch.names["project"]):
-                is_other_repository = feed.remote.hosts_repository and feed.remote.source.name != branch.required.repo
-                for name, moment in () if is_other_repository else cuts.items():
+                if feed.remote.hosts_repository and feed.remote.source.name != branch.required.repo:
+                    continue
+                for name, moment in until_by_branch.items():
                     with feed.guard():
                         self._list_branch(feed, name, moment)
 
     def _list_branch(self, feed: Feed, name: str, until: int | None) -> None:
-        if (key := (feed.remote.source.key, name)) not in self._listed:
+        key = (feed.remote.source.key, name)
+        if key not in self._listed:
             self._listed.add(key)
             feed.remote.fetch_branch(name, until)
 
     @staticmethod
     def _wants(branch: Branch) -> list[Want]:
-        own_runs = [CommitRuns(branch.required.repo, branch.commit.sha)] if branch.commit.sha else []
-        return [*own_runs, *branch.wants, *branch.wanted_logs]
+        commit_runs = [CommitRuns(branch.required.repo, branch.commit.sha)] if branch.commit.sha else []
+        return [*commit_runs, *branch.wants, *branch.wanted_logs]
 
     def _fetch(self, wants: list[Want]) -> None:
         self.sync.ask = lambda: wants
@@ -123,6 +136,7 @@ class Refresh:
             self.sync.spend(Round(need), (0, self.sync.end))
 
     def problem(self, feed: Feed) -> Unread | None:
+        """Why this source could not be read in full, or None if it could."""
         remote = feed.remote
         if reason := feed.error or feed.stopped or next(iter(remote.unreadable), None):
             return Unread(reason, feed.is_refused and remote.source.key not in self._begun)

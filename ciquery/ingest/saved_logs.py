@@ -14,6 +14,7 @@ from ciquery.providers.logs import with_log
 from ciquery.query import Query
 
 SLACK = timedelta(seconds=15)
+"""How far a log's first and last line may lie from its job's start and end."""
 _ID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{5,}")
 _JOBS = """
     WITH found AS (
@@ -30,32 +31,43 @@ class SavedLogs:
         self._query = Query.live(data, config)
 
     def attach(self, name: str, digest: Digest) -> Run:
-        """By a job's id in the file's name, or else by the job's name and the times that the log holds."""
+        """Returns a sighting of the log's job, with the log. Raises unless exactly one cached job fits."""
+        candidates = self._candidates(name, digest)
+        if len(candidates) != 1:
+            problem = (
+                "a log that fits several cached jobs" if candidates else "a log of no cached job; import its job too"
+            )
+            raise CiqueryError(f"{problem}. A job's id in the file's name tells whose it is.")
+        row = candidates[0]
+        job = Job(**{key: row[key] for key in ("job_id", "job", "attempt", "outcome", "error")})
+        return Run(row["provider"], row["server"], row["run_id"], jobs=[with_log(job, digest)])
+
+    def _candidates(self, name: str, digest: Digest) -> list[Json]:
+        """The jobs that fit a log: by an id in the file's name, or else by the job's name and the log's times."""
         times = (parse_ms(time) for time in (digest.first_time, digest.last_time))
         first, last = (None if time is None else from_ms(time) for time in times)
         ids = _ID.findall(name)
         jobs = self._query.rows(_JOBS, ids=ids, first=first and first + SLACK, last=last and last - SLACK)
 
-        def ran_then(job: Json) -> bool:
+        def ran_during_log(job: Json) -> bool:
             start, end = job["started_at"], job["finished_at"]
             return bool(first and last and start and end and start - SLACK <= first and last <= end + SLACK)
 
-        def is_namesake(job: Json) -> bool:
+        def has_name_in_log(job: Json) -> bool:
             return digest.job in (job["job"], job["job"].rpartition(" / ")[2], *(job["steps"] or ()))
 
-        def spans_it(job: Json) -> bool:
+        def is_covered_by_log(job: Json) -> bool:
             return first - job["started_at"] <= SLACK and job["finished_at"] - last <= SLACK
 
-        named = [job for job in jobs if job["job_id"] in ids]
-        found = named if len(named) == 1 and conventions_of(named[0]["provider"]).has_unique_job_ids else []
-        found = found or [job for job in named or jobs if not first or ran_then(job)]
-        found = found if named else [job for job in found if (is_namesake if digest.job else spans_it)(job)]
-        if digest.errors and len(found) > 1:
-            found = [job for job in found if job["outcome"] in ("failure", "cancelled")]
-        if len(found) > 1 and first:
-            found = [job for job in found if spans_it(job)] or found
-        if len(found) != 1:
-            problem = "a log that fits several cached jobs" if found else "a log of no cached job; import its job too"
-            raise CiqueryError(f"{problem}. A job's id in the file's name tells whose it is.")
-        job = Job(**{key: found[0][key] for key in ("job_id", "job", "attempt", "outcome", "error")})
-        return Run(found[0]["provider"], found[0]["server"], found[0]["run_id"], jobs=[with_log(job, digest)])
+        by_id = [job for job in jobs if job["job_id"] in ids]
+        if len(by_id) == 1 and conventions_of(by_id[0]["provider"]).has_unique_job_ids:
+            return by_id
+        candidates = [job for job in by_id or jobs if not first or ran_during_log(job)]
+        if not by_id:
+            fits = has_name_in_log if digest.job else is_covered_by_log
+            candidates = [job for job in candidates if fits(job)]
+        if digest.errors and len(candidates) > 1:
+            candidates = [job for job in candidates if job["outcome"] in ("failure", "cancelled")]
+        if len(candidates) > 1 and first:
+            candidates = [job for job in candidates if is_covered_by_log(job)] or candidates
+        return candidates

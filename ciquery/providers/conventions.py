@@ -8,7 +8,7 @@ Triggers = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Conventions:
-    """The defaults are those of a CI service that builds repositories which are hosted elsewhere."""
+    """How one provider behaves. The defaults fit a CI service that builds repositories which are hosted elsewhere."""
 
     title: str
     hosts_repository: bool = False
@@ -18,7 +18,7 @@ class Conventions:
     reports_runs_as_checks: bool = False
     """A whole run is a check on the commit, under its pipeline's name."""
     tells_only_run_waits: bool = False
-    """It says how long a run waited for its first runner, but not how long each job did."""
+    """The provider says how long a run waited for its first runner, but not how long each job did."""
     bills_whole_minutes: bool = False
     timeouts_are_limits: bool = False
     """A job's `timed_out` always means that it ran into its time limit, and never that its runner was lost."""
@@ -27,16 +27,17 @@ class Conventions:
     answers_azp_comments: bool = False
     """A comment `/azp run` on a pull request starts its pipelines."""
     pull_request_retention_days: int | None = None
-    """Set if it deletes the runs of pull requests sooner than others."""
+    """How long the provider keeps the runs of pull requests, if it deletes them sooner than others."""
     hosted_runners: str | None = None
-    """A pattern for the names of its own runners. They recur, though each is a new machine."""
+    """A pattern for the names of the provider's own runners. The names recur, though each is a new machine."""
     is_housekeeping: Triggers = ()
-    """They come from issues, comments, labels and the like, or run the repository's own code on a pull request."""
+    """Triggers that come from issues, comments, labels and the like, or run the base's code on a pull request."""
     is_started_by_provider: Triggers = ()
-    """The provider runs these by itself, without a file in the repository."""
+    """Triggers of runs that the provider starts by itself, without a file in the repository."""
     starts_on_default_branch: Triggers = ()
+    """Triggers whose runs are always on the default branch."""
     tests_another_commit: Triggers = ()
-    """The run carries the default branch's sha, whatever commit it checks out."""
+    """Triggers whose runs carry the default branch's sha, whatever commit they check out."""
 
 
 CONVENTIONS = {
@@ -69,5 +70,5 @@ CONVENTIONS = {
 
 
 def conventions_of(provider: str) -> Conventions:
-    """A cache from a later release may hold a provider that this one does not know. It gets the defaults."""
+    """Returns a provider's conventions. One that only a later release knows gets the defaults."""
     return CONVENTIONS.get(provider) or Conventions(provider)

@@ -14,20 +14,27 @@ from ciquery.providers.remote import Remote
 from ciquery.providers.tasks import Backlog, Batch, Need, RunTask
 from ciquery.providers.values import message
 
+MAX_ERRORS_KEPT = 10
 ARRIVES_WITHIN = 10 * MINUTE
 """A log that is missing sooner after its job's end may still be on its way."""
 
 
 def with_log(job: Job, digest: Digest, hide: Callable[[str], str] = str) -> Job:
-    """The runner's marks in a log are the job's messages, so those need no request of their own."""
+    """Returns the job with what is kept of its log.
+
+    The runner's error lines in a log are the job's messages, so those need no request of their own.
+    """
     job = replace(job, log=hide(digest.as_text()), failed_tests=list(map(hide, digest.tests)), log_checked=True)
     if digest.errors and job.outcome == "failure":
-        job.error, job.error_checked = job.error or message(list(map(hide, digest.errors[-10:]))), True
+        job.error = job.error or message([hide(error) for error in digest.errors[-MAX_ERRORS_KEPT:]])
+        job.error_checked = True
     return job
 
 
 @dataclass
 class LogTask(RunTask):
+    """Downloads the log of one failed job, and keeps the lines that explain the failure."""
+
     need = Need.MESSAGES
     if_forbidden = "the token may not read logs, so failing tests stay unknown."
     job: Job
@@ -36,21 +43,30 @@ class LogTask(RunTask):
 
     @classmethod
     def due(cls, remote: Remote, backlog: Backlog) -> Iterable[Self]:
-        return [cls(remote, *unread) for unread in backlog.unread_logs()] if remote.reads_logs else []
+        if not remote.reads_logs:
+            return []
+        return [cls(remote, log.run, log.job, log.failing_since) for log in backlog.unread_logs()]
 
     @classmethod
     def following(cls, details: RunTask, jobs: list[Job]) -> Iterable[Self]:
-        """Those that will surely be due once the jobs are saved."""
+        """The log tasks that will surely be due once these jobs are saved."""
         remote = details.remote
-        for job in jobs if remote.reads_logs and details.run.created_at > remote.kept_since else ():
-            is_own = job.had_runner and (job.finished_at or 0) >= (job.created_at or 0)
-            if job.outcome == "failure" and is_own and not matches(job.job, remote.project.gate_jobs):
+        if not remote.reads_logs or details.run.created_at <= remote.kept_since:
+            return
+        for job in jobs:
+            is_copy = (job.finished_at or 0) < (job.created_at or 0)
+            if (
+                job.outcome == "failure"
+                and job.had_runner
+                and not is_copy
+                and not matches(job.job, remote.project.gate_jobs)
+            ):
                 starts = (step.started_at for step in job.steps if step.outcome == "failure" and step.started_at)
                 yield cls(remote, details.run, replace(job, steps=[]), min(starts, default=None))
 
     @abstractmethod
     def download(self, consume: Callable[[Read], Digest]) -> Digest | None:
-        """None if the provider does not have it."""
+        """Streams the log to `consume` and returns its digest, or None if the provider does not have the log."""
 
     def _digest(self, read: Read) -> Digest:
         since = iso(self.failing_since).removesuffix("Z") if self.failing_since else ""

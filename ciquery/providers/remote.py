@@ -20,7 +20,7 @@ from ciquery.providers.values import ShapeError
 
 
 def token_from(*variables: str) -> tuple[str, str] | tuple[None, None]:
-    """The first of these variables that is set, and its value."""
+    """Returns the name and the value of the first of these environment variables that is set."""
     for variable in variables:
         if token := os.environ.get(variable, "").strip():
             if not (token.isascii() and token.isprintable()):
@@ -35,8 +35,9 @@ class Remote(ABC):
 
     tasks: ClassVar[tuple[type[Task], ...]]
     token_hint: ClassVar[str]
+    """The advice to add to an authentication error."""
     paced_hosts: ClassVar[tuple[str, ...]] = ()
-    """Those whose limits per minute we keep to without being told."""
+    """The hosts whose limits per minute we keep to without being told."""
     has_request_quota: ClassVar[bool] = False
     needs_log_ref: ClassVar[bool] = False
     """Whether a log is asked for by the job's `log_ref`, and not by its id."""
@@ -49,12 +50,13 @@ class Remote(ABC):
     keep: Callable[[Batch], None]
     now: int
     window: Span
+    """The span of time whose runs this sync wants."""
     seen_running: set[int] = field(default_factory=set)
     """Keys of the unfinished runs that this sync has already found unchanged or listed."""
     unreadable: dict[str, None] = field(default_factory=dict)
-    """What was wrong with each listed record that was skipped."""
+    """What was wrong with each listed record that was skipped. The dict serves as an ordered set."""
     permitted: dict[type[Task], bool] = field(default_factory=dict)
-    """The kinds of request that have worked in this sync, or been refused."""
+    """For each kind of request that this sync has tried, True if it worked and False if it was given up."""
 
     @property
     def retention_days(self) -> int:
@@ -66,6 +68,7 @@ class Remote(ABC):
 
     @property
     def kept_since(self) -> int:
+        """The time back to which the provider is expected to keep runs and logs."""
         return self.now - self.retention_days * DAY
 
     @property
@@ -74,6 +77,7 @@ class Remote(ABC):
 
     @property
     def reaches_now(self) -> bool:
+        """Whether the window ends at the present moment."""
         return self.window[1] > self.now - SECOND
 
     @staticmethod
@@ -83,7 +87,7 @@ class Remote(ABC):
     @staticmethod
     @abstractmethod
     def credentials(url: str) -> tuple[str | None, dict[str, str]]:
-        """The token, and the headers of every request."""
+        """Returns the token, and the headers of every request."""
 
     @abstractmethod
     def begin(self) -> None:
@@ -95,7 +99,7 @@ class Remote(ABC):
 
     @abstractmethod
     def relisting_cost(self, listed_since: int) -> int:
-        """Requests that listing again would take."""
+        """How many requests it would take to list again what was last listed before `listed_since`."""
 
     @abstractmethod
     def fetch_branch(self, name: str, until: int | None) -> None:
@@ -105,20 +109,27 @@ class Remote(ABC):
         """Fetch the runs of the commit that a tag or sha names."""
 
     def emit(self, batch: Batch) -> None:
+        """Hands a batch to the cache, and then adds its memo to the ledger."""
         self.keep(batch)
         memo = self.ledger.memo
-        memo |= {key: memo.get(key, {}) | new if isinstance(new, dict) else new for key, new in batch.memo.items()}
+        for key, value in batch.memo.items():
+            memo[key] = (memo.get(key, {}) | value) if isinstance(value, dict) else value
 
     def readable(self, records: list[Json], to_row: Callable[[Json], Run]) -> list[Run]:
-        """One odd record must not cost the others. If all of several are odd, the API has changed."""
+        """Turns records into runs, and skips those that cannot be read.
+
+        If there are several and none can be read, the API has changed, and the error is raised.
+        """
         runs = []
         for place, record in enumerate(records, 1):
             try:
                 runs.append(to_row(record))
             except ShapeError as error:
-                if not runs and place == len(records) > 1:
+                have_all_failed = not runs and place == len(records)
+                if have_all_failed and len(records) > 1:
                     raise
-                self.unreadable[f"skipped run {record.get('id') if isinstance(record, dict) else None}: {error}"] = None
+                run_id = record.get("id") if isinstance(record, dict) else None
+                self.unreadable[f"skipped run {run_id}: {error}"] = None
         return runs
 
     def deliver(self, runs: list[Run]) -> None:
@@ -130,7 +141,8 @@ class Remote(ABC):
         for run in runs:
             created_at = run.reported_created_at or start
             # A run from just after our clock's "now" is wanted too.
-            if (start <= created_at and (created_at < end or self.reaches_now)) or self.ledger.was_listed(created_at):
+            is_in_window = start <= created_at and (created_at < end or self.reaches_now)
+            if is_in_window or self.ledger.was_listed(created_at):
                 run.source = run.source or self.source.name
                 wanted.append(run)
                 if run.reported_outcome == "running":
@@ -138,5 +150,6 @@ class Remote(ABC):
         self.emit(Batch(wanted))
 
     def mark_listed(self, span: Span) -> None:
+        """Notes in the ledger that the part of this span inside the window has been listed."""
         inside = (max(span[0], self.window[0]), min(span[1], self.window[1]))
         self.ledger.mark_listed(inside, self.now, self.retention_days)

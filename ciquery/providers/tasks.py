@@ -31,13 +31,13 @@ class Batch:
     meta: dict[str, dict[str, Json]] = field(default_factory=dict)
     """Entries for the cache's JSON files, such as `workflows`, by file and key."""
     memo: Json = field(default_factory=dict)
-    """For the ledger, once the rest is safe. A dict adds to the one that is there."""
+    """Entries for the ledger's memo, which are added once the rest is safe. A dict adds to the one that is there."""
     follow_ups: list["Task"] = field(default_factory=list)
     """Tasks that this answer makes due. With requests to spare they go at once, which saves writing a run twice."""
 
 
 class CachedRun(NamedTuple):
-    """Columns of the backlog. `place` is a random rank among the `peers` of its pipeline, lane and week."""
+    """A cached run, as the backlog describes it. Its peers are the runs of the same pipeline, lane and week."""
 
     provider: str
     server: str
@@ -53,7 +53,9 @@ class CachedRun(NamedTuple):
     is_key_lane: bool
     week: datetime
     place: int
+    """Its random rank among its peers, from 1."""
     peers: int
+    """How many peers there are, counting itself."""
     pipeline: str
     lane: str
     is_chore: bool
@@ -61,14 +63,38 @@ class CachedRun(NamedTuple):
     """A guess of the peers' runner time, from how long they took."""
     peers_failed: int
     misses: int | None
+    """How often the provider had no job list for it."""
 
     def sighting(self) -> Run:
+        """An empty sighting of this run, for a task to fill in."""
         return Run(self.provider, self.server, self.run_id)
 
     def gone(self) -> Run:
-        """Notes that the provider no longer has this attempt, so that it is not asked for again."""
-        attempt, finish = self.reported_attempt, self.reported_finished_at
-        return Run(*self[:3], gone=True, reported_attempt=attempt, reported_finished_at=finish)
+        """A sighting which says that the provider no longer has this attempt, so that it is not asked for again."""
+        return Run(
+            self.provider,
+            self.server,
+            self.run_id,
+            gone=True,
+            reported_attempt=self.reported_attempt,
+            reported_finished_at=self.reported_finished_at,
+        )
+
+
+class UnreadMessages(NamedTuple):
+    """A job whose error messages have not been fetched."""
+
+    run: CachedRun
+    job: Job
+
+
+class UnreadLog(NamedTuple):
+    """A failed job whose log has not been fetched."""
+
+    run: CachedRun
+    job: Job
+    failing_since: int | None
+    """The start of the first step that failed."""
 
 
 class Backlog(Protocol):
@@ -85,24 +111,28 @@ class Backlog(Protocol):
     def oldest_run_without_pull_request(self, outside: Span) -> int | None:
         """When the first pull request run that has no number was created, leaving out those within a span."""
 
-    def unread_messages(self) -> list[tuple[CachedRun, Job]]:
+    def unread_messages(self) -> list[UnreadMessages]:
         """The jobs whose error messages need a request of their own, since no log will bring them."""
 
-    def unread_logs(self) -> list[tuple[CachedRun, Job, int | None]]:
-        """The failed jobs whose logs are worth asking for, each with the start of its first failed step."""
+    def unread_logs(self) -> list[UnreadLog]:
+        """The failed jobs whose logs are worth asking for."""
 
-    def branches(self) -> dict[str, int]: ...
+    def branches(self) -> dict[str, int]:
+        """The trunk and the release branches that are in use, each with the time of its newest run."""
 
-    def lacks_trunk(self) -> bool: ...
+    def lacks_trunk(self) -> bool:
+        """Whether the trunk would have to be guessed."""
 
-    def pipeline_ids(self, pattern: str) -> list[str]: ...
+    def pipeline_ids(self, pattern: str) -> list[str]:
+        """The ids of the source's pipelines whose names match a pattern."""
 
-    def wants(self, kind: type[Want]) -> list[Any]: ...
+    def wants(self, kind: type[Want]) -> list[Any]:
+        """The wants of this kind that the source may be able to answer."""
 
 
 @dataclass
 class Task(ABC):
-    """`fetch` runs on a worker thread, so it changes nothing but its result."""
+    """One thing to fetch. `fetch` runs on a worker thread, so it must change nothing but its result."""
 
     need: ClassVar[Need]
     if_forbidden: ClassVar[str | None] = None
@@ -111,19 +141,23 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def due(cls, remote: Any, backlog: Backlog) -> Iterable[Self]: ...
+    def due(cls, remote: Any, backlog: Backlog) -> Iterable[Self]:
+        """The tasks of this kind that should be fetched now."""
 
     @abstractmethod
     def fetch(self) -> Batch: ...
 
     @property
     def key(self) -> Hashable:
-        """A sync tries each key once."""
-        values = (value for name, value in vars(self).items() if name != "remote")
-        return type(self), *(
-            (value.run_key, value.updated_at) if isinstance(value, CachedRun) else getattr(value, "job_id", value)
-            for value in values
-        )
+        """Identifies the task by its kind and its fields. A sync tries each key once."""
+        return type(self), *(_key_part(value) for name, value in vars(self).items() if name != "remote")
+
+
+def _key_part(value: Any) -> Hashable:
+    """What stands for a task's field in its key. A run that has been updated since counts as another."""
+    if isinstance(value, CachedRun):
+        return value.run_key, value.updated_at
+    return value.job_id if isinstance(value, Job) else value
 
 
 @dataclass
@@ -164,12 +198,15 @@ class DetailsTask(RunTask):
         return [cls(remote, run) for run in backlog.runs_without_details()]
 
     def missing(self, is_sure: bool) -> Batch:
-        """A provider can briefly deny what it has, so it is only believed of a run old enough to be gone."""
+        """What to save when the provider has no job list: that the run is gone, or one more miss.
+
+        A provider can briefly deny what it has. Unless `is_sure`, only a run old enough to be gone is taken for gone.
+        """
         run, remote = self.run, self.remote
         if is_sure or remote.now - run.created_at > remote.retention_days * DAY / 2:
             return Batch([run.gone()])
         return Batch([replace(run.sighting(), misses=(run.misses or 0) + 1, missed_at=remote.now)])
 
     def is_settling(self, jobs: list[Job]) -> bool:
-        """A finished run can still show a running job. After a day, that job will never finish."""
+        """Whether a job of this finished run still shows as running, and may yet finish. After a day it never will."""
         return any(job.outcome == "running" for job in jobs) and self.remote.now - (self.run.updated_at or 0) < DAY

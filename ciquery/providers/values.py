@@ -11,11 +11,12 @@ MAX_MESSAGE_CHARS = 2000
 
 
 class ShapeError(CiqueryError):
-    """JSON that parses, but is not what the API sends."""
+    """The input can be read, but is not what the API sends."""
 
 
 @contextmanager
 def expecting(what: str) -> Iterator[None]:
+    """Turns the errors of reading unexpected JSON into a `ShapeError`. `what` names the thing that is read."""
     try:
         yield
     except KeyError as error:
@@ -25,6 +26,7 @@ def expecting(what: str) -> Iterator[None]:
 
 
 def text(value: Any) -> str | None:
+    """Reads a text or a whole number as text. An empty text gives None."""
     if isinstance(value, str):
         # JSON can carry half of a surrogate pair, which parquet cannot.
         return (value if value.isascii() else value.encode(errors="replace").decode()) or None
@@ -37,13 +39,15 @@ def text(value: Any) -> str | None:
 
 
 def identifier(value: Any) -> str:
-    found = text(value)
-    if found is None:
+    """Reads an id as text, which must not be empty."""
+    result = text(value)
+    if result is None:
         raise ValueError("an id is empty")
-    return found
+    return result
 
 
 def count(value: Any, default: int = 1, most: int = 2**31 - 1) -> int:
+    """Reads a whole number from 0 to `most`. By default, that is what fits a 32-bit column."""
     number = default if value is None else int(value)
     if not 0 <= number <= most:
         raise ValueError(f"{value!r:.40} is out of range")

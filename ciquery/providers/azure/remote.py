@@ -2,12 +2,12 @@
 
 import base64
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ciquery.core.sources import Source
 from ciquery.core.text import matches
 from ciquery.core.times import DAY, HOUR, SECOND, Span, holes, iso
 from ciquery.model.ledger import FIRST_SYNC_DAYS
-from ciquery.model.rows import Run
 from ciquery.providers.azure import rows
 from ciquery.providers.azure.tasks import VERSION, Log, State, Timeline
 from ciquery.providers.http import RequestError
@@ -16,7 +16,18 @@ from ciquery.providers.values import expecting
 
 PAGE_SIZE = 1000
 OVERLAP = HOUR
-"""Listed again each time, in case the server's clock is behind ours or a build showed up late."""
+"""This much is listed again each time, in case the server's clock is behind ours or a build showed up late."""
+
+
+class Order(NamedTuple):
+    """A time by which builds can be listed: Azure's name for it, and ours."""
+
+    api_field: str
+    column: str
+
+
+BY_QUEUE_TIME = Order("queueTime", "reported_created_at")
+BY_FINISH_TIME = Order("finishTime", "reported_finished_at")
 
 
 class Azure(Remote):
@@ -43,20 +54,20 @@ class Azure(Remote):
         start, end = self.window
         if self.ledger.listed_until is not None:
             start = max(start, min(self.ledger.listed_until, end) - OVERLAP)
-        for _, reached in self._pages((start, end), "queueTime", "reported_created_at"):
+        for reached in self._pages((start, end), BY_QUEUE_TIME):
             self.mark_listed((reached, end))
             if reached < end:
                 return
 
     def list_runs(self, window: Span, listed_since: int) -> Iterator[None]:
         for hole in reversed(holes(window, self.ledger.listed)):
-            for _, reached in self._pages(hole, "queueTime", "reported_created_at"):
+            for reached in self._pages(hole, BY_QUEUE_TIME):
                 self.mark_listed((reached, hole[1]))
                 yield
         if self.relisting_cost(listed_since):
             # A re-run keeps its place in the queue order, but finishes anew.
             changed = (self.ledger.memo["changes_from"] - OVERLAP, self.now + OVERLAP)
-            for _ in self._pages(changed, "finishTime", "reported_finished_at"):
+            for _ in self._pages(changed, BY_FINISH_TIME):
                 yield
             self.ledger.memo["changes_from"] = self.now
 
@@ -65,34 +76,40 @@ class Azure(Remote):
 
     def fetch_branch(self, name: str, until: int | None) -> None:
         ref = f"refs/{'tags' if matches(name, self.project.release_tags) else 'heads'}/{name}"
-        for _, reached in self._pages((DAY, self.now), "queueTime", "reported_created_at", branchName=ref):
+        for reached in self._pages((DAY, self.now), BY_QUEUE_TIME, branchName=ref):
             if reached < (until or self.now) - FIRST_SYNC_DAYS * DAY:
                 break
 
-    def _pages(self, window: Span, order: str, column: str, **filters: str) -> Iterator[tuple[list[Run], int]]:
-        """Delivers pages, newest first, and yields each with the time back to which the window is now listed."""
+    def _pages(self, window: Span, order: Order, **filters: str) -> Iterator[int]:
+        """Delivers pages of builds, newest first. After each, yields the time back to which the window is listed."""
         start, end = window
-        reached, token = end, None
+        reached = end
+        token = None
         seen_keys: set[int] = set()
         tokens: set[str] = set()
         while True:
             params = {"minTime": iso(start - SECOND), "maxTime": iso(end + SECOND), "$top": PAGE_SIZE}
-            params |= {"queryOrder": f"{order}Descending", "continuationToken": token}
+            params |= {"queryOrder": f"{order.api_field}Descending", "continuationToken": token}
             reply = self.client.get("/_apis/build/builds", VERSION | params | filters)
             with expecting("Azure's list of builds"):
                 runs = self.readable(reply.body["value"], lambda build: rows.build_row(build, self.client.base_url))
             self.deliver(runs)
             token = reply.headers.get("x-ms-continuationtoken")
             if not token:
-                yield runs, start
+                yield start
                 return
             keys = {run.run_key for run in runs}
-            reached = min([reached, *(getattr(run, column) + 1 for run in runs if getattr(run, column))])
-            yield runs, max(start, reached)
+            times = (getattr(run, order.column) for run in runs)
+            reached = min([reached, *(time + 1 for time in times if time)])
+            yield max(start, reached)
             if token in tokens or (keys and keys <= seen_keys):
                 if reached >= end:
                     raise RequestError("Azure's list of builds keeps leading back to the same page.")
-                end, token, tokens, seen_keys = reached, None, set(), set()
+                # The pages go round in a circle, so the rest of the window is asked for as a new list.
+                end = reached
+                token = None
+                tokens.clear()
+                seen_keys.clear()
             else:
                 tokens.add(token)
                 seen_keys |= keys

@@ -36,14 +36,16 @@ class Timeline(DetailsTask):
         if self.is_settling(run.jobs):
             return Batch([run])
         rows.vouch_for_jobs(run, timeline, self.run.reported_finished_at)
-        waiting, fetched = rows.earlier_timelines(timeline), set()
+        waiting = rows.earlier_timelines(timeline)
+        fetched = set()
         while waiting:
-            fetched.add(timeline_id := waiting.pop())
+            timeline_id = waiting.pop()
+            fetched.add(timeline_id)
             if (earlier := _get(self, "timeline", timeline_id)) is not None:
                 run.jobs += rows.job_rows(earlier, self.run.url)
                 waiting |= rows.earlier_timelines(earlier) - fetched
-        is_short = len({(job.job_id, job.attempt) for job in run.jobs}) < (run.jobs_expected or 0)
-        return Batch([run, self.run.gone()] if is_short else [run])
+        lacks_jobs = len({(job.job_id, job.attempt) for job in run.jobs}) < (run.jobs_expected or 0)
+        return Batch([run, self.run.gone()] if lacks_jobs else [run])
 
 
 class Log(LogTask):

@@ -23,16 +23,18 @@ from ciquery.providers.values import ShapeError, expecting
 MAX_BYTES = 512 * 2**20
 MAX_WRAPPING = 8
 """How many lists and envelopes may lie around a run or job."""
+_GZIP_MAGIC = b"\x1f\x8b"
 _LISTS = ("workflow_runs", "jobs", "workflows", "value")
+"""The keys under which the APIs wrap a list of records."""
 _JSON_START = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[\]{"]|\d+\s*[,\]]|$))')
 _PACKED = re.compile(rb"(?s)(?P<zip>PK[\3\5])|(?P<tar>.{257}ustar)|(?P<bzip2>BZh\d)|(?P<xz>\xfd7zXZ)|(?P<parquet>PAR1)")
 _BLANK = re.compile(r"[\s\ufeff]*")
 
 
 def _read_text(path: Path, file: IO[bytes]) -> str:
-    """A pipe has no size."""
+    """Reads and decodes a plain or gzipped file. A pipe has no size, so the limit is checked after reading too."""
     raw = file.read(MAX_BYTES + 1) if path.stat().st_size <= MAX_BYTES else None
-    if raw and raw.startswith(b"\x1f\x8b"):
+    if raw and raw.startswith(_GZIP_MAGIC):
         try:
             raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MAX_BYTES + 1)
         except (EOFError, gzip.BadGzipFile, zlib.error):
@@ -80,6 +82,7 @@ def read_file(path: Path, file: IO[bytes]) -> Batch:
 
 
 def _collect(item: Any, batch: Batch, depth: int) -> None:
+    """Adds what a JSON value holds to the batch. The kind of a record shows in its keys."""
     if depth > MAX_WRAPPING:
         raise ShapeError("JSON nested too deeply.")
     if isinstance(item, list):
@@ -117,7 +120,10 @@ def _collect(item: Any, batch: Batch, depth: int) -> None:
 
 
 def _note_page(total: int, sightings: list[Run]) -> None:
-    """A list of several runs' jobs is someone's own selection, and its count says nothing of any run."""
+    """Notes what a page's `total_count` proves of its run's job list.
+
+    A list of several runs' jobs is someone's own selection, and its count says nothing of any run.
+    """
     if len({run.run_key for run in sightings}) == 1:
         jobs = [job for run in sightings for job in run.jobs]
         if len({job.job_id for job in jobs}) == total:

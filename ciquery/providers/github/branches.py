@@ -18,12 +18,16 @@ from ciquery.providers.tasks import Backlog, Batch, Need, Task, WantTask
 from ciquery.providers.values import count, expecting, identifier, text
 
 ACTIONS_APP = 15368
+"""The id of the GitHub Actions app on github.com."""
 NO_ANSWER = (*UNAVAILABLE, 422)
 
 
 @dataclass
 class BranchState(Task):
-    """Its head, and the checks that classic protection and rulesets require. Neither takes admin rights."""
+    """A branch's head, and the checks that classic protection and rulesets require. Neither takes admin rights.
+
+    `known` is what the ledger's memo holds of the branch. The helpers return changes to it.
+    """
 
     need = Need.HEADS
     branch: str
@@ -38,12 +42,15 @@ class BranchState(Task):
             # A branch that is gone is asked for again after a new run, and before the answer goes stale.
             return known.get("at", 0) < max(newest_run_at, remote.now - remote.config.fresh_hours * HOUR // 2)
 
-        known, in_use = remote.ledger.memo.get("branches", {}), backlog.branches() if remote.reaches_now else {}
+        if not remote.reaches_now:
+            return []
+        known = remote.ledger.memo.get("branches", {})
+        in_use = backlog.branches()
         return [cls(remote, name) for name, newest in in_use.items() if is_due(known.get(name, {}), newest)]
 
     def fetch(self) -> Batch:
-        """What was read before is kept through a refusal, so that its checks stay required."""
         remote = self.remote
+        # What was read before is kept through a refusal, so that its checks stay required.
         known = remote.ledger.memo.get("branches", {}).get(self.branch, {}) | {"at": remote.now, "refused": None}
         known |= self._head(known)
         if known["sha"]:
@@ -91,16 +98,25 @@ class BranchState(Task):
             return self._required("rules", checks, "integration_id", known) | {"rules_etag": etag}
 
     def _has_no_rulesets(self, error: RequestError) -> bool:
-        """A free plan has none for private repositories, and an older Enterprise server does not know the request."""
-        is_own_server = not matches(urlsplit(self.remote.client.base_url).hostname or "", self.remote.paced_hosts)
-        return "upgrade to github" in str(error).lower() or (error.status == HTTPStatus.NOT_FOUND and is_own_server)
+        """Whether the error means that there are no rulesets, and not that the token may not read them.
+
+        A free plan has none for private repositories, and an older Enterprise server does not know the request.
+        """
+        is_enterprise_server = not matches(
+            urlsplit(self.remote.client.base_url).hostname or "", self.remote.paced_hosts
+        )
+        return "upgrade to github" in str(error).lower() or (
+            error.status == HTTPStatus.NOT_FOUND and is_enterprise_server
+        )
 
     def _required(self, kind: str, checks: list[Json], app_key: str, known: Json) -> Json:
-        """Who is to report each check, and the numbers of the apps."""
+        """Under `kind`, who must report each check: "ci", "other" or None for anyone. Under `apps`, the others' ids."""
 
         def reporter(app: Any) -> str | None:
+            if app == ACTIONS_APP:
+                return "ci"
             is_other = app and app > 0 and not self.remote.source.url  # An Enterprise server numbers its apps itself.
-            return "ci" if app == ACTIONS_APP else "other" if is_other else None
+            return "other" if is_other else None
 
         apps = {identifier(check["context"]): check.get(app_key) for check in checks}
         others = {name: app if reporter(app) == "other" else None for name, app in apps.items()}
@@ -139,14 +155,16 @@ class Trigger(WantTask):
     def fetch(self) -> Batch:
         remote, want = self.remote, self.want
         reply = remote.client.get(f"{remote.root}/contents/{quote(want.path)}", {"ref": want.sha}, allow=UNAVAILABLE)
-        is_deleted = reply.status == 404 and self._is_missing_from_its_folder()
-        pushes = {"branches": [], "but": []} if is_deleted else reply.body and workflow_entry(reply.body).get("pushes")
+        if reply.status == 404 and self._is_missing_from_its_folder():
+            pushes: Json | None = {"branches": [], "but": []}  # No push starts a deleted workflow.
+        else:
+            pushes = reply.body and workflow_entry(reply.body).get("pushes")
         entry = {"source": remote.source.name, "seen_at": remote.now, "pushes": pushes, "refused": reply.status == 403}
         entry |= {"branch": want.branch, "path": want.path, "sha": want.sha}
         return Batch(meta={"triggers": {f"{remote.source.key}:{want.branch}:{want.path}": entry}})
 
     def _is_missing_from_its_folder(self) -> bool:
-        """A token that may not read files gets a 404 too."""
+        """Whether the file is really deleted. A token that may not read files gets a 404 too."""
         path = f"{self.remote.root}/contents/.github/workflows"
         files = self.remote.client.get(path, {"ref": self.want.sha}, allow=UNAVAILABLE).body
         with expecting("GitHub's list of workflow files"):
@@ -154,12 +172,13 @@ class Trigger(WantTask):
 
 
 class CommitRange(WantTask):
-    """The answer for two shas never changes, so even a refusal to compare them is kept."""
+    """The commits between two shas. The answer never changes, so even that they cannot be compared is kept."""
 
     answers = wants.CommitRange
 
     def fetch(self) -> Batch:
-        remote, span = self.remote, f"{self.want.base}...{self.want.head}"
+        remote = self.remote
+        span = f"{self.want.base}...{self.want.head}"
         reply = remote.client.get(remote.path("compare", span), allow=NO_ANSWER)
         if reply.status == 403:
             return Batch()

@@ -11,7 +11,7 @@ COMMAND = re.compile(r"/(?:azp|AzurePipelines) +run(?:[ \t]+(.*))?$", re.IGNOREC
 
 
 def requested_pipelines(line: str) -> list[str] | None:
-    """The names in a command, none for a bare one that starts all; None if the line is no command."""
+    """The pipelines that a command names: an empty list if it starts all, and None if the line is no command."""
     match = COMMAND.match(line.strip())
     if not match:
         return None
@@ -19,6 +19,7 @@ def requested_pipelines(line: str) -> list[str] | None:
 
 
 def request_entries(comments: list[Json], default_server: str = "github.com") -> dict[str, Json]:
+    """Turns the comments that are commands into entries for the cache, by server and comment id."""
     entries = {}
     with expecting("A GitHub comment"):
         for comment in comments:

@@ -18,12 +18,12 @@ from ciquery.providers.tasks import Backlog, Batch, WantTask
 from ciquery.providers.values import expecting, identifier
 
 COMMITS_LISTED = 10
-"""An earlier commit's pass counts as evidence within this many."""
+"""How many of a branch's newest commits are listed. An earlier commit's pass counts as evidence within this many."""
 PAGES_OF_A_COMMIT = 3
 
 
 def _page(remote: Listing, path: str, number: int, filters: Json, allow: Iterable[int]) -> tuple[list[Run], bool]:
-    """Its runs, and whether there may be more."""
+    """Returns the runs on one page, and whether there may be more."""
     reply = remote.client.get(path, filters | {"per_page": PER_PAGE, "page": number}, allow=tuple(allow))
     with expecting("GitHub's list of runs"):
         records = reply.body["workflow_runs"] if reply.body else []
@@ -34,7 +34,10 @@ def _page(remote: Listing, path: str, number: int, filters: Json, allow: Iterabl
 def _pages(
     remote: Listing, until: int | None = None, workflow: str | None = None, allow: Iterable[int] = (), **filters: str
 ) -> Iterator[list[Run]]:
-    """Newest first. GitHub cuts a filtered list at 1,000 runs, so it is then asked again from where it was cut."""
+    """Yields pages of runs, newest first.
+
+    GitHub cuts a filtered list at 1,000 runs, so it is asked again from there.
+    """
     path = remote.path("actions", "workflows", workflow, "runs") if workflow else remote.path("actions", "runs")
     while True:
         window = {"created": f"{iso(0)}..{iso(until)}"} if until else {}
@@ -43,7 +46,8 @@ def _pages(
             yield runs
             if not has_more:
                 return
-        if (oldest := min(map(_created_at, runs), default=until)) == until:
+        oldest = min(map(_created_at, runs), default=until)
+        if oldest == until:
             raise RequestError("GitHub lists over 1,000 runs in one second, and shows no more.")
         until = oldest
 
@@ -75,13 +79,14 @@ def _unsettled_before(remote: Listing, branch: str, until: int | None, seen: lis
 
 
 def list_branch(remote: Listing, branch: str, until: int | None, exists: bool, is_trunk: bool) -> None:
-    pushes, are_all = _newest_pushes(remote, branch, until)
+    """Fetches the runs that decide the verdict on a branch, up to `until`."""
+    pushes, are_all_pushes = _newest_pushes(remote, branch, until)
     remote.emit(Batch(pushes))
     if not pushes and not exists:
         return
-    if not are_all:
+    if not are_all_pushes:
         remote.emit(Batch(list(_unsettled_before(remote, branch, until, pushes))))
-    if not is_trunk:  # There, a run that was started by hand speaks only of its own commit.
+    if not is_trunk:  # On trunk, a run that was started by hand speaks only of its own commit.
         remote.emit(Batch(next(_pages(remote, until, branch=branch, event="workflow_dispatch"))))
     remote.emit(Batch(next(_pages(remote, until, event="schedule"))))
     newest = [run for run in pushes if run.sha == pushes[0].sha]
@@ -89,14 +94,15 @@ def list_branch(remote: Listing, branch: str, until: int | None, exists: bool, i
 
 
 def _catch_up(remote: Listing, since: int) -> None:
-    """Filtered lists lag, so the unfiltered one is read back to `since`.
+    """Reads the unfiltered list back to `since`, because filtered lists lag.
 
     Where that is a long way, it stops at a page whose runs the filtered lists have too.
     """
     while (oldest := remote.unfiltered_back_to) and oldest >= since:
         runs = remote.next_unfiltered_page()
         if runs and remote.unfiltered_pages % MAX_PAGES == 0:
-            newest, indexed = max(map(_created_at, runs)), set()
+            newest = max(map(_created_at, runs))
+            indexed = set()
             for page in islice(_pages(remote, newest + SECOND), 2):
                 indexed |= {run.run_key for run in page}
             if all(run.run_key in indexed for run in runs):
@@ -104,6 +110,7 @@ def _catch_up(remote: Listing, since: int) -> None:
 
 
 def commit_runs(remote: Listing, sha: str) -> list[Run]:
+    """Fetches the runs of a commit. Where it has very many, it leaves out older ones that cannot matter."""
     pages = list(islice(_pages(remote, head_sha=sha), PAGES_OF_A_COMMIT))
     if len(pages) == PAGES_OF_A_COMMIT and len(pages[-1]) == PER_PAGE:
         # Runs that comments and other runs start all carry the trunk's head. Of those, only failures matter.
@@ -121,12 +128,13 @@ def commit_named(remote: Listing, name: str) -> Batch:
         raise RequestError(f"the token may not look up {name} (it needs `contents: read`).", 403)
     if reply.body is None:
         pushed = next(_pages(remote, branch=name))
-        return Batch([*pushed, *(commit_runs(remote, pushed[0].sha) if pushed and pushed[0].sha else ())])
+        pushed_sha = pushed[0].sha if pushed else None
+        return Batch([*pushed, *commit_runs(remote, pushed_sha)] if pushed_sha else pushed)
     with expecting("GitHub's comparison"):
         sha = identifier(reply.body["merge_base_commit"]["sha"])
     tag = {"source": remote.source.name, "name": name, "sha": sha, "seen_at": remote.now}
     tags = {} if sha.startswith(name.lower()) else {"tags": {f"{remote.source.key}:{name}": tag}}
-    return Batch(commit_runs(remote, sha), tags)
+    return Batch(commit_runs(remote, sha), meta=tags)
 
 
 class CommitRuns(WantTask):
@@ -144,12 +152,20 @@ class PipelineRuns(WantTask):
     @classmethod
     def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
         return [
-            cls(remote, want, own) for want in backlog.wants(cls.answers) for own in backlog.pipeline_ids(want.pipeline)
+            cls(remote, want, pipeline_id)
+            for want in backlog.wants(cls.answers)
+            for pipeline_id in backlog.pipeline_ids(want.pipeline)
         ]
 
     def fetch(self) -> Batch:
-        runs = next(_pages(self.remote, None, self.pipeline_id, GONE, branch=self.want.branch))
-        # Pull requests from forks' branches of the same name can fill a page.
-        for event in ("push", "schedule", "workflow_dispatch") if len(runs) == PER_PAGE else ():
-            runs += next(_pages(self.remote, None, self.pipeline_id, GONE, branch=self.want.branch, event=event))
+        runs = self._first_page()
+        if len(runs) == PER_PAGE:  # Pull requests from forks' branches of the same name can fill a page.
+            for event in ("push", "schedule", "workflow_dispatch"):
+                runs += self._first_page(event=event)
         return Batch(runs)
+
+    def _first_page(self, **filters: str) -> list[Run]:
+        pages = _pages(
+            self.remote, until=None, workflow=self.pipeline_id, allow=GONE, branch=self.want.branch, **filters
+        )
+        return next(pages)

@@ -2,13 +2,16 @@
 
 The newest runs come from the unfiltered list, which never lags. Older ones come from *segments*: filtered queries of
 up to ten pages, each starting where the one before was cut off. A segment is asked again word for word, so that its
-ETags hold, until its runs are too old to be re-run.
+ETags hold, until its runs are too old to be re-run. Its span is then *closed*, and is never listed again.
+
+The ledger's memo holds the unfiltered list's first page as `head`, the open `segments`, and the `closed` spans.
 """
 
 import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NotRequired, TypedDict, cast
 from urllib.parse import quote, urlsplit
 
 from ciquery.core.times import DAY, MINUTE, SECOND, Span, holes, iso, union
@@ -21,30 +24,60 @@ from ciquery.providers.values import expecting
 
 PER_PAGE = 100
 MAX_PAGES = 10
+"""GitHub cuts a filtered list off after this many pages."""
 MAX_UNFILTERED_PAGES = 390
 RERUN_WINDOW = 30 * DAY
+"""GitHub allows a re-run for this long after a run was created."""
 SMALL_SEGMENT_RUNS = 500
 CLOCK_SKEW = 10 * MINUTE
 
 
+class PageMemo(TypedDict):
+    """What the ledger keeps of a page. It stands in for the page when GitHub answers that it is unchanged."""
+
+    etag: str | None
+    count: int
+    skipped: NotRequired[int]
+    """How many of its records could not be read."""
+    total: int
+    """How many runs the whole list has, by GitHub's count."""
+    more: bool
+    """Whether it links to a next page."""
+    oldest: int | None
+    newest: int | None
+    running: list[int]
+    """The keys of its unfinished runs."""
+
+
+# The query asked for `query_from` to `to`. Its pages reach back to `from`, which is later if they were cut off.
+Segment = TypedDict("Segment", {"query_from": int, "from": int, "to": int, "listed_at": int, "pages": list[PageMemo]})
+
+
 @dataclass
 class Page:
-    memo: Json
-    """What stands in for the page when GitHub answers that it is unchanged."""
+    memo: PageMemo
     runs: list[Run] | None
+    """None if GitHub answered that the page is unchanged."""
 
 
 @dataclass
 class Listing(Remote):
+    """The part of the GitHub remote that lists runs."""
+
     pipeline_ids: set[str] = field(default_factory=set)
+    """The ids of the workflows whose runs this sync has listed."""
     active_workflows: set[str] = field(default_factory=set)
-    """Their ids, once a fetch for a verdict has asked."""
+    """The ids of the enabled workflows, once a fetch for a verdict has asked for them."""
     unfiltered_pages: int = 0
+    """How many pages of the unfiltered list have been read."""
     unfiltered_back_to: int | None = None
     """The time of the oldest run on the pages that have been read. None once the list has ended."""
-    _head: Page = field(default_factory=lambda: Page({}, None))
+    _head: Page = field(default_factory=lambda: Page(cast(PageMemo, {}), None))
+    """The first unfiltered page. It is empty until `begin` has fetched it."""
     _head_span: Span = (0, 0)
+    """The span of time that the first unfiltered page covers in full."""
     _cross_checked: bool = False
+    """Whether this sync has compared a filtered list with the unfiltered one."""
     _new_name: str | None = None
 
     @property
@@ -56,26 +89,27 @@ class Listing(Remote):
 
     @property
     def server(self) -> str:
-        return self.ledger.identity.get("server") or (urlsplit(self.client.base_url).hostname or "").removeprefix(
-            "api."
-        )
+        api_host = urlsplit(self.client.base_url).hostname or ""
+        return self.ledger.identity.get("server") or api_host.removeprefix("api.")
 
     @property
     def _memo(self) -> Json:
         return self.ledger.memo
 
-    def _page(self, number: int, query: Span | None, known: Json | None = None) -> Page:
+    def _page(self, number: int, query: Span | None, known: PageMemo | None = None) -> Page:
+        """Fetches a page of the runs created in `query`, or of the unfiltered list. `known` is its last memo."""
         params: Json = {"per_page": PER_PAGE, "page": number}
         if query:
             params["created"] = f"{iso(query[0])}..{iso(query[1] - 1)}"
-        etag = known and known["etag"]
+        etag = known["etag"] if known else None
         reply = self.client.get(f"{self.root}/actions/runs", params, etag=etag or None)
         if known and reply.status == 304:
             return Page(known, None)
         with expecting("GitHub's list of runs"):
-            runs = self.readable(records := reply.body["workflow_runs"], lambda run: run_row(run, self.server))
+            records = reply.body["workflow_runs"]
+            runs = self.readable(records, lambda run: run_row(run, self.server))
             created = [run.reported_created_at or 0 for run in runs]
-            memo = {
+            memo: PageMemo = {
                 "etag": reply.headers.get("etag"),
                 "count": len(records),
                 "skipped": len(records) - len(runs),
@@ -87,7 +121,7 @@ class Listing(Remote):
             }
         return Page(memo, runs)
 
-    def _take(self, page: Page) -> None:
+    def _deliver_page(self, page: Page) -> None:
         self.deliver(page.runs or [])
         self.seen_running.update(page.memo["running"])
         self.pipeline_ids.update(run.pipeline_id for run in page.runs or () if run.pipeline_id)
@@ -99,15 +133,16 @@ class Listing(Remote):
         if known and holes((max(self.window[0], known["from"]), (known["newest"] or 0) + 1), self.ledger.listed):
             known = None
         self._head = head = self._page(1, None, known)
-        self._take(head)
+        self._deliver_page(head)
         self._note_unfiltered(head)
-        is_all = head.memo["count"] < PER_PAGE and not head.memo["more"]
-        start = 0 if is_all or head.memo["oldest"] is None else head.memo["oldest"] + SECOND
+        has_every_run = head.memo["count"] < PER_PAGE and not head.memo["more"]
+        start = 0 if has_every_run or head.memo["oldest"] is None else head.memo["oldest"] + SECOND
         self._head_span = (start, self.now)
-        self._memo["head"] = head.memo | {"from": head.memo["oldest"] or 0}
+        self._memo["head"] = {**head.memo, "from": head.memo["oldest"] or 0}
         self.mark_listed(self._head_span)
         # After a rename, the new name saves a redirect on every request.
-        if re.fullmatch(r"[\w-][\w.-]*/[\w.-]*[\w-]", name := self.ledger.identity.get("source") or ""):
+        name = self.ledger.identity.get("source") or ""
+        if re.fullmatch(r"[\w-][\w.-]*/[\w.-]*[\w-]", name):
             self._new_name = name
 
     def _note_unfiltered(self, page: Page) -> None:
@@ -116,21 +151,20 @@ class Listing(Remote):
 
     def next_unfiltered_page(self) -> list[Run]:
         page = self._page(self.unfiltered_pages + 1, None)
-        self._take(page)
+        self._deliver_page(page)
         self._note_unfiltered(page)
         return page.runs or []
 
-    def _listed_before(self, listed_since: int) -> list[Json]:
+    def _listed_before(self, listed_since: int) -> list[Segment]:
         return [segment for segment in self._memo.get("segments", ()) if segment["listed_at"] < listed_since]
 
     def relisting_cost(self, listed_since: int) -> int:
         return sum(len(segment["pages"]) for segment in self._listed_before(listed_since))
 
     def list_runs(self, window: Span, listed_since: int) -> Iterator[None]:
-        self._absorb_small_tail(window)
+        self._drop_small_last_segment(window)
         while True:
-            stale = [s for s in self._listed_before(listed_since) if s["from"] < window[1] and s["to"] > window[0]]
-            stale = [item for item in stale if holes((item["from"], item["to"]), [self._head_span])]
+            stale = self._stale_segments(window, listed_since)
             gaps = self._holes(window)
             newest = max(stale, key=lambda segment: segment["to"], default=None)
             if gaps and (newest is None or gaps[-1][1] > newest["to"]):
@@ -141,12 +175,25 @@ class Listing(Remote):
                 return
             yield
 
+    def _stale_segments(self, window: Span, listed_since: int) -> list[Segment]:
+        """The segments in the window that must be listed again, unless the first unfiltered page covers them."""
+        stale = []
+        for segment in self._listed_before(listed_since):
+            is_in_window = segment["from"] < window[1] and segment["to"] > window[0]
+            if is_in_window and holes((segment["from"], segment["to"]), [self._head_span]):
+                stale.append(segment)
+        return stale
+
     def _holes(self, window: Span) -> list[Span]:
+        """The parts of the window that no segment, no closed span and not the first unfiltered page covers."""
         covered = [(segment["from"], segment["to"]) for segment in self._memo["segments"]]
         return holes(window, [*covered, *self._memo["closed"], self._head_span])
 
-    def _absorb_small_tail(self, window: Span) -> None:
-        """Frequent syncs would otherwise leave many segments, each with a half-empty last page."""
+    def _drop_small_last_segment(self, window: Span) -> None:
+        """Forgets a small segment that ends where the newest hole starts, so that one query lists both.
+
+        Frequent syncs would otherwise leave many segments, each with a half-empty last page.
+        """
         for start, _ in self._holes(window)[-1:]:
             for segment in self._listed_before(self.ledger.round_started_at or 0):
                 is_small = sum(page["count"] for page in segment["pages"]) < SMALL_SEGMENT_RUNS
@@ -160,101 +207,135 @@ class Listing(Remote):
         query = (hole[0], self.window[1]) if at_head else hole
         self._list_segment(query, None, cross_check=at_head)
 
-    def _fetch_pages(self, query: Span, floor: int, known: list[Json], pages: list[Page]) -> None:
+    def _fetch_pages(self, query: Span, floor: int, known: list[PageMemo], pages: list[Page]) -> None:
         """Fills `pages` with an unbroken series from the first on, even if a later one raises."""
-        while len(pages) < MAX_PAGES and not (pages and self._is_last(pages, floor)):
+        while len(pages) < MAX_PAGES and not (pages and self._are_enough(pages, floor)):
             expected = len(known) or (math.ceil(pages[0].memo["total"] / PER_PAGE) if pages else 0)
-            count = max(1, int(min(min(expected, MAX_PAGES) - len(pages), self.client.gate.left)))
+            pages_left = min(expected, MAX_PAGES) - len(pages)
+            count = max(1, int(min(pages_left, self.client.limiter.left)))
             futures = [
                 self.pool.submit(self._page, index + 1, query, known[index] if index < len(known) else None)
                 for index in range(len(pages), len(pages) + count)
             ]
             for future in futures:
                 pages.append(future.result())
-                self._take(pages[-1])
+                self._deliver_page(pages[-1])
 
-    def _is_last(self, pages: list[Page], floor: int) -> bool:
+    def _are_enough(self, pages: list[Page], floor: int) -> bool:
+        """Whether no further page is needed: the list has ended, or all that is older, back to `floor`, is closed."""
         oldest = pages[-1].memo["oldest"]
-        return self._is_whole(pages) or oldest is None or not holes((floor, oldest + SECOND), self._memo["closed"])
+        return (
+            self._reach_end_of_list(pages)
+            or oldest is None
+            or not holes((floor, oldest + SECOND), self._memo["closed"])
+        )
 
     @staticmethod
-    def _is_whole(pages: list[Page]) -> bool:
-        last, count = pages[-1].memo, sum(page.memo["count"] for page in pages)
+    def _reach_end_of_list(pages: list[Page]) -> bool:
+        """Whether these pages hold the query's whole list, and were not cut off."""
+        last = pages[-1].memo
+        count = sum(page.memo["count"] for page in pages)
         if last["more"] or count >= MAX_PAGES * PER_PAGE:
             return False
         return last["count"] < PER_PAGE or count >= pages[0].memo["total"]
 
-    def _list_segment(self, query: Span, old: Json | None, cross_check: bool = False) -> None:
+    def _list_segment(self, query: Span, old: Segment | None, cross_check: bool = False) -> None:
+        """Lists the runs created in `query`, and records that as a segment in place of `old`.
+
+        With `cross_check`, the unfiltered list supplies the runs that a lagging search index leaves out.
+        """
         floor = old["from"] if old else query[0]
         known = [page for page in (old["pages"] if old else ()) if self._is_open(floor, page)]
         pages: list[Page] = []
         try:
             self._fetch_pages(query, floor, known, pages)
-            if self._is_short(pages):
-                first_keys, pages = _keys(pages), []
+            if self._have_missed_runs(pages):
+                first_keys = _run_keys(pages)
+                pages = []
                 self._fetch_pages(query, floor, [], pages)
-                if len(first_keys | _keys(pages)) < _total(pages) and query[0] < self.now - RERUN_WINDOW:
-                    self._doubt((query[0], min(query[1], self.now - RERUN_WINDOW)))
+                if len(first_keys | _run_keys(pages)) < _expected_runs(pages) and query[0] < self.now - RERUN_WINDOW:
+                    self._mark_doubtful((query[0], min(query[1], self.now - RERUN_WINDOW)))
         except (OutOfRequests, RequestError):
             if pages and not (cross_check and self._lags(self._head, pages, query)):
-                self._record(query, pages, old, finished=False)
+                self._record_segment(query, pages, old, finished=False)
             raise
         if cross_check:
             self._follow_unfiltered(pages, query)
-        self._record(query, pages, old, finished=True)
+        self._record_segment(query, pages, old, finished=True)
 
-    def _is_open(self, floor: int, page: Json) -> bool:
+    def _is_open(self, floor: int, page: PageMemo) -> bool:
+        """Whether a known page, or one after it, may hold runs whose span is not closed."""
         return page["newest"] is None or bool(holes((floor, page["newest"] + SECOND), self._memo["closed"]))
 
-    def _is_short(self, pages: list[Page]) -> bool:
-        """Pages shift when runs come or go while they are read, and the index differs between calls."""
+    def _have_missed_runs(self, pages: list[Page]) -> bool:
+        """Whether a whole list that was just read has fewer runs than GitHub counted.
+
+        Pages shift when runs come or go while they are read, and the index differs between calls.
+        """
         all_fresh = all(page.runs is not None for page in pages)
-        return all_fresh and self._is_whole(pages) and len(_keys(pages)) < _total(pages)
+        return all_fresh and self._reach_end_of_list(pages) and len(_run_keys(pages)) < _expected_runs(pages)
 
     def _start_of(self, query: Span, pages: list[Page]) -> int:
-        """A cut-off listing may have split its oldest second, so that second is left for the next segment."""
+        """The time back to which these pages list every run.
+
+        A cut-off listing may have split its oldest second, so that second is left for the next segment.
+        """
         oldest = min((page.memo["oldest"] for page in pages if page.memo["oldest"]), default=None)
-        return query[0] if oldest is None or self._is_whole(pages) else max(query[0], min(oldest + SECOND, query[1]))
+        return (
+            query[0]
+            if oldest is None or self._reach_end_of_list(pages)
+            else max(query[0], min(oldest + SECOND, query[1]))
+        )
 
     def _lags(self, unfiltered: Page, pages: list[Page], query: Span) -> bool:
-        start, listed = self._start_of(query, pages), _keys(pages)
+        """Whether the filtered pages lack runs that an unfiltered page has, which means that the index is behind."""
+        start = self._start_of(query, pages)
+        listed = _run_keys(pages)
         inside = (run for run in unfiltered.runs or () if start <= (run.reported_created_at or 0) < query[1])
         # The very newest runs may be a moment ahead of even a healthy index.
         return any(run.run_key not in listed for run in list(inside)[-PER_PAGE // 2 :])
 
     def _follow_unfiltered(self, pages: list[Page], query: Span) -> None:
-        page, number = self._head, 1
+        """Reads on in the unfiltered list for as long as it shows runs that the filtered pages lack."""
+        page = self._head
+        number = 1
         if page.runs is None:
             page = self._page(1, None)
-            self._take(page)
+            self._deliver_page(page)
         while self._lags(page, pages, query) and page.memo["count"] == PER_PAGE:
-            if (number := number + 1) > MAX_UNFILTERED_PAGES:
-                return self._doubt((query[0], page.memo["oldest"]))
+            number += 1
+            if number > MAX_UNFILTERED_PAGES:
+                self._mark_doubtful((query[0], cast(int, page.memo["oldest"])))  # A full page has an oldest run.
+                return
             page = self._page(number, None)
-            self._take(page)
+            self._deliver_page(page)
 
-    def _doubt(self, span: Span) -> None:
+    def _mark_doubtful(self, span: Span) -> None:
         self.ledger.doubtful = union([*self.ledger.doubtful, span])
 
-    def _record(self, query: Span, pages: list[Page], old: Json | None, finished: bool) -> None:
+    def _record_segment(self, query: Span, pages: list[Page], old: Segment | None, finished: bool) -> None:
+        """Notes in the ledger what these pages cover, and closes the part that is too old to be re-run."""
         start = self._start_of(query, pages)
         if start >= query[1] and finished:
             start = query[1] - SECOND  # More runs in one second than GitHub will show.
-            self._doubt((start, query[1]))
-        segment = {"query_from": query[0], "from": start, "to": query[1], "listed_at": self.now}
-        segments = [item for item in self._memo["segments"] if item is not old]
+            self._mark_doubtful((start, query[1]))
+        segments: list[Segment] = [item for item in self._memo["segments"] if item is not old]
         if start < query[1]:
-            segments.append(segment | {"pages": [page.memo for page in pages]})
-        final = (self.now - RERUN_WINDOW - CLOCK_SKEW) // SECOND * SECOND
-        kept = (max(start, self.window[0]), min(query[1], self.window[1], final))
-        closed = self._memo["closed"] = union([*self._memo["closed"], kept])
+            memos = [page.memo for page in pages]
+            segments.append(
+                {"query_from": query[0], "from": start, "to": query[1], "listed_at": self.now, "pages": memos}
+            )
+        final_before = (self.now - RERUN_WINDOW - CLOCK_SKEW) // SECOND * SECOND
+        newly_closed = (max(start, self.window[0]), min(query[1], self.window[1], final_before))
+        closed = self._memo["closed"] = union([*self._memo["closed"], newly_closed])
         self._memo["segments"] = [item for item in segments if holes((item["from"], item["to"]), closed)]
         self.mark_listed((start, query[1]))
 
 
-def _keys(pages: list[Page]) -> set[int]:
+def _run_keys(pages: list[Page]) -> set[int]:
     return {run.run_key for page in pages for run in page.runs or ()}
 
 
-def _total(pages: list[Page]) -> int:
+def _expected_runs(pages: list[Page]) -> int:
+    """How many runs the pages should hold together: GitHub's count, less the records that could not be read."""
     return pages[0].memo["total"] - sum(page.memo.get("skipped", 0) for page in pages)

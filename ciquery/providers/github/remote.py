@@ -30,24 +30,30 @@ class GitHub(Listing):
 
     @property
     def reads_logs(self) -> bool:
-        """Even a public repository's logs need a token."""
+        """Whether logs are fetched. Even a public repository's logs need a token."""
         return self.project.logs and self.client.has_token and self.permitted.get(tasks.Log, True)
 
     def fetch_branch(self, name: str, until: int | None) -> None:
         if not self.active_workflows:
             self._fetch_workflows()
-        is_trunk, exists = matches(name, self.project.trunk), True
-        if is_trunk or not matches(name, self.project.release_tags):
-            self.emit(state := branches.BranchState(self, name).fetch())
+        is_trunk = matches(name, self.project.trunk)
+        is_tag = not is_trunk and matches(name, self.project.release_tags)
+        exists = True
+        if not is_tag:
+            state = branches.BranchState(self, name).fetch()
+            self.emit(state)
             exists = bool(state.memo["branches"][name]["sha"])
-        deciding.list_branch(self, name, until, exists, is_trunk)
+        deciding.list_branch(self, name, until, exists=exists, is_trunk=is_trunk)
 
     def _fetch_workflows(self) -> None:
-        """A refusal is an error here, since a workflow that is not known might be red."""
+        """Finds the enabled workflows. A refusal is an error here, since a workflow that is not known might be red."""
         listed = tasks.Workflows(self, may_be_refused=False).fetch().meta
         self.emit(Batch(meta=listed))
-        own = (pair for pair in listed["pipelines"].items() if (pair[1]["path"] or "").startswith(".github/"))
-        self.active_workflows = {key.rpartition(":")[2] for key, entry in own if not entry["is_disabled"]}
+        self.active_workflows = {
+            key.rpartition(":")[2]
+            for key, entry in listed["pipelines"].items()
+            if (entry["path"] or "").startswith(".github/") and not entry["is_disabled"]
+        }
 
     def fetch_commit(self, name: str) -> None:
         self.emit(deciding.commit_named(self, name))

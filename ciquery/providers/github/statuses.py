@@ -1,5 +1,7 @@
 """What other services report on a commit. They do it in two ways: as a status, or as a check run."""
 
+from typing import TypedDict
+
 from ciquery.core.times import parse_ms
 from ciquery.model import wants
 from ciquery.model.rows import Json
@@ -13,21 +15,42 @@ _STATES = {"success": "success", "failure": "failure", "error": "failure", "pend
 _CONCLUSIONS = OUTCOMES | {"action_required": "waiting for an action", "stale": "stale"}
 
 
-def _from_status(status: Json) -> Json:
-    result = {"name": identifier(status["context"]), "outcome": _STATES.get(status["state"], "unknown"), "app": None}
-    return result | {"url": text(status.get("target_url")), "at": parse_ms(status.get("updated_at"))}
+class CheckResult(TypedDict):
+    """One status or check run, as the cache stores it."""
+
+    name: str
+    outcome: str
+    app: int | None
+    """The id of the app that reported a check run."""
+    url: str | None
+    at: int | None
 
 
-def _from_check_run(check: Json) -> Json:
-    is_finished, app = check["status"] == "completed", (check.get("app") or {}).get("id")
+def _from_status(status: Json) -> CheckResult:
+    return CheckResult(
+        name=identifier(status["context"]),
+        outcome=_STATES.get(status["state"], "unknown"),
+        app=None,
+        url=text(status.get("target_url")),
+        at=parse_ms(status.get("updated_at")),
+    )
+
+
+def _from_check_run(check: Json) -> CheckResult:
+    is_finished = check["status"] == "completed"
+    app = (check.get("app") or {}).get("id")
     outcome = _CONCLUSIONS.get(check.get("conclusion") or "", "unknown") if is_finished else "running"
-    result = {"name": identifier(check["name"]), "outcome": outcome, "app": app and count(app)}
-    url = text(check.get("html_url") or check.get("details_url"))
-    return result | {"url": url, "at": parse_ms(check.get("completed_at") or check.get("started_at"))}
+    return CheckResult(
+        name=identifier(check["name"]),
+        outcome=outcome,
+        app=app and count(app),
+        url=text(check.get("html_url") or check.get("details_url")),
+        at=parse_ms(check.get("completed_at") or check.get("started_at")),
+    )
 
 
-def _is_own_job(check: Json) -> bool:
-    """An Enterprise server numbers its apps itself."""
+def _is_actions_job(check: Json) -> bool:
+    """Whether a check run is a job of GitHub Actions. An Enterprise server gives that app another id."""
     app = check.get("app") or {}
     return app.get("id") == ACTIONS_APP or app.get("slug") == "github-actions"
 
@@ -38,12 +61,14 @@ class CommitStatuses(WantTask):
     def fetch(self) -> Batch:
         remote, sha = self.remote, self.want.sha
         with expecting("GitHub's statuses and checks of a commit"):
-            statuses, checks = self._all("status", "statuses"), self._all("check-runs", "check_runs")
+            statuses = self._all_pages("status", "statuses")
+            checks = self._all_pages("check-runs", "check_runs")
             # A check that was run again can be listed twice, and the higher id is the newer.
-            others = sorted((one for one in checks or () if not _is_own_job(one)), key=lambda one: one.get("id") or 0)
-            newest = {(one["name"], one["app"]): one for one in map(_from_check_run, others)}
+            others = [check for check in checks or () if not _is_actions_job(check)]
+            others.sort(key=lambda check: check.get("id") or 0)
+            newest = {(result["name"], result["app"]): result for result in map(_from_check_run, others)}
             results = [*map(_from_status, statuses or ()), *newest.values()]
-        refused = [permission for permission, found in (("statuses", statuses), ("checks", checks)) if found is None]
+        refused = [permission for permission, items in (("statuses", statuses), ("checks", checks)) if items is None]
         entry = {
             "source": remote.source.name,
             "sha": sha,
@@ -53,8 +78,8 @@ class CommitStatuses(WantTask):
         }
         return Batch(meta={"statuses": {f"{remote.source.key}:{sha}": entry}})
 
-    def _all(self, path: str, key: str) -> list[Json] | None:
-        """Every page's items. None if the token may not read them."""
+    def _all_pages(self, path: str, key: str) -> list[Json] | None:
+        """Returns the items under `key` on every page, or None if GitHub refuses or does not know the commit."""
         url: str | None = f"{self.remote.path('commits', self.want.sha, path)}?per_page={PER_PAGE}"
         items: list[Json] = []
         while url:

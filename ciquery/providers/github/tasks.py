@@ -1,4 +1,4 @@
-"""Every request to GitHub but the listing of runs."""
+"""The requests to GitHub for single runs, their jobs and logs, and for workflows and comments."""
 
 import base64
 import re
@@ -23,8 +23,9 @@ from ciquery.providers.values import ShapeError, expecting, text
 GONE = (404, 410)
 UNAVAILABLE = (403, *GONE)
 WORKFLOW_FILES_LAST = 3 * DAY
+"""How long workflows, their files and the default branch are trusted before they are asked for again."""
 FILES_MEMO = "files-3"
-"""Renamed whenever more is read from workflow files, so that unchanged ones are fetched again."""
+"""The memo's key for workflow files. Change it whenever more is read from them, so that all are fetched again."""
 
 
 def _run_path(task: RunTask) -> str:
@@ -49,19 +50,22 @@ class Jobs(DetailsTask):
             jobs = self._pages(per_page=30, tries=3)  # A big run can be too much for GitHub at 100 a page.
         if jobs is None or (not jobs and self.run.reported_outcome == "success"):
             return self.missing(is_sure=False)
-        run, batch = replace(self.run.sighting(), jobs=jobs), Batch()
-        # A later attempt than the listed one may still be creating jobs, so it is not vouched for.
+        run = replace(self.run.sighting(), jobs=jobs)
+        # A later attempt than the listed one may still be creating jobs, so it does not count as listed.
         if not self.is_settling([job for job in jobs if job.attempt <= self.run.attempt]):
             run.listed_attempts = list(range(1, self.run.attempt + 1))
+        follow_ups: list[Task] = []
         for job in (job for job in jobs if job.error_ref):
+            comes_with_log = job.outcome == "failure" and self.remote.reads_logs
             if matches(job.job, self.remote.project.gate_jobs):
                 job.error_checked = True  # A gate's message only says that another job failed.
-            elif not job.carried_over and not (job.outcome == "failure" and self.remote.reads_logs):
-                batch.follow_ups.append(Annotations(self.remote, self.run, job))
-        batch.follow_ups += Log.following(self, jobs)
-        return replace(batch, runs=[run])
+            elif not job.carried_over and not comes_with_log:
+                follow_ups.append(Annotations(self.remote, self.run, job))
+        follow_ups += Log.following(self, jobs)
+        return Batch([run], follow_ups=follow_ups)
 
     def _pages(self, per_page: int, tries: int) -> list[Job] | None:
+        """Returns the jobs of all the run's attempts, or None if GitHub does not find the run."""
         url: str | None = f"{_run_path(self)}/jobs?filter=all&per_page={per_page}"
         jobs: dict[str, Job] = {}
         total = 0
@@ -70,7 +74,8 @@ class Jobs(DetailsTask):
             if reply.body is None:
                 return None
             with expecting("GitHub's list of jobs"):
-                total, before = int(reply.body["total_count"]), len(jobs)
+                total = int(reply.body["total_count"])
+                before = len(jobs)
                 jobs |= {job.job_id: job for job in map(rows.job_row, reply.body["jobs"])}
             url = reply.next_url if len(jobs) > before else None
         if len(jobs) < total:
@@ -80,6 +85,8 @@ class Jobs(DetailsTask):
 
 @dataclass
 class Annotations(RunTask):
+    """The error messages of one job, which GitHub keeps as annotations of its check run."""
+
     need = Need.MESSAGES
     if_forbidden = (
         "the token lacks `checks: read`, which fine-grained tokens cannot have. "
@@ -89,9 +96,9 @@ class Annotations(RunTask):
 
     @classmethod
     def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
-        unread = backlog.unread_messages()
         # Cancels first: they may be timeouts, which changes a rate.
-        return [cls(remote, run, job) for run, job in sorted(unread, key=lambda pair: pair[1].outcome != "cancelled")]
+        unread = sorted(backlog.unread_messages(), key=lambda messages: messages.job.outcome != "cancelled")
+        return [cls(remote, run, job) for run, job in unread]
 
     def fetch(self) -> Batch:
         path = f"{self.remote.root}/check-runs/{self.job.error_ref}/annotations"
@@ -107,7 +114,7 @@ class Log(LogTask):
 
 
 class DefaultBranch(Task):
-    """It is asked for only where the trunk has to be guessed."""
+    """The repository's default branch. It is asked for only where the trunk has to be guessed."""
 
     need = Need.HEADS
 
@@ -138,22 +145,26 @@ class Workflows(Task):
         return [cls(remote)] if has_new or remote.now - memo.get("workflows_at", 0) > WORKFLOW_FILES_LAST else []
 
     def fetch(self) -> Batch:
-        remote, entries = self.remote, dict[str, Json]()
-        url, server = f"{remote.root}/actions/workflows?per_page=100", remote.ledger.identity.get("server")
+        remote = self.remote
+        server = remote.ledger.identity.get("server")
+        entries: dict[str, Json] = {}
+        url = f"{remote.root}/actions/workflows?per_page=100"
         while url and server:
-            reply, before = remote.client.get(url, allow=UNAVAILABLE if self.may_be_refused else ()), len(entries)
+            reply = remote.client.get(url, allow=UNAVAILABLE if self.may_be_refused else ())
+            before = len(entries)
             with expecting("GitHub's list of workflows"):
                 for workflow in reply.body["workflows"] if reply.body else ():
                     key, entry = rows.pipeline_entry(workflow, server)
                     entries[key] = entry | {"seen_at": remote.now, "source": remote.source.name}
             url = reply.next_url if len(entries) > before else ""
         known = sorted({*remote.ledger.memo.get("pipeline_ids", ()), *remote.pipeline_ids})
-        paths = sorted(path for entry in entries.values() if (path := entry["path"] or "").startswith(".github/"))
+        paths = sorted(entry["path"] for entry in entries.values() if (entry["path"] or "").startswith(".github/"))
         memo = {"workflows_at": remote.now, "pipeline_ids": known, "paths": paths}
         return Batch(meta={"pipelines": entries}, memo=memo)
 
 
 def workflow_entry(file: Json) -> Json:
+    """Reads a workflow file from GitHub's answer for its contents."""
     try:
         with expecting("A workflow file"):
             return workflows.from_yaml(base64.b64decode(file["content"]).decode("utf-8-sig"))
@@ -171,11 +182,11 @@ class WorkflowFile(Task):
     def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
         memo = remote.ledger.memo
         known = memo.get(FILES_MEMO, {})
-        called = (
-            path for file in known.values() for path in file.get("calls", ())
-        )  # The list of workflows may lack them.
+        # The list of workflows may lack those that are only called by others.
+        called = (path for file in known.values() for path in file.get("calls", ()))
         files = [known.get(path, {"at": 0}) | {"path": path} for path in sorted({*memo.get("paths", ()), *called})]
-        old = sorted((file for file in files if remote.now - file["at"] > WORKFLOW_FILES_LAST), key=lambda f: f["at"])
+        old = [file for file in files if remote.now - file["at"] > WORKFLOW_FILES_LAST]
+        old.sort(key=lambda file: file["at"])
         return [cls(remote, file["path"], file.get("etag")) for file in old]
 
     def fetch(self) -> Batch:
@@ -204,16 +215,23 @@ class Comments(Task):
 
     need = Need.EXTRAS
     start: int
+    """The time from which comments are wanted."""
     cursor: int
+    """The time from which this page lists them."""
 
     @classmethod
     def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
-        start, memo = remote.window[0], remote.ledger.memo.get("comments")
-        place = (memo["from"], memo["cursor"]) if memo and memo["from"] <= start else (start, start)
-        return [cls(remote, *place)] if remote.project.azure else []
+        if not remote.project.azure:
+            return []
+        start = remote.window[0]
+        memo = remote.ledger.memo.get("comments")
+        if memo and memo["from"] <= start:
+            return [cls(remote, start=memo["from"], cursor=memo["cursor"])]
+        return [cls(remote, start=start, cursor=start)]
 
     def fetch(self) -> Batch:
-        remote, etag = self.remote, self.remote.ledger.memo.get("comments", {}).get("etag")
+        remote = self.remote
+        etag = remote.ledger.memo.get("comments", {}).get("etag")
         params = {"since": iso(self.cursor), "sort": "updated", "direction": "asc", "per_page": 100}
         reply = remote.client.get(f"{remote.root}/issues/comments", params, etag=etag, allow=UNAVAILABLE)
         memo = {"from": self.start, "cursor": self.cursor, "etag": reply.headers.get("etag") or etag}

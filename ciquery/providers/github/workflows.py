@@ -1,4 +1,7 @@
-"""Timeouts and masked steps, from a GitHub workflow file or from a pasted page that lost its indentation."""
+"""Reads the jobs, timeouts and masked steps of a GitHub workflow, from its file or from a pasted page.
+
+A step is *masked* if it passes even when its command fails, as with `continue-on-error` or `|| true`.
+"""
 
 import re
 from collections.abc import Iterator
@@ -14,6 +17,8 @@ from ciquery.providers.values import ShapeError, expecting
 MAX_CHARS = 1_000_000
 MAX_DEPTH = 100
 MAX_STEPS = 20_000
+MAX_INPUT_CHARS = 100
+MAX_MASK_CHARS = 40
 _MASK = re.compile(r"(?m)\|\|\s*(?::(?=\s|$)|exit 0\b)|\|\|?\s*(?:true\b|echo\b[^;&|\n]*$)")
 _KEY = re.compile(r"(- +)?([\w-]+):(?: +(.*))?")
 _JOB_KEYS = {"name", "runs-on", "needs", "if", "uses", "timeout-minutes", "continue-on-error"}
@@ -23,12 +28,16 @@ _STEP_KEYS = {"name", "run", "uses", "id", "if", "shell", "continue-on-error", "
 
 
 def from_yaml(content: str) -> Json:
+    """Reads a workflow file into its entry for the cache."""
     if len(content) > MAX_CHARS:
         raise ShapeError("larger than 1 MB, so not a workflow file.")
     try:
         depth = 0
         for event in yaml.parse(content, yaml.BaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if depth > MAX_DEPTH:
                 raise ShapeError(f"nested deeper than {MAX_DEPTH} levels.")
         # BaseLoader keeps every scalar a string and builds no objects.
@@ -38,12 +47,15 @@ def from_yaml(content: str) -> Json:
 
 
 def from_flat_lines(lines: list[str]) -> Json:
-    """Without indentation, the order of the keys has to say what belongs to a job and what to a step."""
+    """Reads a workflow that lost its indentation when it was pasted.
+
+    The order of the keys has to say what belongs to a job and what to a step.
+    """
     start = lines.index("jobs:")
-    name = next((_unquote(line[5:]) for line in lines[:start] if line.startswith("name:")), None)
+    name = next((_unquote(line.removeprefix("name:")) for line in lines[:start] if line.startswith("name:")), None)
     jobs: dict[str, Json] = {}
     job: Json = {}
-    target: Json = {}
+    target: Json = {}  # The job or step that the next key belongs to.
     in_script = False
     body = [line for line in lines[start + 1 :] if not line.startswith("#")]
     for line, following in zip(body, [*body[1:], ""], strict=False):
@@ -56,7 +68,8 @@ def from_flat_lines(lines: list[str]) -> Json:
             job["steps"] = []
         elif key in _STEP_KEYS and "steps" in job:
             if dash:
-                job["steps"].append(target := {})
+                target = {}
+                job["steps"].append(target)
             in_script = key == "run" and (value or "|")[0] in "|>"
             target.setdefault(key, "" if in_script else _unquote(value or ""))
         elif in_script:
@@ -74,6 +87,7 @@ def from_flat_lines(lines: list[str]) -> Json:
 
 
 def _starts_job(key: str, following: str, is_first: bool) -> bool:
+    """Whether a key without a value is a job's id, judging by the line that follows it."""
     next_key = _KEY.fullmatch(following)
     opens_job = bool(next_key and not next_key[1] and next_key[2] in _JOB_KEYS | _JOB_BLOCKS)
     return is_first or (opens_job and key not in _BLOCKS | _JOB_KEYS)
@@ -84,6 +98,7 @@ def _unquote(value: str) -> str:
 
 
 def _scalar(value: Any) -> str | None:
+    """Returns a YAML value if it is a text that is not empty, and otherwise None."""
     return value.encode(errors="replace").decode() if isinstance(value, str) and value else None
 
 
@@ -104,18 +119,26 @@ def _entry(workflow: Any) -> Json:
 
 
 def _steps(steps: Any) -> Iterator[Json]:
+    """Yields a job's steps, with those of a parallel group in the group's place."""
     for step in steps or ():
         yield from (step["parallel"] or ()) if "parallel" in step else [step]
 
 
 def _inputs(values: Any) -> dict[str, str]:
-    """A name or a limit is short, and other inputs are not needed."""
+    """The inputs that may fill in a name or a time limit. Those are short, so longer ones are left out."""
     items = values.items() if isinstance(values, dict) else ()
-    return {key.lower(): _scalar(value) or "" for key, value in items if isinstance(value, str) and len(value) <= 100}
+    return {
+        key.lower(): _scalar(value) or ""
+        for key, value in items
+        if isinstance(value, str) and len(value) <= MAX_INPUT_CHARS
+    }
 
 
 def _pushes(triggers: Any) -> Json | None:
-    """The branches on whose pushes it may run, and those on which it never does. A pattern in doubt allows all."""
+    """The `branches` on whose pushes the workflow may run, and those on which it never does, as `but`.
+
+    A pattern that we cannot match exactly allows all branches.
+    """
     if not triggers:
         return None
     triggers = triggers if isinstance(triggers, dict) else dict.fromkeys(_names(triggers))
@@ -134,7 +157,8 @@ def _names(value: Any) -> list[str]:
 
 def _job(key: str, job: Json) -> Json:
     labels = job.get("runs-on") or []
-    labels = labels.get("labels") or labels.get("group") or [] if isinstance(labels, dict) else labels
+    if isinstance(labels, dict):
+        labels = labels.get("labels") or labels.get("group") or []
     steps = list(_steps(job.get("steps")))
     limits = [{"step": _step_name(step), "timeout": _scalar(step.get("timeout-minutes"))} for step in steps]
     masked = [(_step_name(step), _mask(step)) for step in steps]
@@ -155,13 +179,15 @@ def _job(key: str, job: Json) -> Json:
 
 
 def _step_name(step: Json) -> str:
+    """The name that GitHub shows for a step."""
     command = _scalar(step.get("uses")) or _scalar(step.get("run")) or ""
     return _scalar(step.get("name")) or "Run " + command.strip().partition("\n")[0]
 
 
 def _mask(step: Json) -> str | None:
+    """The setting or the piece of script that hides a step's failure, if it has one."""
     if (_scalar(step.get("continue-on-error")) or "").lower() == "true":
         return "continue-on-error"
     script = re.sub(r"(?m)^[ \t]*#.*$", "", _scalar(step.get("run")) or "")
     match = _MASK.search(script)
-    return match[0].strip()[:40] if match else None
+    return match[0].strip()[:MAX_MASK_CHARS] if match else None
