@@ -17,7 +17,10 @@ import ciquery
 from ciquery.core.errors import CiqueryError, CiqueryWarning, UsageError, reason
 from ciquery.core.text import amount, one_line, plural
 
-FAILED, WRONG_CALL, INCOMPLETE = 1, 2, 3
+# Exit statuses.
+FAILED = 1
+WRONG_CALL = 2
+INCOMPLETE = 3
 PATH = click.Path(path_type=Path)
 
 
@@ -49,6 +52,7 @@ def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
     def register(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
         def run(**arguments: Any) -> None:
+            # --config and --data may also stand before the command's name.
             for key, value in click.get_current_context().find_root().params.items():
                 arguments[key] = arguments[key] or value
             try:
@@ -59,7 +63,8 @@ def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
             except (CiqueryError, OSError) as error:
                 if os.environ.get("CIQUERY_TRACEBACK") or isinstance(error, BrokenPipeError):
                     raise
-                warn(f"{path}: {reason(error)}" if (path := getattr(error, "filename", None)) else error)
+                path = getattr(error, "filename", None)
+                warn(f"{path}: {reason(error)}" if path else error)
                 status = WRONG_CALL if isinstance(error, UsageError) else FAILED
             except KeyboardInterrupt:
                 warn("Interrupted.")
@@ -72,7 +77,7 @@ def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
 
 
 def _favour_throughput() -> None:
-    """For the commands that work for seconds, on several threads."""
+    """Tunes the interpreter for the commands that work for seconds, on several threads."""
     sys.setswitchinterval(0.001)  # A thread that wakes with an answer should not wait long for a busy one.
     gc.set_threshold(200_000)  # Rows hold no cycles, and looking for some stops every thread.
     atexit.register(gc.freeze)  # Nor is there any need to look for them on the way out.
@@ -85,6 +90,7 @@ def load_config(path: Path | None) -> Any:
 
 
 def open_cache(config: Path | None, data: Path | None) -> "ciquery.History":
+    """Opens the history, and warns if it is the sample or if there is no cache yet."""
     from ciquery.cache import Cache
 
     history = ciquery.open(data, config)
@@ -97,7 +103,7 @@ def open_cache(config: Path | None, data: Path | None) -> "ciquery.History":
 
 @contextmanager
 def pointing_to_assumptions(root: Path) -> Iterator[None]:
-    """After a command that gave an empty cache its first runs."""
+    """Points the user to `ciquery assumptions` if the block gave an empty cache its first runs."""
     from ciquery.cache import Cache
 
     was_empty = not Cache(root).files("runs")
@@ -120,7 +126,8 @@ def sync_command(config: Path | None, data: Path | None, projects: tuple[str, ..
 
     settings = load_config(config)
     _favour_throughput()
-    with pointing_to_assumptions(root := data or settings.data):
+    root = data or settings.data
+    with pointing_to_assumptions(root):
         result = sync(settings, root, list(projects), **options)
         click.echo("\n".join(result.summary))
     if result.incomplete:
@@ -129,7 +136,9 @@ def sync_command(config: Path | None, data: Path | None, projects: tuple[str, ..
         for line in retention_warnings(ciquery.open(data, config).query):
             warn(line)
         warn("Everything fetched is saved. Run `ciquery sync` again to go on.")
-    return FAILED if result.failed else INCOMPLETE if result.incomplete else 0
+    if result.failed:
+        return FAILED
+    return INCOMPLETE if result.incomplete else 0
 
 
 @command("import")
@@ -144,16 +153,20 @@ def import_command(config: Path | None, data: Path | None, paths: tuple[Path, ..
     # A config that was merely found nearby has no say over another cache's projects.
     if project and settings.projects and (config or not data):
         check_project(project, list(settings.projects))
-    with pointing_to_assumptions(root := data or settings.data):
+    root = data or settings.data
+    with pointing_to_assumptions(root):
         result = import_files(list(paths), root, project, settings)
         for problem in result.problems:
             warn(problem)
         if result.files:
-            counts = ((len(result.runs), "run"), (result.workflows, "workflow"), (result.comments, "/azp comment"))
-            found = (
-                ", ".join(plural(count, noun) for count, noun in (*counts, (result.logs, "log")) if count) or "no runs"
-            )
-            click.echo(f"Read {plural(result.files, 'file')}: {found}.")
+            counts = {
+                "run": len(result.runs),
+                "workflow": result.workflows,
+                "/azp comment": result.comments,
+                "log": result.logs,
+            }
+            contents = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
+            click.echo(f"Read {plural(result.files, 'file')}: {contents or 'no runs'}.")
     return FAILED if result.problems else 0
 
 
@@ -207,8 +220,9 @@ def check_command(config: Path | None, data: Path | None, fetch: bool, style: st
     from ciquery.cli import check
     from ciquery.release.conditions import NOT_READY, UNKNOWN
 
-    for name in (name for name, value in asked.items() if value is not None and not value.strip()):
-        raise UsageError(f"--{name} is empty. If it comes from a variable, that is not set.")
+    for name, value in asked.items():
+        if value is not None and not value.strip():
+            raise UsageError(f"--{name} is empty. If it comes from a variable, that is not set.")
     unread = {}
     if fetch:
         from ciquery.ingest.refresh import refresh
@@ -232,7 +246,9 @@ def explain_command(config: Path | None, data: Path | None, logs: tuple[str, ...
 
     if not logs and sys.stdin.isatty():
         raise UsageError("Give a log, a job's link or its id, or pipe a log in.")
-    settings, answers, status = load_config(config), [], 0
+    settings = load_config(config)
+    answers = []
+    status = 0
     history = open_cache(config, data) if any(map(explain.is_job, logs)) else None
     for log in logs or ("-",):
         try:
@@ -241,7 +257,8 @@ def explain_command(config: Path | None, data: Path | None, logs: tuple[str, ...
             warn(f"{log}: {reason(error)}")
             status = FAILED
     marks = {"simulated": True} if history and history.simulated else {}
-    if text := explain.as_json(answers, marks) if style == "json" else explain.as_text(answers):
+    text = explain.as_json(answers, marks) if style == "json" else explain.as_text(answers)
+    if text:
         click.echo(text)
     return status
 
@@ -280,15 +297,21 @@ def send_command(config: Path | None, data: Path | None, folder: Path | None, dr
     settings = load_config(config)
     if folder and not folder.exists() and ":/" in folder.as_posix()[2:]:
         raise UsageError("That looks like an address. Put it into CIQUERY_SEND_TO, and give a report's folder here.")
-    folder = (folder.parent if folder.is_file() else folder) if folder else newest_report(settings.home / "reports")
+    if not folder:
+        folder = newest_report(settings.home / "reports")
+    elif folder.is_file():
+        folder = folder.parent
     digest = digest_of(folder, link or link_to(folder, settings.reports_url))
     if dry_run:
         click.echo(f"{digest.title}\n\n{digest.body}")
         return 0
     status = 0
     for message, has_arrived in deliver(digest):
-        (click.echo if has_arrived else warn)(message)
-        status = status if has_arrived else FAILED
+        if has_arrived:
+            click.echo(message)
+        else:
+            warn(message)
+            status = FAILED
     return status
 
 

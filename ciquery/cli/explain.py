@@ -15,26 +15,29 @@ from ciquery.logs.category import failure_category
 from ciquery.logs.scan import MAX_TESTS
 
 MAX_TESTS_SHOWN = 20
+MAX_CLEAN_LOGS_SHOWN = 3
 NO_SIGNS = "nothing in it tells of a failure or a pass, so it may not be a log."
 _JOB = re.compile(r"(?i)https?://.+|\d{1,20}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
 class Answer:
+    """What `ciquery explain` says of one log or one cached job."""
+
     name: str
     explanation: Explanation
     category: str | None
     tests: list[str]
     message: str | None = None
-    """The provider's own, where it says what no log does."""
+    """Shown in place of the headline: the provider's message where it says what no log does, or `NO_SIGNS`."""
     has_log: bool = True
 
     @staticmethod
     def of(name: str, digest: Digest, config: Config) -> "Answer":
-        found = digest.explain(rules_with(config.log_rules))
-        category = failure_category(config, found.cause, found.category, bool(digest.tests))
-        message = None if found.headline or digest.is_surely_a_log else NO_SIGNS
-        return Answer(name, found, category if found.headline else None, digest.tests, message)
+        explanation = digest.explain(rules_with(config.log_rules))
+        category = failure_category(config, explanation.cause, explanation.category, bool(digest.tests))
+        message = None if explanation.headline or digest.is_surely_a_log else NO_SIGNS
+        return Answer(name, explanation, category if explanation.headline else None, digest.tests, message)
 
     def as_dict(self) -> dict[str, Any]:
         excerpt = [{"line": number, "text": text} for number, text in self.explanation.excerpt]
@@ -50,10 +53,14 @@ class Answer:
             answer["led_to"] = {"line": led_to.number, "text": led_to.text}
         if len(self.tests) >= MAX_TESTS:
             answer["has_more_tests"] = True
-        return answer | ({"message": self.message} if self.message or not self.has_log else {})
+        if self.message or not self.has_log:
+            answer["message"] = self.message
+        return answer
 
     def lines(self) -> Iterator[str]:
-        name, headline, excerpt = one_line(self.name), self.explanation.headline, self.explanation.excerpt
+        name = one_line(self.name)
+        headline = self.explanation.headline
+        excerpt = self.explanation.excerpt
         if self.message:
             yield ": ".join(filter(None, (name, self.category, one_line(self.message))))
         elif headline:
@@ -63,8 +70,11 @@ class Answer:
         else:
             yield f"{name}: {'the log shows no failure' if self.has_log else 'no log and no message'}."
         for before, line in zip([None, *excerpt], excerpt, strict=False):
-            yield from ["  ..."] if before and line.number - before.number > 2 else []
-            yield f"{'>' if line == headline else ' '} {line.number:>{len(str(excerpt[-1].number))}}  {line.text}"
+            if before and line.number - before.number > 2:
+                yield "  ..."
+            mark = ">" if line == headline else " "
+            number_width = len(str(excerpt[-1].number))
+            yield f"{mark} {line.number:>{number_width}}  {line.text}"
         if headline and not self.message:
             yield f"Chosen by the rule: {one_line(self.explanation.rule)}"
         is_cut = len(self.tests) >= MAX_TESTS
@@ -72,11 +82,14 @@ class Answer:
             yield f"Over {MAX_TESTS - 1:,} failing tests:" if is_cut else f"{plural(len(self.tests), 'failing test')}:"
             yield from (f"  {test}" for test in self.tests[:MAX_TESTS_SHOWN])
         if len(self.tests) > MAX_TESTS_SHOWN:
-            more, listed = ("many", "the first") if is_cut else (f"{len(self.tests) - MAX_TESTS_SHOWN:,}", "all")
-            yield f"  and {more} more; `--format json` lists {listed}"
+            if is_cut:
+                yield "  and many more; `--format json` lists the first"
+            else:
+                yield f"  and {len(self.tests) - MAX_TESTS_SHOWN:,} more; `--format json` lists all"
 
 
 def is_job(argument: str) -> bool:
+    """Whether an argument is the link or id of a job or run, and not a file."""
     return bool(_JOB.fullmatch(argument)) and (argument.startswith("http") or not Path(argument).exists())
 
 
@@ -94,10 +107,19 @@ def from_cache(argument: str, history: Any) -> list[Answer]:
     answers = []
     for job in failed_jobs(history.query, argument):
         digest = Digest.from_text(job["log"] or "", job["failed_tests"] or [])
-        own = Answer.of(f"{job['pipeline']} / {job['job']}", digest, history.config)
-        message = job["message"] if job["timed_out"] or not own.explanation.headline else None
-        kind = category_of(job, history.config) if message or own.category else None
-        answers.append(Answer(own.name, own.explanation, kind, own.tests, message, job["log"] is not None))
+        from_log = Answer.of(f"{job['pipeline']} / {job['job']}", digest, history.config)
+        message = job["message"] if job["timed_out"] or not from_log.explanation.headline else None
+        category = category_of(job, history.config) if message or from_log.category else None
+        answers.append(
+            Answer(
+                name=from_log.name,
+                explanation=from_log.explanation,
+                category=category,
+                tests=from_log.tests,
+                message=message,
+                has_log=job["log"] is not None,
+            )
+        )
     return answers
 
 
@@ -106,8 +128,9 @@ def as_json(answers: list[Answer], marks: dict[str, bool]) -> str:
 
 
 def as_text(answers: list[Answer]) -> str:
-    """Of a whole run's logs, most are of jobs that passed."""
-    told = [one for one in answers if one.category or one.message or not one.has_log]
-    if (clean := len(answers) - len(told)) <= 3:
-        return "\n\n".join("\n".join(one.lines()) for one in answers)
-    return "\n\n".join([*("\n".join(one.lines()) for one in told), f"{clean:,} logs show no failure."])
+    """The answers as text. Most of a run's logs show no failure, so more than a few of those are only counted."""
+    notable = [answer for answer in answers if answer.category or answer.message or not answer.has_log]
+    clean_logs = len(answers) - len(notable)
+    if clean_logs <= MAX_CLEAN_LOGS_SHOWN:
+        return "\n\n".join("\n".join(answer.lines()) for answer in answers)
+    return "\n\n".join([*("\n".join(answer.lines()) for answer in notable), f"{clean_logs:,} logs show no failure."])

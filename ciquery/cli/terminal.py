@@ -33,12 +33,15 @@ def as_csv(frame: pd.DataFrame) -> str:
 
 
 def _width(text: str) -> int:
+    """How many columns of a terminal a text takes. A wide character, as in Chinese, takes two."""
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
 
 
 def as_table(frame: pd.DataFrame) -> str:
     def cell(value: Any) -> str:
-        return "" if value is None else shorten(round(value, 4) if isinstance(value, float) else value, MAX_CELL_CHARS)
+        if value is None:
+            return ""
+        return shorten(round(value, 4) if isinstance(value, float) else value, MAX_CELL_CHARS)
 
     rows = [list(map(cell, row)) for row in (frame.columns, *(row.values() for row in records(frame)))]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
@@ -50,12 +53,12 @@ FORMATS = {"table": as_table, "csv": as_csv, "json": lambda frame: json.dumps(re
 
 
 def assumptions(frame: pd.DataFrame) -> str:
-    """Each project's guesses under the header of its table in the config."""
+    """Lists each project's guesses, each with the line of config that overrules it."""
     lines = []
-    for project, own in frame.groupby("project", sort=False):
-        header = own["override"].iloc[0].partition("\n")[0]
+    for project, guesses in frame.groupby("project", sort=False):
+        header = guesses["override"].iloc[0].partition("\n")[0]
         lines += ["", f"{project}: to overrule a guess, put its last line under {header} in ciquery.toml."]
-        for row in own.itertuples():
+        for row in guesses.itertuples():
             lines += ["", f"{row.kind.capitalize()}: {shorten(row.subject, MAX_CELL_CHARS)}: {row.decision}."]
             lines += [row.reason, row.override.partition("\n")[2]]
     # A line of config is already safe to print, and must keep its spaces.
@@ -64,17 +67,21 @@ def assumptions(frame: pd.DataFrame) -> str:
 
 
 def status(history: History) -> str:
-    coverage, this_week = history.coverage(), Period.containing(history.now, history.config.timezone)
+    """The text of `ciquery status`: for each source, how fresh it is and what its last weeks hold."""
+    coverage = history.coverage()
+    this_week = Period.containing(history.now, history.config.timezone)
     lines = [f"{'Simulated sample' if history.simulated else 'Cache'}: {history.path}"]
     for state in source_states(history.query):
         weeks = coverage[(coverage["source"] == state.source) & (coverage["provider"] == state.provider)]
         weeks = weeks[weeks["project"] == state.project]
         synced = weeks["last_good_sync"].max()
-        freshness = "never fully synced" if pd.isna(synced) else f"last good sync {synced:%Y-%m-%d %H:%M} UTC"
-        if not pd.isna(synced):
-            freshness += f", {duration((history.now - synced).total_seconds())} ago"
-        held = f"{plural(weeks['runs'].sum(), 'run')}, {amount(weeks['with_details'].sum())} with details"
-        lines += ["", one_line(f"{state.project}: {state.source} ({state.provider}): {held}; {freshness}")]
+        if pd.isna(synced):
+            freshness = "never fully synced"
+        else:
+            age = duration((history.now - synced).total_seconds())
+            freshness = f"last good sync {synced:%Y-%m-%d %H:%M} UTC, {age} ago"
+        counts = f"{plural(weeks['runs'].sum(), 'run')}, {amount(weeks['with_details'].sum())} with details"
+        lines += ["", one_line(f"{state.project}: {state.source} ({state.provider}): {counts}; {freshness}")]
         if state.ledger.last_error:
             lines.append(one_line(f"The last sync failed: {state.ledger.last_error}"))
         if state.ledger.listed and (needed := weeks["requests_needed"].sum()):
@@ -83,7 +90,8 @@ def status(history: History) -> str:
             shown = weeks.tail(STATUS_WEEKS)
             notes = [_week_notes(week, this_week) for week in shown.itertuples()]
             lines.append(as_table(shown[["week", "runs", "with_details"]].assign(notes=notes)))
-        if len(older := weeks.iloc[:-STATUS_WEEKS]):
+        older = weeks.iloc[:-STATUS_WEEKS]
+        if len(older):
             lines.append(f"and {plural(len(older), 'earlier week')}, {(older['gap_h'] > 0).sum()} with gaps")
     return "\n".join(lines)
 
