@@ -103,7 +103,10 @@ def check_failures(raw: Raw, finding: dict, in_period: list[str]) -> Faults:
     if finding["runs_failed"] > sum(raw.runs[key]["conclusion"] != "success" for key in ids):
         yield "runs_failed counts runs that passed"
     own = [key for key in in_period if raw.runs[key]["name"] in finding["pipelines"]]
-    if found := re.search(r"(?:fail(?:ed|ing) (?:all|([\d,]+) of)|failing) ([\d,]+) (tries|[a-z ]*runs)", text):
+    if found := re.search(
+        r"(?:fail(?:ed|ing) (?:all|([\d,]+) of)|failing|failed(?= [\d,]+ runs in a row)) ([\d,]+) (tries|[a-z ]*runs)",
+        text,
+    ):
         failed, total = number(found[1] or found[2]), number(found[2])
         if found[3] == "tries":
             counted = sum(job["conclusion"] in FAILED for job in raw.named(ids, finding["jobs"]))
@@ -112,7 +115,7 @@ def check_failures(raw: Raw, finding: dict, in_period: list[str]) -> Faults:
             counted, tries = len(ids), min(total, len(own))
         if counted != failed or (finding["state"] != "ended" and tries != total):
             yield f"the data have {counted} of {tries}"
-    if (found := re.search(r"(?:failed|hit) ([\d,]+) runs", text)) and number(found[1]) != len(ids):
+    if (found := re.search(r"(?:failed in|hit) ([\d,]+) runs", text)) and number(found[1]) != len(ids):
         yield f"it has {len(ids)} runs"
 
 

@@ -35,9 +35,9 @@ def test_a_change_is_news_in_the_week_in_which_it_first_shows_and_stays_to_be_fi
     assert sum(source.startswith("data:image/svg") for source in page.values("src")) == 4
     later = weekly(ci, "2026-W13").to_dict()["findings"]
     assert [(one["state"], one["fix_rank"], one["gain"]) for one in later] == [
-        ("ongoing", 1, "More runners would have saved up to 7 hours of waiting this week."),
-        ("ongoing", 2, "More runners would have saved up to 2.5 hours of waiting this week."),
-        ("ongoing", 3, "Undoing it would free 48% of all runner time."),  # 20 of 42 minutes.
+        ("ongoing", 1, "More runners would cut the 7 hours that these jobs waited this week."),
+        ("ongoing", 2, "More runners would cut the 2.5 hours that these jobs waited this week."),
+        ("ongoing", 3, "At the old speed, CI would need 48% less runner time."),  # 20 of 42 minutes.
     ]
 
 
@@ -77,8 +77,7 @@ def test_an_old_blocker_says_that_it_is_of_an_earlier_commit_and_an_idle_branch_
     new = (commit(n, at=MONDAY + (n - 10) * DAY, test=PASS) for n in range(10, 17))
     report = weekly(home.load(*old, *new, run(99, MONDAY - 5 * WEEK, FAIL, branch="rel/old")), "2026-W10")
     assert texts(report) == [
-        "GPU on main blocks a release: gpu failed on 21 February; that was on an earlier commit, and there has been "
-        "no pass since."
+        "GPU on main blocks a release: gpu failed on 21 February; there is no result for the newest commit."
     ]
     summary = report.summary().markdown()
     assert "Not ready, and idle for over 30 days: [rel/old]" in summary
@@ -102,9 +101,9 @@ def test_the_headline_figures_and_the_verdict_stand_against_the_week_before(home
     assert next(line for line in summary.splitlines() if line.startswith("| **")).split(" | ") == [
         "| **1 of 1** failed (week before: 0 of 1)",
         "**50%** of 6 runs (week before: 17%)",
-        "**1h00m** the median, for CI (week before: 30m00s)",
+        "**1h00m** the median time from a push to the result of CI (week before: 30m00s)",
         "**6.0** (week before: 3.0)",
-        "**50%** in failed or cancelled jobs (week before: 17%) |",
+        "**50%** went to jobs that failed or were cancelled (week before: 17%) |",
     ]
     assert section.html().count('class="spark"') == 5
 

@@ -1,6 +1,7 @@
 """The list of problems: each one's state, dates, runs and cost, and that one cause is told once."""
 
 import json
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -8,6 +9,7 @@ import ciquery
 from benchmarks import audit
 from ciquery import answers
 from ciquery.notebook import recent
+from ciquery.report import weekly
 from ciquery.report.document import plain_text
 from tests.builders import FAIL, PASS, rows
 from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, job, job_list, run, timeline
@@ -147,7 +149,7 @@ def test_a_failing_job_that_was_removed_has_ended(home):
 def test_a_blockers_date_is_only_that_of_its_oldest_job_and_its_failures_are_told_once(home):
     ci = home.load_runs(*pushes(lambda day, n: {"a": FAIL if day >= 7 else PASS, "b": FAIL if day >= 17 else PASS}))
     assert list(ci.problems("2026-W12")["text"]) == [
-        "CI on main blocks a release: a has been failing since 9 March, and b later."
+        "CI on main blocks a release: a has been failing since 9 March, and 1 other job fails too."
     ]
 
 
@@ -157,3 +159,69 @@ def test_a_shortage_that_is_over_by_wednesday_has_ended(home):
         *((made, job(made, wait=7200 if 56 <= n < 72 else 5, runner_name=f"r{n}")) for n, made in enumerate(runs))
     )
     assert rows(ci.problems("2026-W11"), "kind state waited_h") == [("queue", "ended", 32)]
+
+
+def first_screen(ci, week, place):
+    return [one for one in weekly(ci, week).to_dict()["findings"] if place in one["places"]]
+
+
+def test_a_job_that_only_just_crosses_the_line_is_no_news(home):
+    """It failed 3 of 6 tries a day, and in the third week one more."""
+    ci = home.load_runs(*reviews(lambda day, n: {"test": FAIL if n % 2 or n == 100 else PASS}))
+    assert rows(ci.problems("2026-W12"), "subject state") == [("test in CI", "ongoing")]
+
+
+def test_a_week_with_few_tries_is_no_baseline(home):
+    """The job always failed two tries in three. Only one run of the second week is known, and that passed."""
+    history = reviews(lambda day, n: {"test": FAIL if n % 3 else PASS})
+    ci = home.load_runs(*(one for n, one in enumerate(history) if not 42 < n < 84))
+    assert rows(ci.problems("2026-W12"), "subject state") == [("test in CI", "ongoing")]
+
+
+def test_a_job_under_a_new_name_says_so(home):
+    ci = home.load_runs(*reviews(lambda day, n: {"cpu": PASS, "gpu" if day < 16 else "cuda": FAIL if n % 3 else PASS}))
+    (text,) = ci.problems("2026-W12").query("subject == 'cuda in CI'")["text"]
+    assert "failed 20 of 30 tries" in text and "since it first ran under this name, on 18 March" in text
+
+
+def test_the_gain_counts_only_runs_in_which_nothing_else_failed(home):
+    """Of the week's 42 pushes, `a` fails in every third, and `b` in every sixth. The last push passes."""
+    ci = home.load_runs(*pushes(lambda day, n: {"a": PASS if n % 3 else FAIL, "b": PASS if n % 6 else FAIL}))
+    (finding,) = first_screen(ci, "2026-W12", "fix first")
+    assert finding["gain"] == (
+        "Without the failures of that job, up to 7 more runs could have passed this week. "
+        "The failed jobs of these runs wasted 3.5 runner-hours."
+    )
+
+
+def test_no_job_is_blamed_where_many_fail_now_and_then(home):
+    """Every third push fails, each time in the next of seven jobs."""
+
+    def results(day, n):
+        return {name: FAIL if n % 21 == 3 * place else PASS for place, name in enumerate("abcdefg")}
+
+    (text,) = home.load_runs(*pushes(results)).problems("2026-W12")["text"]
+    assert text.endswith("the failures are spread over 7 jobs.")
+
+
+def test_a_recovery_is_no_good_news_while_the_pipeline_fails_again(home):
+    """It fails on Monday, and passes for the rest of the week but for the last push."""
+    ci = home.load_runs(*pushes(lambda day, n: {"gpu": FAIL if day == 14 or n == 125 else PASS}))
+    assert "ended" in list(ci.problems("2026-W12")["state"])
+    assert first_screen(ci, "2026-W12", "changed") == []
+
+
+def test_jobs_that_never_get_a_runner_are_not_told_as_a_long_wait(home):
+    runs = [run(n + 1, MONDAY + n * 12 * HOUR, "cancelled", event="pull_request", branch=f"t{n}") for n in range(10)]
+    ci = home.load_runs(*((made, unserved(made)) for made in runs))
+    (finding,) = first_screen(ci, "2026-W10", "fix first")
+    assert "got no runner in all 10 tries, which were given up after 24h00m" in finding["text"]
+    assert finding["gain"] == "Until a runner takes these jobs, they give no result."
+
+
+def unserved(made):
+    """GitHub gives such a job up after a day."""
+    asked = made["created_at"]
+    given_up = (datetime.fromisoformat(asked) + timedelta(days=1)).isoformat()
+    times = {"created_at": asked, "started_at": asked, "completed_at": given_up}
+    return job(made, "docs", "cancelled", [], runner_name=None) | times

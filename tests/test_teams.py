@@ -217,7 +217,7 @@ def test_a_name_from_ci_mentions_nobody_and_makes_no_link(name):
 def test_a_quarter_tells_a_short_outage_and_how_long_it_lasted(home):
     ci = home.load(*(commit(n + 1, at=MONDAY + n * DAY // 4, test=FAIL if 40 <= n < 48 else PASS) for n in range(120)))
     assert list(ci.problems("2026-Q1")["text"]) == [
-        "CI on main was red for 2d00h from 12 March, failing 8 runs in a row."
+        "CI on main failed 8 runs in a row from 12 March, and recovered after 2d00h."
     ]
 
 

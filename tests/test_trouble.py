@@ -101,4 +101,4 @@ def test_a_week_with_a_hole_is_partial_and_its_comparison_says_so(home):
     hours = [hour for hour in range(0, 4 * WEEK, 2 * HOUR) if not 15 * DAY <= hour < 17 * DAY]
     ci = home.load(*(run(index + 1, MONDAY + hour) for index, hour in enumerate(hours)))
     assert list(ci.failure_rates(freq="W")["partial"]) == [False, False, True, False]
-    assert "49 hours of the week before" in weekly(ci, "2026-W13").to_dict()["notices"][0]
+    assert "29% of the week before (49 hours)" in weekly(ci, "2026-W13").to_dict()["notices"][0]

@@ -74,7 +74,7 @@ def can_ship(history: History, found: pd.DataFrame) -> Inline:
     blockers = [
         [" ", problem.clause, "."]
         for problem in _open_problems(history, FAILING)
-        if problem.blocks == _BLOCKS_A_RELEASE
+        if problem.blocks_release
     ]
     return [f"As of {_day(history, history.now - timedelta(seconds=1))}, ", parts[1:], ".", blockers[:3]]
 

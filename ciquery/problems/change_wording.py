@@ -38,10 +38,8 @@ def commits_link(query: Query, row: Any) -> Inline:
         return ["most likely ", Text(title, row.likely_url)]
     commits = between(query, row.last_good_sha, row.first_bad_sha)
     count = f"{len(commits)} " if len(commits) > 1 and not commits[0]["estimate"] else ""
-    first, last = (
-        f"{one.day} {one:%B}"
-        for one in (at.astimezone(query.config.timezone) for at in (row.last_good_at, row.first_bad_at))
-    )
+    moments = [moment.astimezone(query.config.timezone) for moment in (row.last_good_at, row.first_bad_at)]
+    first, last = (f"{moment.day} {moment:%B}" for moment in moments)
     days = f"of {last}" if first == last else f"from {first} to {last}"
     return ["probably among ", Text(f"the {count}commits {days}", row.compare_url)]
 
@@ -53,12 +51,13 @@ def _change(before: float, after: float) -> str:
 
 
 def _cost(row: Any, others: int) -> str:
+    """A clause on what it costs a week, together with the `others` jobs that have the same cause."""
     company = f"{others} other job{'s' if others > 1 else ''}"
     if is_missing(row.hours_per_week):
         return f"; {company} changed with it" if others else ""
     unit = "hours of waiting" if row.level == "pipeline" else "runner-hours"
     size = f"{about(row.estimate)}{amount(abs(row.hours_per_week))} {'fewer' if row.hours_per_week < 0 else 'more'}"
-    return f"; with {company}, that is {size} {unit} a week" if others else f": {size} {unit} a week"
+    return f"; with {company} that changed then, that is {size} {unit} a week" if others else f": {size} {unit} a week"
 
 
 def _move(jobs: JobNames, row: Any, day: str) -> str:
@@ -91,8 +90,5 @@ def change_predicate(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str) 
         text = f"takes {after}{shards} since {day}, {'down' if after_s < before_s else 'up'} from {before}"
     else:
         text = f"went from {before} to {after}{shards} on {day}"
-    return text + _cost(
-        row,
-        len(changes[changes["cause"] == row.cause].dropna(subset="job").groupby(["pipeline", "job"]))
-        - (row.level != "pipeline"),
-    )
+    changed_jobs = changes[changes["cause"] == row.cause].dropna(subset="job").groupby(["pipeline", "job"]).ngroups
+    return text + _cost(row, others=changed_jobs if row.level == "pipeline" else changed_jobs - 1)

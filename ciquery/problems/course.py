@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,42 +15,74 @@ from ciquery.problems.scope import Scope
 from ciquery.problems.tries import Tries
 
 WORSE = 1.5
-"""A problem is worse if it is this many times as large as in the period before."""
+"""A problem is worse if it is this many times as large as it was before."""
 SIGNIFICANCE = 0.01
-PASSES_THAT_END_IT, LONG_RECOVERY = 2, 20
+SIGNIFICANCE_OF_NEWS = 0.05
+"""A subject that had some bad tries before is only news if chance would add so many less often than this."""
+PASSES_THAT_END_IT = 2
+LONG_RECOVERY = 20
+"""So many tries must follow a stretch in which only some were bad, before it counts as over."""
+ENOUGH_TO_COMPARE = 20
 
 
 @dataclass
 class Course:
+    """How a problem went over time."""
+
     since: datetime | None
     ended_at: datetime | None = None
     is_start_known: bool = True
     """False if it was there from the first run that was looked at."""
     was_there_before: bool = False
-    """The period before had it too."""
+    """It was a problem before this period too."""
     has_grown: bool = False
+    is_like_before: bool = False
+    """It has only now crossed the line that makes it a problem, by a step that may be chance."""
     is_just_noticed: bool = False
     """It began shortly before the period, and could not be told from chance until now."""
 
     def state(self, scope: Scope, project: str) -> str:
+        """One of new, worse, ongoing and ended."""
         if self.ended_at:
             return "ended"
-        if self.was_there_before or (
-            self.since and self.since < scope.before.period.start and not self.is_just_noticed
-        ):
+        began_long_ago = self.since and self.since < scope.before.period.start and not self.is_just_noticed
+        if self.was_there_before or began_long_ago:
             return "worse" if self.has_grown else "ongoing"
-        has_begun = self.is_just_noticed or self.has_grown or bool(self.since and self.since >= scope.period.start)
-        return "new" if has_begun and (self.is_start_known or scope.has_past(project)) else "ongoing"
+        began_in_period = self.since and self.since >= scope.period.start and not self.is_like_before
+        is_news = self.is_just_noticed or self.has_grown or began_in_period
+        return "new" if is_news and (self.is_start_known or scope.has_past(project)) else "ongoing"
 
     def since_in_words(self, scope: Scope) -> str:
         assert self.since
         return f"since {'' if self.is_start_known else 'at least '}{scope.day(self.since)}"
 
 
-def differs(one: Tries, other: Tries) -> bool:
-    """Their shares of bad tries differ beyond chance."""
-    counts = [int(count) for own in (one, other) for count in (own.bad.sum(), (~own.bad).sum())]
-    return fisher_p(*counts) < SIGNIFICANCE
+class Baseline(NamedTuple):
+    """The earlier tries with which a period's tries are compared, and what a sentence calls them."""
+
+    tries: Tries
+    label: str
+
+
+def baseline_of(scope: Scope, tries: Tries) -> Baseline:
+    """The tries of the period before or, if those are too few to compare with, the newest ones before this period."""
+    now, before = scope.within(tries), scope.before.within(tries)
+    earlier = tries[: tries.at.searchsorted(scope.period.span[0])]
+    needed = np.clip(len(now) / 2, ENOUGH_CASES, ENOUGH_TO_COMPARE)
+    if len(before) >= min(needed, len(earlier)):
+        return Baseline(before, f"{scope.period.unit} before")
+    return Baseline(earlier[-max(len(now), ENOUGH_TO_COMPARE) :], f"in earlier {scope.period.unit}s")
+
+
+def differs(one: Tries, other: Tries, significance: float = SIGNIFICANCE) -> bool:
+    """Whether their shares of bad tries differ beyond chance."""
+    counts = [int(count) for tries in (one, other) for count in (tries.bad.sum(), (~tries.bad).sum())]
+    return fisher_p(*counts) < significance
+
+
+def is_worse(now: Tries, before: Tries, significance: float = SIGNIFICANCE) -> bool:
+    """Whether the share of bad tries has grown much, and beyond chance."""
+    return len(before) > 0 and now.bad.mean() >= WORSE * before.bad.mean() and differs(now, before, significance)
 
 
 def _has_recovered(bad_stretch: Tries, after: Tries) -> bool:
@@ -63,33 +96,51 @@ def _has_recovered(bad_stretch: Tries, after: Tries) -> bool:
     return bool(after.bad.mean() <= bad_stretch.bad.mean() / 4) and differs(bad_stretch, after)
 
 
-def follow(scope: Scope, tries: Tries, is_problem: Callable[[Tries], object]) -> tuple[Course, Tries] | None:
-    """The course of a subject that `is_problem` in this period or was so in the last, and the tries that show it.
+def _reach_back(earlier: Tries, least_rate: float, tries_per_period: int) -> int:
+    """How many of the newest of these tries belong to the bad stretch that follows them."""
+    excess = np.append(0, np.cumsum(earlier.bad[::-1] - least_rate))
+    # The stretch does not reach across a good spell, which shows as a deep fall of the excess.
+    is_broken_off = np.maximum.accumulate(excess) - excess > max(ENOUGH_CASES, least_rate * tries_per_period / 4)
+    return int(excess[: is_broken_off.argmax() or None].argmax())
 
-    Those are the period's or, if it has ended, those of its bad stretch. A stretch lasts for as long as tries are bad
-    at least half as often as in the period.
+
+def _is_start_known(tries: Tries, start: int, least_rate: float) -> bool:
+    """A start is only known if good tries came before it, for long enough to tell."""
+    good = ~tries.bad[:start]
+    are_enough = good.all() or good.sum() * least_rate >= 1
+    lasted = tries.at[start] - tries.at[0] >= min(DAY, np.ptp(tries.at) / 4)
+    return bool(start and are_enough and lasted)
+
+
+def follow(scope: Scope, tries: Tries, is_problem: Callable[[Tries], object]) -> tuple[Course, Tries] | None:
+    """Returns the course of a subject, and the tries that show it; or None if there is nothing to tell.
+
+    There is something to tell if `is_problem` holds for the period's tries, or if it held for the earlier ones and the
+    subject recovered in this period. The tries that show it are the period's or, once it has ended, those of its bad
+    stretch. That stretch lasts for as long as tries are bad at least half as often as in the period.
     """
-    now, before = scope.within(tries), scope.before.within(tries)
-    is_now, was_before = (bool(own.bad.any() and is_problem(own)) for own in (now, before))
+    now, before = scope.within(tries), baseline_of(scope, tries).tries
+    is_now = bool(now.bad.any() and is_problem(now))
+    was_before = bool(before.bad.any() and is_problem(before))
     if not len(now) or not (is_now or was_before):
         return None
-    rate = (now if is_now else before).bad.mean() / 2
-    offset = int(tries.at.searchsorted((now if is_now else before).at[0]))
-    stretch = worst_stretch(tries.bad[offset:], rate)
+    bad_period = now if is_now else before
+    least_rate = bad_period.bad.mean() / 2
+    offset = int(tries.at.searchsorted(bad_period.at[0]))
+    stretch = worst_stretch(tries.bad[offset:], least_rate)
     start, stop = offset + stretch.start, offset + stretch.stop
-    shown, after = tries[start:stop], tries[stop:]
-    excess = np.append(0, np.cumsum(tries.bad[:start][::-1] - rate))
-    # It does not reach back across a good spell.
-    is_broken_off = np.maximum.accumulate(excess) - excess > max(ENOUGH_CASES, rate * max(len(now), len(before)) / 4)
-    start -= int(excess[: is_broken_off.argmax() or None].argmax())
-    # Its start is only known if good tries came before it, for long enough to tell.
-    good = ~tries.bad[:start]
-    is_start_known = (good.all() or good.sum() * rate >= 1) and tries.at[start] - tries.at[0] >= min(
-        DAY, np.ptp(tries.at) / 4
+    worst, after = tries[start:stop], tries[stop:]
+    start -= _reach_back(tries[:start], least_rate, max(len(now), len(before)))
+    course = Course(
+        since=from_ms(int(tries.at[start])),
+        is_start_known=_is_start_known(tries, start, least_rate),
+        was_there_before=was_before,
     )
-    course = Course(from_ms(int(tries.at[start])), None, bool(start and is_start_known), was_before)
-    if _has_recovered(shown, after) and after.at[0] >= scope.period.span[0]:
+    if _has_recovered(worst, after) and after.at[0] >= scope.period.span[0]:
         course.ended_at = from_ms(int(after.at[0]))
         return course, tries[start:stop]
-    course.has_grown = len(before) > 0 and now.bad.mean() >= WORSE * before.bad.mean() and differs(now, before)
+    course.has_grown = is_worse(now, before)
+    # The worst stretch was picked for being bad, so more is asked of it than of the whole period.
+    stands_out = is_worse(now, before, SIGNIFICANCE_OF_NEWS) or is_worse(worst, before)
+    course.is_like_before = before.bad.any() and not stands_out
     return (course, now) if is_now else None

@@ -15,6 +15,7 @@ from ciquery.problems.scope import Scope
 TRUNK_RATE, REVIEW_RATE = "Failure rate on the trunk", "Failure rate of pull requests"
 WAIT, HOURS, WASTE = "A contributor's wait", "Runner-hours", "Share of them wasted"
 OTHER_RATE = "Failure rate of other runs"
+ALL_REFUSED = "every run was refused"
 LABELS = (TRUNK_RATE, REVIEW_RATE, OTHER_RATE, WAIT, HOURS, WASTE)
 
 
@@ -36,8 +37,10 @@ class Figure:
     label: str
     readings: dict[Period, Reading]
     why_unknown: str
-    """If this period has no reading."""
+    """What to say if this period has no reading."""
     show: Callable[[Any], str]
+    remark: str = ""
+    """What the reader should know beside this period's reading."""
 
 
 def about(is_estimate: object) -> str:
@@ -49,21 +52,34 @@ def rows_by_period(scope: Scope, frame: pd.DataFrame, project: str) -> dict[Peri
     return {one: rows[one.start] for one in scope.trend_periods if one.start in rows}
 
 
+def _rate_reading(row: Any) -> Reading:
+    runs = row.passed + row.failed
+    if runs < ENOUGH_CASES:  # A share of so few would say too much.
+        return Reading(row.failure_rate, f"{row.failed} of {runs}", "failed", row)
+    text = about(row.maybe_failed or (row.refused and row.estimate)) + percent(row.failure_rate)
+    return Reading(row.failure_rate, text, f"of {plural(runs, 'run')}", row)
+
+
+def _lane_rows(scope: Scope, project: str, lane: str) -> dict[Period, Any]:
+    return rows_by_period(scope, scope.lane_rates[scope.lane_rates["lane"] == lane], project)
+
+
 def _rate(scope: Scope, project: str, label: str, lane: str) -> Figure:
-    readings, rows = {}, rows_by_period(scope, scope.lane_rates[scope.lane_rates["lane"] == lane], project)
-    for period, row in ((period, row) for period, row in rows.items() if row.passed + row.failed):
-        text = about(row.maybe_failed or (row.refused and row.estimate)) + percent(row.failure_rate)
-        apart = f"; {amount(row.refused)} more were refused before any work" if row.refused else ""
-        of = f"of {plural(row.passed + row.failed, 'run')}"
-        if row.passed + row.failed < ENOUGH_CASES:  # A share of so few would say too much.
-            text, of = f"{row.failed} of {row.passed + row.failed}", "failed"
-        readings[period] = Reading(row.failure_rate, text, of + apart, row)
-    is_refused = scope.period in rows and rows[scope.period].refused
-    return Figure(label, readings, "every run was refused" if is_refused else "no such run passed or failed", percent)
+    rows = _lane_rows(scope, project, lane)
+    readings = {period: _rate_reading(row) for period, row in rows.items() if row.passed + row.failed}
+    why_unknown = "no push started a run that passed or failed" if lane == "trunk" else "no such run passed or failed"
+    left_out = []
+    if scope.period in rows and (refused := rows[scope.period].refused):
+        why_unknown = ALL_REFUSED
+        left_out.append(f"{plural(refused, 'run')} that a gate refused before any work")
+    # A project may do all its testing at night.
+    if lane == "trunk" and (nightly := _lane_rows(scope, project, "nightly").get(scope.period)) and nightly.failed:
+        left_out.append(f"{plural(nightly.passed + nightly.failed, 'nightly run')}, of which {nightly.failed:,} failed")
+    return Figure(label, readings, why_unknown, percent, f"(not counted: {'; '.join(left_out)})" if left_out else "")
 
 
 def _wait(scope: Scope, project: str) -> Figure:
-    """For the pipeline that is the slowest over the whole trend, of those that ran regularly in its latest period."""
+    """The wait for one pipeline: the slowest over the whole trend, of those that still run regularly."""
     regular = scope.pipeline_feedback.query("project == @project and regular")
     current = regular[regular["pipeline"].isin(regular.loc[regular["period"] == regular["period"].max(), "pipeline"])]
     slowest = current.groupby("pipeline")["median_s"].median().nlargest(1).index
@@ -71,7 +87,7 @@ def _wait(scope: Scope, project: str) -> Figure:
         period: Reading(
             row.median_s,
             about(row.estimate) + duration(row.median_s),
-            f"the median, for {shorten(row.pipeline, WHOLE_NAME)}",
+            f"the median time from a push to the result of {shorten(row.pipeline, WHOLE_NAME)}",
             row,
         )
         for period, row in rows_by_period(scope, regular[regular["pipeline"].isin(slowest)], project).items()
@@ -85,11 +101,13 @@ def _hours(scope: Scope, project: str) -> list[Figure]:
         is_whole = scope.is_well_covered(project, period)
         is_bound = pd.isna(row.high_h) or (row.partial and not row.estimate)
         text = ("at least " if is_bound else about(row.estimate)) + amount(row.runner_h)
-        of = "" if is_whole else f"in the known {percent(scope.covered(project, period))} of the {period.unit}"
+        of = "" if is_whole else f"in the {percent(scope.covered(project, period))} of the {period.unit} that is known"
         totals[period] = Reading(row.runner_h, text, of, row, is_whole)
         outcomes = scope.outcome_hours.query("project == @project and period == @row.period")
         if (share := wasted_share(outcomes)) is not None:
-            wasted[period] = Reading(share, about(row.estimate) + percent(share), "in failed or cancelled jobs", row)
+            wasted[period] = Reading(
+                share, about(row.estimate) + percent(share), "went to jobs that failed or were cancelled", row
+            )
     why = "no run has a complete job list"
     return [Figure(HOURS, totals, why, amount), Figure(WASTE, wasted, why, percent)]
 

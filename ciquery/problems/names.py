@@ -14,6 +14,8 @@ _JOBS = "SELECT DISTINCT project, pipeline, stable_job, job_group FROM jobs WHER
 
 @dataclass
 class JobNames:
+    """The shortest names that tell the jobs of each pipeline apart."""
+
     query: Query
 
     @cached_property
@@ -24,17 +26,20 @@ class JobNames:
         return {key: job_names(own) for key, own in jobs.items()}
 
     def of(self, row: Any, job: str | None = None) -> str:
-        """The row's job, or another of its pipeline."""
-        named, whole = self._by_pipeline.get((row.project, row.pipeline), {}), job or row.job
-        return named.get(whole) or job_names([*named, whole])[whole]
+        """The short name of the row's job, or of another `job` of its pipeline."""
+        full_name = job or row.job
+        short_names = self._by_pipeline.get((row.project, row.pipeline), {})
+        return short_names.get(full_name) or job_names([*short_names, full_name])[full_name]
 
     def in_pipeline(self, row: Any) -> str:
-        return own if (own := self.of(row)).startswith(row.pipeline) else f"{own} in {row.pipeline}"
+        name = self.of(row)
+        return name if name.startswith(row.pipeline) else f"{name} in {row.pipeline}"
 
     def twins(self, row: Any) -> list[str]:
         """The jobs that go by the same name, with the row's own."""
-        named, own = self._by_pipeline.get((row.project, row.pipeline), {}), self.of(row)
-        return sorted({row.job, *(job for job, name in named.items() if name == own)})
+        short_names = self._by_pipeline.get((row.project, row.pipeline), {})
+        own_name = self.of(row)
+        return sorted({row.job, *(job for job, name in short_names.items() if name == own_name)})
 
 
 def some_of(names: list[str], noun: str, most: int = 2) -> str:

@@ -2,29 +2,41 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from ciquery.core.inline import Inline, Text, plain_text
 from ciquery.core.text import Exact, is_missing, plural, shorten
-from ciquery.model.rows import Json
 from ciquery.problems.course import Course
 from ciquery.problems.tries import Tries
 from ciquery.query import Filters
 
 HOURS_PER_FAILED_RUN = 3
-"""For ranking: somebody has to look at a failed run, and to start another."""
+"""What a failed run counts for in the ranking: somebody has to look at it, and to start another."""
 MAX_SUBJECT = 200
 FAILING, WAITING, SLOW, ANY = "failing", "waiting", "slow", "any"
 
 
 class Picture(NamedTuple):
+    """What the report draws of a problem."""
+
     tries: Tries
     title: str
     bad: str | None = None
-    """With a name for the bad tries, it counts them by day. Without, it shows each try's seconds."""
+    """What the bad tries are called. With it, they are counted by day. Without it, each try's seconds are shown."""
 
 
-@dataclass(eq=False)
+class ShownRun(NamedTuple):
+    """A run that shows a problem."""
+
+    run_key: int
+    run_id: str
+    url: str | None
+    created_at: datetime
+    outcome: str
+
+
+@dataclass(eq=False, kw_only=True)
 class Problem:
     kind: str
     family: str
@@ -32,9 +44,10 @@ class Problem:
     project: str
     subject: str
     predicate: Inline
-    """The rest of the sentence, without its full stop."""
+    """The rest of the sentence that begins with the subject, without its full stop."""
     course: Course
     run_keys: set[int]
+    """The runs that show it."""
     picture: Picture
     runner_h: float | None = None
     waited_h: float | None = None
@@ -47,28 +60,31 @@ class Problem:
     pools: list[str] = field(default_factory=list)
     tests: list[str] = field(default_factory=list)
     filters: Filters = field(default_factory=Filters)
-    """They select its subject's runs."""
-    blocks: int = 0
-    """2 if it blocks a release, and 1 if it holds up everybody's work."""
-    other_losses: int = 0
-    """Corrects its failed runs for the ranking: it may have cost others too, or some would have failed anyway."""
+    """The filters that select its subject's runs."""
+    blocks_release: bool = False
+    hits_everybody: bool = False
+    """It holds up everybody's work, and so comes first among the news."""
+    is_minor: bool = False
+    """It is listed, but too small for the first screen."""
+    is_fixable: bool = True
+    """False for what somebody meant to do, and for a mere figure."""
+    extra_failed_runs: int = 0
+    """Added to its failed runs for the ranking. It is negative if some of them would have failed anyway."""
     aside: str = ""
     """What it adds to the sentence of a problem of which it is a symptom."""
-    remedy: str = "A fix"
-    """What would have saved its cost. Empty if it is nothing to fix."""
     predict_gain: Callable[[], str | None] = lambda: None
-    """A sentence on what mending it would gain, where its kind knows more than its cost."""
+    """Gives a sentence on what mending it would gain, where its kind knows more than its cost."""
 
     # listing.py fills in the rest.
     state: str = ""
-    runs: list[Json] = field(default_factory=list)
+    runs: list[ShownRun] = field(default_factory=list)
     """The newest first."""
     symptoms: list["Problem"] = field(default_factory=list)
     owner: str | None = None
 
     @property
     def url(self) -> str | None:
-        return next((run["url"] for run in self.runs if run["url"]), None)
+        return next((run.url for run in self.runs if run.url), None)
 
     @property
     def pool(self) -> str | None:
@@ -76,38 +92,44 @@ class Problem:
 
     @property
     def runs_failed(self) -> int:
-        return sum(run["outcome"] == "failure" for run in self.runs) if self.family == FAILING else 0
+        return sum(run.outcome == "failure" for run in self.runs) if self.family == FAILING else 0
 
     @property
     def cost_h(self) -> float | None:
-        known = [hours for hours in (self.runner_h, self.waited_h) if hours is not None]
-        return float(sum(known)) if known else None
+        known_hours = [hours for hours in (self.runner_h, self.waited_h) if hours is not None]
+        return float(sum(known_hours)) if known_hours else None
 
     @property
     def weight(self) -> float:
-        """What problems are ranked by. A speed-up has a negative cost."""
-        return abs(self.cost_h or 0) + HOURS_PER_FAILED_RUN * (self.runs_failed + self.other_losses)
+        """What problems are ranked by. A speed-up's cost is negative, and counts by its size."""
+        return abs(self.cost_h or 0) + HOURS_PER_FAILED_RUN * (self.runs_failed + self.extra_failed_runs)
 
     @property
     def is_new(self) -> bool:
-        """The report of the period before could not have said it."""
+        """Whether it is news: it began, got worse or ended in this period."""
         return self.state != "ongoing"
 
     @property
+    def has_ended(self) -> bool:
+        return self.state == "ended"
+
+    @property
     def siblings(self) -> list["Problem"]:
-        """Other jobs of its pipeline that fail in the same way, and in the same runs."""
+        """The problems of other jobs of its pipeline that fail in the same way, and in the same runs."""
         return [one for one in self.symptoms if one.kind == self.kind and one.jobs and one.subject != self.subject]
 
     def link(self, anchor: str | None = None) -> Text:
         return Text(shorten(self.subject, MAX_SUBJECT), self.url, anchor=anchor)
 
     def sentence(self, anchor: str | None = None) -> Inline:
-        # What has ended needs no more words, and whole runs are only worth adding to a sentence on something narrower.
-        is_narrow = self.state != "ended" and (self.jobs or self.family == WAITING)
-        asides = [one.aside for one in self.symptoms if one.aside and is_narrow]
-        count = len({one.subject for one in self.siblings})
-        company = f"; likewise {plural(count, 'other job')}" if count else ""
-        return [self.link(anchor), " ", self.predicate, company, *asides[:1]]
+        """Its subject and predicate, with a word on its symptoms."""
+        parts: list[Inline] = [self.link(anchor), " ", self.predicate]
+        if count := len({one.subject for one in self.siblings}):
+            parts.append(f"; {plural(count, 'other job')} failed with it")
+        # What became of the whole runs is only worth adding to a sentence on something narrower that still goes on.
+        if not self.has_ended and (self.jobs or self.family == WAITING):
+            parts += [one.aside for one in self.symptoms if one.aside][:1]
+        return parts
 
     @property
     def clause(self) -> Inline:
@@ -119,17 +141,20 @@ class Problem:
 
 
 def filters_of(row: Any, *keys: str) -> Filters:
-    found: Any = {key: Exact(getattr(row, key)) for key in ("project", *keys) if not is_missing(getattr(row, key))}
-    return found
+    """The filters that select the row's project, and its values of these keys."""
+    filters: Any = {key: Exact(getattr(row, key)) for key in ("project", *keys) if not is_missing(getattr(row, key))}
+    return filters
 
 
-def known(number: Any) -> float | None:
+def float_or_none(number: Any) -> float | None:
     return None if is_missing(number) else float(number)
 
 
 def bad_runs(tries: Tries) -> set[int]:
+    """The keys of the runs with a bad try."""
     return set(tries.run_key[tries.bad].tolist())
 
 
 def bad_hours(tries: Tries) -> float | None:
+    """The runner-hours of the bad tries, or None if no time is known."""
     return float(tries.seconds[tries.bad].sum()) / 3600 or None

@@ -34,10 +34,13 @@ _IDLE = """
 _FAILED_JOBS = """
     SELECT run_key, list(DISTINCT stable_job) AS jobs FROM final_jobs
     WHERE outcome = 'failure' AND NOT is_echo AND NOT has_refused GROUP BY ALL"""
+_GATES = "SELECT DISTINCT stable_job FROM jobs WHERE is_gate AND outcome = 'failure'"
 
 
 @dataclass
 class Scope:
+    """What every kind of problem is given to look at."""
+
     period: Period
     query: Query
     """It is cut off at the period's end."""
@@ -48,6 +51,7 @@ class Scope:
 
     @cached_property
     def before(self) -> "Scope":
+        """The scope of the period before."""
         return Scope.of(self.query, self.period.shifted(-1))
 
     @cached_property
@@ -71,10 +75,12 @@ class Scope:
         return (self.period.end - self.period.start) / timedelta(weeks=1)
 
     def day(self, moment: datetime | int) -> str:
+        """A moment, or milliseconds since 1970, as "3 March". The year is added if it is not the period's."""
         local = (moment if isinstance(moment, datetime) else from_ms(int(moment))).astimezone(self.period.start.tzinfo)
         return f"{local.day} {local:%B}" + ("" if local.year == self.period.last_day.year else f" {local.year}")
 
     def within(self, tries: Tries) -> Tries:
+        """The tries of this period."""
         first, last = tries.at.searchsorted(self.period.span)
         return tries[first:last]
 
@@ -84,11 +90,27 @@ class Scope:
 
     @cached_property
     def runs(self) -> dict[Place, Tries]:
+        """Each pipeline's runs in each lane, in this period and in the weeks before it."""
         return run_tries(self.with_lookback)
 
     @cached_property
     def jobs(self) -> dict[Job, Tries]:
+        """Each job's tries, in this period and in the weeks before it."""
         return job_tries(self.with_lookback)
+
+    def tries_of_job(self, project: str, pipeline: str, job: str) -> Tries | None:
+        key = project, pipeline, job
+        return next((tries for one, tries in self.jobs.items() if (one.project, one.pipeline, one.job) == key), None)
+
+    @cached_property
+    def waits(self) -> pd.DataFrame:
+        """Each job's wait for a runner, in this period and in the weeks before it."""
+        return self.with_lookback.shared(shortages.all_waits)
+
+    @cached_property
+    def gates(self) -> set[str]:
+        """The failed jobs that only sum up others or wait for them. They are never to blame."""
+        return {row["stable_job"] for row in self.during.without("job", "step").rows(_GATES)}
 
     def has_past(self, project: str) -> bool:
         """The cache has runs of the project from before the period."""
@@ -127,8 +149,12 @@ class Scope:
 
     @cached_property
     def causes(self) -> pd.DataFrame:
-        """Of the `changes` that bear on the period. One `is_new` if the period before could not have told it."""
-        start, found = self.period.start, slowdowns.by_cause(self.changes)
+        """The causes of the `changes` that bear on the period.
+
+        A cause `is_new` if the report of the period before could not have told it.
+        """
+        start = self.period.start
+        found = slowdowns.by_cause(self.changes)
         found = found[~(found["ended_at"] < start) & (found["last_seen"] >= start)]
         is_new = (found["changed_at"] >= start - NEWS_LASTS) & found["ended_at"].isna()
         if len(late := found[is_new & (found["changed_at"] < start)]):
@@ -205,6 +231,11 @@ class Scope:
         """Whether a total of that period says something of the project, and not just of what the cache lacks."""
         return self.covered(project, period) >= NEARLY_ALL
 
+    def runner_hours_of(self, project: str) -> float:
+        """What the project used in this period."""
+        is_asked = (self.hours["project"] == project) & (self.hours["period"] == self.period.start)
+        return float(self.hours.loc[is_asked, "runner_h"].sum())
+
     def is_trivial(self, project: str, cost_h: float) -> bool:
-        own = self.hours[(self.hours["project"] == project) & (self.hours["period"] == self.period.start)]
-        return bool(abs(cost_h) < min(TRIVIAL_HOURS * self.weeks, TRIVIAL_SHARE * own["runner_h"].sum()))
+        """Whether so small a cost makes no problem."""
+        return abs(cost_h) < min(TRIVIAL_HOURS * self.weeks, TRIVIAL_SHARE * self.runner_hours_of(project))

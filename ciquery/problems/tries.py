@@ -9,7 +9,12 @@ from ciquery.metrics.causes import BRANCH_OF_RUN
 from ciquery.query import Query
 
 Tries = Any
-"""A NumPy record array. Each try has `at` (its run's creation, in milliseconds), `run_key`, `bad` and `seconds`."""
+"""A NumPy record array, the oldest try first. `tries.bad` is a column, and `tries[tries.bad]` a selection.
+
+Every try has `at` (its run's creation, in milliseconds), `run_key`, `bad` (at first: it failed) and `seconds`.
+Runs and jobs have `party`, a number for the branch or pull request. Runs also have `is_cancelled` and `never_started`,
+and jobs `attempt`, `is_key_lane`, `is_nightly` and `timed_out`.
+"""
 _RUNS = f"""
     SELECT project, pipeline, lane, if(is_key_lane, branch, NULL) AS branch, is_chore,
            list(epoch_ms(created_at)) AS at, list(run_key) AS run_key, list(outcome = 'failure') AS bad,
@@ -45,6 +50,8 @@ class Place(NamedTuple):
 
 
 class Job(NamedTuple):
+    """A job by its stable name. Its `job_group` is the name that it shares with its other shards."""
+
     project: str
     pipeline: str
     job: str
@@ -52,14 +59,16 @@ class Job(NamedTuple):
 
 
 def tries_of(**columns: Any) -> Tries:
+    """Makes tries from columns of equal length, and puts them in order."""
     arrays = {name: np.asarray(values) for name, values in columns.items()}
     order = np.lexsort([arrays[name] for name in ("attempt", "run_key", "at") if name in arrays])
     return np.rec.fromarrays(
-        [own[order] for own in arrays.values()], [(name, own.dtype) for name, own in arrays.items()]
+        [array[order] for array in arrays.values()], [(name, array.dtype) for name, array in arrays.items()]
     )
 
 
 def _grouped(query: Query, sql: str, key: Any) -> dict[Any, Tries]:
+    """Each row of the query has the fields of the `key`, and a list for each column of its tries."""
     table = query.fetch(sql)
     lists = [name for name in table.column_names if name not in key._fields]
     return {
@@ -78,7 +87,13 @@ def job_tries(query: Query) -> dict[Job, Tries]:
     return _grouped(query, _JOBS, Job)
 
 
+def decided(runs: Tries) -> Tries:
+    """The runs that passed or failed."""
+    return runs[~runs.is_cancelled]
+
+
 def joined(parts: Iterable[Tries]) -> Tries:
+    """All these tries as one array, in order."""
     whole = np.concatenate(list(parts))
     return whole[np.lexsort((whole["run_key"], whole["at"]))].view(np.recarray)
 
@@ -91,5 +106,5 @@ def marked(tries: Tries, bad: Any) -> Tries:
 
 
 def failed_in(tries: Tries, run_keys: Iterable[int]) -> Tries:
-    """Only the failures in these runs are bad."""
+    """The same tries, of which only the failures in these runs are bad."""
     return marked(tries, tries.bad & np.isin(tries.run_key, list(run_keys)))

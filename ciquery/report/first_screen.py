@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from ciquery.core.text import listed, plural, shorten
 from ciquery.problems import Problem
-from ciquery.problems.listing import costliest, gain_of
+from ciquery.problems.choosing import costliest, news
+from ciquery.problems.gains import gain_of
 from ciquery.report import tiles
 from ciquery.report.document import Block, Bullets, Heading, Inline, Paragraph, Text, plain_text, safe_url
 from ciquery.report.problem_list import anchor_of, state_of, told
@@ -35,39 +36,32 @@ class FirstScreen:
 
     @cached_property
     def _fixes(self) -> dict[Problem, str]:
-        """Each with what mending it would gain."""
-        return {one: gain_of(self.results.scope, one) for one in costliest(self.results.problems, MAX_FIXES)}
-
-    @cached_property
-    def _news(self) -> list[Problem]:
-        """What blocks a release stands with the verdicts."""
-        news = sorted(
-            (one for one in self.results.problems if one.is_new and one.blocks < 2), key=lambda one: -one.blocks
-        )
-        bad, good = ([one for one in news if (one.state == "ended") == is_good] for is_good in (False, True))
-        # Neither bad nor good news may crowd out the other.
-        return list(dict.fromkeys([*bad[:2], *good[:1], *bad[2:3], *good[1:2], *bad, *good]))
+        """The problems to fix first, each with what mending it would gain."""
+        scope = self.results.scope
+        return {one: gain_of(scope, one) for one in costliest(scope, self.results.problems, MAX_FIXES)}
 
     @cached_property
     def _changes(self) -> list[Problem]:
-        """As many as there is room for."""
-        changes = self._news[:MAX_CHANGES]
-        while (
-            len(changes) > 1
-            and len(plain_text([[item, " "] for own in self._items(changes) for item in own]).split()) > MAX_WORDS
-        ):
+        """As much of the news as there is room for, the bad news first."""
+        changes = news(self.results.scope, self.results.problems)[:MAX_CHANGES]
+        while len(changes) > 1 and self._count_words(changes) > MAX_WORDS:
             changes.pop()
-        return sorted(changes, key=lambda one: one.state == "ended")
+        return sorted(changes, key=lambda one: one.has_ended)
+
+    def _count_words(self, changes: list[Problem]) -> int:
+        changed, fixes = self._items(changes)
+        return sum(len(plain_text(item).split()) for item in (*changed, *fixes))
 
     @cached_property
     def shown(self) -> list[Problem]:
-        blockers = [one for one in self.results.problems if one.blocks == 2]
+        blockers = [one for one in self.results.problems if one.blocks_release]
         return list(dict.fromkeys([*blockers, *self._changes, *self._fixes]))
 
     def _project_of(self, problem: Problem) -> str:
         return f"{shorten(problem.project)}: " if len(self.results.projects) > 1 else ""
 
     def _items(self, changes: list[Problem]) -> tuple[list[Inline], list[Inline]]:
+        """The items under "What changed", and those under "What to fix first"."""
         anchors = {one: anchor_of(self.results, one) for one in (*changes, *self._fixes)}
         changed: list[Inline] = [
             [state_of(one), " · ", self._project_of(one), told(one, anchors[one])] for one in changes
@@ -106,12 +100,8 @@ class FirstScreen:
         if fixes:
             yield from (Heading(2, "What to fix first"), Bullets(fixes, numbered=True))
         if others := [one for one in self.results.problems if one not in self.shown]:
-            news = sum(one.is_new for one in others)
-            link = Text(plural(len(others), "smaller problem"), anchor=anchor_of(self.results, others[0]))
-            yield Paragraph(
-                ["Below: ", link, f", of which {news} changed {self.results.scope.this_period}." if news else "."],
-                "note",
-            )
+            link = Text(plural(len(others), "more finding"), anchor=anchor_of(self.results, others[0]))
+            yield Paragraph(["Below: ", link, "."], "note")
 
     @cached_property
     def obstacles(self) -> list[str]:
@@ -120,6 +110,8 @@ class FirstScreen:
     def without_news(self) -> str:
         """What to say in place of changes. Finding nothing is not the same as being unable to look."""
         results, unit = self.results, self.results.period.unit
+        if any(one.is_new and not one.blocks_release for one in results.problems):
+            return "Only small things changed. They are listed below."
         if any(one.is_new for one in results.problems):
             return "Nothing else changed beyond what blocks a release, as far as could be checked."
         if results.problems and not any(map(results.scope.has_past, results.projects)):
@@ -131,6 +123,7 @@ class FirstScreen:
         return "Nothing new was found in what could be checked."
 
     def unchecked(self, project: str, topics: list[Topic]) -> list[str]:
+        """A sentence on which of these topics could not be checked, and why; or none."""
         by_obstacle = defaultdict(list)
         for topic in (topic for topic in topics if topic.looks_for):
             by_obstacle[topic.obstacle(project)].append(topic.looks_for)
@@ -139,52 +132,31 @@ class FirstScreen:
         return [f"Not checked{where}: {'; '.join(parts)}."] if parts else []
 
     def _record(self, problem: Problem) -> dict[str, Any]:
-        names = (
-            "kind",
-            "project",
-            "cost_h",
-            "is_new",
-            "subject",
-            "state",
-            "runner_h",
-            "waited_h",
-            "runs_failed",
-            "owner",
-        )
-        moments = {"since": problem.course.since, "ended_at": problem.course.ended_at}
-        is_blocker = problem.blocks == 2
-        return (
-            {name: getattr(problem, name) for name in names}
-            | {name: moment and moment.isoformat() for name, moment in moments.items()}
-            | {
-                "text": self._project_of(problem) + problem.text,
-                "url": safe_url(problem.url),
-                "gain": self._fixes.get(problem),
-            }
-            | {
-                "places": [
-                    name
-                    for name, has in (
-                        ("verdict", is_blocker),
-                        ("changed", problem in self._changes),
-                        ("fix first", problem in self._fixes),
-                    )
-                    if has
-                ]
-            }
-            | {"fix_rank": list(self._fixes).index(problem) + 1 if problem in self._fixes else None}
-            | {
-                "pipelines": problem.pipelines,
-                "jobs": problem.jobs,
-                "leading_jobs": problem.leading_jobs,
-                "pools": problem.pools,
-            }
-            | {
-                "symptom_jobs": [job for one in problem.symptoms for job in one.jobs],
-                "symptoms": [one.text for one in problem.symptoms],
-            }
-            | {"run_ids": [run["run_id"] for run in problem.runs]}
-        )
+        """A finding of the report's JSON."""
+        since, ended_at = problem.course.since, problem.course.ended_at
+        is_in = {
+            "verdict": problem.blocks_release,
+            "changed": problem in self._changes,
+            "fix first": problem in self._fixes,
+        }
+        attributes = "kind project cost_h is_new subject state runner_h waited_h runs_failed owner"
+        return {
+            **{name: getattr(problem, name) for name in attributes.split()},
+            "since": since and since.isoformat(),
+            "ended_at": ended_at and ended_at.isoformat(),
+            "text": self._project_of(problem) + problem.text,
+            "url": safe_url(problem.url),
+            "gain": self._fixes.get(problem),
+            "places": [place for place, is_there in is_in.items() if is_there],
+            "fix_rank": list(self._fixes).index(problem) + 1 if problem in self._fixes else None,
+            "pipelines": problem.pipelines,
+            "jobs": problem.jobs,
+            "leading_jobs": problem.leading_jobs,
+            "pools": problem.pools,
+            "symptom_jobs": [job for symptom in problem.symptoms for job in symptom.jobs],
+            "symptoms": [symptom.text for symptom in problem.symptoms],
+            "run_ids": [run.run_id for run in problem.runs],
+        }
 
     def records(self) -> dict[str, Any]:
         others = (one for one in self.results.problems if one not in self.shown)

@@ -17,7 +17,7 @@ def anchor_of(results: Results, problem: Problem) -> str:
 
 
 def state_of(problem: Problem) -> Text:
-    is_good_news = problem.state == "ended" and problem.kind in ("speedup", "figure")
+    is_good_news = problem.has_ended and problem.kind in ("speedup", "figure")
     return Text("Better" if is_good_news else problem.state.capitalize(), tone=_TONES[problem.state])
 
 
@@ -28,8 +28,8 @@ def told(problem: Problem, anchor: str | None = None) -> Inline:
 def _runs(results: Results, problem: Problem) -> Inline:
     links: list[Inline] = []
     for run in problem.runs[:MAX_RUNS]:
-        moment = run["created_at"].astimezone(results.period.start.tzinfo)
-        links += [", ", Text(f"{moment.day} {moment:%b %H:%M}", run["url"])]
+        moment = run.created_at.astimezone(results.period.start.tzinfo)
+        links += [", ", Text(f"{moment.day} {moment:%b %H:%M}", run.url)]
     opening = "Runs" if len(problem.runs) <= MAX_RUNS else f"The newest of {plural(len(problem.runs), 'run')}"
     return [f"{opening}: ", links[1:], "."]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ciquery.core.text import shorten
-from ciquery.problems.figures import HOURS, LABELS, WASTE, Figure, figures_of
+from ciquery.problems.figures import ALL_REFUSED, HOURS, LABELS, WASTE, Figure, figures_of
 from ciquery.report.document import Block, Drawn, Inline, Table, Text
 from ciquery.report.pictures import sparkline
 from ciquery.report.results import Results
@@ -12,27 +12,31 @@ _STATES = {True: Text("met", tone="good"), False: Text("missed", tone="bad"), No
 
 
 def _before(results: Results, figure: Figure) -> str:
+    """A remark on the figure of the period before."""
     now, before = map(figure.readings.get, (results.period, results.period.shifted(-1)))
     if not now or not before or results.scope.in_progress:
         return ""
     if not (now.is_comparable and before.is_comparable):
-        return f"(not compared with the {results.period.unit} before, since runs are missing)"
+        return f"(the {results.period.unit} before is only known in part)" if now.is_comparable else ""
     return f"({results.period.unit} before: {before.text})"
+
+
+def _small(*remarks: str) -> Inline:
+    return [Text(f" {remark}", tone="small") for remark in remarks if remark]
 
 
 def _tile(results: Results, project: str, figure: Figure) -> Inline:
     limits = (one.limit for one in results.targets if (one.project, one.figure.label) == (project, figure.label))
     trend = Drawn("", svg=sparkline(figure, results.scope.trend_periods, next(limits, None)))
     if not (now := figure.readings.get(results.period)):
-        return [Text("not known", tone="quiet"), Text(f" ({figure.why_unknown})", tone="small")]
-    remarks = [Text(f" {remark}", tone="small") for remark in (now.of, _before(results, figure)) if remark]
-    return [Text(now.text, tone="big"), trend, remarks]
+        return [Text("not known", tone="quiet"), _small(f"({figure.why_unknown})", figure.remark)]
+    return [Text(now.text, tone="big"), trend, _small(now.of, _before(results, figure), figure.remark)]
 
 
 def headline_table(results: Results) -> Table:
     """A lane that no project uses is left out."""
     figures = {project: figures_of(results.scope, project) for project in results.projects}
-    in_use = {one.label for own in figures.values() for one in own if one.readings or "refused" in one.why_unknown}
+    in_use = {one.label for own in figures.values() for one in own if one.readings or one.why_unknown == ALL_REFUSED}
     labels = [label for label in LABELS if label in in_use or label in (HOURS, WASTE)]
     names = ["Project"] if len(figures) > 1 else []
     rows = [

@@ -1,23 +1,34 @@
 """One file for each kind of problem, or a few related ones. A kind only finds its problems in a `Scope`."""
 
-from ciquery.problems.kinds import causes, failing, machines, slow, spells, unreliable, waiting
+from ciquery.problems.kinds import (
+    blockers,
+    breakages,
+    causes,
+    jobs,
+    machines,
+    pipelines,
+    slow,
+    spells,
+    unreliable,
+    waiting,
+)
 from ciquery.problems.kinds.headlines import unexplained
 
 KINDS = (
-    failing.blockers,
+    blockers.blockers,
     causes.no_starts,
     machines.bad_machines,
-    failing.breakages,
+    breakages.breakages,
     causes.infrastructure,
     unreliable.timeouts,
-    failing.failing_jobs,
+    jobs.failing_jobs,
     unreliable.flakes,
     causes.failing_tests,
-    failing.failing_pipelines,
+    pipelines.failing_pipelines,
     spells.red_spells,
     waiting.shortages,
     machines.outages,
-    failing.cancelled_pipelines,
+    pipelines.cancelled_pipelines,
     slow.changes,
 )
 """A problem can only be a symptom of one that comes before it."""

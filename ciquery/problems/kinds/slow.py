@@ -1,21 +1,25 @@
 """Steps, jobs and pipelines that got slower. A large speed-up is good news, like a problem that ended."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ciquery.core.text import duration, is_missing
-from ciquery.core.times import DAY, SECOND
+from ciquery.core.inline import Inline
+from ciquery.core.text import duration, is_missing, percent
+from ciquery.core.times import DAY, to_ms
 from ciquery.inference.guess import NOTABLE_SHARE
 from ciquery.metrics.commits import with_trunk_ranges
 from ciquery.problems.change_wording import change_predicate, commits_link, subject_in_place
 from ciquery.problems.course import Course
-from ciquery.problems.problem import SLOW, Picture, Problem, filters_of, known
+from ciquery.problems.problem import SLOW, Picture, Problem, filters_of, float_or_none
 from ciquery.problems.scope import Scope
 from ciquery.problems.tries import tries_of
 
 LARGE_SPEEDUP = 0.2
+MINOR_S, MINOR_SHARE = 300, 0.05
+"""A change is minor if it is of fewer seconds than this, and costs less than this share of all runner-hours."""
 
 
 def _growth(row: Any) -> float:
@@ -26,47 +30,73 @@ def _growth(row: Any) -> float:
     return next((float(share) for share in shares if abs(share) >= NOTABLE_SHARE), 0)
 
 
-def _problem(scope: Scope, row: Any, is_slower: bool) -> Problem:
-    is_over = not is_missing(row.ended_at)
-    course = Course(row.changed_at, row.ended_at if is_over else None, is_just_noticed=row.is_new)
-    course.ended_at = course.ended_at if is_slower else row.changed_at
-    course.is_start_known = row.kind != "drift" or row.changed_at.timestamp() * SECOND > row.points[0][0] + DAY
-    day = course.since_in_words(scope).removeprefix("since ")
-    text: list[Any] = [change_predicate(scope.names, row, scope.changes, day)]
-    if is_over:
-        text = [f"is no longer slow since {scope.day(row.ended_at)}. It had gone from {duration(row.before_s)}"]
-        text.append(f" to {duration(row.after_s)} on {scope.day(row.changed_at)}")
-    elif commits := commits_link(scope.query, row):
-        text += [". The cause is ", commits]
-    hours = None if (weekly := known(row.hours_per_week)) is None else weekly * scope.weeks
-    own, subject = scope.changes[scope.changes["cause"] == row.cause], subject_in_place(scope.names, row)
+def _course_of(row: Any, is_slower: bool) -> Course:
+    """A speed-up has ended as soon as it came: nothing about it is left to fix."""
+    ended_at = None if is_missing(row.ended_at) else row.ended_at
+    times, _ = row.points
+    # A drift that began with the first run that was looked at may be older.
+    is_start_known = row.kind != "drift" or to_ms(row.changed_at) > times[0] + DAY
+    return Course(
+        since=row.changed_at,
+        ended_at=ended_at if is_slower else row.changed_at,
+        is_start_known=is_start_known,
+        is_just_noticed=row.is_new,
+    )
+
+
+def _predicate(scope: Scope, row: Any, course: Course) -> Inline:
+    if not is_missing(row.ended_at):
+        text = f"is no longer slow since {scope.day(row.ended_at)}. It had gone from {duration(row.before_s)}"
+        return f"{text} to {duration(row.after_s)} on {scope.day(row.changed_at)}"
+    text = change_predicate(scope.names, row, scope.changes, course.since_in_words(scope).removeprefix("since "))
+    commits = commits_link(scope.query, row)
+    return [text, ". The cause is ", commits] if commits else text
+
+
+def _gain(scope: Scope, row: Any, hours: float | None) -> str:
+    lost = duration(row.after_s - row.before_s)
+    if row.level == "pipeline":
+        return f"At the old speed, each run would end {lost} sooner."
+    total = scope.runner_hours_of(row.project)
+    if hours and 0.01 <= hours / max(total, hours) < 1 and scope.is_well_covered(row.project, scope.period):
+        return f"At the old speed, CI would need {percent(hours / total)} less runner time."
+    return f"At the old speed, it would need {lost} less runner time in each run."
+
+
+def _problem(scope: Scope, row: Any, hours: float | None, is_slower: bool) -> Problem:
+    course = _course_of(row, is_slower)
+    changes = scope.changes[scope.changes["cause"] == row.cause]
+    subject = subject_in_place(scope.names, row)
     times, seconds = row.points
     points = tries_of(at=times, run_key=np.zeros(len(times)), bad=np.zeros(len(times), bool), seconds=seconds)
+    is_cheap = abs(hours or 0) < MINOR_SHARE * scope.runner_hours_of(row.project)
     return Problem(
-        "slowdown" if is_slower else "speedup",
-        SLOW,
-        row.project,
-        subject,
-        text,
-        course,
-        set(row.run_keys),
-        Picture(points, f"How long {subject} took"),
+        kind="slowdown" if is_slower else "speedup",
+        family=SLOW,
+        project=row.project,
+        subject=subject,
+        predicate=_predicate(scope, row, course),
+        course=course,
+        run_keys=set(row.run_keys),
+        picture=Picture(points, f"How long {subject} took"),
         runner_h=None if row.level == "pipeline" else hours,
         waited_h=hours if row.level == "pipeline" else None,
-        pipelines=list(own["pipeline"].unique()),
-        remedy="" if row.kind == "moved" else "Undoing it",
-        leading_jobs=list(own["job"].dropna()),
+        pipelines=list(changes["pipeline"].unique()),
+        leading_jobs=list(changes["job"].dropna()),
         filters=filters_of(row, "pipeline", "lane", "job", "step"),
+        is_fixable=row.kind != "moved",
+        is_minor=is_cheap and abs(row.after_s - row.before_s) < MINOR_S,
+        predict_gain=partial(_gain, scope, row, hours),
     )
 
 
 def changes(scope: Scope) -> Iterator[Problem]:
     for row in with_trunk_ranges(scope.query, scope.causes).itertuples():
+        hours = float_or_none(row.hours_per_week * scope.weeks)
+        if row.kind == "moved":  # Somebody meant it, so it is news once, whatever it costs.
+            is_worth_telling = row.is_new
+        else:
+            is_worth_telling = hours is None or not scope.is_trivial(row.project, hours)
         growth = _growth(row)
-        is_cheap = not is_missing(row.hours_per_week) and scope.is_trivial(
-            row.project, row.hours_per_week * scope.weeks
-        )
-        if row.kind == "moved" and not row.is_new:
-            continue  # Somebody meant it, so it is news once, and nothing to fix.
-        if (growth > 0 or (growth <= -LARGE_SPEEDUP and row.is_new)) and (row.kind == "moved" or not is_cheap):
-            yield _problem(scope, row, growth > 0)
+        if is_worth_telling and (growth > 0 or (growth <= -LARGE_SPEEDUP and row.is_new)):
+            yield _problem(scope, row, hours, is_slower=growth > 0)

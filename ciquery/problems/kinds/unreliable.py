@@ -5,42 +5,50 @@ from typing import Any
 
 from ciquery.core.text import duration, is_missing, percent, plural
 from ciquery.metrics.timeouts import AT_RISK_SHARE
-from ciquery.problems.course import follow
-from ciquery.problems.problem import FAILING, Picture, Problem, bad_hours, bad_runs, filters_of, known
+from ciquery.problems.course import Course, follow
+from ciquery.problems.problem import FAILING, Picture, Problem, bad_hours, bad_runs, filters_of, float_or_none
 from ciquery.problems.scope import Scope
 from ciquery.problems.tries import Tries, failed_in, marked
 
 MIN_FLAKES = 2
 
 
-def _tries_of(scope: Scope, row: Any) -> Tries | None:
-    return next((own for job, own in scope.jobs.items() if job[:3] == (row.project, row.pipeline, row.job)), None)
+def _course_of(scope: Scope, tries: Tries) -> Course | None:
+    """Such failures are too rare for a few passes to show that they are over, so the course has no end."""
+    if not (followed := follow(scope, tries, is_problem=lambda _: True)):
+        return None
+    course, _ = followed
+    course.ended_at = None
+    return course
+
+
+def _flaked_in(scope: Scope, row: Any) -> list[int]:
+    """The keys of the runs in which the job flaked, in this period and in the one before."""
+    earlier = scope.before.flakes.merge(scope.flakes.loc[[row.Index], ["project", "pipeline", "job"]])
+    return [*row.run_keys, *earlier["run_keys"].explode()]
 
 
 def flakes(scope: Scope) -> Iterator[Problem]:
     for row in scope.flakes.query("flakes >= @MIN_FLAKES").itertuples():
-        runner_h, waited_h = known(row.wasted_h), known(row.waited_h)
-        if (tries := _tries_of(scope, row)) is None or scope.is_trivial(row.project, (runner_h or 0) + (waited_h or 0)):
+        runner_h, waited_h = float_or_none(row.wasted_h), float_or_none(row.waited_h)
+        tries = scope.tries_of_job(row.project, row.pipeline, row.job)
+        if tries is None or scope.is_trivial(row.project, (runner_h or 0) + (waited_h or 0)):
             continue
-        earlier = scope.before.flakes.merge(scope.flakes.loc[[row.Index], ["project", "pipeline", "job"]])
-        tries = failed_in(
-            tries[tries.at >= scope.before.period.span[0]], [*row.run_keys, *earlier["run_keys"].explode()]
-        )
-        if not (found := follow(scope, tries, lambda own: True)):
+        tries = failed_in(tries[tries.at >= scope.before.period.span[0]], _flaked_in(scope, row))
+        if not (course := _course_of(scope, tries)):
             continue
-        course, subject = found[0], scope.names.in_pipeline(row)
-        course.ended_at = None  # Flakes are too rare for a few passes to show that they are over.
+        subject = scope.names.in_pipeline(row)
         yield Problem(
-            "flaky",
-            FAILING,
-            row.project,
-            subject,
-            f"is flaky: it both failed and passed on {row.flakes:,} of {plural(row.commits, 'commit')}",
-            course,
-            set(map(int, row.run_keys)),
-            Picture(tries, f"Tries of {subject}", "flaked"),
-            runner_h,
-            waited_h,
+            kind="flaky",
+            family=FAILING,
+            project=row.project,
+            subject=subject,
+            predicate=f"is flaky: it both failed and passed on {row.flakes:,} of {plural(row.commits, 'commit')}",
+            course=course,
+            run_keys=set(map(int, row.run_keys)),
+            picture=Picture(tries, f"Tries of {subject}", "flaked"),
+            runner_h=runner_h,
+            waited_h=waited_h,
             pipelines=[row.pipeline],
             jobs=[row.job],
             filters=filters_of(row, "pipeline", "job"),
@@ -49,29 +57,30 @@ def flakes(scope: Scope) -> Iterator[Problem]:
 
 def timeouts(scope: Scope) -> Iterator[Problem]:
     for row in scope.headroom.query("at_risk").itertuples():
-        if (tries := _tries_of(scope, row)) is None:
+        if (tries := scope.tries_of_job(row.project, row.pipeline, row.job)) is None:
             continue
         has_hit = bool(scope.within(tries).timed_out.any())
-        tries = marked(tries, tries.timed_out | (not has_hit and tries.seconds >= AT_RISK_SHARE * row.timeout_s))
-        if not (found := follow(scope, tries, lambda own: True)) or not scope.within(tries).bad.any():
+        came_close = tries.seconds >= AT_RISK_SHARE * row.timeout_s
+        tries = marked(tries, tries.timed_out if has_hit else tries.timed_out | came_close)
+        shown = scope.within(tries)
+        if not shown.bad.any() or not (course := _course_of(scope, tries)):
             continue
-        course, shown, subject = found[0], scope.within(tries), scope.names.in_pipeline(row)
-        course.ended_at = None
         limit = "its time limit" + ("" if is_missing(row.timeout_s) else f" of {duration(row.timeout_s)}")
         if has_hit:
             text = f"ran into {limit} in {shown.bad.sum():,} of {plural(len(shown), 'try')}"
         else:
             text = f"came close to {limit}: its longest try took {percent(shown.seconds.max() / row.timeout_s)} of that"
+        subject = scope.names.in_pipeline(row)
         yield Problem(
-            "timeout",
-            FAILING if has_hit else "at risk",
-            row.project,
-            subject,
-            text,
-            course,
-            bad_runs(shown),
-            Picture(tries, f"How long {subject} took"),
-            bad_hours(shown) if has_hit else None,
+            kind="timeout",
+            family=FAILING if has_hit else "at risk",
+            project=row.project,
+            subject=subject,
+            predicate=text,
+            course=course,
+            run_keys=bad_runs(shown),
+            picture=Picture(tries, f"How long {subject} took"),
+            runner_h=bad_hours(shown) if has_hit else None,
             pipelines=[row.pipeline],
             jobs=[row.job],
             filters=filters_of(row, "pipeline", "job"),

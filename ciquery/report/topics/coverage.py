@@ -77,23 +77,27 @@ class Coverage(Topic):
         ]
         return [f"{PARTIAL}: {source} was imported from files, so runs may be missing." for source in imported]
 
+    def _silent_shares(self, state: SourceState) -> str:
+        """How much of this period, and of the one before, an import seems to lack."""
+        period = self.results.period
+        parts = []
+        for label, one in ((f"this {period.unit}", period), (f"the {period.unit} before", period.shifted(-1))):
+            if missing := length(state.lacking_in(one.span)):
+                parts.append(f"{percent(missing / length([one.span]))} of {label} ({plural(missing / HOUR, 'hour')})")
+        return " and ".join(parts)
+
     def _problems(self, state: SourceState, week: Any) -> Iterator[str]:
-        history, listed_until, (start, end) = self.results.history, state.ledger.listed_until, self.results.period.span
+        """What a source lacks, as clauses that follow its name."""
+        history, listed_until = self.results.history, state.ledger.listed_until
+        start, end = self.results.period.span
         unit = self.results.period.unit
         if week.decided_without_details >= max(NOTABLE_SHARE * week.decided, 1):
             share = week.decided_without_details / week.decided
             runs = f"the {plural(week.decided, 'run')} that passed or failed this {unit}"
             yield f"lacks the job lists of {runs if share == 1 else f'{percent(share)} of {runs}'}"
         if listed_until is None:
-            weeks = {f"this {unit}": (start, end), f"the {unit} before": self.results.period.shifted(-1).span}
-            silent = {label: length(state.lacking_in(span)) / HOUR for label, span in weeks.items()}
-            pauses = " and ".join(f"{plural(hours, 'hour')} of {label}" for label, hours in silent.items() if hours)
-            covered = (
-                f", so only {percent(week.covered)} of this {unit}'s hours are covered"
-                if silent[f"this {unit}"]
-                else ""
-            )
-            yield from [f"seems to lack the runs of {pauses}{covered}"] if pauses else []
+            if shares := self._silent_shares(state):
+                yield f"seems to have no record of {shares}"
         elif listed_until < to_ms(history.now) - history.config.fresh_hours * HOUR:
             yield f"is stale: it was last listed up to {from_ms(listed_until):%d %b %Y, %H:%M} UTC"
         elif gap := length(

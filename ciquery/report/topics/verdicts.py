@@ -9,7 +9,7 @@ import pandas as pd
 from ciquery.core.text import is_missing, matches, plural, short_sha, shorten
 from ciquery.history import History
 from ciquery.metrics.assumptions import trunk_hint
-from ciquery.problems.kinds.failing import BLOCKS, IDLE_AFTER
+from ciquery.problems.kinds.blockers import BLOCKS, IDLE_AFTER
 from ciquery.problems.names import some_of
 from ciquery.release.conditions import NOT_READY, READY, WAIVED
 from ciquery.report.document import TONES, Inline, Paragraph, Table, Text, plain_text
@@ -21,6 +21,7 @@ BLOCKERS = "Release blockers"
 MAX_NAMED = 3
 _PLAIN_WORDS = ("the ", "no ", "nothing ", "it ", "a ", "some ", "its ")
 """A reason that begins otherwise begins with a name, which keeps its case."""
+_FIRST_RUN = "SELECT min(created_at) AS at FROM all_runs WHERE sha = $sha"
 _BRANCH = ["project", "repo", "branch"]
 
 
@@ -84,13 +85,8 @@ class Verdicts(Topic):
         if rows := [self._row(row) for row in shown if not self._is_old_tag(row)]:
             yield Table(["Branch", "Can it ship?", "Why"], rows, "verdicts")
         elif results.projects:
-            hints = "".join(
-                trunk_hint(results.history.query, project).replace("with --branch, or as", "as")
-                for project in results.projects
-            )
-            yield Paragraph(
-                f"Whether a branch can ship was not checked: no push is known to a trunk or release branch.{hints}"
-            )
+            reasons = " ".join(map(self._why_no_verdict, results.projects))
+            yield Paragraph(f"Whether a branch can ship was not checked. {reasons}")
         guessed = results.history.query.guessed_trunks
         for row in (row for row in shown if row.branch == guessed.get(row.project)):
             yield Paragraph([name(self._branch(row)), " is taken for the trunk, as it is the default branch."], "note")
@@ -98,6 +94,12 @@ class Verdicts(Topic):
         links: list[Inline] = [part for row in idle for part in (", ", name(self._branch(row), row.url))]
         if links:
             yield Paragraph([f"Not ready, and idle for over {IDLE_AFTER.days} days: ", links[1:], "."], "note")
+
+    def _why_no_verdict(self, project: str) -> str:
+        query = self.results.history.query
+        if trunk := query.guessed_trunks.get(project):
+            return f"The trunk seems to be {shorten(trunk)}, and no push to it is known to have started a run."
+        return f"No push is known to a trunk or release branch.{trunk_hint(query, project)}"
 
     def _is_old_tag(self, row: Any) -> bool:
         project = self.results.history.query.project(row.project)
@@ -125,7 +127,7 @@ class Verdicts(Topic):
         own = [
             one
             for one in self.results.all_problems
-            if one.blocks == 2 and (one.project, one.repo, one.filters.get("branch")) == place
+            if one.blocks_release and (one.project, one.repo, one.filters.get("branch")) == place
         ]
         parts: list[Inline] = []
         for problem in own[:MAX_NAMED]:
@@ -144,10 +146,25 @@ class Verdicts(Topic):
     def why(self, row: Any) -> Inline:
         why: list[Inline] = [self._blocked_by(row) or [Text(_as_sentences(row.why), row.url), "."]]
         if row.verdict == NOT_READY and not is_missing(row.last_ready_sha) and row.last_ready_sha != row.sha:
-            why.append(f" It was last ready at commit {short_sha(row.last_ready_sha)}.")
+            why.append(self._last_ready(row))
         why += [f" {note}." for note in row.notes if row.verdict in (READY, WAIVED)]
-        red = Text(some_of(row.also_red, "pipeline"), anchor=anchor(row.project, FAILURES))
-        return [why, [" Failing, but not required: ", red, "."] if row.also_red else ""]
+        return [why, self._also_red(row)]
+
+    def _last_ready(self, row: Any) -> str:
+        (commit,) = self.results.history.query.unfiltered().rows(_FIRST_RUN, sha=row.last_ready_sha)
+        day = f", of {self.results.day(commit['at'])}" if commit["at"] else ""
+        return f" The last commit that could ship is {short_sha(row.last_ready_sha)}{day}."
+
+    def _also_red(self, row: Any) -> Inline:
+        """A pipeline may pass for pushes and fail at night, so the nightly ones are called so."""
+        if not row.also_red:
+            return ""
+        health = self.results.of("branch_health", row.project)
+        red = health[(health["branch"] == row.branch) & (health["state"] == "red")]
+        only_at_night = set(red["pipeline"]) - set(red.loc[red["lane"] != "nightly", "pipeline"])
+        pipelines = Text(some_of(row.also_red, "pipeline", 3), anchor=anchor(row.project, FAILURES))
+        which = "the nightly runs of " if set(row.also_red) <= only_at_night else ""
+        return [f" Failing, but not required for a release: {which}", pipelines, "."]
 
     def _row(self, row: Any) -> list[Inline]:
         before = self._verdicts_before.get((row.project, row.repo, row.branch), row.verdict)

@@ -1,0 +1,67 @@
+"""Which problems deserve the first screen: the news, and what to fix first."""
+
+from ciquery.inference.guess import MOST
+from ciquery.problems.problem import FAILING, SLOW, Problem
+from ciquery.problems.scope import Scope
+
+
+def _job_groups(scope: Scope, problem: Problem) -> set[tuple[str, str]]:
+    """The jobs that it is about, each with its pipeline. The shards of one job count as that job."""
+    names = problem.jobs or problem.leading_jobs
+    return {
+        (job.pipeline, job.job_group)
+        for job in scope.jobs
+        if job.project == problem.project and job.pipeline in problem.pipelines
+        if job.job in names or job.job_group in names
+    }
+
+
+def _is_about_the_same(scope: Scope, one: Problem, other: Problem) -> bool:
+    if (one.project, one.family) != (other.project, other.family):
+        return False
+    if one.subject == other.subject:
+        return True
+    return one.family == FAILING and bool(_job_groups(scope, one) & _job_groups(scope, other))
+
+
+def _is_spoilt(scope: Scope, ended: Problem, problems: list[Problem]) -> bool:
+    """That a job has recovered is no good news while it, or another of its shards, has a problem that goes on."""
+    if ended.family == SLOW:
+        return False
+    others = (one for listed in problems if not listed.has_ended for one in (listed, *listed.symptoms))
+    return any(
+        _is_about_the_same(scope, ended, other)
+        for other in others
+        if not other.has_ended and (other.jobs or other.blocks_release or other.subject == ended.subject)
+    )
+
+
+def news(scope: Scope, problems: list[Problem]) -> list[Problem]:
+    """What changed, the most important first, and each subject once. What blocks a release is left to the verdicts."""
+    changed = [one for one in problems if one.is_new and not one.blocks_release and not one.is_minor]
+    bad = sorted((one for one in changed if not one.has_ended), key=lambda one: not one.hits_everybody)
+    good = [one for one in changed if one.has_ended and not _is_spoilt(scope, one, problems)]
+    # Neither bad nor good news may crowd out the other.
+    chosen: dict[tuple[str, str, str], Problem] = {}
+    for problem in (*bad[:2], *good[:1], *bad[2:3], *good[1:2], *bad, *good):
+        chosen.setdefault((problem.project, problem.family, problem.subject), problem)
+    return list(chosen.values())
+
+
+def _repeats(scope: Scope, problem: Problem, chosen: Problem) -> bool:
+    """Whether whoever mends the chosen problem would be working on this one too."""
+    if _is_about_the_same(scope, problem, chosen):
+        return True
+    if not (problem.family == chosen.family == FAILING and problem.pipelines == chosen.pipelines):
+        return False
+    return len(problem.run_keys & chosen.run_keys) > MOST * len(problem.run_keys)
+
+
+def costliest(scope: Scope, problems: list[Problem], count: int) -> list[Problem]:
+    """What to fix first, however old. Among those, what blocks a release comes first."""
+    chosen: list[Problem] = []
+    for problem in sorted(problems, key=lambda one: -one.weight):
+        is_worth_fixing = problem.is_fixable and not problem.has_ended and not problem.is_minor and problem.weight > 0
+        if len(chosen) < count and is_worth_fixing and not any(_repeats(scope, problem, other) for other in chosen):
+            chosen.append(problem)
+    return sorted(chosen, key=lambda one: not one.blocks_release)

@@ -1,0 +1,99 @@
+"""Jobs that fail most of their tries."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ciquery.core.times import DAY, from_ms, to_ms
+from ciquery.inference.guess import BRIEF_S, ENOUGH_CASES, MOST
+from ciquery.metrics.stats.bursts import MIN_PARTIES
+from ciquery.problems.course import Course, follow
+from ciquery.problems.failure_wording import after_failing, against_earlier, recovered, so_many_of, usual_error
+from ciquery.problems.problem import FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
+from ciquery.problems.scope import Scope
+from ciquery.problems.tries import Job, Tries
+
+MANY_TRIES = 20
+"""So many tries show that a job mostly fails, even if they are all of one pull request."""
+FAILURES_AFTER_REVIEW = 3
+"""So many failures show it on the trunk, on a release branch or at night."""
+
+
+def _mostly_fails(tries: Tries) -> bool:
+    failed = tries[tries.bad]
+    # One author's attempts to mend a pull request are no problem of the job.
+    is_general = (
+        len(tries) >= MANY_TRIES
+        or len(set(failed.party)) >= MIN_PARTIES
+        or failed.is_key_lane.sum() >= FAILURES_AFTER_REVIEW
+    )
+    # In a nightly that is always red, nothing else would show that one more job has begun to fail.
+    has_just_turned = 2 <= len(failed) < len(tries) and tries.bad[-len(failed) :].all() and failed.is_nightly.all()
+    return bool((tries.bad.mean() > MOST and is_general) or has_just_turned)
+
+
+def _harms_nobody(scope: Scope, shown: Tries) -> bool:
+    """Whether the job does no real work, and its runs pass all the same."""
+    if np.median(shown.seconds) >= BRIEF_S:
+        return False
+    return not any(np.isin(runs.run_key[runs.bad], shown.run_key[shown.bad]).any() for runs in scope.runs.values())
+
+
+def _run_times(scope: Scope, job: Job) -> np.ndarray:
+    """When the job's pipeline had runs whose jobs are known."""
+    times = [
+        tries.at
+        for other, tries in scope.jobs.items()
+        if (other.project, other.pipeline) == (job.project, job.pipeline)
+    ]
+    return np.unique(np.concatenate(times))
+
+
+def _has_left(scope: Scope, job: Job, tries: Tries) -> bool:
+    """Whether the pipeline has gone on without the job, for two days and ten runs in which it was to be expected."""
+    times = _run_times(scope, job)
+    runs_in_its_time = ((times >= tries.at[0]) & (times <= tries.at[-1])).sum()
+    expected_since = (times > tries.at[-1]).sum() * len(np.unique(tries.at)) / runs_in_its_time
+    return bool(expected_since >= 2 * ENOUGH_CASES and times[-1] - tries.at[-1] > 2 * DAY)
+
+
+def _still_fails(scope: Scope, job: Job, course: Course, tries: Tries) -> str:
+    shown = scope.within(tries)
+    branches = len(set(shown.party[shown.bad]))
+    text = f"failed {so_many_of(shown, 'try')}" + (f" on {branches} branches" if branches > 1 else "")
+    text += usual_error(scope, bad_runs(shown), [job.job]) + against_earlier(scope, course, tries)
+    if len(shown) == len(tries) and _run_times(scope, job)[0] < scope.period.span[0]:
+        text += f" since it first ran under this name, on {scope.day(tries.at[0])}"
+    return text
+
+
+def failing_jobs(scope: Scope) -> Iterator[Problem]:
+    for job, tries in scope.jobs.items():
+        if not (followed := follow(scope, tries, _mostly_fails)):
+            continue
+        course, shown = followed
+        if _harms_nobody(scope, shown):
+            continue
+        if course.ended_at:
+            text = recovered(scope, course, shown, "try")
+        elif _has_left(scope, job, tries):
+            course.ended_at = from_ms(int(tries.at[-1]))
+            shown = tries[tries.at >= to_ms(course.since or scope.period.start)]
+            text = f"has not run since {scope.day(course.ended_at)}, {after_failing(scope, course, shown, 'try')}"
+        else:
+            text = _still_fails(scope, job, course, tries)
+        subject = scope.names.in_pipeline(job)
+        yield Problem(
+            kind="chronic",
+            family=FAILING,
+            project=job.project,
+            subject=subject,
+            predicate=text,
+            course=course,
+            run_keys=bad_runs(shown),
+            picture=Picture(tries, f"Tries of {subject}", "failed"),
+            runner_h=bad_hours(shown),
+            pipelines=[job.pipeline],
+            jobs=[job.job],
+            filters=filters_of(job, "pipeline", "job"),
+        )

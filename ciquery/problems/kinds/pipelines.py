@@ -1,0 +1,147 @@
+"""Pipelines that fail far too often, or that never get to their end."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ciquery.core.text import Exact, plural
+from ciquery.inference.guess import ENOUGH_CASES, MOST, NEARLY_ALL, NOTABLE_SHARE
+from ciquery.metrics.stats.bursts import MIN_PARTIES
+from ciquery.model.rows import KEY_LANES
+from ciquery.problems.course import follow
+from ciquery.problems.failure_wording import against_earlier, recovered, so_many_of
+from ciquery.problems.problem import ANY, FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
+from ciquery.problems.scope import Scope
+from ciquery.problems.tries import Place, Tries, decided, joined, marked
+
+LEADING_SHARE = 1 / 3
+"""A job is named as the one most to blame if it failed in this share of the failed runs."""
+_RUNS_OF = {"nightly": "nightly run", "pull_request": "pull request run", "merge_queue": "merge queue run"}
+
+
+class Blame(NamedTuple):
+    """The job that is most to blame for some failed runs, if there is one, and a clause that says so."""
+
+    jobs: list[str]
+    clause: str
+
+
+def _blame(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
+    known = sum(bool(scope.failed_jobs[key]) for key in run_keys)
+    counts = Counter(job for key in run_keys for job in scope.failed_jobs[key] if job not in scope.gates)
+    if not counts:
+        return Blame([], "")
+    job = min(counts, key=lambda name: (-counts[name], name))
+    name, count = scope.names.of(place, job), counts[job]
+    if count == len(run_keys):
+        return Blame([job], f"; the job {name} failed{' each time' if count > 1 else ''}")
+    if count < max(2, LEADING_SHARE * known):
+        return Blame([], f"; the failures are spread over {len(counts)} jobs" if known >= ENOUGH_CASES else "")
+    if known >= NEARLY_ALL * len(run_keys):
+        return Blame([job], f"; the job {name} failed in {count:,} of them")
+    share = f"all {known:,}" if count == known else f"{count:,} of the {known:,}"
+    return Blame([job], f"; the job {name} failed in {share} whose jobs are known")
+
+
+def _fails_too_often(tries: Tries, lane: str, risen: Any) -> bool:
+    """Where all code has been reviewed, little should fail. Some failing pull requests are CI doing its job."""
+    if lane in KEY_LANES:
+        is_red_nightly = lane == "nightly" and tries.bad[-1]
+        return bool((tries.bad.sum() >= 2 and tries.bad.mean() >= NOTABLE_SHARE) or is_red_nightly)
+    limit = min(MOST, (risen.failure_rate_before + risen.failure_rate_after) / 2) if risen else MOST
+    branches = len(set(tries.party[tries.bad]))
+    return bool(tries.bad.mean() > limit and len(tries) >= 2 * ENOUGH_CASES and branches >= MIN_PARTIES)
+
+
+def _failing_pipeline(scope: Scope, place: Place, tries: Tries, risen: Any) -> Problem | None:
+    """`risen` is the pipeline's row of `rate_changes`, if its failure rate has really risen."""
+    if not (followed := follow(scope, tries, lambda some: _fails_too_often(some, place.lane, risen))):
+        return None
+    course, shown = followed
+    noun = _RUNS_OF.get(place.lane, "run")
+    subject = place.pipeline + (f" on {place.branch}" if place.branch else "")
+    blame = _blame(scope, place, bad_runs(shown))
+    if course.ended_at:
+        text = recovered(scope, course, shown, noun)
+    else:
+        many_did_no_work = scope.idle_passes[place.project, place.pipeline, place.lane] > NOTABLE_SHARE * len(shown)
+        text = f"failed {so_many_of(shown, noun)}" + (" that did any work" if many_did_no_work else "")
+        text += against_earlier(scope, course, tries) + blame.clause
+    kind = "failures" if place.branch else "rate"
+    # Many failures of pull requests are their authors' own, and no fix of CI would spare them.
+    usual_rate = min(MOST, risen.failure_rate_before) if risen else MOST
+    authors_failures = 0 if place.branch else min(round(usual_rate * len(shown)), int(shown.bad.sum()))
+    return Problem(
+        kind="chronic" if course.was_there_before and shown.bad.mean() > MOST else kind,
+        family=FAILING,
+        project=place.project,
+        subject=subject,
+        predicate=text,
+        course=course,
+        run_keys=bad_runs(shown),
+        picture=Picture(tries, f"{noun.capitalize()}s of {subject}", "failed"),
+        runner_h=bad_hours(shown),
+        pipelines=[place.pipeline],
+        leading_jobs=blame.jobs,
+        filters=filters_of(place, "pipeline", "lane", "branch"),
+        extra_failed_runs=-authors_failures,
+        aside="" if course.ended_at else f". In all, {subject} failed {so_many_of(shown, noun)}",
+    )
+
+
+def failing_pipelines(scope: Scope) -> Iterator[Problem]:
+    risen = {
+        (row.project, row.pipeline, row.lane): row
+        for row in scope.rate_changes.query("changed and change > 0").itertuples()
+    }
+    for place, tries in scope.runs.items():
+        if place.is_chore or place.lane == "other":
+            continue
+        own_rise = risen.get((place.project, place.pipeline, place.lane))
+        if problem := _failing_pipeline(scope, place, decided(tries), own_rise):
+            yield problem
+
+
+def _never_passes(tries: Tries) -> bool:
+    return bool(tries.bad.all() and tries.is_cancelled.mean() > MOST and len(tries) >= ENOUGH_CASES)
+
+
+def _how_they_ended(scope: Scope, runs: Tries) -> str:
+    text = "all were cancelled" if runs.is_cancelled.all() else f"{runs.is_cancelled.sum():,} were cancelled"
+    unserved = scope.waits.loc[scope.waits["never_served"], "run_key"]
+    if count := len(set(unserved) & set(runs.run_key[runs.is_cancelled].tolist())):
+        text += f", at least {count:,} of them because a job never got a runner"
+    return text
+
+
+def cancelled_pipelines(scope: Scope) -> Iterator[Problem]:
+    """A pipeline that never gets to its end tests nothing, though it never fails."""
+    for key in dict.fromkeys((place.project, place.pipeline) for place in scope.runs if not place.is_chore):
+        project, pipeline = key
+        tries = joined(runs for place, runs in scope.runs.items() if (place.project, place.pipeline) == key)
+        tries = marked(tries, tries.bad | tries.is_cancelled)
+        if not (followed := follow(scope, tries, _never_passes)):
+            continue
+        course, shown = followed
+        passed_none = f"passed none of its {plural(len(shown), 'run')}"
+        text = f"{passed_none}: {_how_they_ended(scope, shown)}"
+        if course.ended_at:
+            text = f"passes again since {scope.day(course.ended_at)}, after its runs had mostly been cancelled"
+        elif course.was_there_before:
+            text += f". It has not passed {course.since_in_words(scope)}"
+        yield Problem(
+            kind="chronic",
+            family=ANY,
+            project=project,
+            subject=pipeline,
+            predicate=text,
+            course=course,
+            run_keys=bad_runs(shown),
+            picture=Picture(tries, f"Runs of {pipeline}", "cancelled or failed"),
+            runner_h=bad_hours(shown),
+            pipelines=[pipeline],
+            filters={"project": Exact(project), "pipeline": Exact(pipeline)},
+            extra_failed_runs=len(shown),
+            aside=f". {pipeline} {passed_none}",
+            predict_gain=lambda: "Until that is mended, it checks nothing.",
+        )
