@@ -95,7 +95,7 @@ class History:
 
     @property
     def projects(self) -> list[str]:
-        """Those with runs in the cache, the configured ones first."""
+        """The projects with runs in the cache, the configured ones first."""
         cached = sorted({entry["project"] for entry in self.query.catalog})
         names = dict.fromkeys([*self.config.projects, *cached])
         return [name for name in names if name in cached and self.query.accepts("project", name)]

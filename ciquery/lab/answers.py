@@ -25,8 +25,6 @@ from ciquery.report.topics.verdicts import with_activity
 
 MAX_DOUBT = 0.25
 """A total is not given if the upper end of its range is more than this share above it."""
-_BLOCKS_A_RELEASE = 2
-"""A value of `Problem.blocks`."""
 _ENDINGS = {"success": "passed", "failure": "failed", "cancelled": "was cancelled", "skipped": "was skipped"}
 
 
@@ -71,11 +69,7 @@ def can_ship(history: History, found: pd.DataFrame) -> Inline:
     for verdict, branches in active.groupby("verdict", sort=False):
         names = [(f"{row.project} " if len(history.projects) > 1 else "") + row.branch for row in branches.itertuples()]
         parts += ["; ", Text(verdict, tone=TONES[verdict]), f": {listed(list(dict.fromkeys(names)), 'branch', most=4)}"]
-    blockers = [
-        [" ", problem.clause, "."]
-        for problem in _open_problems(history, FAILING)
-        if problem.blocks_release
-    ]
+    blockers = [[" ", problem.clause, "."] for problem in _open_problems(history, FAILING) if problem.blocks_release]
     return [f"As of {_day(history, history.now - timedelta(seconds=1))}, ", parts[1:], ".", blockers[:3]]
 
 

@@ -31,7 +31,7 @@ class Target:
     figure: Figure
     limit: float
     bounds: Callable[[Period, Reading], Bounds]
-    """Between these lies the true value."""
+    """Gives the two values between which the true one lies."""
 
     def is_met(self, period: Period) -> bool | None:
         """None if the figure is not known, or may lie on either side."""
@@ -65,13 +65,12 @@ def _of_rate(period: Period, reading: Reading) -> Bounds:
 
 
 def _of_total(scope: Scope, period: Period, reading: Reading) -> Bounds:
-    """What is missing can only add to it. A small hole may have been twice as busy as the rest of the time."""
+    """What is missing can only add to a total. A small hole may have been twice as busy as the rest of the time."""
     row, scale = reading.row, reading.value / reading.row.runner_h
     is_open = period.end > scope.query.now or not reading.is_comparable or is_missing(row.high_h)
     room = 1 + 2 * (1 - scope.covered(row.project, period))
-    return scale * (
-        row.measured_h if is_missing(row.low_h) else row.low_h
-    ), math.inf if is_open else scale * row.high_h * room
+    low = scale * (row.measured_h if is_missing(row.low_h) else row.low_h)
+    return low, math.inf if is_open else scale * row.high_h * room
 
 
 def _of_cost(scope: Scope, period: Period, reading: Reading) -> Bounds:
@@ -92,7 +91,10 @@ def _cost(scope: Scope, hours: Figure) -> Figure:
 
 
 def _recovery(scope: Scope, project: str) -> Figure:
-    """Of the trunk's pipelines. One that is still red counts for as long as it has been, and may last for ever."""
+    """The median time for which the trunk's pipelines stayed red.
+
+    One that is still red counts for as long as it has been, but the upper bound takes it to last for ever.
+    """
     tracks = [
         one for one in decided_tracks(scope.query) if (one.names["project"], one.names["lane"]) == (project, "trunk")
     ]
@@ -120,11 +122,11 @@ def _recovery(scope: Scope, project: str) -> Figure:
 def _pool_waits(scope: Scope, project: str, limits: dict[str, float]) -> Iterator[Target]:
     waits = scope.trend(queue_times, by="pool").query("project == @project")
     in_use = list(waits.loc[waits["period"] == scope.period.start, "pool"])
-    told = set[str]()
+    covered = set[str]()
     for pattern, limit in limits.items():
         fitting = [pool for pool in in_use if any(matches(name, [pattern]) for name in (pool, *pool.split(", ")))]
-        for pool in (pool for pool in fitting or [pattern] if pool not in told):
-            told.add(pool)
+        for pool in (pool for pool in fitting or [pattern] if pool not in covered):
+            covered.add(pool)
             rows = rows_by_period(scope, waits[waits["pool"] == pool], project)
             readings = {one: Reading(row.median_s, duration(row.median_s), "", row) for one, row in rows.items()}
             figure = Figure(f"Median wait for the pool “{pool}”", readings, "no wait for it is known", duration)
@@ -132,11 +134,11 @@ def _pool_waits(scope: Scope, project: str, limits: dict[str, float]) -> Iterato
 
 
 def targets_of(scope: Scope, project: str) -> list[Target]:
-    stated, found = scope.query.config.project(project).targets, []
+    stated = scope.query.config.project(project).targets
     if not stated.model_fields_set:
         return []
     headline = {figure.label: figure for figure in figures.figures_of(scope, project)}
-    # Hours and cost are stated for a week.
+    # For each target: its figure, a factor for its limit, and its bounds. Hours and cost are stated for a week.
     kinds: dict[str, tuple[Callable[[], Figure], float, Callable[[Period, Reading], Bounds]]] = {
         "trunk_failure_rate": (lambda: headline[figures.TRUNK_RATE], 1, _of_rate),
         "contributor_wait": (lambda: headline[figures.WAIT], 1, _of_median),
@@ -144,6 +146,7 @@ def targets_of(scope: Scope, project: str) -> list[Target]:
         "runner_hours": (lambda: headline[figures.HOURS], scope.weeks, partial(_of_total, scope)),
         "cost": (lambda: _cost(scope, headline[figures.HOURS]), scope.weeks, partial(_of_cost, scope)),
     }
+    found = []
     for name, (figure, scale, bounds) in kinds.items():
         if (limit := getattr(stated, name)) is not None:
             found.append(Target(project, name, figure(), limit * scale, bounds))

@@ -155,10 +155,13 @@ class Branch:
         if self.verdict == READY:
             if not self._deciding_results:
                 return evidence.result.reason
-            return self.reason if evidence.kind == "commit" else f"{self.reason}; {evidence.result.reason}"
+            names = list(dict.fromkeys(str(result.job or result.pipeline) for result in self._deciding_results))
+            passed = f"everything that is required has passed: {listed(names, 'check', most=3)}"
+            return passed if evidence.kind == "commit" else f"{passed}; {evidence.result.reason}"
         names_by_reason: dict[str, list[str]] = {}
         for result in self._deciding_results:
-            names_by_reason.setdefault(result.reason, []).extend(filter(None, [result.job or result.pipeline]))
+            reason = result.reason.removeprefix("no evidence, as ")
+            names_by_reason.setdefault(reason, []).extend(filter(None, [result.job or result.pipeline]))
         clauses = [
             f"{listed(names, 'check')}: {reason}" if names else reason for reason, names in names_by_reason.items()
         ]

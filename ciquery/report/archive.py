@@ -18,14 +18,14 @@ KINDS = {
     "Quarters": re.compile(r"\d{4}-Q\d"),
     "Between tags": re.compile(r".+\.\..+"),
 }
-"""By the name of a report's folder."""
+"""The kinds of report, each with the pattern of its folders' names."""
 MAX_VERDICTS = 6
 _INDEX_OPENING = "<h1>CI reports</h1>"
 _NAVIGATION = re.compile(r"<nav>.*?</nav>")
 
 
 def folder_name(text: str) -> str:
-    """For a period, a project or a team. A tag's name is text from CI, and must not lead out of the folder."""
+    """The folder for a period, a project or a team. A tag's name is text from CI, and must not lead elsewhere."""
     return re.sub(r"[^\w.-]|^\.", "_", text)
 
 
@@ -38,18 +38,22 @@ def reports_in(folder: Path, kind: str) -> list[Path]:
 
 
 def may_write_index(folder: Path) -> bool:
-    """A page of the user's own stays."""
+    """Only an index that we wrote is replaced, and never a page of the user's own."""
     path = folder / "index.html"
-    return not path.exists() or (
-        _INDEX_OPENING.encode() in (page := path.read_bytes()) and b'<ul class="weeks">' in page
-    )
+    if not path.exists():
+        return True
+    page = path.read_bytes()
+    return _INDEX_OPENING.encode() in page and b'<ul class="weeks">' in page
 
 
 def _summary(results: Json) -> str:
-    """It also reads what earlier releases wrote."""
+    """The index's lines on one report. The JSON may be an earlier release's, which has fewer keys."""
     tables = results["tables"]
     dates = results.get("dates") or Period.parse(results["week"]).dates
-    dates += " (in progress)" if results.get("in_progress") else " (partial data)" if results.get("is_partial") else ""
+    if results.get("in_progress"):
+        dates += " (in progress)"
+    elif results.get("is_partial"):
+        dates += " (partial data)"
     opening = Paragraph(dates, "note").html()
     if not results.get("has_runs", any(row["runs"] for row in tables["coverage"] if row["week"] == results["week"])):
         return opening + Paragraph("No data: the cache has no runs of this time.", "note").html()
@@ -67,7 +71,7 @@ def _summary(results: Json) -> str:
 
 
 def _entry(report: Path) -> tuple[str, str]:
-    """What it is sorted by, and its markup."""
+    """One report in the index: what it is sorted by, and its markup."""
     try:
         results = json.loads((report / "report.json").read_bytes())
         start, summary = str(results.get("start", report.name)), _summary(results)
@@ -91,8 +95,12 @@ def index(folder: Path) -> str:
 
 
 def linked_pages(report: Path) -> dict[Path, str]:
-    """The pages of a report and its neighbours, each with links to its own. Tags' names have no order."""
-    kind, pages = kind_of(report) or "", {}
+    """The pages of a report and of its neighbours, each with links to the one before and the one after.
+
+    A report between two tags has no neighbours, since tags' names have no order.
+    """
+    kind = kind_of(report) or ""
+    pages = {}
     alike = [report] if kind == "Between tags" else reports_in(report.parent, kind)
     has_index = may_write_index(report.parent) and len(list(report.parent.glob("*/report.html"))) > 1
     for place in range(max(0, alike.index(report) - 1), min(len(alike), alike.index(report) + 2)):

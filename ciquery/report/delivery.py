@@ -12,7 +12,7 @@ VARIABLE = "CIQUERY_SEND_TO"
 
 
 def _addresses() -> list[str]:
-    """A mail address may have commas of its own, between its recipients."""
+    """The addresses in the environment. A comma only parts two before a scheme, as a mail may list recipients."""
     addresses = [one for one in re.split(r"[\s,]+(?=\w+://)|\s+", os.environ.get(VARIABLE, "").strip(", \n")) if one]
     if not addresses:
         raise UsageError(f"{VARIABLE} is not set. It takes webhook or mail addresses; --dry-run needs none.")
@@ -41,9 +41,8 @@ def deliver(digest: Digest) -> Iterator[tuple[str, bool]]:
             continue
         is_mail = isinstance(service, NotifyEmail)
         if isinstance(service, NotifyWorkflows):
-            service.body_maxlen = (
-                len(digest.body) + 1
-            )  # Teams takes 20 kB, but Apprise would cut it at 1,000 characters.
+            # Teams takes 20 kB, but Apprise would cut it at 1,000 characters.
+            service.body_maxlen = len(digest.body) + 1
         page = str(digest.page.absolute()) if is_mail and digest.page.is_file() else None
         warnings.flush()
         has_arrived = apprise.Apprise(service, asset=asset).notify(

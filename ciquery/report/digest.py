@@ -25,7 +25,7 @@ class Digest:
 
 
 def defused(text: str) -> str:
-    """No chat takes it for a mention, a link or markup. It gets angle quotes, and invisible joiners."""
+    """Keeps a chat from taking the text for a mention, a link or markup, with angle quotes and invisible joiners."""
     text = shorten(text, MAX_LINE).replace(JOINER, "").replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}")
     text = text.replace(">", "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}")
     return re.sub(r"[@#\]`*~]|:(?=\S)(?!\d)|\.(?=[^\W\d]{2})|(?<!\w)_", rf"\g<0>{JOINER}", text)
@@ -42,7 +42,7 @@ def _read(folder: Path) -> Json:
 
 
 def newest_report(reports: Path) -> Path:
-    """That of the period which ends last."""
+    """The folder of the report whose period ends last."""
     if not (folders := [path.parent for path in reports.glob("*/report.json")]):
         for one in sorted(reports.glob("*/*/report.json"))[-1:]:
             raise UsageError(f"{reports} only has reports of one team or project. Give a folder, such as {one.parent}.")
@@ -58,7 +58,7 @@ def link_to(folder: Path, reports_url: str | None) -> str | None:
 
 
 def _finding(finding: Json, place: str) -> str:
-    """One that is told under both headings is only named under the second."""
+    """A finding as a line under one heading. If it stands under an earlier heading too, it is only named."""
     if place == "fix first" and finding["places"][0] != place:
         return f"{finding['subject']}, as above. {finding['gain']}"
     state = "Good news" if finding.get("state") == "ended" else finding.get("state", "").capitalize()
@@ -96,6 +96,7 @@ def _sections(results: Json) -> dict[str, list[str]]:
 
 
 def _body(sections: dict[str, list[str]], most: int, opening: str, link: str | None) -> str:
+    """The message, with at `most` so many lines under each heading."""
     parts = [opening]
     for heading, lines in ((heading, lines) for heading, lines in sections.items() if lines):
         more = [f"And {len(lines) - most} more in the report."] if len(lines) > most else []

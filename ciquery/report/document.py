@@ -24,7 +24,7 @@ class Drawn(Text):
 
 
 Chart = tuple[Callable[[Any], object], str]
-"""What draws it on given axes, and its alt text."""
+"""A function that draws a chart on given axes, and the chart's alt text."""
 PLAIN_HTML = "text/vnd.ciquery.html"
 """In a cell's output: what goes into the report, which has its own style and allows no script."""
 FIGURE_INCHES = (5.2, 2.7)
@@ -32,10 +32,11 @@ JOINER = "\u2060"
 
 
 TONES = {"not ready": "bad", "not enough data": "warn", "ready with waivers": "warn", "ready": "good"}
-"""Of the verdicts, the worst first. They are spelt out because importing the metrics would load pandas."""
+"""The colour of each verdict, the worst first. They are spelt out because importing the metrics would load pandas."""
 
 
 def safe_url(url: Any) -> str | None:
+    """The address, quoted, if it is a web address. Nothing else may become a link."""
     if isinstance(url, str) and re.match(r"https?://[^\s/]", url, re.IGNORECASE):
         return quote(url, safe=":/?#&=%+,;@~", errors="replace")
     return None
@@ -153,7 +154,7 @@ class Folded:
     summary: str
     block: Block
     in_markdown: bool = True
-    """An issue has no room for long tables."""
+    """False leaves the block out of the Markdown: a GitHub issue has no room for long tables."""
 
     def html(self) -> str:
         return f"<details><summary>{to_html(self.summary)}</summary>{self.block.html()}</details>"
@@ -179,7 +180,7 @@ class OnPage:
 
 
 def render_png(draw: Callable[[Any], object], size: tuple[float, float], dpi: int = 130) -> bytes:
-    """Without pyplot, so that a notebook does not show the figure a second time."""
+    """Draws a chart without pyplot, so that a notebook does not show the figure a second time."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
@@ -251,7 +252,7 @@ class Written(NamedTuple):
 
     title: str
     parts: list[tuple[str, str]]
-    """Each as HTML and as Markdown."""
+    """Each part as HTML and as Markdown."""
     results: dict[str, Any]
 
 

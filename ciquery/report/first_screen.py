@@ -12,7 +12,7 @@ from ciquery.problems.choosing import costliest, news
 from ciquery.problems.gains import gain_of
 from ciquery.report import tiles
 from ciquery.report.document import Block, Bullets, Heading, Inline, Paragraph, Text, plain_text, safe_url
-from ciquery.report.problem_list import anchor_of, state_of, told
+from ciquery.report.problem_list import anchor_of, state_of, with_owner
 from ciquery.report.results import Results
 from ciquery.report.topic import Topic
 from ciquery.report.topics.coverage import Coverage
@@ -64,12 +64,12 @@ class FirstScreen:
         """The items under "What changed", and those under "What to fix first"."""
         anchors = {one: anchor_of(self.results, one) for one in (*changes, *self._fixes)}
         changed: list[Inline] = [
-            [state_of(one), " · ", self._project_of(one), told(one, anchors[one])] for one in changes
+            [state_of(one), " · ", self._project_of(one), with_owner(one, anchors[one])] for one in changes
         ]
         fixes: list[Inline] = [
             [
                 self._project_of(one),
-                [one.link(anchors[one]), ", as above."] if one in changes else told(one, anchors[one]),
+                [one.link(anchors[one]), ", as above."] if one in changes else with_owner(one, anchors[one]),
                 f" {gain}",
             ]
             for one, gain in self._fixes.items()

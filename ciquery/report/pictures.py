@@ -4,6 +4,7 @@ import html
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +20,10 @@ MOST_POINTS = 1000
 
 
 def sparkline(figure: Figure, periods: list[Period], limit: float | None = None) -> str:
-    """As SVG, on a scale from 0. A period that cannot be compared is a gap, and a dashed line is the target."""
-    readings = [one if (one := figure.readings.get(period)) and one.is_comparable else None for period in periods]
-    if sum(map(bool, readings)) < 2:
+    """A figure's trend as SVG, on a scale from 0. A period that cannot be compared is a gap; the target is dashed."""
+    comparable = {period: reading for period, reading in figure.readings.items() if reading.is_comparable}
+    readings = list(map(comparable.get, periods))
+    if len(readings) - readings.count(None) < 2:
         return ""
     first = next(place for place, reading in enumerate(readings) if reading)
     readings, periods = readings[first:], periods[first:]
@@ -50,7 +52,7 @@ def sparkline(figure: Figure, periods: list[Period], limit: float | None = None)
 
 @dataclass(frozen=True)
 class ProblemPicture:
-    """Its tries over time, with the report's period shaded. Markdown leaves it out.
+    """A problem's tries over time, with the report's period shaded. Markdown leaves it out.
 
     A page has dozens of these, and matplotlib would take longer for them than all the queries take. So it is SVG.
     """
@@ -60,60 +62,25 @@ class ProblemPicture:
     is_simulated: bool
 
     def _svg(self) -> str:
-        picture, (start, end), since = self.problem.picture, self.period.span, self.problem.course.since
-        tries = picture.tries[picture.tries.at >= min(2 * start - end, to_ms(since) - 7 * DAY if since else start)]
+        picture, since = self.problem.picture, self.problem.course.since
+        start, end = self.period.span
+        # It shows the period before, and a week before the problem began.
+        shown_from = min(start - (end - start), to_ms(since) - 7 * DAY if since else start)
+        tries = picture.tries[picture.tries.at >= shown_from]
         days = (tries.at - start) / DAY
-        first, last = int(np.floor(days.min(initial=0))), (end - start) / DAY
-
-        def x(day: float) -> float:
-            return round(LEFT + (day - first) / (last - first) * (RIGHT - LEFT), 1)
-
+        axis = _Axis(first=int(np.floor(days.min(initial=0))), last=(end - start) / DAY)
         title = shorten(picture.title, 75)
-        show: Callable[[float], str]
         if picture.bad:
-            edges = np.arange(first, last + 1)
-            counts = {"#BBBBBB": np.histogram(days, edges)[0], "#D55E00": np.histogram(days[tries.bad], edges)[0]}
-            top, show, title = (
-                max(counts["#BBBBBB"].max(), 1),
-                amount,
-                f"{title}, by day. Red: {shorten(picture.bad, 35)}.",
-            )
-            width = 0.85 * (x(1) - x(0))
-            marks = [
-                _path(
-                    f'stroke="{color}" stroke-width="{width:.1f}"',
-                    (
-                        f"M{x(day + 0.5)} {BOTTOM}V{_y(count / top)}"
-                        for day, count in zip(edges, own, strict=False)
-                        if count
-                    ),
-                )
-                for color, own in counts.items()
-            ]
+            marks = _bars(axis, days, tries.bad)
+            title = f"{title}, by day. Red: {shorten(picture.bad, 35)}."
         else:
-            top, show, some = (
-                max(tries.seconds.max(initial=0), 1),
-                duration,
-                slice(None, None, len(days) // MOST_POINTS + 1),
-            )
-            dots = (
-                f"M{x(day)} {_y(seconds / top)}h0" for day, seconds in zip(days[some], tries.seconds[some], strict=True)
-            )
-            marks = [_path('stroke="#0072B2" stroke-width="3.5" stroke-linecap="round" opacity=".6"', dots)]
-        labels = [_text(LEFT, 14, f"SIMULATED. {title}" if self.is_simulated else title, "start")]
-        labels += [_text(LEFT - 6, _y(share) + 4, show(share * top), "end") for share in (0, 1)]
-        every = 2 if last - first <= 16 else 7 * int(np.ceil((last - first) / 56))
-        for day in range(first + -first % every, int(last), every):
-            moment = self.period.start + timedelta(days=day)
-            labels += [
-                _path('stroke="#888"', [f"M{x(day)} {BOTTOM}v4"]),
-                _text(x(day), BOTTOM + 17, f"{moment.day} {moment:%b}", "middle"),
-            ]
+            marks = _dots(axis, days, tries.seconds)
+        heading = _text(LEFT, 14, f"SIMULATED. {title}" if self.is_simulated else title, "start")
         return (
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 700 130" font-family="sans-serif" font-size="12">'
+            '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 700 130" font-family="sans-serif" font-size="12">'
             '<rect width="700" height="130" fill="#fff"/>'
-            f'<path d="M{x(0)} {TOP}H{RIGHT}V{BOTTOM}H{x(0)}" fill="#FFF4D6"/>'
-            f"{''.join(marks)}{''.join(labels)}"
+            f'<path d="M{axis.x(0)} {TOP}H{RIGHT}V{BOTTOM}H{axis.x(0)}" fill="#FFF4D6"/>'
+            f"{marks}{heading}{_dates(axis, self.period)}"
             f'<path d="M{LEFT} {TOP}V{BOTTOM}H{RIGHT}" fill="none" stroke="#888"/></svg>'
         )
 
@@ -123,6 +90,55 @@ class ProblemPicture:
 
     def markdown(self) -> str:
         return ""
+
+
+class _Axis(NamedTuple):
+    """The time axis, in days since the start of the report's period."""
+
+    first: int
+    last: float
+
+    def x(self, day: float) -> float:
+        return round(LEFT + (day - self.first) / (self.last - self.first) * (RIGHT - LEFT), 1)
+
+
+def _bars(axis: _Axis, days: np.ndarray, is_bad: np.ndarray) -> str:
+    """A grey bar for each day's tries, and in front of it a red one for the bad tries."""
+    edges = np.arange(axis.first, axis.last + 1)
+    all_tries, bad_tries = (np.histogram(some, edges)[0] for some in (days, days[is_bad]))
+    top = max(all_tries.max(), 1)
+    width = 0.85 * (axis.x(1) - axis.x(0))
+    markup = ""
+    for color, counts in (("#BBBBBB", all_tries), ("#D55E00", bad_tries)):
+        heights = zip(edges, counts, strict=False)
+        bars = (f"M{axis.x(day + 0.5)} {BOTTOM}V{_y(count / top)}" for day, count in heights if count)
+        markup += _path(f'stroke="{color}" stroke-width="{width:.1f}"', bars)
+    return markup + _scale(top, amount)
+
+
+def _dots(axis: _Axis, days: np.ndarray, seconds: np.ndarray) -> str:
+    """A dot for each try's seconds. Of very many tries, evenly spaced ones are drawn."""
+    top = max(seconds.max(initial=0), 1)
+    step = len(days) // MOST_POINTS + 1
+    dots = (f"M{axis.x(day)} {_y(value / top)}h0" for day, value in zip(days[::step], seconds[::step], strict=True))
+    look = 'stroke="#0072B2" stroke-width="3.5" stroke-linecap="round" opacity=".6"'
+    return _path(look, dots) + _scale(top, duration)
+
+
+def _scale(top: float, show: Callable[[float], str]) -> str:
+    return "".join(_text(LEFT - 6, _y(share) + 4, show(share * top), "end") for share in (0, 1))
+
+
+def _dates(axis: _Axis, period: Period) -> str:
+    """Ticks on every other day of a short axis, and else on up to eight days that are whole weeks apart."""
+    length = axis.last - axis.first
+    every = 2 if length <= 16 else 7 * int(np.ceil(length / (8 * 7)))
+    markup = ""
+    for day in (day for day in range(axis.first, int(axis.last)) if day % every == 0):
+        moment = period.start + timedelta(days=day)
+        markup += _path('stroke="#888"', [f"M{axis.x(day)} {BOTTOM}v4"])
+        markup += _text(axis.x(day), BOTTOM + 17, f"{moment.day} {moment:%b}", "middle")
+    return markup
 
 
 def _y(share: float) -> float:

@@ -21,7 +21,8 @@ def state_of(problem: Problem) -> Text:
     return Text("Better" if is_good_news else problem.state.capitalize(), tone=_TONES[problem.state])
 
 
-def told(problem: Problem, anchor: str | None = None) -> Inline:
+def with_owner(problem: Problem, anchor: str | None = None) -> Inline:
+    """The problem's sentence, and whose it is."""
     return [problem.sentence(anchor), ".", f" Team: {shorten(problem.owner)}." if problem.owner else ""]
 
 
@@ -39,10 +40,10 @@ def section(results: Results, project: str, on_first_screen: list[Problem]) -> I
     if not (own := [one for one in results.problems if one.project == project]):
         return
     yield Heading(3, "All problems")
-    yield OnPage([], instead=Bullets([[state_of(one), ": ", told(one)] for one in own]))
+    yield OnPage([], instead=Bullets([[state_of(one), ": ", with_owner(one)] for one in own]))
     for problem in own:
         blocks: list[Block] = [
-            Paragraph([state_of(problem), ": ", told(problem)], "problem", anchor_of(results, problem))
+            Paragraph([state_of(problem), ": ", with_owner(problem)], "problem", anchor_of(results, problem))
         ]
         if problem in on_first_screen or results.problems.index(problem) < MAX_PICTURES:
             blocks.append(ProblemPicture(problem, results.period, results.history.simulated))
@@ -51,7 +52,8 @@ def section(results: Results, project: str, on_first_screen: list[Problem]) -> I
         if problem.symptoms:
             blocks.append(
                 Folded(
-                    f"Seen in the same runs: {len(problem.symptoms)} more", Bullets(list(map(told, problem.symptoms)))
+                    f"Seen in the same runs: {len(problem.symptoms)} more",
+                    Bullets(list(map(with_owner, problem.symptoms))),
                 )
             )
         yield OnPage(blocks)

@@ -23,7 +23,7 @@ _CODE_OR_COMMENT = re.compile(
 
 
 def tidied(source: str) -> str:
-    """Without comments, and with an open code fence closed, which would swallow the rest of the report."""
+    """Removes comments, and closes a code fence that was left open, which would swallow the rest of the report."""
 
     def replacement(found: re.Match[str]) -> str:
         is_open = found["fence"] and not found["closed"]
@@ -74,7 +74,7 @@ class Prose:
         return markup.replace("<table>", '<div class="scrolls"><table>').replace("</table>", "</table></div>")
 
     def markdown(self) -> str:
-        """A local picture does not travel with the Markdown."""
+        """A local picture does not travel with the Markdown, so a remark takes its place."""
         text = tidied(self.source)
         return _LOCAL_PICTURE.sub(
             lambda found: found["code"] or f"({found['alt'] or 'A picture'}: see the HTML report.)", text

@@ -30,7 +30,8 @@ def _standard_report(data: str | None, config: str | None, **arguments: Any) -> 
     from ciquery.history import open_history
     from ciquery.report.weekly_report import weekly
 
-    (loading_charts := Thread(target=import_module, args=["ciquery.charts"])).start()
+    loading_charts = Thread(target=import_module, args=["ciquery.charts"])
+    loading_charts.start()
     with warnings.catch_warnings(action="ignore"):  # The report's notices say what a reader must know.
         report = weekly(open_history(data, config, "auto"), **arguments)
         loading_charts.join()  # matplotlib has loaded while the queries ran.
@@ -54,6 +55,7 @@ def _page(title: str, body: str) -> str:
 
 
 def _fit(markdown: str) -> str:
+    """Cuts the Markdown at a paragraph if it is too long for a GitHub issue."""
     if len(markdown.encode()) <= MAX_MARKDOWN_CHARS:
         return markdown
     kept = markdown.encode()[:MAX_MARKDOWN_CHARS].decode(errors="ignore").rpartition("\n\n")[0]

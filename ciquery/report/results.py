@@ -28,7 +28,7 @@ class Results:
 
     @cached_property
     def history(self) -> History:
-        """Cut off at the period's end."""
+        """The history up to the period's end."""
         return History(self.scope.query)
 
     @cached_property
@@ -45,7 +45,7 @@ class Results:
 
     @cached_property
     def projects(self) -> list[str]:
-        """Those with runs in the weeks of the trends."""
+        """The projects that have runs in the weeks of the trends."""
         return [name for name in self.history.projects if self.of("coverage", name)["runs"].sum()]
 
     @cached_property
@@ -54,6 +54,7 @@ class Results:
 
     @cached_property
     def problems(self) -> list[Problem]:
+        """The team's problems, or all if the report is for no team."""
         return [one for one in self.all_problems if self.team in (None, one.owner)]
 
     @cached_property
@@ -61,6 +62,7 @@ class Results:
         return [one for project in self.projects for one in targets_of(self.scope, project)]
 
     def limit(self, project: str, name: str) -> float | None:
+        """The limit of the project's target of this name, if it has one."""
         return next((one.limit for one in self.targets if (one.project, one.name) == (project, name)), None)
 
     @cached_property
@@ -76,6 +78,7 @@ class Results:
         return bool(self.sources(project)["runs"].sum())
 
     def of(self, table: str, project: str | None = None, period: Period | None = None) -> pd.DataFrame:
+        """The rows of a topic's table for one project and period, or for all."""
         frame = self.tables[table]
         frame = frame[frame["period"] == period.start] if period else frame
         return frame[frame["project"] == project] if project else frame
@@ -88,8 +91,10 @@ class Results:
         return self.scope.names
 
     def job_label(self, row: Any) -> str:
-        """For a table, in which twins must differ."""
+        """A job's name for a table. Jobs that share a short name must differ there, so each gets a mark."""
         if is_missing(row.job):
             return "(whole run)"
         marks = list(map(twin_mark, self.jobs.twins(row)))
-        return self.jobs.of(row) + twin_mark(row.job) * (len(marks) > 1) if len(set(marks)) == len(marks) else row.job
+        if len(set(marks)) < len(marks):
+            return str(row.job)
+        return self.jobs.of(row) + (twin_mark(row.job) if len(marks) > 1 else "")

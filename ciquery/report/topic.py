@@ -28,17 +28,18 @@ class Topic:
     """A topic overrides what it has to say. Its tables go into the JSON, and later topics may read them."""
 
     definitions: ClassVar[str] = ""
-    """One to a line."""
+    """The definitions of its words for the end of the report, one to a line."""
     looks_for: ClassVar[str] = ""
     """If its section is empty, the report says that this was not found, or could not be checked."""
     tells_of_none: ClassVar[bool] = True
+    """False if an empty section does not mean that there were none."""
     results: Results
 
     def tables(self) -> Tables:
         raise NotImplementedError
 
     def obstacle(self, project: str) -> str | None:
-        """Why nothing could be checked."""
+        """Why this topic could not be checked, or None if it could."""
         has_details = self.results.sources(project).eval("with_details - implied").sum()
         return None if has_details else "no run has a complete job list"
 
@@ -70,10 +71,12 @@ class Topic:
         if len(frame) > shown:
             cut = f" (the first {MAX_ROWS - shown}; the JSON has all)" if len(frame) > MAX_ROWS else ""
             yield Folded(f"And {len(frame) - shown:,} more{cut}", Table(list(cells), rows[shown:]), False)
-        yield from [Paragraph(note, "note")] if note else []
+        if note:
+            yield Paragraph(note, "note")
 
 
 def among(frame: pd.DataFrame, others: pd.DataFrame, keys: list[str] = TRACK) -> Any:
+    """For each row of the frame, whether one of the others has the same keys."""
     return pd.MultiIndex.from_frame(frame[keys]).isin(pd.MultiIndex.from_frame(others[keys]))
 
 
@@ -94,6 +97,7 @@ def lane_name(row: Any) -> str:
 
 
 def logs_note(frame: pd.DataFrame) -> str:
+    """A note for a table that rests on only some of the logs."""
     for row in frame[frame["estimate"]].head(1).itertuples():
         return f"A sample: from the logs of {amount(row.logs_read)} of {amount(row.failed_jobs)} known failed jobs."
     return ""
@@ -105,18 +109,23 @@ def rate(failed: int, passed: int, remark: str = "") -> str:
 
 
 def course(values: pd.Series, show: Callable[[Any], str]) -> str:
+    """A trend in words, for a chart's alt text."""
     return f"between {show(values.min())} and {show(values.max())}, last {show(values.iloc[-1])}"
 
 
 def drawing(chart: str, *frames: pd.DataFrame, target: float | None = None) -> Callable[[Any], object]:
     """Draws one of `ciquery.charts` on given axes. It goes by name, so that matplotlib can load while queries run."""
-    return lambda ax: import_module("ciquery.charts.style").mark_target(
-        getattr(import_module("ciquery.charts"), chart)(*frames, ax), target
-    )
+
+    def draw(ax: Any) -> object:
+        drawn = getattr(import_module("ciquery.charts"), chart)(*frames, ax)
+        return import_module("ciquery.charts.style").mark_target(drawn, target)
+
+    return draw
 
 
 def trend(
     frame: pd.DataFrame, column: str, chart: str, what: str, show: Callable[[Any], str], target: float | None = None
 ) -> list[Chart]:
+    """A chart of the column over time, if at least two of its values are known."""
     known = frame.dropna(subset=column)
     return [(drawing(chart, known, target=target), f"{what}: {course(known[column], show)}.")] if len(known) > 1 else []

@@ -47,9 +47,8 @@ class Report:
     def title(self) -> str:
         project = f"{shorten(projects[0])}: " if len(projects := self.results.projects) == 1 else ""
         team = f" for {shorten(self.results.team)}" if self.results.team else ""
-        return f"{project}CI report{team}, {self.results.period}" + (
-            " (simulated)" if self.results.history.simulated else ""
-        )
+        simulated = " (simulated)" if self.results.history.simulated else ""
+        return f"{project}CI report{team}, {self.results.period}{simulated}"
 
     @cached_property
     def _first(self) -> FirstScreen:
@@ -94,21 +93,22 @@ class Report:
         else:
             yield Paragraph(f"The cache has no runs of this project in {week}.")
         prefix = f"{'Simulated. ' if results.history.simulated else ''}Chart of {shorten(project)}'s "
-        if week.freq and (
-            trends := [(draw, prefix + alt) for topic in self._topics for draw, alt in topic.trends(project)]
-        ):
+        topics = self._topics if week.freq else ()  # The time between two tags has no trend.
+        if trends := [(draw, prefix + alt) for topic in topics for draw, alt in topic.trends(project)]:
             yield Figures(trends)
         silent = []
         for topic in self._topics if has_runs else ():
-            yield from (blocks := list(topic.section(project)))
-            silent += [topic] if topic.looks_for and not blocks else []
-        clear = [topic.looks_for for topic in silent if topic.tells_of_none and not topic.obstacle(project)]
-        for remark in ([f"None found: {listed(clear, 'topic', 9)}."] if clear else []) + self._first.unchecked(
-            project, silent
-        ):
+            blocks = list(topic.section(project))
+            yield from blocks
+            if topic.looks_for and not blocks:
+                silent.append(topic)
+        if clear := [topic.looks_for for topic in silent if topic.tells_of_none and not topic.obstacle(project)]:
+            yield Paragraph(f"None found: {listed(clear, 'topic', 9)}.", "note")
+        for remark in self._first.unchecked(project, silent):
             yield Paragraph(remark, "note")
 
     def _key_figures(self, headers: list[str], columns: list[tuple[str, Period]]) -> Table:
+        """A table with a column for each pair of project and period. Empty rows and columns are left out."""
         figures = [{k: v for topic in self._topics for k, v in topic.figures(*column).items()} for column in columns]
         labels = [label for label in figures[0] if any(column[label] for column in figures)]
         known = {place: own for place, own in enumerate(figures, 1) if any(own.values())}

@@ -1,4 +1,4 @@
-"""One file per topic, with its results, its findings and its section, in a class named after the file."""
+"""One file per topic, with its tables and its section of the report, in a class named after the file."""
 
 from importlib import import_module
 

@@ -22,7 +22,7 @@ class Breakages(Topic):
         return super().obstacle(project) or ("too few pull requests ran" if is_thin else None)
 
     def _causes(self, project: str) -> pd.DataFrame:
-        """Each under the job that failed most, from the first failure of any."""
+        """One row for each cause: that of the job which failed most, with the times and names of all its jobs."""
         found = self.results.of("breakages", project)
         causes = found.assign(name=list(map(self.results.jobs.of, found.itertuples()))).groupby("cause")
         goes_on = causes["ended_at"].transform("count") < causes["job"].transform("size")

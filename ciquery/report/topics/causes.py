@@ -9,12 +9,13 @@ from ciquery.report.document import Bullets
 from ciquery.report.topic import Blocks, Columns, Tables, Topic, lane_name, logs_note, name
 
 
-def _said(row: Any) -> Any:
-    said = row.example if row.from_log else row.message
-    return spoken(said) if said == "startup_failure" else said
+def _message(row: Any) -> Any:
+    message = row.example if row.from_log else row.message
+    return spoken(message) if message == "startup_failure" else message
 
 
 def _split(lane: pd.DataFrame) -> str:
+    """A sentence from one lane's three rows of `failure_split`."""
     infrastructure, code, unknown = lane.itertuples()
     text = (
         f"{lane_name(code).capitalize()}: of {plural(lane['failures'].sum(), 'failed job')}, "
@@ -47,7 +48,7 @@ class Causes(Topic):
     def section(self, project: str) -> Blocks:
         causes = self.results.of("failure_causes", project).dropna(subset=["step", "message"], how="all")
         columns: Columns = {
-            "Cause": lambda row: name(_said(row), row.url, 400),
+            "Cause": lambda row: name(_message(row), row.url, 400),
             "Step": lambda row: name(row.step, row.url),
             "Kind": lambda row: row.category,
             "Lane": lambda row: "" if row.lane == "other" else lane_name(row),

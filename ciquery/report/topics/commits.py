@@ -14,7 +14,7 @@ _RANGE = ["last_good_sha", "first_bad_sha"]
 
 
 def _commits(row: Any) -> Inline:
-    """The newest are nearest to the first bad run."""
+    """The newest commits of the range, since those are nearest to the first bad run."""
     listed: list[Inline] = []
     for commit in row.commits[::-1][:SHOWN]:
         title = "" if is_missing(commit.title) else shorten(commit.title, 200)

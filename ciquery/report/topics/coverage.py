@@ -38,15 +38,14 @@ class Coverage(Topic):
 
     @cached_property
     def _sources(self) -> list[tuple[str, SourceState, Any]]:
-        """Each one's name for a sentence, its state, and its row of the week."""
+        """For each source: its name for a sentence, its state, and its row of coverage in this period."""
         results = self.results
         before = results.sources(period=results.period.shifted(-1)).query("partial and runs > 0")["source"]
         weeks = results.sources().assign(partial_before=lambda own: own["source"].isin(before))
         rows = {(row.project, row.provider, row.source): row for row in weeks.itertuples()}
         return [
-            (_label(state), state, row)
+            (_label(state), state, rows.get((state.project, state.provider, state.source)))
             for state in source_states(results.history.query)
-            for row in [rows.get((state.project, state.provider, state.source))]
         ]
 
     def notices(self) -> Iterator[str]:
@@ -61,12 +60,14 @@ class Coverage(Topic):
             if not state.entries and not state.ledger.listed:
                 absent += [] if state.is_optional else [source]
             elif row and (state.project in results.projects or state.ledger.listed) and state.source != PASTED:
-                problems = ". It ".join(self._problems(state, row))
-                yield from [f"{PARTIAL}: {source} {problems}."] if problems else []
+                lacks = ". It ".join(self._problems(state, row))
+                if lacks:
+                    yield f"{PARTIAL}: {source} {lacks}."
         if absent:
             yield f"Not in this report, because never synced: {', '.join(absent)}."
 
     def caveats(self) -> list[str]:
+        """Smaller doubts, which stand beside the table of coverage."""
         imported = [
             source
             for source, state, row in self._sources

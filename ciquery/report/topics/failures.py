@@ -37,5 +37,5 @@ class Failures(Topic):
             ),
         }
         changes = self.results.of("failure_changes", project)
-        is_told = among(changes, self.results.of("blockers"), [*TRACK, "job"])
-        return self.top(FAILURES, changes[~is_told], columns)
+        is_blocker = among(changes, self.results.of("blockers"), [*TRACK, "job"])
+        return self.top(FAILURES, changes[~is_blocker], columns)

@@ -31,6 +31,7 @@ pipeline that runs regularly. Pushes that a newer one cancelled are left out."""
         return pipelines.sort_values("median_s", ascending=False, kind="stable")
 
     def _of_slowest(self, project: str) -> pd.DataFrame:
+        """Each period's wait for the pipeline that is now the slowest."""
         weeks = self.results.of("pipeline_feedback", project)
         return weeks[weeks["pipeline"].isin(self._regular(project)["pipeline"].head(1))]
 

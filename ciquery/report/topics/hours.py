@@ -12,17 +12,15 @@ from ciquery.report.topic import Blocks, Charts, Columns, Tables, Topic, name, p
 
 
 def _is_doubtful(row: Any) -> bool:
+    """Whether the estimate's range is wide enough to be worth showing."""
     return row.high_h - row.low_h > 0.02 * row.runner_h
 
 
 def _hours(row: Any) -> str:
     if is_missing(row.high_h):
         return f"at least {amount(row.runner_h)}"
-    return (
-        about(row.estimate)
-        + amount(row.runner_h)
-        + (f" ({amount(row.low_h)} to {amount(row.high_h)})" if _is_doubtful(row) else "")
-    )
+    span = f" ({amount(row.low_h)} to {amount(row.high_h)})" if _is_doubtful(row) else ""
+    return about(row.estimate) + amount(row.runner_h) + span
 
 
 class Hours(Topic):
@@ -33,9 +31,8 @@ class Hours(Topic):
         results, scope = self.results, self.results.scope
         tables = {"weekly_hours": scope.hours, "outcome_hours": scope.outcome_hours}
         for by in ("job", "pool"):
-            tables[f"{by}_hours"] = scope.trend(runner_hours, by=by).loc[
-                lambda own: own["period"] == scope.period.start
-            ]
+            hours = scope.trend(runner_hours, by=by)
+            tables[f"{by}_hours"] = hours[hours["period"] == scope.period.start]
         return {name: results.shown(frame) for name, frame in tables.items()}
 
     def _money(self, row: Any) -> str | None:

@@ -25,12 +25,13 @@ First try: the same on each run's first attempt. The difference is what re-runs 
         labels = {lane: spoken(lane).capitalize() for lane in LANES}
         figures = dict.fromkeys(label + kind for label in labels.values() for kind in (" failure rate", ", first try"))
         reported = self.results.of("weekly_rates", project, self.results.period)
-        telling = {"trunk", "nightly"} & set(reported.query("first_try_failed != failed")["lane"])
+        # The first try's rate is only shown where re-runs have changed something.
+        with_reruns = {"trunk", "nightly"} & set(reported.query("first_try_failed != failed")["lane"])
         for row in self.results.of("weekly_rates", project, week).query("lane != 'other'").itertuples():
             if (decided := row.failed + row.passed) or row.cancelled:
                 final = rate(row.failed, row.passed, f", {amount(row.cancelled)} cancelled" if row.cancelled else "")
                 figures[f"{labels[row.lane]} failure rate"] = about(row.maybe_failed and decided) + final
-            if row.lane in telling and row.first_try_failed + row.first_try_passed:
+            if row.lane in with_reruns and row.first_try_failed + row.first_try_passed:
                 first_try = rate(row.first_try_failed, row.first_try_passed)
                 figures[f"{labels[row.lane]}, first try"] = about(row.estimate) + first_try
         return figures
@@ -38,7 +39,8 @@ First try: the same on each run's first attempt. The difference is what re-runs 
     def trends(self, project: str) -> Charts:
         rates = self.results.of("weekly_rates", project).query("lane != 'other'").dropna(subset="failure_rate")
         usual = (rates["passed"] + rates["failed"]).groupby(rates["lane"]).transform("median")
-        if (rates := rates[usual >= min(ENOUGH_CASES, usual.max())])["period"].nunique() > 1:
+        rates = rates[usual >= min(ENOUGH_CASES, usual.max())]  # A lane with few runs would only be noise.
+        if rates["period"].nunique() > 1:
             lanes = (f"{spoken(lane)} {course(own, percent)}" for lane, own in rates.groupby("lane")["failure_rate"])
             yield (
                 drawing("failure_trend", rates, target=self.results.limit(project, "trunk_failure_rate")),
@@ -64,7 +66,12 @@ First try: the same on each run's first attempt. The difference is what re-runs 
             "Refused before any work": lambda row: amount(row.refused) if row.refused else "",
         }
         hidden = lanes.query("lane != 'other' and in_breakages + cancelled_failing + skipped_work + refused > 0")
-        yield from self.top("Behind the failure rates", hidden, columns, note="Only the first are in the rates.")
+        yield from self.top(
+            "Behind the failure rates",
+            hidden,
+            columns,
+            note="Of these, only the failures from breakages count in the rates.",
+        )
 
     def across_projects(self) -> Blocks:
         trunk = self.results.of("weekly_rates").query("lane == 'trunk'").dropna(subset="failure_rate")

@@ -17,9 +17,12 @@ RECENT = timedelta(weeks=3)
 
 def _levels(row: Any) -> str:
     remarks = {"moved": ", as work moved", "drift": ", slowly"}.get(row.kind, "")
-    return f"{duration(row.before_s)} to {duration(row.after_s)}{remarks}" + (
-        f" (sum of {row.shards} shards)" if row.shards > 1 else ""
-    )
+    shards = f" (sum of {row.shards} shards)" if row.shards > 1 else ""
+    return f"{duration(row.before_s)} to {duration(row.after_s)}{remarks}{shards}"
+
+
+def _hours(row: Any) -> str:
+    return about(row.estimate and not is_missing(row.hours_per_week)) + amount(abs(row.hours_per_week))
 
 
 class Slowdowns(Topic):
@@ -28,9 +31,11 @@ Durations are of successes only, and shards are summed. The cause may also lie o
     looks_for = "slowdowns"
 
     def tables(self) -> Tables:
-        scope, found = self.results.scope, self.results.shown(self.results.scope.causes)
+        scope = self.results.scope
+        found = self.results.shown(scope.causes)
         series = pd.DataFrame(scope.changes.attrs["by_project"], columns=["project", "checked", "too_thin"])
-        is_slower, is_recent = found["after_s"] > found["before_s"], found["changed_at"] >= scope.period.start - RECENT
+        is_slower = found["after_s"] > found["before_s"]
+        is_recent = found["changed_at"] >= scope.period.start - RECENT
         return {"slowdowns": found[is_slower], "speedups": found[~is_slower & is_recent], "slowdown_series": series}
 
     def obstacle(self, project: str) -> str | None:
@@ -43,7 +48,7 @@ Durations are of successes only, and shards are summed. The cause may also lie o
         ]
 
     def section(self, project: str) -> Blocks:
-        results, day, found = self.results, self.results.day, self._notable("slowdowns", project)
+        results, day = self.results, self.results.day
         columns: Columns = {
             "What": lambda row: [
                 name(subject_of(results.jobs, row), row.url),
@@ -55,11 +60,9 @@ Durations are of successes only, and shards are summed. The cause may also lie o
                 day(row.changed_at) + ("" if is_missing(row.ended_at) else f", until {day(row.ended_at)}")
             ),
             "Cause": partial(commits_link, results.history.query),
-            "Hours a week": lambda row: (
-                about(row.estimate and abs(row.hours_per_week) >= 0) + amount(abs(row.hours_per_week))
-            ),
+            "Hours a week": _hours,
         }
         checked, too_thin = results.of("slowdown_series", project)[["checked", "too_thin"]].sum()
         note = f"{amount(too_thin)} of {amount(checked + too_thin)} series of durations are too short to check."
-        yield from self.top("Slowdowns", found, columns, note if too_thin else "")
+        yield from self.top("Slowdowns", self._notable("slowdowns", project), columns, note if too_thin else "")
         yield from self.top("Recent speed-ups", self._notable("speedups", project), columns)

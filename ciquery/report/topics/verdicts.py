@@ -19,21 +19,22 @@ from ciquery.report.topics.failures import FAILURES
 
 BLOCKERS = "Release blockers"
 MAX_NAMED = 3
-_PLAIN_WORDS = ("the ", "no ", "nothing ", "it ", "a ", "some ", "its ")
+_PLAIN_WORDS = ("the ", "no ", "nothing ", "it ", "a ", "some ", "its ", "we ", "only ", "everything ")
 """A reason that begins otherwise begins with a name, which keeps its case."""
 _FIRST_RUN = "SELECT min(created_at) AS at FROM all_runs WHERE sha = $sha"
 _BRANCH = ["project", "repo", "branch"]
 
 
 def with_activity(history: History, verdicts: pd.DataFrame) -> pd.DataFrame:
+    """Adds `is_trunk`, and `is_active` for the trunk and for the branches on which something ran lately."""
     trunks = [matches(row.branch, history.query.project(row.project).trunk) for row in verdicts.itertuples()]
     is_trunk = pd.Series(trunks, verdicts.index, dtype=bool)
     return verdicts.assign(is_trunk=is_trunk, is_active=is_trunk | (verdicts["last_run_at"] > history.now - IDLE_AFTER))
 
 
 def _as_sentences(reasons: str) -> str:
-    """A verdict's reasons are clauses, in the words of those who know its conditions."""
-    clauses = reasons.replace("no evidence, as", "it is not proven that it was built or tested, as").split("; ")
+    """A verdict's reasons are clauses between semicolons. This makes a sentence of each."""
+    clauses = reasons.split("; ")
     return ". ".join(one[:1].upper() + one[1:] if one.startswith(_PLAIN_WORDS) else one for one in clauses)
 
 
@@ -102,6 +103,7 @@ class Verdicts(Topic):
         return f"No push is known to a trunk or release branch.{trunk_hint(query, project)}"
 
     def _is_old_tag(self, row: Any) -> bool:
+        """A tag from before the period is only worth a row if it is not ready."""
         project = self.results.history.query.project(row.project)
         is_tag = not matches(row.branch, project.trunk + project.release_branches)
         return is_tag and row.verdict != NOT_READY and row.last_run_at < self.results.period.start
@@ -122,7 +124,7 @@ class Verdicts(Topic):
         return {(row.project, row.repo, row.branch): row.verdict for row in rows}
 
     def _blocked_by(self, row: Any) -> Inline:
-        """Each pipeline by name, the costliest first."""
+        """A sentence for each pipeline that blocks the branch, the costliest first."""
         place = row.project, row.repo, row.branch
         own = [
             one
