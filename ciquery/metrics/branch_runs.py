@@ -1,4 +1,4 @@
-"""A run as the state of a branch and the verdict see it: with what its jobs and steps show."""
+"""Reads runs for the state of a branch and for the verdict, each with a summary of its jobs and steps."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,7 +11,7 @@ from ciquery.model.rows import Json
 from ciquery.query import Query
 
 SHORTEST_STEP_S = 5
-"""Where only one name speaks of building or testing, the work must have taken this long."""
+"""If only the job's name or only a step's name speaks of building or testing, the work must take this long to count."""
 _RUN_COLUMNS = """
     run_key, provider, project, repo, repo_url, source, branch, head_branch, lane, pipeline, event, trigger, sha,
     reported_sha, pr_number, outcome, conclusion, first_outcome, rerun, has_details, is_chore, created_at, url,
@@ -32,11 +32,12 @@ class FailedJob:
 
     job: str
     names: list[list[str]]
-    """The provider's name and the stable name of the job, or of each shard that failed."""
+    """A pair of the provider's name and the stable name, for the job or for each shard that failed."""
     url: str | None
     is_echo: bool
+    """The job is a gate, and it failed only because another job did."""
     steps: list[str] | None
-    """The first step that failed in each."""
+    """The first step that failed, in the job or in each shard."""
     duration_s: float | None
 
 
@@ -50,16 +51,17 @@ class LightPass:
     did_no_work: bool
     """It skipped its work, or took a fraction of its usual time."""
     has_worked: bool
+    """Its name, its steps or its duration show that it did real work."""
     is_gate: bool
     ran_work: bool
     """A step of it that builds, tests or lints passed."""
     skipped_steps: list[str] | None
-    """Those that test. If no step built, tested or linted, also the others that may be its work."""
+    """The test steps that did not pass. If no step built, tested or linted, also the others that may be its work."""
     failed_step: str | None
-    """It was allowed to fail, and counts as skipped."""
+    """The first step that failed although the job passed. Such a step counts as skipped."""
 
     def leaves(self, failure: FailedJob) -> bool:
-        """Whether this pass says nothing of that failure of the same job."""
+        """Whether this pass leaves a failure of the same job unfixed, because it did not do the work that failed."""
         if self.did_no_work or not set(self.skipped_steps or ()).isdisjoint(failure.steps or ()):
             return True
         # Without an earlier pass, only the failure tells how long the work takes.
@@ -69,7 +71,7 @@ class LightPass:
 
 @dataclass(slots=True)
 class Proof:
-    """A job that did its work, and is named for building or testing, or else has a step that is."""
+    """A job that shows that a run built or tested something: it did its work, and it or a step is named for that."""
 
     is_test: bool
     is_build: bool
@@ -79,7 +81,11 @@ class Proof:
 
 @dataclass(slots=True, eq=False)
 class BranchRun:
-    """The fields up to `is_invalid` are columns of the facts. The lists name a group of shards as one job."""
+    """A run with a summary of its jobs.
+
+    The fields up to `is_invalid` are columns of the facts. Those after `place` come from branch_runs.sql, and are empty
+    if the jobs were not read. Their lists name a group of shards as one job.
+    """
 
     run_key: int
     provider: str
@@ -113,20 +119,22 @@ class BranchRun:
     on_trunk: bool
     created_at: datetime
     tried_at: datetime
+    """When its latest attempt began."""
     is_fetchable: bool
-    """A sync can still bring its jobs. Of a source that is only imported, none can."""
+    """A sync can still fetch its jobs. This is never so for a source that is only imported."""
     was_missed: bool
     """Its jobs were asked for, and the provider had none."""
     is_invalid: bool
     """It failed because its workflow file could not be read."""
     place: int = -1
-    """Of its commit on the branch."""
+    """The index of its commit in the branch's `Lineage.commits`. lineage.py sets it."""
     failed: list[str] = field(default_factory=list)
+    """The jobs whose last pass or failure was a failure. `failures` has more about each."""
     failures: list[FailedJob] = field(default_factory=list)
     unfixed: list[str] = field(default_factory=list)
     """The failed jobs that a re-run skipped."""
     passed: list[str] = field(default_factory=list)
-    """Only jobs that have also failed in some run."""
+    """The jobs that passed. Only those that have failed in some run of the pipeline are listed."""
     undecided: list[str] = field(default_factory=list)
     """Jobs that were skipped or cancelled, or passed without doing their work."""
     omitted: list[str] = field(default_factory=list)
@@ -134,33 +142,38 @@ class BranchRun:
     cut_off: list[str] = field(default_factory=list)
     """Cancelled jobs whose messages are not read, so that they may have timed out."""
     shards: list[str] = field(default_factory=list)
+    """The stable names of its shards, for the groups that have failed in some run of the pipeline."""
     light_passes: list[LightPass] = field(default_factory=list)
     passes: int = 0
+    """How many jobs passed, whether `passed` lists them or not."""
     work_passed: bool = False
+    """One of the jobs that do the pipeline's real work passed."""
     proof: Proof | None = None
 
     @property
     def was_never_started(self) -> bool:
-        """It is filed as skipped, but unlike a skipped run it should have run."""
+        """Whether the run should have run but was never started, for example for lack of approval. It is stored as
+        skipped.
+        """
         return self.conclusion in ("action_required", "stale")
 
     @property
     def is_attempt(self) -> bool:
-        """It did its work, or may have, or was meant to."""
+        """Whether the run did its work, or may have, or was meant to."""
         return self.did_work is not False or self.was_never_started
 
     def failure_of(self, job: str | None) -> FailedJob | None:
         return next((failure for failure in self.failures if failure.job == job), None)
 
     def light_pass(self, job: str) -> LightPass | None:
-        return next((one for one in self.light_passes if job in (one.job, one.stable_job)), None)
+        return next((light for light in self.light_passes if job in (light.job, light.stable_job)), None)
 
 
 def branch_runs(query: Query, chosen: str, jobs_of: str | None, **parameters: object) -> list[BranchRun]:
     """The runs that meet the SQL condition `chosen`, oldest first.
 
-    Their jobs are read only with `jobs_of`: a condition on `lane` or `run_key` that all of them meet, which spares the
-    work on the others.
+    Their jobs are read only if `jobs_of` is given. It is an SQL condition on `lane` or `run_key` that all the chosen
+    runs meet, and it saves reading the jobs of other runs.
     """
     watched = _RUNS.format(chosen=chosen)
     if jobs_of:
@@ -169,18 +182,19 @@ def branch_runs(query: Query, chosen: str, jobs_of: str | None, **parameters: ob
     else:
         sql = _IN_ORDER.format(f"({watched})")
     rows = query.rows(sql, **parameters)
-    synced = {key for key, ledger in query.ledgers.items() if ledger.listed}
-    return [_from_row(row, synced) for row in rows]
+    synced_sources = {key for key, ledger in query.ledgers.items() if ledger.listed}
+    return [_from_row(row, synced_sources) for row in rows]
 
 
-def _from_row(row: Json, synced: set[str]) -> BranchRun:
-    known = {name: value for name, value in row.items() if value is not None or name not in _JOB_FIELDS}
-    known["is_fetchable"] = bool(row["is_fetchable"]) and Source(row["provider"], row["source"]).key in synced
-    known["failures"] = [FailedJob(**item) for item in known.get("failures", ())]
-    known["light_passes"] = [LightPass(**item) for item in known.get("light_passes", ())]
-    known["proof"] = Proof(**known["proof"]) if "proof" in known else None
-    return BranchRun(**known)
+def _from_row(row: Json, synced_sources: set[str]) -> BranchRun:
+    values = {name: value for name, value in row.items() if value is not None or name not in _JOB_FIELDS}
+    values["is_fetchable"] = bool(row["is_fetchable"]) and Source(row["provider"], row["source"]).key in synced_sources
+    values["failures"] = [FailedJob(**item) for item in values.get("failures", ())]
+    values["light_passes"] = [LightPass(**item) for item in values.get("light_passes", ())]
+    values["proof"] = Proof(**values["proof"]) if "proof" in values else None
+    return BranchRun(**values)
 
 
 _FIELDS = list(BranchRun.__dataclass_fields__)
 _JOB_FIELDS = frozenset(_FIELDS[_FIELDS.index("place") :])
+"""The fields that keep their default if SQL gives null."""

@@ -1,7 +1,10 @@
 """What broke for everybody?"""
 
 from collections import Counter
-from datetime import timedelta
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -14,12 +17,15 @@ from ciquery.model.rows import Json
 from ciquery.query import Query
 
 LOOKBACK = timedelta(weeks=2)
+"""This much history before the selection shows how a job usually does."""
 LONGEST_LULL = 2 * HOUR
+"""Bursts of failures that are at most this far apart are one breakage."""
 PASSES_THAT_END_IT = 2
-SUDDEN, MANY_FAILURES = 2 * DAY, 8
-"""A few failures in a row that are spread over longer than this are too often chance."""
+MANY_FAILURES = 8
+SUDDEN = 2 * DAY
+"""With fewer than MANY_FAILURES, the first MIN_PARTIES failures must come within this time, or they may be chance."""
 SAME_CAUSE = timedelta(hours=3)
-_TIMES = "started_at ended_at last_seen"
+"""Breakages that begin within this time of the first are taken to have one cause."""
 # One trial per run, attempt and job, with its shards taken together.
 _TRIALS = f"""
     WITH trials AS (
@@ -40,82 +46,148 @@ _TRIALS = f"""
     HAVING count(DISTINCT branch) FILTER (failed) >= $min_branches ORDER BY ALL"""
 
 
+@dataclass
+class Breakage:
+    """A stretch of time in which one job, or group of shards, failed on unrelated branches."""
+
+    project: str
+    pipeline: str
+    job: str
+    estimate: bool
+    """Some runs of the pipeline lack their jobs, so there may have been more failures."""
+    started_at: datetime
+    last_seen: datetime
+    """When its last failure ended."""
+    ended_at: datetime | None
+    """The same as `last_seen`, once enough passes have followed."""
+    url: str | None
+    """The link to its first failure."""
+    failures: int
+    tries: int
+    branches: int
+    """On how many branches it failed."""
+    run_keys: set[int]
+    """The runs in which it failed."""
+
+
+def _joined_bursts(bursts: list[tuple[int, int]], starts: Sequence[int]) -> list[tuple[int, int]]:
+    """Joins bursts that follow each other closely. Each is a range of tries, and `starts` has each try's start."""
+    joined: list[tuple[int, int]] = []
+    for start, end in bursts:
+        if joined and starts[start] - starts[joined[-1][1] - 1] <= LONGEST_LULL:
+            joined[-1] = (joined[-1][0], end)
+        else:
+            joined.append((start, end))
+    return joined
+
+
+def _breakages_of(job: Json) -> Iterator[Json]:
+    """The breakages in one row of `_TRIALS`."""
+    trials = zip(job["starts"], job["run_keys"], job["failed_at"], job["branches"], job["urls"], strict=True)
+    starts, run_keys, failed_at, branches, urls = zip(*sorted(trials, key=lambda trial: trial[:2]), strict=True)
+    bursts = find_bursts([at is not None for at in failed_at], branches)
+    for start, end in _joined_bursts(bursts, starts):
+        failed = sorted((index for index in range(start, end) if failed_at[index]), key=failed_at.__getitem__)
+        first_at, last_at = failed_at[failed[0]], failed_at[failed[-1]]
+        if len(failed) < MANY_FAILURES and failed_at[failed[MIN_PARTIES - 1]] - first_at > SUDDEN:
+            continue
+        passes_since = failed_at[end:].count(None)
+        yield {
+            "project": job["project"],
+            "pipeline": job["pipeline"],
+            "job": job["job"],
+            "estimate": job["estimate"],
+            "started_at": first_at,
+            "last_seen": last_at,
+            "ended_at": last_at if passes_since >= PASSES_THAT_END_IT else None,
+            "url": urls[failed[0]],
+            "failures": len(failed),
+            "tries": end - start,
+            "branches": len({branches[index] for index in failed}),
+            "run_keys": sorted({run_keys[index] for index in failed}),
+        }
+
+
 def _detect(query: Query) -> list[Json]:
-    """Its times are in milliseconds, so that the result is plain JSON."""
-    found = []
-    for job in query.rows(_TRIALS, min_branches=MIN_PARTIES):
-        trials = zip(*map(job.pop, ("starts", "run_keys", "failed_at", "branches", "urls")), strict=True)
-        starts, keys, failed_at, branches, urls = zip(*sorted(trials, key=lambda trial: trial[:2]), strict=True)
-        spells: list[list[int]] = []
-        for start, end in find_bursts([at is not None for at in failed_at], branches):
-            if not spells or starts[start] - starts[spells[-1][1] - 1] > LONGEST_LULL:
-                spells.append([start, end])
-            spells[-1][1] = end
-        for start, end in spells:
-            hit = sorted((index for index in range(start, end) if failed_at[index]), key=failed_at.__getitem__)
-            if len(hit) < MANY_FAILURES and failed_at[hit[MIN_PARTIES - 1]] - failed_at[hit[0]] > SUDDEN:
-                continue
-            first, last = failed_at[hit[0]], failed_at[hit[-1]]
-            has_ended = failed_at[end:].count(None) >= PASSES_THAT_END_IT
-            found.append(
-                job
-                | {"started_at": first, "last_seen": last, "ended_at": last if has_ended else None, "url": urls[hit[0]]}
-                | {"failures": len(hit), "tries": end - start, "branches": len({branches[index] for index in hit})}
-                | {"run_keys": sorted({keys[index] for index in hit})}
-            )
-    return sorted(found, key=lambda row: (row["project"], row["started_at"]))
+    """All breakages, each with the fields of `Breakage` as plain JSON, so that they can be kept between processes."""
+    rows = [row for job in query.rows(_TRIALS, min_branches=MIN_PARTIES) for row in _breakages_of(job)]
+    return sorted(rows, key=lambda row: (row["project"], row["started_at"]))
 
 
-def _overlapping(query: Query) -> list[Json]:
-    """Whether a job broke for everybody is judged on all branches, and against the time before the selection."""
+def _from_json(row: Json) -> Breakage:
+    times: Json = {name: row[name] and from_ms(row[name]) for name in ("started_at", "last_seen", "ended_at")}
+    values: Json = row | times | {"run_keys": set(row["run_keys"])}
+    return Breakage(**values)
+
+
+def _overlapping(query: Query) -> list[Breakage]:
+    """The breakages that reach into the selected time, by project and start.
+
+    Whether a job broke for everybody is judged on all branches, and against the time before the selection.
+    """
     wide = query.without("lane", "branch", "step").where(since=query.since and query.since - LOOKBACK)
-    found: list[Json] = [
-        row | {name: row[name] and from_ms(row[name]) for name in _TIMES.split()} | {"run_keys": set(row["run_keys"])}
-        for row in wide.shared(_detect, keep=True)
-    ]
-    return [row for row in found if not query.since or row["last_seen"] >= query.since]
+    detected = map(_from_json, wide.shared(_detect, keep=True))
+    return [breakage for breakage in detected if not query.since or breakage.last_seen >= query.since]
 
 
 def broken_jobs(query: Query | None) -> dict[str, list[object]]:
-    """The parameters of `BROKEN`."""
-    pairs = [(key, row["job"]) for row in (_overlapping(query) if query else ()) for key in row["run_keys"]]
-    return {"broken_runs": [key for key, _ in pairs], "broken_jobs": [job for _, job in pairs]}
+    """The SQL parameters of `BROKEN`. Without a query, they name no failure."""
+    selected = _overlapping(query) if query else []
+    pairs = [(run_key, breakage.job) for breakage in selected for run_key in breakage.run_keys]
+    return {"broken_runs": [run_key for run_key, _ in pairs], "broken_jobs": [job for _, job in pairs]}
 
 
 BROKEN = (
     "(SELECT unnest($broken_runs::BIGINT[]) AS run_key, unnest($broken_jobs::TEXT[]) AS job_group, true AS is_broken)"
 )
-"""The failures that were part of a breakage."""
+"""An SQL table of the failures that were part of a breakage. `broken_jobs` gives its parameters."""
 
 
-def _message(breakage: Json, told: list[Json]) -> Json:
-    """What most of its failures say, of those that say anything."""
-    own = [
-        row["cause"] for row in told if row["run_key"] in breakage["run_keys"] and row["job_group"] == breakage["job"]
+class _Message(NamedTuple):
+    text: str | None
+    failures: int
+    """How many failures have it."""
+
+
+def _common_message(breakage: Breakage, causes: list[Json]) -> _Message:
+    """The message that most of the breakage's failures share, counting only those whose cause is known."""
+    messages = [
+        row["cause"] for row in causes if row["run_key"] in breakage.run_keys and row["job_group"] == breakage.job
     ]
-    for message, count in Counter(map(masked, own)).most_common(1):
-        if 2 * count > len(own):
-            return {"message": next(cause for cause in own if masked(cause) == message), "with_message": count}
-    return {"with_message": 0}
+    for commonest, count in Counter(map(masked, messages)).most_common(1):
+        if 2 * count > len(messages):
+            return _Message(next(message for message in messages if masked(message) == commonest), count)
+    return _Message(text=None, failures=0)
+
+
+def _grouped_by_cause(selected: list[Breakage]) -> list[list[Breakage]]:
+    """Groups the breakages of a project that began at about the same time. They must come by project and start."""
+    groups: list[list[Breakage]] = []
+    for breakage in selected:
+        first = groups[-1][0] if groups else None
+        if first and first.project == breakage.project and breakage.started_at - first.started_at <= SAME_CAUSE:
+            groups[-1].append(breakage)
+        else:
+            groups.append([breakage])
+    return groups
 
 
 def breakages(query: Query) -> pd.DataFrame:
-    found = _overlapping(query)
-    hit = {key for row in found for key in row["run_keys"]}
-    told, hours = known_causes(query, hit), hours_of_runs(query.without("lane", "branch", "job", "step", "since"), hit)
-    rows = [row | {"runs": len(row["run_keys"])} | _message(row, told) for row in found]
-    causes: list[list[Json]] = []
-    for row in rows:
-        leader = causes[-1][0] if causes else None
-        if not leader or leader["project"] != row["project"] or row["started_at"] - leader["started_at"] > SAME_CAUSE:
-            causes.append([])
-        causes[-1].append(row)
-    for number, cause in enumerate(causes, 1):
-        keys = set().union(*(row["run_keys"] for row in cause))
-        for row in cause:
-            row |= {"cause": number, "cause_runs": len(keys), "cause_h": sum(hours.get(key, 0) for key in keys)}
+    selected = _overlapping(query)
+    failed_runs = {run_key for breakage in selected for run_key in breakage.run_keys}
+    causes = known_causes(query, failed_runs)
+    hours = hours_of_runs(query.without("lane", "branch", "job", "step", "since"), failed_runs)
+    rows: list[Json] = []
+    for number, group in enumerate(_grouped_by_cause(selected), 1):
+        run_keys = set[int]().union(*(breakage.run_keys for breakage in group))
+        cause = {"cause": number, "cause_runs": len(run_keys), "cause_h": sum(hours.get(key, 0) for key in run_keys)}
+        for breakage in group:
+            message = _common_message(breakage, causes)
+            details = {"runs": len(breakage.run_keys), "message": message.text, "with_message": message.failures}
+            rows.append(vars(breakage) | details | cause)
     rows.sort(key=lambda row: (-row["cause_runs"], row["cause"], -row["failures"]))
     columns = """project pipeline job started_at ended_at failures branches url last_seen tries runs cause cause_runs
         estimate message with_message cause_h"""
     counts = "failures branches tries runs cause cause_runs with_message"
-    return frame_of(rows, columns, object="run_keys", time=_TIMES, int64=counts, float64="cause_h", bool="estimate")
+    times = "started_at ended_at last_seen"
+    return frame_of(rows, columns, object="run_keys", time=times, int64=counts, float64="cause_h", bool="estimate")

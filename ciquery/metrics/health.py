@@ -17,7 +17,8 @@ _STATUS_ORDER = ("new", "ongoing", "fixed", "no longer runs", "always cancelled"
 def branch_health(query: Query) -> pd.DataFrame:
     rows: list[Json] = []
     for track in decided_tracks(query):
-        last, outage = (track.verdicts or track.runs)[-1], track.outages[-1] if track.is_red else None
+        last = (track.verdicts or track.runs)[-1]
+        outage = track.outages[-1] if track.is_red else None
         lengths = [(item.until(query.now) - item.since).total_seconds() for item in track.outages if item.end]
         failing = (item.job for item in worth_naming(list(track.failing.values())))
         rows.append(
@@ -60,29 +61,37 @@ def failure_changes(query: Query, week: str | Period | None) -> pd.DataFrame:
 
 
 def _change(track: Track, outages: list[Outage], week: Period) -> Json | None:
+    """The columns of `failure_changes` for one job's outages, or None if there is nothing to say of it this week."""
     failures = [run for outage in outages for run in outage.failures]
-    now = sum(run.created_at >= week.start for run in failures)
-    before = sum(run.created_at >= week.shifted(-1).start for run in failures) - now
+    this_week = sum(run.created_at >= week.start for run in failures)
+    week_before = sum(run.created_at >= week.shifted(-1).start for run in failures) - this_week
     last = outages[-1]
     spans = outages if last.job else track.outages  # Unknown jobs are no news in a pipeline that was red already.
-    was_open = any(item.since < week.start <= item.until(week.end) for item in spans)
-    if now and not (last.left and last.job):
-        status = "ongoing" if before or was_open else "new"
-    elif not (now or before or (was_open and last.until(week.end) >= week.start)) or (
-        last.job is None and last.absences
-    ):
+    was_red_at_start = any(outage.since < week.start <= outage.until(week.end) for outage in spans)
+    failed_lately = this_week or week_before
+    lasted_into_week = was_red_at_start and last.until(week.end) >= week.start
+    was_removed = last.left and last.job
+    # Later runs have failed in jobs that are known, and those have rows of their own.
+    is_superseded = last.job is None and last.absences
+    if this_week and not was_removed:
+        status = "ongoing" if week_before or was_red_at_start else "new"
+    elif not (failed_lately or lasted_into_week) or is_superseded:
         return None
     elif last.left or (not last.end and track.is_stale):
         status = "no longer runs"
-        if not (now or before) and not (last.end and last.end.outcome == "success"):
+        ended_in_a_pass = last.end and last.end.outcome == "success"
+        if not failed_lately and not ended_in_a_pass:
             return None
     else:
         status = "fixed" if last.end else "ongoing"
-    counts: Json = {
-        "failures": now,
-        "failures_before": before,
+    return {
+        "status": status,
+        "red": track.is_red if last.left and not last.job else last.end is None,
+        "failures": this_week,
+        "failures_before": week_before,
+        "since": last.since,
+        "url": failures[-1].url,
         "chronic": status == "ongoing" and is_chronic(track, spans, week),
+        "last_good_sha": last.last_good and last.last_good.sha,
+        "first_bad_sha": last.failures[0].sha,
     }
-    counts |= {"last_good_sha": last.last_good and last.last_good.sha, "first_bad_sha": last.failures[0].sha}
-    is_red = track.is_red if last.left and not last.job else last.end is None
-    return counts | {"status": status, "red": is_red, "since": last.since, "url": failures[-1].url}

@@ -24,8 +24,11 @@ class Landing:
 
     sha: str | None
     place: int
+    """Its index in `Lineage.commits`."""
     at: datetime
+    """When its first run was created."""
     is_push: bool = False
+    """A push started a run on it. Otherwise it is known only from other runs, such as scheduled ones."""
     title: str | None = None
     dropped_at: float = math.inf
     """The place of the reset that took it off the branch."""
@@ -33,27 +36,34 @@ class Landing:
 
 @dataclass
 class Lineage:
-    """One branch of one repository."""
+    """The commits and runs of one branch of one repository, oldest first."""
 
     names: Json
+    """Its `project`, `branch` and `repo`."""
     commits: list[Landing]
     runs: list[BranchRun]
-    """By the `place` of their commit, and then by their latest attempt."""
+    """They are sorted by the `place` of their commit, and then by the time of their latest attempt."""
 
     @cached_property
     def places(self) -> dict[str | None, int]:
+        """The place of each commit, by its sha. A commit that landed twice has its later place."""
         return {commit.sha: commit.place for commit in self.commits}
 
     @cached_property
     def runs_on(self) -> dict[int, list[BranchRun]]:
+        """The runs of each commit, by its place."""
         grouped = defaultdict(list)
         for run in self.runs:
             grouped[run.place].append(run)
         return grouped
 
     def up_to(self, place: int | None = None) -> "Lineage":
-        """As seen from one commit, by default the newest. What passed on a commit that was dropped fixes nothing."""
-        commits, runs = self.commits[: None if place is None else place + 1], []
+        """The branch as it was at the commit at `place`, by default the newest.
+
+        Of the commits that a reset has dropped, only the failures are kept, because a pass there fixes nothing.
+        """
+        commits = self.commits[: None if place is None else place + 1]
+        runs = []
         for run in (run for run in self.runs if run.place < len(commits)):
             if commits[run.place].dropped_at >= len(commits):
                 runs.append(run)
@@ -62,18 +72,20 @@ class Lineage:
         return Lineage(self.names, commits, runs)
 
     def with_head(self, sha: str, seen_at: datetime) -> "Lineage":
-        """With a newest commit on which nothing has run."""
+        """A copy with one more commit at the end, on which nothing has run."""
         return Lineage(self.names, [*self.commits, Landing(sha, len(self.commits), seen_at)], self.runs)
 
 
 def _lineage(names: Json, runs: list[BranchRun]) -> Lineage:
+    """Orders one branch's commits by their first runs, and sets each run's `place`. The runs come oldest first."""
     commits: list[Landing] = []
     on_branch: list[Landing] = []
     landed: dict[str | None, Landing] = {}
     pushed: set[tuple[str, str | None]] = set()
     placed = []
     for run in runs:
-        sha, is_push = run.sha, run.event == "push"
+        sha = run.sha
+        is_push = run.event == "push"
         starts_on_head = conventions_of(run.provider).runs_start_on_head
         commit = landed.get(sha) if sha or not commits else commits[-1]
         if commit is None and not run.is_key_lane and not starts_on_head:
@@ -81,6 +93,7 @@ def _lineage(names: Json, runs: list[BranchRun]) -> Lineage:
         if commit and commit is not commits[-1] and is_push:
             is_late = starts_on_head and run.created_at - commits[-1].at >= SAME_PUSH
             if is_late or (run.pipeline, sha) in pushed:
+                # An older commit was pushed again, so the branch was reset to it.
                 while commit.dropped_at == math.inf and on_branch[-1] is not commit:
                     on_branch.pop().dropped_at = len(commits)
                 commit = None
@@ -98,16 +111,20 @@ def _lineage(names: Json, runs: list[BranchRun]) -> Lineage:
 
 
 def _lineages(query: Query) -> list[Lineage]:
-    grouped, latest = defaultdict(list), query.clock + CLOCK_SLACK
+    latest = query.clock + CLOCK_SLACK
+    by_branch = defaultdict(list)
     for run in branch_runs(query, _WATCHED, jobs_of="lane NOT IN ('pull_request', 'merge_queue')"):
         if run.created_at <= latest or run.outcome == "failure":  # A wrong date must not hide what is red.
-            grouped[run.project, run.branch, run.repo].append(run)
-    keys = ("project", "branch", "repo")
-    found = (_lineage(dict(zip(keys, names, strict=True)), runs) for names, runs in sorted(grouped.items()))
-    return [lineage for lineage in found if lineage.runs]
+            by_branch[run.project, run.branch, run.repo].append(run)
+    branches = (
+        _lineage({"project": project, "branch": branch, "repo": repo}, runs)
+        for (project, branch, repo), runs in sorted(by_branch.items())
+    )
+    return [lineage for lineage in branches if lineage.runs]
 
 
 def lineages(query: Query) -> list[Lineage]:
-    """Runs of the trunk, release and nightly lanes, each with what it says of the jobs that ever failed there."""
-    whole = query.without("project").shared(_lineages)  # A check asks of one project after another.
-    return [lineage for lineage in whole if query.accepts("project", lineage.names["project"])]
+    """The lineage of each branch, from the trunk, release and nightly lanes and from manual runs on the trunk."""
+    # A check asks about one project after another, so all are read at once.
+    of_all_projects = query.without("project").shared(_lineages)
+    return [lineage for lineage in of_all_projects if query.accepts("project", lineage.names["project"])]

@@ -2,7 +2,8 @@
 
 from bisect import bisect
 from collections import defaultdict
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import TypedDict, cast
 
 import numpy as np
 import pandas as pd
@@ -15,12 +16,19 @@ from ciquery.model.rows import Json
 from ciquery.query import Query
 
 LOOKBACK = timedelta(weeks=2)
+"""Machines are also judged on this much history before the selection."""
 FALSE_ALARMS = 0.02
-"""The share of histories in which equal machines may show a bad pair."""
-LEAST_RATE, TIMES_AS_OFTEN, LEAST_CHANGES = 0.25, 4, 3
+"""The share of histories in which a machine may be blamed by chance, though all machines are equal."""
+LEAST_RATE = 0.25
+"""To blame a machine, the job must fail in at least this share of its tries there."""
+TIMES_AS_OFTEN = 4
+"""It must also fail there this many times as often as on other runners."""
+LEAST_CHANGES = 3
+"""It must also fail there for this many commits or pull requests. One broken one may land there every time."""
 _ON_OWN_RUNNERS = f"""
     SELECT project, runner, coalesce(pool, '{UNKNOWN_POOL}') AS pool, started_at, finished_at FROM jobs
     WHERE duration_s IS NOT NULL AND runner IS NOT NULL AND NOT is_copy IS true AND NOT is_hosted(provider, runner)"""
+# A name that has two jobs at once (`overlaps`) belongs to more than one machine.
 _SERVED = f"""
     SELECT project, runner, pool, count(*) AS jobs,
            count(*) FILTER (started_at < free_at - INTERVAL 1 MINUTE) AS overlaps
@@ -45,94 +53,135 @@ ON_BAD_MACHINE = "list_contains($bad_pairs::TEXT[][], [jobs.pipeline, jobs.stabl
 """The condition that a job ran on a machine on which it tends to fail. `bad_pairs` gives its parameter."""
 
 
+class RunnerTry(TypedDict):
+    """A try of a job that passed or failed on a known runner."""
+
+    runner: str
+    run_key: int
+    run_id: str
+    url: str | None
+    started_at: datetime
+    duration_s: float | None
+    failed: bool
+    change: str
+    """What was tested: a commit, a pull request or a branch."""
+
+
+class BadPair(TypedDict):
+    """A job and a machine on which it fails far more often than elsewhere, during the machine's worst stretch."""
+
+    project: str
+    pipeline: str
+    job: str
+    runner: str
+    failures: int
+    tries: int
+    failures_elsewhere: int
+    tries_elsewhere: int
+    own_tries: list[RunnerTry]
+    """The job's tries on this machine in that stretch, oldest first."""
+
+
 def _fleets(query: Query) -> list[Fleet]:
-    if not (served := query.rows(_SERVED)):
+    served = query.rows(_SERVED)
+    if not served:
         return []
-    pools, found = query.rows(_POOLS), []
+    pools = query.rows(_POOLS)
+    all_fleets = []
     for project in sorted({row["project"] for row in served}):
         jobs_by_pool = {row["pool"]: row["jobs"] for row in pools if row["project"] == project}
-        found += fleets_of(
-            query.config.project(project), [row for row in served if row["project"] == project], jobs_by_pool
-        )
-    return found
+        served_in_project = [row for row in served if row["project"] == project]
+        all_fleets += fleets_of(query.config.project(project), served_in_project, jobs_by_pool)
+    return all_fleets
 
 
 def fleets(query: Query) -> list[Fleet]:
-    """They are judged on all history up to the selection's end, whatever its other filters."""
-    found = query.unfiltered().where(until=query.until).shared(_fleets)
-    return [fleet for fleet in found if query.accepts("project", fleet.project)]
+    """The fleets of the selected projects. They are judged on all history up to the selection's end."""
+    all_fleets = query.unfiltered().where(until=query.until).shared(_fleets)
+    return [fleet for fleet in all_fleets if query.accepts("project", fleet.project)]
 
 
-def _bad_pair(tries: list[Json], machine: str, allowed_chance: float) -> Json | None:
-    """A machine may go bad and be mended, so its worst stretch is compared with the other runners at that time."""
-    own = [place for place, one in enumerate(tries) if one["runner"] == machine]
-    own_failed = np.array([tries[place]["failed"] for place in own])
-    # One broken pull request may land on one machine every time.
-    if len({tries[place]["change"] for place in own if tries[place]["failed"]}) < LEAST_CHANGES:
+def _bad_pair(job: Json, machine: str, allowed_chance: float) -> BadPair | None:
+    """Tests whether the job, a row of `_TRIES`, fails on this machine more often than chance explains.
+
+    A machine may go bad and be repaired, so its worst stretch is compared with the other runners at that time.
+    """
+    tries: list[RunnerTry] = job["tries"]
+    here = [index for index, try_ in enumerate(tries) if try_["runner"] == machine]
+    if len({tries[index]["change"] for index in here if tries[index]["failed"]}) < LEAST_CHANGES:
         return None
-    places = own[worst_stretch(own_failed, LEAST_RATE)]
-    others = [place for place, one in enumerate(tries) if one["runner"] != machine]
-    first, last = bisect(others, places[0]), bisect(others, places[-1])
-    tries = [tries[place] for place in sorted(places + others[max(first - ENOUGH_CASES, 0) : last + ENOUGH_CASES])]
-    allowed_chance /= own_failed.sum()  # The stretch could have begun with any of its failures.
-    failed, is_here = np.array([(one["failed"], one["runner"] == machine) for one in tries]).T
+    failed_here = np.array([tries[index]["failed"] for index in here])
+    stretch = here[worst_stretch(failed_here, LEAST_RATE)]
+    elsewhere = [index for index, try_ in enumerate(tries) if try_["runner"] != machine]
+    first, last = bisect(elsewhere, stretch[0]), bisect(elsewhere, stretch[-1])
+    around = elsewhere[max(first - ENOUGH_CASES, 0) : last + ENOUGH_CASES]
+    compared = [tries[index] for index in sorted(stretch + around)]
+    allowed_chance /= failed_here.sum()  # The stretch could have begun with any of its failures.
+    failed, is_here = np.array([(try_["failed"], try_["runner"] == machine) for try_ in compared]).T
     if is_here.all() or failed[is_here].mean() < max(LEAST_RATE, TIMES_AS_OFTEN * failed[~is_here].mean()):
         return None
     if chance_of_so_many(failed, is_here) > allowed_chance:
         return None
-    counts = {"failures": failed[is_here].sum(), "tries": is_here.sum()}
-    counts |= {"failures_elsewhere": failed[~is_here].sum(), "tries_elsewhere": (~is_here).sum()}
-    return counts | {"runner": machine, "own_tries": [one for one in tries if one["runner"] == machine]}
+    evidence = {
+        "runner": machine,
+        "failures": failed[is_here].sum(),
+        "tries": is_here.sum(),
+        "failures_elsewhere": failed[~is_here].sum(),
+        "tries_elsewhere": (~is_here).sum(),
+        "own_tries": [try_ for try_ in compared if try_["runner"] == machine],
+    }
+    return cast(BadPair, job | evidence)
 
 
-def _bad_pairs(query: Query) -> list[Json]:
+def _bad_pairs(query: Query) -> list[BadPair]:
     machines = {(fleet.project, machine) for fleet in fleets(query) for machine in fleet.pools_of}
     jobs = query.rows(_TRIES, runners=[machine for _, machine in machines]) if machines else []
     return pairs_beyond_chance(jobs, machines)
 
 
-def pairs_beyond_chance(jobs: list[Json], machines: set[tuple[str, str]]) -> list[Json]:
-    """The more pairs of a job and a machine there are, the more evidence each needs."""
+def pairs_beyond_chance(jobs: list[Json], machines: set[tuple[str, str]]) -> list[BadPair]:
+    """Tests each job, a row of `_TRIES`, on each machine that ran it. A machine is given as its project and name.
+
+    The more pairs of a job and a machine there are, the more evidence each needs.
+    """
     pairs = [
         (job, runner)
         for job in jobs
-        for runner in sorted({one["runner"] for one in job["tries"]})
+        for runner in sorted({try_["runner"] for try_ in job["tries"]})
         if (job["project"], runner) in machines
     ]
-    found = ((job, _bad_pair(job["tries"], runner, FALSE_ALARMS / len(pairs))) for job, runner in pairs)
-    return [job | pair for job, pair in found if pair]
+    tested = (_bad_pair(job, runner, allowed_chance=FALSE_ALARMS / len(pairs)) for job, runner in pairs)
+    return [pair for pair in tested if pair]
 
 
-def bad_machines(query: Query) -> list[Json]:
-    """Each job and machine on which it fails far more often than elsewhere, with the machine's `own_tries` of it.
-
-    This is judged on all branches, and on two weeks before the selection too.
-    """
-    wide = query.without("lane", "branch", "job", "step", "pipeline").where(
-        since=query.since and query.since - LOOKBACK
-    )
+def bad_machines(query: Query) -> list[BadPair]:
+    """The bad pairs of the selected pipelines. They are judged on all branches, and on two earlier weeks too."""
+    since = query.since and query.since - LOOKBACK
+    wide = query.without("lane", "branch", "job", "step", "pipeline").where(since=since)
     return [pair for pair in wide.shared(_bad_pairs) if query.accepts("pipeline", pair["pipeline"])]
 
 
 def bad_pairs(query: Query | None) -> dict[str, list[list[str]]]:
-    return {
-        "bad_pairs": [[one["pipeline"], one["job"], one["runner"]] for one in (bad_machines(query) if query else ())]
-    }
-
-
-def _failures_in(query: Query, pair: Json) -> list[Json]:
-    return [one for one in pair["own_tries"] if one["failed"] and (not query.since or one["started_at"] >= query.since)]
+    """The SQL parameter of `ON_BAD_MACHINE`. Without a query, it names no machine."""
+    pairs = bad_machines(query) if query else []
+    return {"bad_pairs": [[pair["pipeline"], pair["job"], pair["runner"]] for pair in pairs]}
 
 
 def machine_failures(query: Query) -> pd.DataFrame:
-    rows = [
-        pair
-        | {"since": next(one["started_at"] for one in pair["own_tries"] if one["failed"])}
-        | {"last_seen": failures[-1]["started_at"], "url": failures[-1]["url"]}
-        | {"wasted_h": sum(one["duration_s"] or 0 for one in failures) / 3600}
-        for pair in bad_machines(query)
-        if query.accepts("job", pair["job"]) and (failures := _failures_in(query, pair))
-    ]
+    rows: list[Json] = []
+    for pair in bad_machines(query):
+        failures = [try_ for try_ in pair["own_tries"] if try_["failed"]]
+        selected = [try_ for try_ in failures if not query.since or try_["started_at"] >= query.since]
+        if selected and query.accepts("job", pair["job"]):
+            rows.append(
+                {
+                    **pair,
+                    "since": failures[0]["started_at"],
+                    "last_seen": selected[-1]["started_at"],
+                    "wasted_h": sum(try_["duration_s"] or 0 for try_ in selected) / 3600,
+                    "url": selected[-1]["url"],
+                }
+            )
     counts = "failures tries failures_elsewhere tries_elsewhere"
     columns = f"project pipeline job runner {counts} since last_seen wasted_h url"
     rows.sort(key=lambda row: -row["failures"])
@@ -144,10 +193,12 @@ def machines(query: Query) -> pd.DataFrame:
     bad_jobs = defaultdict(list)
     for pair in machine_failures(query).itertuples():
         bad_jobs[pair.project, pair.runner].append(pair.job)
-    rows = [
-        row | {"fleet": fleet_of[key].name, "pools": sorted(fleet_of[key].pools_of[key[1]]), "bad_jobs": bad_jobs[key]}
-        for row in (query.rows(_MACHINES, runners=[runner for _, runner in fleet_of]) if fleet_of else ())
-        if (key := (row["project"], row["runner"])) in fleet_of
-    ]
+    usage = query.rows(_MACHINES, runners=[runner for _, runner in fleet_of]) if fleet_of else []
+    rows = []
+    for row in usage:
+        key = (row["project"], row["runner"])
+        if fleet := fleet_of.get(key):
+            pools = sorted(fleet.pools_of[row["runner"]])
+            rows.append(row | {"fleet": fleet.name, "pools": pools, "bad_jobs": bad_jobs[key]})
     columns = "project runner fleet jobs busy_h first_seen last_seen bad_jobs pools"
     return frame_of(rows, columns, int64="jobs", float64="busy_h", time="first_seen last_seen", object="bad_jobs pools")
