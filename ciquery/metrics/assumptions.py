@@ -19,8 +19,9 @@ from ciquery.model.rows import Json
 from ciquery.query import Query
 
 _KINDS = ("trunk", "holes", "role", "work", "evidence", "chore", "fleet", "job names", "step names", "shards")
-"""From those that change headline figures and verdicts to those that change single rows."""
+"""The kinds of guesses in the order shown: from those that change figures and verdicts to those that change one row."""
 SHOWN_APART = 5
+"""Of the guesses that one config key reverses, this many get a row of their own."""
 _WITHOUT_EVENT = "SELECT any_value(branch) AS branch FROM runs WHERE event IS NULL AND on_trunk"
 _PUSHES = """
     SELECT project, branch, bool_or(on_trunk) AS on_trunk, bool_or(on_release) AS on_release, count(*) AS runs
@@ -32,8 +33,9 @@ def branches_instead_of_trunk(query: Query) -> dict[str, list[str]]:
     pushes = query.unfiltered().where(project=query.names.get("project")).rows(_PUSHES)
     with_trunk = {row["project"] for row in pushes if row["on_trunk"]}
     branches = defaultdict(list)
-    for row in (row for row in pushes if row["project"] not in with_trunk and not row["on_release"]):
-        branches[row["project"]].append(row["branch"])
+    for row in pushes:
+        if row["project"] not in with_trunk and not row["on_release"]:
+            branches[row["project"]].append(row["branch"])
     return branches
 
 
@@ -52,39 +54,50 @@ def warn_of_idle_trunks(query: Query) -> None:
         warnings.warn(f"No run of {project} is of its trunk.{trunk_hint(query, project)}", CiqueryWarning, stacklevel=4)
 
 
+def _trunk_guess(subject: str, decision: str, reason: str, instead: str) -> Guess:
+    """A guess that the config reverses by naming the branch `instead` as the trunk."""
+    return Guess(kind="trunk", subject=subject, decision=decision, reason=reason, key="trunk", value=[instead], runs=0)
+
+
 def _about_sources(query: Query) -> Iterator[tuple[str, Guess]]:
+    """The guesses about trunks, fleets and gaps in imports, each with its project."""
     for project, branch in query.guessed_trunks.items():
         yield project, trunk.explained(branch)
     defaults = {entry["project"]: entry["default_branch"] for entry in query.catalog if entry["default_branch"]}
     for project, branch in defaults.items():
         if query.project(project).trunk == USUAL_TRUNKS and branch not in USUAL_TRUNKS:
             reason = f"It has had a push, though the repository's default branch is {shorten(branch)}."
-            yield project, Guess("trunk", " or ".join(USUAL_TRUNKS), "is the trunk", reason, "trunk", [branch], 0)
+            yield project, _trunk_guess(" or ".join(USUAL_TRUNKS), "is the trunk", reason, instead=branch)
     for project, branches in branches_instead_of_trunk(query).items():
-        reason, subject = f"Pushes went to {first_few(branches)}.", " or ".join(query.project(project).trunk)
-        yield (project, Guess("trunk", subject, "is the trunk, but has no push", reason, "trunk", branches[:1], 0))
+        subject = " or ".join(query.project(project).trunk)
+        reason = f"Pushes went to {first_few(branches)}."
+        yield project, _trunk_guess(subject, "is the trunk, but has no push", reason, instead=branches[0])
     for fleet in fleets(query):
         yield fleet.project, fleet.guess()
     for state in (state for state in source_states(query) if state.inner_silences):
-        hours, count = length(state.inner_silences) / HOUR, len(state.inner_silences)
+        hours = length(state.inner_silences) / HOUR
+        count = len(state.inner_silences)
         reason = f"It was imported, and has {plural(count, 'pause')} at times at which it is usually busy."
         decision = f"lacks the runs of {amount(hours)} hours"
-        yield state.project, Guess("holes", state.source, decision, reason, "complete_imports", True, 0)
+        yield state.project, Guess("holes", state.source, decision, reason, key="complete_imports", value=True, runs=0)
 
 
 def _folded(rows: list[Json]) -> list[Json]:
-    """Of guesses that one key reverses, the least consequential share a row."""
+    """Joins all but the first few rows into one. The rows are guesses of one kind that one config key reverses."""
     shown, rest = rows[:SHOWN_APART], rows[SHOWN_APART:]
     if len(rest) < 2 or rows[0]["kind"] == "role":
         return rows
+    joined = rest[0] | {"subject": ", ".join(row["subject"] for row in rest)}
     values = [row["value"] for row in rest]
-    names = [name for value in values for name in value]
-    decisions, reasons = ({row[column] for row in rest} for column in ("decision", "reason"))
-    last: Json = {"subject": ", ".join(row["subject"] for row in rest), "value": names}
-    last |= {"value": {name: value[name] for value in values for name in value}} if isinstance(values[0], dict) else {}
-    last |= {"decision": "likewise"} if len(decisions) > 1 else {}
-    last |= {"reason": f"These {len(rest)} run less often, and the same rules decided."} if len(reasons) > 1 else {}
-    return [*shown, rest[0] | last]
+    if isinstance(values[0], dict):
+        joined["value"] = {name: value[name] for value in values for name in value}
+    else:
+        joined["value"] = [name for value in values for name in value]
+    if len({row["decision"] for row in rest}) > 1:
+        joined["decision"] = "likewise"
+    if len({row["reason"] for row in rest}) > 1:
+        joined["reason"] = f"These {len(rest)} run less often, and the same rules decided."
+    return [*shown, joined]
 
 
 def assumptions(query: Query) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Which commits lie between two, and so may have caused a change?"""
 
 import re
+from datetime import datetime
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,7 @@ from ciquery.core.errors import UsageError
 from ciquery.core.text import is_missing
 from ciquery.core.titles import pull_request_number
 from ciquery.metrics.common import frame_of
-from ciquery.metrics.lineage import Lineage, lineages
+from ciquery.metrics.lineage import Landing, Lineage, lineages
 from ciquery.model.rows import Json
 from ciquery.query import Query
 
@@ -23,6 +24,7 @@ def commits(query: Query, base: str, head: str) -> pd.DataFrame:
 
 
 def _tagged(query: Query, name: str) -> str:
+    """The sha of the tag with this name."""
     if tag := query.tag(name):
         return tag["sha"]
     raise UsageError(f"{name!r} is neither a tag in the cache nor seven or more characters of a commit.")
@@ -34,17 +36,26 @@ def _row(project: str, repo_url: str | None, sha: str, title: str | None, is_par
     return {"project": project, "sha": sha, "title": title, "pr_number": number, "estimate": is_partial} | links
 
 
+def _index_of(prefix: str, shas: list[str]) -> int | None:
+    return next((index for index, sha in enumerate(shas) if sha.startswith(prefix)), None)
+
+
 def fetched_range(query: Query, base: str, head: str) -> list[Json] | None:
-    """From a range that sync fetched, or a part of one. It is empty if the provider could not compare the two."""
+    """The commits after `base` up to `head`, from a range that sync fetched. None if no such range holds them.
+
+    The list is empty if the provider could not compare the two.
+    """
     for known in query.meta("commits").values():
-        listed, is_cut = known["commits"], known["total"] > len(known["commits"])
+        listed = known["commits"]
+        is_cut = known["total"] > len(listed)
         if not (known["base"].startswith(base) and known["head"].startswith(head)):
             shas = [known["base"], *(sha for sha, _ in listed)]
-            start, end = (next((n for n, sha in enumerate(shas) if sha.startswith(own)), None) for own in (base, head))
+            start, end = _index_of(base, shas), _index_of(head, shas)
             if start is None or end is None or start >= end or is_cut:
                 continue
             listed = listed[start:end]
-        if query.accepts("project", project := query.project_of(known["source"])):
+        project = query.project_of(known["source"])
+        if query.accepts("project", project):
             return [_row(project, known["repo_url"], sha, title, is_cut) for sha, title in listed]
     return None
 
@@ -53,42 +64,57 @@ def _whole_branches(query: Query) -> list[Lineage]:
     return lineages(query.without("pipeline", "lane", "job", "step", "branch", "since"))
 
 
+def _last_landing(lineage: Lineage, prefix: str) -> Landing | None:
+    return next((commit for commit in reversed(lineage.commits) if (commit.sha or "").startswith(prefix)), None)
+
+
 def between(query: Query, base: str, head: str) -> list[Json]:
-    """Oldest first. Runs show only the last commit of each push that started one, so their list is an estimate."""
+    """The commits after `base` up to `head`, oldest first.
+
+    Without a fetched range they come from the runs. Those show only the last commit of each push that started a run,
+    so the list is then marked as an estimate.
+    """
     if fetched := fetched_range(query, base, head):
         return fetched
     for lineage in _whole_branches(query):
-        ends = [
-            next((one for one in reversed(lineage.commits) if (one.sha or "").startswith(end)), None)
-            for end in (base, head)
-        ]
-        if ends[0] and ends[1] and ends[0].place < ends[1].place:
-            landed = lineage.commits[ends[0].place + 1 : ends[1].place + 1]
-            project, repo_url = lineage.names["project"], lineage.runs[-1].repo_url
-            kept = (one for one in landed if one.dropped_at > ends[1].place)
-            return [_row(project, repo_url, one.sha, one.title, True) for one in kept if one.sha]
+        first, last = _last_landing(lineage, base), _last_landing(lineage, head)
+        if first and last and first.place < last.place:
+            project = lineage.names["project"]
+            repo_url = lineage.runs[-1].repo_url
+            return [
+                _row(project, repo_url, commit.sha, commit.title, is_partial=True)
+                for commit in lineage.commits[first.place + 1 : last.place + 1]
+                if commit.sha and commit.dropped_at > last.place
+            ]
     return []
 
 
 def has_range(change: Any) -> bool:
+    """Whether a frame's row names two different commits as its last good and first bad one."""
     ends = (change.last_good_sha, change.first_bad_sha)
     return not any(map(is_missing, ends)) and ends[0] != ends[1]
 
 
+def _pushed_head(lineage: Lineage, moment: datetime) -> str | None:
+    """The sha that had last been pushed to the branch at this moment."""
+    return next((commit.sha for commit in reversed(lineage.commits) if commit.is_push and commit.at <= moment), None)
+
+
 def with_trunk_ranges(query: Query, changes: pd.DataFrame) -> pd.DataFrame:
-    """A slowdown of pull requests has no range of its own, so it gets what reached the trunk meanwhile."""
+    """Gives each change without a range of commits what reached the trunk meanwhile, and marks it as `meanwhile`.
+
+    That is for slowdowns of pull requests, whose commits make no range.
+    """
     lacking = changes[changes["last_good_sha"].isna()]
-    trunks = {
-        one.names["repo"]: one for one in (_whole_branches(query) if len(lacking) else ()) if one.runs[0].on_trunk
-    }
-    changes, ranges = changes.assign(meanwhile=False), {}
+    branches = _whole_branches(query) if len(lacking) else []
+    trunks = {branch.names["repo"]: branch for branch in branches if branch.runs[0].on_trunk}
+    changes = changes.assign(meanwhile=False)
+    ranges = {}
     for row in lacking[lacking["repo"].isin(trunks)].itertuples():
         trunk = trunks[row.repo]
-        good, bad = (
-            next((one.sha for one in reversed(trunk.commits) if one.is_push and one.at <= moment), None)
-            for moment in (row.last_good_at, row.first_bad_at)
-        )
-        if good and bad and good != bad and (repo_url := trunk.runs[-1].repo_url):
+        good, bad = _pushed_head(trunk, row.last_good_at), _pushed_head(trunk, row.first_bad_at)
+        repo_url = trunk.runs[-1].repo_url
+        if good and bad and good != bad and repo_url:
             ranges[row.Index] = (good, bad, f"{repo_url}/compare/{good}...{bad}", True)
     if ranges:
         columns = ["last_good_sha", "first_bad_sha", "compare_url", "meanwhile"]

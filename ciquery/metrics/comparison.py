@@ -14,27 +14,31 @@ from ciquery.query import Query
 
 SIGNIFICANCE = 0.05
 MIN_CHANGE = 0.05
+"""A failure rate counts as changed only if it moved by at least this much, however significant the move is."""
 BASELINE_WEEKS = 4
 _COUNTS = ["passed", "failed", "maybe_failed"]
 
 
 def _test(row: pd.Series) -> tuple[float, float]:
-    """The p-value and the size of the change, if the unresolved runs all speak against it."""
+    """The p-value and the size of the change, assuming that all unresolved runs speak against it."""
     if np.isnan(row["change"]):
         return np.nan, np.nan
     sides = [[int(row[f"{name}_{side}"]) for name in _COUNTS] for side in ("before", "after")]
     (low_passed, low_failed, low_maybe), (high_passed, high_failed, _) = sides if row["change"] > 0 else sides[::-1]
     low_failed += low_maybe
     gap = high_failed / (high_failed + high_passed) - low_failed / (low_failed + low_passed)
-    return fisher_p(low_failed, low_passed, high_failed, high_passed) if gap > 0 else 1.0, gap
+    p_value = fisher_p(low_failed, low_passed, high_failed, high_passed) if gap > 0 else 1.0
+    return p_value, gap
 
 
 def _holm(p_values: pd.Series) -> pd.Series:
+    """Corrects the p-values for the number of tests, by Holm's method."""
     ordered = p_values.dropna().sort_values()
     return (ordered * np.arange(len(ordered), 0, -1)).cummax().clip(upper=1).reindex(p_values.index)
 
 
 def _side(query: Query, by: str) -> pd.DataFrame:
+    """The failure rates and median durations of one of the two selections."""
     rates = failure_rates(query, by, finds_breakages=False)
     if by != "lane":
         speed = (run_durations if by == "pipeline" else job_durations)(query, None)
@@ -44,14 +48,18 @@ def _side(query: Query, by: str) -> pd.DataFrame:
 
 
 def _pair_lanes(sides: list[pd.DataFrame]) -> list[pd.DataFrame]:
-    """Lanes are compared like with like, unless each side has just one, or one has trunk and the other a release."""
+    """Gives two different lanes one label, so that they are compared with each other.
+
+    That happens if each side has just one lane, or if one has the trunk and the other a release. Otherwise each lane is
+    compared with itself.
+    """
     lanes = [set(side["lane"]) for side in sides]
-    if any(len(own) > 1 for own in lanes):
-        lanes = [own & {"trunk", "release"} for own in lanes]
-    if lanes[0] == lanes[1] or any(len(own) != 1 for own in lanes):
+    if any(len(of_side) > 1 for of_side in lanes):
+        lanes = [of_side & {"trunk", "release"} for of_side in lanes]
+    if lanes[0] == lanes[1] or any(len(of_side) != 1 for of_side in lanes):
         return sides
-    label = " / ".join(min(own) for own in lanes)
-    return [side.replace({"lane": {min(own): label}}) for side, own in zip(sides, lanes, strict=True)]
+    label = " / ".join(min(of_side) for of_side in lanes)
+    return [side.replace({"lane": {min(of_side): label}}) for side, of_side in zip(sides, lanes, strict=True)]
 
 
 def compare(before: Query, after: Query, by: str) -> pd.DataFrame:
@@ -76,8 +84,10 @@ def compare(before: Query, after: Query, by: str) -> pd.DataFrame:
 def rate_changes(query: Query, week: str | Period | None, by: str) -> pd.DataFrame:
     chosen = pick_week(query, week)
     baseline = query.where(since=chosen.shifted(-BASELINE_WEEKS).start, until=chosen.start)
-    frame = compare(baseline, this_week := query.where(since=chosen.start, until=chosen.end), by)
-    days, sources = (chosen.start, chosen.end), source_states(query)
+    this_week = query.where(since=chosen.start, until=chosen.end)
+    frame = compare(baseline, this_week, by)
+    sources = source_states(query)
+    days = (chosen.start, chosen.end)
     frame["partial"] = frame["project"].map(lambda name: is_partial(this_week, name, *days, sources)).astype(bool)
     earlier = (chosen.shifted(-BASELINE_WEEKS).start, chosen.start)
     frame["partial_before"] = (

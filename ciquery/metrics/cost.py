@@ -10,10 +10,22 @@ from ciquery.query import Query
 
 WASTED = ("failure", "cancelled")
 _SCOPES = {"pipeline": "project, pipeline, lane", "job": "project, pipeline"}
-_PARTS = {"outcome": "outcome", "job": "stable_job", "pool": f"coalesce(pool, '{UNKNOWN_POOL}')", "kind": "kind"}
-_PARTS |= {"overhead": "kind"}
-# A run without details is taken to cost the mean of its nearest `circle` of runs that have them. In the widest, other
-# pipelines of its kind, that mean is scaled by how long the run took.
+_PARTS = {
+    "outcome": "outcome",
+    "job": "stable_job",
+    "pool": f"coalesce(pool, '{UNKNOWN_POOL}')",
+    "kind": "kind",
+    "overhead": "kind",
+}
+_WIDTH_OF_PIPELINE = 4
+_WIDTH_OF_PROJECT = 5
+# A run without details is taken to cost the mean of similar runs that have them. Each run belongs to five groups of
+# similar runs, called circles, and the narrowest that has enough runs with details is used. By `width`, they share:
+#   1. the pipeline, lane, outcome, rough length and week
+#   2. the pipeline, lane, outcome and rough length
+#   3. the pipeline, lane and outcome
+#   4. the pipeline
+#   5. the project, and whether they are chores. Here the mean is scaled by how long the run took.
 _CIRCLES = """
     WITH finished AS MATERIALIZED (
         SELECT run_key, elapsed_s, has_details,
@@ -32,7 +44,8 @@ _CIRCLES = """
     SELECT *, false AS is_member FROM nearest
     UNION ALL BY NAME
     SELECT run_key, circle, true AS is_member FROM ringed SEMI JOIN nearest USING (circle) WHERE has_details"""
-# The variance is that of a sample's total, plus a share of the amount itself where the circle is small or wide.
+# `n` is the number of a circle's runs with details, and `m` the scaled number of runs that are guessed from them.
+# The variance is that of a sample's total, plus a share (`doubt`) of the amount where the circle is small or wide.
 _HOURS = """
     WITH finished AS MATERIALIZED (
         SELECT run_key, {scope}, period_of(created_at, $freq) AS period, has_details,
@@ -96,8 +109,11 @@ def _circles(query: Query) -> pa.Table:
 
 def runner_hours(query: Query, by: str, freq: str | None) -> pd.DataFrame:
     choose("by", by, ("pipeline", "project", *_PARTS))
-    parameters: dict[str, object] = {"widest": 4 if by == "job" or query.names.keys() & {"job", "step"} else 5}
-    if of_steps := by in ("kind", "overhead") or "step" in query.names:
+    # Other pipelines have other jobs, so they cannot stand in where jobs or steps are asked about.
+    of_named_jobs = by == "job" or query.names.keys() & {"job", "step"}
+    parameters: dict[str, object] = {"widest": _WIDTH_OF_PIPELINE if of_named_jobs else _WIDTH_OF_PROJECT}
+    of_steps = by in ("kind", "overhead") or "step" in query.names
+    if of_steps:
         steps = query.table("SELECT DISTINCT step FROM steps")["step"].to_pylist()
         parameters |= {"steps": steps, "kinds": list(map(overhead_kind if by == "overhead" else step_kind, steps))}
     sql = _HOURS.format(scope=_SCOPES.get(by, "project"), part=_PARTS.get(by, "''"), work=_STEPS if of_steps else _JOBS)
@@ -107,15 +123,18 @@ def runner_hours(query: Query, by: str, freq: str | None) -> pd.DataFrame:
     frame = frame.dropna(subset="part").rename(columns={"part": by}) if by in _PARTS else frame.drop(columns="part")
     totals = frame.groupby(["project", "period"] if freq else "project")["runner_h"].transform("sum")
     frame["share"] = frame["runner_h"] / totals.where(totals > 0)
-    frame = frame if freq else frame.sort_values(["runner_h", "measured_h"], ascending=False, kind="stable")
+    if not freq:
+        frame = frame.sort_values(["runner_h", "measured_h"], ascending=False, kind="stable")
     return frame.reset_index(drop=True)
 
 
 def hours_of_runs(query: Query, keys: set[int]) -> dict[int, float]:
+    """The runner hours of each of these runs, by its key."""
     rows = query.rows(_HOURS_OF_RUNS, keys=list(keys)) if keys else []
     return {row["run_key"]: row["hours"] for row in rows}
 
 
 def wasted_share(by_outcome: pd.DataFrame) -> float | None:
+    """The share of the runner hours that went into failed or cancelled jobs, from `runner_hours` by outcome."""
     total = by_outcome["runner_h"].sum()
     return by_outcome.loc[by_outcome["outcome"].isin(WASTED), "runner_h"].sum() / total if total else None

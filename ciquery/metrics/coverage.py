@@ -14,6 +14,9 @@ from ciquery.model.rows import Json
 from ciquery.query import Query
 
 RETENTION_NOTICE_DAYS = 7
+"""Sync warns at most this many days before the provider deletes history that the cache lacks."""
+_LISTING_REQUESTS_PER_RUN = 0.01
+"""One request lists a hundred runs."""
 _COUNTED = "runs with_details gone running passed_over implied decided decided_without_details"
 _COUNTS = """
     SELECT project, provider, source, coalesce(strftime(week, '%G-W%V'), 'undated') AS week, count(*) AS runs,
@@ -30,7 +33,9 @@ _EXPIRING = "SELECT count(*) AS runs FROM runs WHERE can_get_details AND NOT is_
 
 
 def coverage(query: Query) -> pd.DataFrame:
-    counts = {tuple(row.values())[:4]: row for row in query.rows(_COUNTS, chores=[])}
+    counts = {
+        (row["project"], row["provider"], row["source"], row["week"]): row for row in query.rows(_COUNTS, chores=[])
+    }
     zero = dict.fromkeys((*_COUNTED.split(), "requests_needed"), 0)
     rows = []
     for state in source_states(query):
@@ -38,17 +43,18 @@ def coverage(query: Query) -> pd.DataFrame:
         synced_at = state.ledger.last_good_sync
         common = {"optional": state.is_optional, "last_good_sync": synced_at and from_ms(synced_at)}
         weeks: list[Json] = [names | zero | common | week for week in _weeks(query, state)]
-        weeks = [row | counts.get((*names.values(), row["week"]), {}) for row in weeks]
+        weeks = [row | counts.get((state.project, state.provider, state.source, row["week"]), {}) for row in weeks]
         listed_h = sum(row["listed_h"] for row in weeks)
         runs = sum(week["runs"] for week in weeks)
-        cost_of_a_run = 1.01 - sum(week["passed_over"] + week["implied"] for week in weeks) / max(runs, 1)
+        share_not_fetched = sum(week["passed_over"] + week["implied"] for week in weeks) / max(runs, 1)
+        requests_per_run = 1 + _LISTING_REQUESTS_PER_RUN - share_not_fetched
         for row in weeks:
             unlisted_runs = runs * row["wanted_h"] / listed_h if listed_h else 0
-            is_unknown = row["gap_h"] and not listed_h
-            row["requests_needed"] = (
-                None if is_unknown else row["requests_needed"] + round(unlisted_runs * cost_of_a_run)
-            )
-        if undated := counts.get((*names.values(), UNDATED)):
+            if row["gap_h"] and not listed_h:  # Nothing shows how many runs the gap has.
+                row["requests_needed"] = None
+            else:
+                row["requests_needed"] += round(unlisted_runs * requests_per_run)
+        if undated := counts.get((state.project, state.provider, state.source, UNDATED)):
             weeks.append(undated | common | {"doubtful": False, "partial": False, "requests_needed": None})
         rows += weeks
     return _frame(rows)
@@ -62,11 +68,13 @@ def _frame(rows: list[Json]) -> pd.DataFrame:
 
 
 def _weeks(query: Query, state: SourceState) -> Iterator[Json]:
-    ledger, now = state.ledger, to_ms(query.now)
-    starts = [state.extreme(min, "oldest"), ledger.since, *(start for start, _ in ledger.listed[:1])]
+    """The `_listing` of each selected week. Without filters, the weeks begin with the source's history."""
+    ledger = state.ledger
+    now = to_ms(query.now)
+    starts = [state.oldest, ledger.since, *(start for start, _ in ledger.listed[:1])]
     first = to_ms(query.since) if query.since else min(filter(None, starts), default=None)
-    is_live = query.until or query.since or ledger.listed
-    last = now - 1 if is_live else state.extreme(max, "newest")
+    reaches_now = query.until or query.since or ledger.listed
+    last = now - 1 if reaches_now else state.newest
     if first is None or last is None:
         if state.entries:
             return
@@ -79,7 +87,8 @@ def _weeks(query: Query, state: SourceState) -> Iterator[Json]:
 
 def _listing(query: Query, state: SourceState, week: Period) -> Json:
     """How much of a period the source was listed for."""
-    ledger, now = state.ledger, to_ms(query.now)
+    ledger = state.ledger
+    now = to_ms(query.now)
     span = (week.span[0], min(week.span[1], now))
     gap = length(holes(span, ledger.listed))
     return {
@@ -100,23 +109,25 @@ def coverage_in(query: Query, period: Period) -> pd.DataFrame:
         counts[row["project"], row["provider"], row["source"]].update({name: row[name] for name in _COUNTED.split()})
     rows = []
     for state in source_states(query):
-        own, synced_at = counts[state.project, state.provider, state.source], state.ledger.last_good_sync
+        of_source = counts[state.project, state.provider, state.source]
+        synced_at = state.ledger.last_good_sync
         rows.append(
             {"project": state.project, "provider": state.provider, "source": state.source}
             | {"optional": state.is_optional, "last_good_sync": synced_at and from_ms(synced_at)}
-            | {name: own[name] for name in _COUNTED.split()}
+            | {name: of_source[name] for name in _COUNTED.split()}
             | _listing(query, state, period)
         )
     return _frame(rows)
 
 
 def retention_warnings(query: Query) -> Iterator[str]:
-    """Unsynced history that the provider will soon delete."""
+    """Warnings about history that the cache lacks, and that the provider will soon delete."""
     now = to_ms(query.now)
     for state in (state for state in source_states(query) if state.ledger.listed):
         days = getattr(query.config.project(state.project).retention_days, state.provider)
         limits = {"runs": days}
-        if (fewer_days := state.conventions.pull_request_retention_days) and days > fewer_days:
+        fewer_days = state.conventions.pull_request_retention_days
+        if fewer_days and days > fewer_days:
             limits["pull request builds"] = fewer_days
         for what, kept_days in limits.items():
             notice = min(RETENTION_NOTICE_DAYS, kept_days // 3)

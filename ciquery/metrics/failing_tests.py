@@ -35,5 +35,6 @@ _TESTS = f"""
 
 def failing_tests(query: Query) -> pd.DataFrame:
     has_tests = query.rows("SELECT 1 FROM jobs WHERE len(failed_tests) > 0 LIMIT 1")
-    asked = query if has_tests else None
-    return query.frame(_TESTS, **broken_jobs(asked), **bad_pairs(asked))
+    # Breakages and bad machines are costly to find, and without a failed test they change nothing.
+    searched = query if has_tests else None
+    return query.frame(_TESTS, **broken_jobs(searched), **bad_pairs(searched))

@@ -14,9 +14,10 @@ ORIGINS = ("infrastructure", "code", "unknown")
 
 
 def origin_of(failure: Json, config: Config) -> str:
-    """A step's name alone does not blame the code: a test step also fails when the network does.
+    """Which of ORIGINS is to blame for a failure.
 
-    A time limit can be the fault of either.
+    A step's name alone does not blame the code: a test step also fails when the network does. A timeout can be the
+    fault of either.
     """
     category = category_of(failure, config)
     if category == "infrastructure":
@@ -35,15 +36,24 @@ def failure_split(query: Query, freq: str | None) -> pd.DataFrame:
     is_estimate = {row["project"]: row["estimate"] for row in query.shared(logs_read)}
     rows = []
     for (project, lane, period), origins in groups.items():
-        hours = {name: sum(row["duration_s"] or 0 for row in own) / 3600 for name, own in origins.items()}
-        count, total_h = sum(map(len, origins.values())), sum(hours.values())
+        hours = {name: sum(row["duration_s"] or 0 for row in of_origin) / 3600 for name, of_origin in origins.items()}
+        count = sum(map(len, origins.values()))
+        total_h = sum(hours.values())
         for origin in ORIGINS:
-            own = origins.get(origin, [])
+            of_origin = origins.get(origin, [])
             rows.append(
-                {"project": project, "lane": lane, "origin": origin, "period": period}
-                | {"failures": len(own), "share": len(own) / count, "wasted_h": hours.get(origin, 0)}
-                | {"wasted_share": hours.get(origin, 0) / total_h if total_h else None}
-                | {"estimate": is_estimate.get(project, False), "url": own[-1]["url"] if own else None}
+                {
+                    "project": project,
+                    "lane": lane,
+                    "origin": origin,
+                    "period": period,
+                    "failures": len(of_origin),
+                    "share": len(of_origin) / count,
+                    "wasted_h": hours.get(origin, 0),
+                    "wasted_share": hours.get(origin, 0) / total_h if total_h else None,
+                    "estimate": is_estimate.get(project, False),
+                    "url": of_origin[-1]["url"] if of_origin else None,
+                }
             )
     columns = "project lane origin period failures share wasted_h wasted_share estimate url"
     kinds = {"datetime64[us]": "period", "int64": "failures", "float64": "share wasted_h wasted_share"}

@@ -9,8 +9,10 @@ from ciquery.metrics.periods import by_period
 from ciquery.query import Query
 
 REGULAR_SHARE = 0.05
+"""A pipeline is regular if it runs on at least this share of the pushes to pull requests."""
 _GROUPS = {"project": "project", "pipeline": "project, pipeline"}
-# The path runs back from the job that ended last, each time to the last one that had ended when that job was ready.
+# `path` sums up the critical path. It runs back from the job that ended last, each time to the last one that had ended
+# when that job was ready. Here and below, `+ 0 * x` makes a value null where x is null.
 _ANSWERS = """
     WITH asked AS MATERIALIZED (
         SELECT run_key, project, pipeline, outcome, has_details, rerun, created_at, url, did_work,

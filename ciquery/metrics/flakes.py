@@ -6,9 +6,10 @@ from ciquery.metrics.breakages import BROKEN, broken_jobs
 from ciquery.metrics.machines import ON_BAD_MACHINE, bad_pairs
 from ciquery.query import Query
 
+# The tries that can show a flake. A failure and a pass make one only if they share a commit and an `occasion`.
 # A scheduled run is only compared with its own re-runs: between two nights the world may have changed. So is one
 # that a comment or another run started, since it need not test the commit that it carries.
-# A check of a pull request's title or labels passes once a person has changed them.
+# Checks of a pull request's title or labels are left out, because they pass once a person has changed those.
 TRIES = f"""
     SELECT runs.project, runs.pipeline, stable_job, job, run_key, jobs.attempt,
            coalesce(sha, run_key::TEXT) AS commit_id,

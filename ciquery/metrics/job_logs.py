@@ -20,28 +20,31 @@ _JOBS = f"""
 
 
 def _ids(link: str) -> tuple[str | None, str | None]:
-    """The run's and the job's."""
+    """The ids of the run and of the job in a link to Azure or GitHub. Each is None if the link does not have it."""
     try:
         url = urlsplit(link)
     except ValueError:
         return None, None
-    if build := (asked := parse_qs(url.query)).get("buildId"):
-        return build[0], next(iter(asked.get("j") or asked.get("jobId") or ()), None)
+    parameters = parse_qs(url.query)
+    if build_ids := parameters.get("buildId"):
+        job_ids = parameters.get("j") or parameters.get("jobId")
+        return build_ids[0], job_ids[0] if job_ids else None
     run = re.search(r"/actions/runs/(\d+)", url.path)
     job = re.search(r"/jobs?/(\d+)|(?<!/actions)/runs/(\d+)", url.path)
     return run and run[1], job and (job[1] or job[2])
 
 
 def failed_jobs(query: Query, asked: str) -> list[Json]:
-    """A run's link or id stands for all its failed jobs."""
+    """The failed jobs that a link or an id names, with their logs. That of a run stands for all its failed jobs."""
     run, job = _ids(asked)
-    found = query.rows(_JOBS, asked=asked, bare="://" not in asked, run=run and str(run), job=job and str(job))
-    if not found:
+    jobs = query.rows(_JOBS, asked=asked, bare="://" not in asked, run=run and str(run), job=job and str(job))
+    if not jobs:
         raise CiqueryError("no such file, and no such job or run in the cache.")
-    if len({row["run_key"] for row in found}) > 1:
+    if len({row["run_key"] for row in jobs}) > 1:
         raise CiqueryError("jobs of several runs have this id; give the job's link.")
-    failed = [row for row in found if row["outcome"] == "failure" or row["log"]]
-    if not (failed := [row for row in failed if not row["is_gate"]] or failed):
+    failed = [row for row in jobs if row["outcome"] == "failure" or row["log"]]
+    failed = [row for row in failed if not row["is_gate"]] or failed
+    if not failed:
         raise CiqueryError("no job failed there.")
     if not any(row["log"] is not None or row["message"] for row in failed):
         gone = all(row["log_checked"] for row in failed)

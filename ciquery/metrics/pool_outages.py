@@ -1,6 +1,7 @@
 """When did a pool have no machine, while its work waited?"""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,74 +31,118 @@ _SPANS = f"""
 _LACKING = "SELECT project, epoch_ms(created_at) AS at, lacks_details FROM all_runs WHERE uses_runners AND NOT is_chore"
 
 
+class _Job(NamedTuple):
+    """A row of `_SPANS`. Its times are milliseconds since the epoch."""
+
+    project: str
+    pipeline: str
+    job: str
+    pool: str | None
+    runner: str | None
+    run_id: str
+    run_key: int
+    url: str | None
+    asked: int | None
+    """When it began to wait for a runner."""
+    started: int | None
+    """None if it got no runner."""
+    ended: int
+    """For an unfinished job, the latest time that any of the jobs shows."""
+    is_unfinished: bool
+
+    @property
+    def waited_until(self) -> int:
+        return self.started or self.ended
+
+
 def absences(busy: list[Span], waiting: list[Span]) -> list[Span]:
     """The stretches of hours in which machines did nothing at all, while work waited for them."""
-    busy, waiting, found = union(busy), union(waiting), []
-    for idle in holes((waiting[0][0], waiting[-1][1]), busy) if waiting else ():
-        if idle[1] - idle[0] >= SHORTEST_OUTAGE and (waited := subtract([idle], holes(idle, waiting))):
+    waiting = union(waiting)
+    if not waiting:
+        return []
+    stretches = []
+    for idle in holes((waiting[0][0], waiting[-1][1]), union(busy)):
+        if idle[1] - idle[0] < SHORTEST_OUTAGE:
+            continue
+        if waited := subtract([idle], holes(idle, waiting)):
             span = waited[0][0], waited[-1][1]
             if length(waited) >= max(SHORTEST_OUTAGE, MOST * length([span])):
-                found.append(span)
-    return found
+                stretches.append(span)
+    return stretches
 
 
-def _outages_of(pool: str, fleet: Fleet, jobs: list[Json]) -> list[Span]:
-    machines = fleet.machines_of(pool)
-    return absences(
-        [(job["started"], job["ended"]) for job in jobs if job["started"] and job["runner"] in machines],
-        [(job["asked"], job["started"] or job["ended"]) for job in jobs if job["pool"] == pool and job["asked"]],
-    )
+def _outages_of(fleet: Fleet, jobs: list[_Job]) -> dict[Span, list[str]]:
+    """The fleet's outages, each with its pools. Pools that were out at nearly the same time share one outage."""
+    pools_by_span = defaultdict[Span, list[str]](list)
+    for pool in sorted(fleet.own_pools):
+        machines = fleet.machines_of(pool)
+        busy = [(job.started, job.ended) for job in jobs if job.started and job.runner in machines]
+        waiting = [(job.asked, job.waited_until) for job in jobs if job.pool == pool and job.asked]
+        for span in absences(busy, waiting):
+            tolerance = NOTABLE_SHARE * length([span])
+            alike = (other for other in pools_by_span if abs(span[0] - other[0]) + abs(span[1] - other[1]) < tolerance)
+            pools_by_span[next(alike, span)].append(pool)
+    return pools_by_span
 
 
-def _jobs_of(query: Query, fleet: Fleet) -> list[Json]:
-    """Those of other projects have no pool here. One that seems to wait, though later ones were served, is stale."""
-    jobs = query.rows(_SPANS, project=fleet.project, pools=fleet.pools, machines=list(fleet.pools_of))
-    last_served = {job["pool"]: job["asked"] for job in jobs if job["started"] and job["asked"]}
+def _jobs_of(query: Query, fleet: Fleet) -> list[_Job]:
+    """The jobs that ran on the fleet's machines or asked for its pools. Those of other projects get no pool.
+
+    An unfinished job is left out if later jobs of its pool were served, because its record is probably out of date.
+    """
+    rows = query.rows(_SPANS, project=fleet.project, pools=fleet.pools, machines=list(fleet.pools_of))
+    jobs = [_Job(**row) for row in rows]
+    last_served = {job.pool: job.asked for job in jobs if job.started and job.asked}
     return [
-        job if job["project"] == fleet.project else job | {"pool": None}
+        job if job.project == fleet.project else job._replace(pool=None)
         for job in jobs
-        if not job["is_unfinished"] or (job["asked"] or 0) >= last_served.get(job["pool"], 0)
+        if not job.is_unfinished or (job.asked or 0) >= last_served.get(job.pool, 0)
     ]
+
+
+def _row(fleet: Fleet, pools: list[str], span: Span, jobs: list[_Job]) -> Json:
+    start, end = span
+    in_pools = [job for job in jobs if job.pool in pools]
+    delayed = []
+    waits_s = []
+    waited_in_outage = 0
+    for job in in_pools:
+        if job.asked and job.asked < end and job.waited_until > start:
+            delayed.append(job)
+            waits_s.append((job.waited_until - job.asked) / 1000)
+            waited_in_outage += min(job.waited_until, end) - max(job.asked, start)
+    is_over = any((job.started or 0) >= end for job in in_pools)
+    return {
+        "project": fleet.project,
+        "fleet": fleet.name,
+        "pools": pools,
+        "started_at": from_ms(start),
+        "ended_at": from_ms(end) if is_over else None,
+        "hours": (end - start) / HOUR,
+        "jobs": len(delayed),
+        "longest_wait_s": max(waits_s),
+        "waited_h": waited_in_outage / HOUR,
+        "url": delayed[int(np.argmax(waits_s))].url,
+        "run_ids": list(dict.fromkeys(job.run_id for job in delayed)),
+        "run_keys": {job.run_key for job in delayed},
+    }
 
 
 def pool_outages(query: Query) -> pd.DataFrame:
     # A machine may have been busy with any work, also of another project or from before the selection.
-    whole = query.unfiltered().where(until=query.until)
+    all_history = query.unfiltered().where(until=query.until)
     rows: list[Json] = []
     for fleet in fleets(query):
-        own = whole.where(project=Exact(fleet.project))
-        jobs, together = _jobs_of(whole, fleet), defaultdict[Span, list[str]](list)
-        for pool in sorted(fleet.own_pools):
-            for span in _outages_of(pool, fleet, jobs):
-                alike = (
-                    other
-                    for other in together
-                    if np.abs(np.subtract(span, other)).sum() < NOTABLE_SHARE * length([span])
-                )
-                together[next(alike, span)].append(pool)
-        runs = own.rows(_LACKING) if together else []
-        for (start, end), pools in together.items():
-            lacking = [run["lacks_details"] for run in runs if run["at"] and start <= run["at"] < end]
-            if (query.since and end <= to_ms(query.since)) or sum(lacking) > NOTABLE_SHARE * len(lacking):
+        jobs = _jobs_of(all_history, fleet)
+        outages = _outages_of(fleet, jobs)
+        runs = all_history.where(project=Exact(fleet.project)).rows(_LACKING) if outages else []
+        for (start, end), pools in outages.items():
+            if query.since and end <= to_ms(query.since):
+                continue
+            lacks_details = [run["lacks_details"] for run in runs if run["at"] and start <= run["at"] < end]
+            if sum(lacks_details) > NOTABLE_SHARE * len(lacks_details):
                 continue  # The machines may have run the jobs that are not known.
-            hit = [
-                job
-                for job in jobs
-                if job["pool"] in pools
-                and job["asked"]
-                and job["asked"] < end
-                and (job["started"] or job["ended"]) > start
-            ]
-            waits = [((job["started"] or job["ended"]) - job["asked"]) / 1000 for job in hit]
-            is_over = any((job["started"] or 0) >= end for job in jobs if job["pool"] in pools)
-            during = sum(min(job["started"] or job["ended"], end) - max(job["asked"], start) for job in hit)
-            rows.append(
-                {"project": fleet.project, "fleet": fleet.name, "pools": pools, "started_at": from_ms(start)}
-                | {"ended_at": from_ms(end) if is_over else None, "hours": (end - start) / HOUR, "jobs": len(hit)}
-                | {"longest_wait_s": max(waits), "waited_h": during / HOUR, "url": hit[int(np.argmax(waits))]["url"]}
-                | {"run_ids": list(dict.fromkeys(job["run_id"] for job in hit))}
-                | {"run_keys": {job["run_key"] for job in hit}}
-            )
+            rows.append(_row(fleet, pools, (start, end), jobs))
     rows.sort(key=lambda row: -row["waited_h"])
     columns = "project fleet pools started_at ended_at hours jobs longest_wait_s waited_h url run_ids"
     kinds = {

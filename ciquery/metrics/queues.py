@@ -8,13 +8,14 @@ from ciquery.metrics.periods import by_period
 from ciquery.query import Query
 
 STARVED_S = 15 * 60
+"""A pool or job is starved if the 90th percentile of its waits is at least this long."""
 _GROUPS = {
     "pool": "project, pool",
     "hour": "project, pool, hour",
     "project": "project",
     "job": "project, pipeline, job",
 }
-# Where only a run's wait is told, that was for the pool of its first job.
+# One row for each wait. Where the provider reports only a run's wait, that counts for the pool of its first job.
 WAITS = """
     WITH first_jobs AS (
         SELECT run_key, arg_min_null(pool, started_at) AS job_pool, arg_min(stable_job, (started_at, job)) AS job,
@@ -49,7 +50,7 @@ def queue_times(query: Query, by: str, freq: str | None) -> pd.DataFrame:
 
 
 def pools_or_jobs(pools: pd.DataFrame, jobs: pd.DataFrame) -> pd.DataFrame:
-    """The waits by pool or, where most name none, by job. The starved come first, by the hours that they waited."""
-    is_named = 2 * pools.loc[pools["pool"] == UNKNOWN_POOL, "n"].sum() <= pools["n"].sum()
-    queues = pools if is_named else jobs.query("not is_chore")
+    """The waits by pool or, if most name no pool, by job. The starved come first, by the hours that they waited."""
+    most_name_a_pool = 2 * pools.loc[pools["pool"] == UNKNOWN_POOL, "n"].sum() <= pools["n"].sum()
+    queues = pools if most_name_a_pool else jobs.query("not is_chore")
     return queues.sort_values(["starved", "waited_h"], ascending=False, kind="stable")

@@ -8,8 +8,13 @@ from ciquery.metrics.periods import by_period
 from ciquery.metrics.stats.proportions import wilson_interval
 from ciquery.query import Query
 
-_GROUPS = {"lane": "lane", "branch": "branch, pipeline, lane", "pipeline": "pipeline, lane"}
-_GROUPS |= {"job": "pipeline, lane, job", "step": "pipeline, lane, job, step"}
+_GROUPS = {
+    "lane": "lane",
+    "branch": "branch, pipeline, lane",
+    "pipeline": "pipeline, lane",
+    "job": "pipeline, lane, job",
+    "step": "pipeline, lane, job, step",
+}
 # Every run is known, so its rate is an estimate only where missing details could hide a timeout or a re-run.
 _RUN_RESULTS = f"""
     SELECT *, lacks_details AND rerun AS hides_first_try, lacks_details AND outcome = 'cancelled' AS hides_outcome,
@@ -45,7 +50,7 @@ _STEP_RESULTS = f"""
            coalesce(own.url, runs.url) AS url
     FROM last_tries own JOIN sampled_runs runs USING (run_key) LEFT JOIN {BROKEN} USING (run_key, job_group)"""
 # A gate is listed only where it alone failed.
-# Of runs with an unknown outcome only the re-run ones would have a first try, and all of those a failed one.
+# Runs with an unknown outcome stay out of the first-try counts. Only their re-runs would count, each as a failure.
 _COUNTS = """
     SELECT project, {keys}, period_of(created_at, $freq) AS period,
            count(*) FILTER (outcome = 'success' AND is_counted) AS passed,
@@ -73,7 +78,8 @@ def failure_rates(query: Query, by: str, freq: str | None = None, finds_breakage
     sql = _COUNTS.format(keys=_GROUPS[by], results={"job": _JOB_RESULTS, "step": _STEP_RESULTS}.get(by, _RUN_RESULTS))
     broken = broken_jobs(query if finds_breakages else None)
     frame = by_period(query, sql, freq, with_chores=by != "lane" or "pipeline" in query.names, **broken)
-    decided, tried = frame["passed"] + frame["failed"], frame["first_try_passed"] + frame["first_try_failed"]
+    decided = frame["passed"] + frame["failed"]
+    tried = frame["first_try_passed"] + frame["first_try_failed"]
     intervals = map(wilson_interval, frame["failed"], decided)
     rates = {
         "failure_rate": frame["failed"] / decided.where(decided > 0),

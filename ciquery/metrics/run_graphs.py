@@ -8,16 +8,20 @@ small than too large. Jobs that only sum up or wait for others are left out, so 
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from ciquery.inference.guess import NEARLY_ALL
-from ciquery.model.rows import Json
 from ciquery.query import Query
 from ciquery.query.declared import needs_of
 
-CLOCK_SLACK_S, AT_ONCE_S = 2, 5
+CLOCK_SLACK_S = 2
+"""The provider's times may be off by this much."""
+AT_ONCE_S = 5
+"""A job that is created this soon after another one ended is taken to have waited for it."""
 _TIMED = "duration_s IS NOT NULL OR never_served OR (outcome = 'success' AND finished_at > started_at)"
 _JOBS = f"""
     SELECT run_key, attempt, job_id, job, stable_job, job_group, pool, runner, is_gate,
@@ -32,9 +36,30 @@ _RUNS = """
     FROM runs WHERE job_count > 0"""
 
 
+class GraphRun(NamedTuple):
+    """The run that a graph belongs to: a row of `_RUNS`."""
+
+    run_key: int
+    run_id: str
+    project: str
+    pipeline: str
+    lane: str
+    outcome: str
+    rerun: bool
+    has_details: bool
+    did_work: bool | None
+    is_refused: bool
+    is_chore: bool
+    url: str | None
+    created_at: datetime | None
+    begin: float | None
+    """When it was created or, if it had to be approved, when it started. In seconds since the epoch."""
+    queue_s: float | None
+
+
 @dataclass(slots=True, eq=False)
 class Node:
-    """A job. Its times are seconds since the epoch."""
+    """One try of a job. Its times are seconds since the epoch. The fields up to `queue_s` are columns of `_JOBS`."""
 
     job_id: str
     job: str
@@ -52,11 +77,13 @@ class Node:
     finish: float
     queue_s: float | None
     needs: list["Node"] = field(default_factory=list)
+    """The jobs that had to end before it could begin."""
     lag_s: float = 0
-    """From the end of the last job that it needs, or from the run's start, until it was ready."""
+    """The time from the end of the last job that it needs, or from the run's start, until it was ready."""
 
     @property
     def ready(self) -> float:
+        """When it began to wait for a runner. If that is not known, when it started."""
         return self.start if self.created is None else self.created
 
     @property
@@ -66,21 +93,24 @@ class Node:
 
 @dataclass(eq=False)
 class RunGraph:
-    run: Json
+    """One attempt of a run. Its times are seconds since the epoch."""
+
+    run: GraphRun
     attempt: int
     nodes: list[Node]
-    """Each comes after those that it needs."""
+    """Its jobs, without gates. Each comes after those that it needs."""
     begin: float
     end: float
 
     @property
     def is_whole_run(self) -> bool:
-        """It is the only try of a run that did its work, and all its jobs are known."""
+        """Whether it is the only attempt of a run that did its work, and all its jobs are known."""
         run = self.run
-        return run["has_details"] and not run["rerun"] and run["did_work"] is not False and not run["is_refused"]
+        return run.has_details and not run.rerun and run.did_work is not False and not run.is_refused
 
     @functools.cached_property
     def last(self) -> Node:
+        """The job that ended last. One that only waited for a person counts only if there is no other."""
         return max(self.nodes, key=lambda node: (node.has_run or node.never_served, node.finish))
 
     @functools.cached_property
@@ -92,12 +122,13 @@ class RunGraph:
         return path[::-1]
 
     def length_s(self, finishes: dict[Node, float] | None = None) -> float:
-        """With these ends of its jobs, or else as it really was."""
+        """How long the attempt would take if its jobs ended at these times. Without them, how long it really took."""
         if not finishes:
             return self.end - self.begin
         return self.length_s() + max(finishes.values()) - max(node.finish for node in self.nodes)
 
     def length_without(self, job_group: str) -> float:
+        """How long the attempt would take if this job, or group of shards, took no time at all."""
         finishes: dict[Node, float] = {}
         for node in self.nodes:
             ready = max(map(finishes.__getitem__, node.needs), default=self.begin)
@@ -117,20 +148,26 @@ def _ended_before(nodes: list[Node]) -> np.ndarray:
 
 
 def _link(graphs: list[RunGraph], declared_needs: Callable[[str, str], bool | None]) -> None:
-    """Takes the graphs of one pipeline."""
-    names = {name: place for place, name in enumerate({node.stable_job for one in graphs for node in one.nodes})}
+    """Sets `needs` and `lag_s` of every job. The graphs must be of one pipeline."""
+    names = {node.stable_job for graph in graphs for node in graph.nodes}
+    index_of = {name: index for index, name in enumerate(names)}
+    # At [i, j]: how many attempts had both jobs, and in how many of those job j had ended when job i was ready.
     together, before = np.zeros((2, len(names), len(names)), np.int32)
-    linked = [(graph, _ended_before(graph.nodes)) for graph in graphs if len(graph.nodes) > 1]
-    places = {graph: np.ix_(*[[names[node.stable_job] for node in graph.nodes]] * 2) for graph, _ in linked}
-    for graph, gaps in linked:
-        together[places[graph]] += 1
-        before[places[graph]] += gaps >= 0
+    with_gaps = [(graph, _ended_before(graph.nodes)) for graph in graphs if len(graph.nodes) > 1]
+    cells = {}
+    for graph, gaps in with_gaps:
+        indexes = [index_of[node.stable_job] for node in graph.nodes]
+        cells[graph] = np.ix_(indexes, indexes)
+        together[cells[graph]] += 1
+        before[cells[graph]] += gaps >= 0
     is_usual = before >= NEARLY_ALL * together
-    for graph, gaps in linked:
-        nodes, usual = graph.nodes, is_usual[places[graph]]
+    for graph, gaps in with_gaps:
+        nodes = graph.nodes
+        usual = is_usual[cells[graph]]
         for later, earlier in zip(*np.nonzero(gaps >= 0), strict=True):
             node, other = nodes[later], nodes[earlier]
-            if (is_needed := declared_needs(node.job, other.job)) is None:
+            is_needed = declared_needs(node.job, other.job)
+            if is_needed is None:
                 is_at_once = node.created is not None and gaps[later, earlier] <= AT_ONCE_S + CLOCK_SLACK_S
                 is_needed = usual[later, earlier] or is_at_once
             if is_needed:
@@ -140,18 +177,21 @@ def _link(graphs: list[RunGraph], declared_needs: Callable[[str, str], bool | No
 
 
 def run_graphs(query: Query) -> list[RunGraph]:
-    """The job and step filters do not apply, since a path needs all of a run."""
+    """A graph for each attempt of the selected runs. The job and step filters do not apply: a path needs all jobs."""
     query = query.without("job", "step")
-    runs, jobs = {run["run_key"]: run for run in query.rows(_RUNS)}, query.fetch(_JOBS)
+    runs = {row["run_key"]: GraphRun(**row) for row in query.rows(_RUNS)}
+    jobs = query.fetch(_JOBS)
     by_pipeline: dict[tuple[str, str], list[RunGraph]] = {}
     rows = zip(*(column.to_pylist() for column in jobs.columns), strict=True)
-    for (run_key, attempt), own in groupby(rows, lambda row: row[:2]):
-        nodes, run = [Node(*row[2:]) for row in own], runs.get(run_key)
-        if run and (real := [node for node in nodes if not node.is_gate]):
+    for (run_key, attempt), job_rows in groupby(rows, lambda row: row[:2]):
+        run = runs.get(run_key)
+        nodes = [Node(*row[2:]) for row in job_rows]
+        without_gates = [node for node in nodes if not node.is_gate]
+        if run and without_gates:
             first = nodes[0].ready
-            begin = min(first, run["begin"] or first) if attempt == 1 or not run["rerun"] else first
-            graph = RunGraph(run, attempt, real, begin, max(node.finish for node in nodes))
-            by_pipeline.setdefault((run["project"], run["pipeline"]), []).append(graph)
+            begin = min(first, run.begin or first) if attempt == 1 or not run.rerun else first
+            graph = RunGraph(run, attempt, without_gates, begin=begin, end=max(node.finish for node in nodes))
+            by_pipeline.setdefault((run.project, run.pipeline), []).append(graph)
     declared = query.declared
     for pipeline, graphs in by_pipeline.items():
         _link(graphs, needs_of(declared.get(pipeline, [])))

@@ -11,7 +11,7 @@ from ciquery.metrics.common import frame_of
 from ciquery.metrics.run_graphs import run_graphs
 from ciquery.query import Query
 
-# Azure only tells how long the build waited, which its first job did.
+# Azure reports only how long the build waited, which was the wait of its first job.
 _TIMELINE = """
     WITH run AS (FROM all_runs WHERE run_id = $run_id)
     SELECT run.project, run.pipeline, run.run_id, run_key, job_id, job, stable_job, jobs.attempt, jobs.outcome,
@@ -31,13 +31,16 @@ _TIMELINE = """
     JOIN run USING (run_key) ORDER BY jobs.attempt, jobs.started_at, job"""
 _PLACE = "SELECT project, pipeline, created_at AS at FROM all_runs WHERE run_id = $run_id"
 NEIGHBOURS = timedelta(days=3)
+"""The pipeline's runs within this time of a run show which of its jobs wait for which."""
 NOTABLE_RUN = """
     SELECT run_id FROM (SELECT *, count(*) OVER (PARTITION BY run_id) AS namesakes FROM runs)
     WHERE job_count > 0 AND namesakes = 1 ORDER BY rerun DESC, outcome = 'failure' DESC, created_at DESC LIMIT 1"""
+"""SQL for a run that makes a good example: the newest one, with re-runs and then failures preferred."""
 LONGEST_JOBS_STEPS = """
     WITH longest AS (FROM jobs WHERE run_id = $run_id ORDER BY duration_s DESC, job_id LIMIT 1)
     SELECT number, step, outcome, duration_s FROM steps SEMI JOIN longest USING (run_key, job_id, attempt)
     WHERE run_id = $run_id AND NOT is_group ORDER BY number"""
+"""SQL for the steps of a run's longest job."""
 RUN = """
     SELECT run_id, pipeline, created_at, outcome, duration_s, attempt, job_count, url, rerun, queue_s,
            seconds(created_at, finished_at) AS whole_s
@@ -51,10 +54,11 @@ _FAILURES = """
 
 
 def failures_of_run(query: Query, run_id: str | int | None) -> pd.DataFrame:
-    """The last attempt's first."""
+    """The failed jobs of a run, each with its failed step and cause. Later attempts come first, and gates last."""
     rows = query.without("job", "step", "since").rows(_FAILURES, run_id=str(run_id))
     causes = {
-        (one["job"], one["attempt"]): one["cause"] for one in known_causes(query, {row["run_key"] for row in rows})
+        (known["job"], known["attempt"]): known["cause"]
+        for known in known_causes(query, {row["run_key"] for row in rows})
     }
     rows = [row | {"cause": causes.get((row["job"], row["attempt"]))} for row in rows]
     return frame_of(rows, "job attempt step cause url", int64="attempt")
@@ -69,7 +73,7 @@ def timeline(query: Query, run_id: str | int | None) -> pd.DataFrame:
     for run in query.rows(_PLACE, run_id=str(run_id)) if len(frame) else ():
         window = {"since": run["at"] - NEIGHBOURS, "until": run["at"] + NEIGHBOURS} if run["at"] else {}
         around = query.unfiltered().where(project=Exact(run["project"]), pipeline=Exact(run["pipeline"]), **window)
-        graphs = (graph for graph in run_graphs(around) if graph.run["run_id"] == str(run_id))
+        graphs = (graph for graph in run_graphs(around) if graph.run.run_id == str(run_id))
         on_path = {(node.job_id, graph.attempt) for graph in graphs for node in graph.path}
     jobs = zip(frame.pop("job_id"), frame["attempt"], strict=True)
     return frame.assign(on_path=pd.Series([job in on_path for job in jobs], dtype=bool))

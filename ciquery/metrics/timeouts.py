@@ -12,10 +12,16 @@ from ciquery.query import Query
 from ciquery.query.declared import declaration
 
 AT_RISK_SHARE = 0.8
+"""A job is at risk if its 90th percentile takes this share of its time limit, and it has passed MIN_RUNS times."""
 MIN_RUNS = 3
 MESSAGES_HOLD_FOR = timedelta(weeks=12)
-HOSTED_LIMIT_S, OWN_RUNNER_LIMIT_S = 6 * 3600, 5 * 86400
-"""GitHub stops a job there, whatever its file says. The first is also the default."""
+"""Messages of timeouts name the limit. They are read this far back, even if the selection is shorter."""
+OVERRUN_FACTOR = 1.1
+"""A job that passed after this many times the limit in an old message shows that the limit was raised."""
+HOSTED_LIMIT_S = 6 * 3600
+"""GitHub stops a job on its own runners after this time, whatever its file says. It is also the default limit."""
+SELF_HOSTED_LIMIT_S = 5 * 86400
+"""GitHub stops a job on any other runner after this time."""
 _USE = """
     arg_max(job, started_at) AS newest_name, count(*) FILTER (is_timed_success(outcome, duration_s)) AS n,
     quantile_cont(duration_s, 0.9) FILTER (is_timed_success(outcome, duration_s)) AS p90_s,
@@ -48,34 +54,36 @@ def _declared_jobs(query: Query) -> dict[tuple[str, str, str], Json]:
 
 
 def _enforced(declared_s: float | None, pool: str | None) -> float | None:
+    """The declared limit, or GitHub's own for this pool if that is lower."""
     is_hosted = re.fullmatch(HOSTED_POOL, pool or "")
-    return declared_s and min(declared_s, HOSTED_LIMIT_S if is_hosted else OWN_RUNNER_LIMIT_S)
+    return declared_s and min(declared_s, HOSTED_LIMIT_S if is_hosted else SELF_HOSTED_LIMIT_S)
 
 
 def _job_rows(query: Query) -> list[Json]:
+    """A row for each job that ran or is declared. Its limit comes from its file, else a message, else the default."""
     declared = query.declared
     lookback = query.since and min(query.since, query.now - MESSAGES_HOLD_FOR)
     earlier = query.without("lane", "branch").where(since=lookback).rows(_LIMITS_IN_MESSAGES)
     from_messages = {(row["project"], row["pipeline"], row["job"]): row["timeout_s"] for row in earlier}
     rows, used = [], set()
     for job in query.rows(_OBSERVED):
-        item = declaration(
+        declared_job = declaration(
             declared.get((job["project"], job["pipeline"]), []), job["newest_name"] or job["job"], "timeout_s"
         )
-        used.add((job["project"], job["pipeline"], item.get("job")))
+        used.add((job["project"], job["pipeline"], declared_job.get("job")))
         message_timeout = from_messages.get((job["project"], job["pipeline"], job["job"]))
-        if message_timeout and (job["max_s"] or 0) > message_timeout * 1.1:
-            message_timeout = None  # The job has since passed a limit that an old message named, so it was raised.
-        limit = _enforced(item.get("timeout_s"), job["pool"] or item.get("pool")) or message_timeout
+        if message_timeout and (job["max_s"] or 0) > message_timeout * OVERRUN_FACTOR:
+            message_timeout = None
+        limit = _enforced(declared_job.get("timeout_s"), job["pool"] or declared_job.get("pool")) or message_timeout
         # Listing every quick job with the default would bury the others.
-        has_default = item.get("has_default_timeout") or re.fullmatch(HOSTED_POOL, job["pool"] or "")
+        has_default = declared_job.get("has_default_timeout") or re.fullmatch(HOSTED_POOL, job["pool"] or "")
         if not limit and has_default and HOSTED_LIMIT_S / 2 <= (job["p90_s"] or 0) <= HOSTED_LIMIT_S:
             limit = HOSTED_LIMIT_S
-        rows.append(job | _limits(item) | {"timeout_s": limit})
-    for key, item in _declared_jobs(query).items():
-        if key not in used and query.accepts("job", item["job"]):
-            limit = _enforced(item["timeout_s"], item["pool"])
-            rows.append(item | _limits(item) | {"n": 0, "timeouts": 0, "timeout_s": limit})
+        rows.append(job | _step_counts(declared_job) | {"timeout_s": limit})
+    for key, declared_job in _declared_jobs(query).items():
+        if key not in used and query.accepts("job", declared_job["job"]):
+            limit = _enforced(declared_job["timeout_s"], declared_job["pool"])
+            rows.append(declared_job | _step_counts(declared_job) | {"n": 0, "timeouts": 0, "timeout_s": limit})
     return rows
 
 
@@ -100,8 +108,9 @@ def timeout_headroom(query: Query, level: str = "job") -> pd.DataFrame:
     return frame.sort_values(["at_risk", "used"], ascending=False, kind="stable", ignore_index=True)
 
 
-def _limits(item: Json) -> Json:
-    return {"steps": item["steps"], "masked_steps": len(item["masked"])} if item else {}
+def _step_counts(declared_job: Json) -> Json:
+    """How many steps a declared job has, and how many of them cannot fail."""
+    return {"steps": declared_job["steps"], "masked_steps": len(declared_job["masked"])} if declared_job else {}
 
 
 def masked_steps(query: Query) -> pd.DataFrame:
