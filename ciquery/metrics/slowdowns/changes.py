@@ -1,8 +1,9 @@
-"""Finds the shifts and drifts of each subject, and tells each once, for all its lanes and levels."""
+"""Finds the shifts and drifts of each subject, and reports each once, for all its lanes and levels."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -15,12 +16,19 @@ from ciquery.metrics.stats.shifts import Shift, date_fits, levels_around, shifts
 from ciquery.model.rows import LANES
 
 MIN_SECONDS = 10
-LEVEL_DAYS, LEVEL_RUNS = 10, 60
+"""A smaller change is not reported."""
+LEVEL_DAYS = 10
+LEVEL_RUNS = 60
+"""The level on each side of a change is measured over LEVEL_DAYS or over LEVEL_RUNS, whichever has more runs."""
 SAME_TIME = 3 * DAY
+"""Changes that are at most this far apart may be the same change."""
 UNDONE = 1 / 3
 """A change has ended once less than this share of it is left."""
 EXPLAINS = {"job": MOST, "pipeline": 0.25}
-"""The share of a change that a deeper one must have. Queues stretch a pipeline by more than its jobs grew."""
+"""By level: the share of a change that a change of one of its parts must have, to be reported in its place.
+
+It is lower for a pipeline, because queues stretch a pipeline by more than its jobs grew.
+"""
 
 
 @dataclass(eq=False)
@@ -34,9 +42,9 @@ class Sighting:
     span: Span
     """When it may have happened. For a drift, when it went on."""
     undone_at: int | None = None
-    """The run with which a later level is about back at the old one."""
+    """The index of the run with which the series is about back at the old level."""
     share_left: float = 1
-    """Of the change, after later ones that took a part of it back."""
+    """The share of the change that is left after later ones took a part of it back."""
     drift: Drift | None = None
 
     @property
@@ -46,23 +54,30 @@ class Sighting:
 
     @property
     def days(self) -> tuple[int, int, int]:
-        """lo, index and hi as days with runs."""
+        """`lo`, `index` and `hi`, counted in days with runs instead of in runs."""
         hi = self.daily.days if self.hi == len(self.series.times) else self.daily.day_of(self.hi)
         return self.daily.day_of(self.lo), self.daily.day_of(self.index), hi
 
     @cached_property
     def fits(self) -> tuple[int, np.ndarray]:
+        """The index of a first run, and from there on each run's log likelihood of being the first at the new level."""
         return date_fits(self.daily, *self.days)
 
     def nearest(self, index: int | None = None) -> tuple[slice, slice]:
-        """The runs nearest to the change on each side, since a long stretch may have drifted."""
-        times, index = self.series.times, self.index if index is None else index
+        """The runs just before the change and those just after it. Runs further away may have drifted.
+
+        With `index`, the change is taken to begin with that run instead.
+        """
+        times = self.series.times
+        if index is None:
+            index = self.index
         start, end = times.searchsorted([times[index] - LEVEL_DAYS * DAY, times[index] + LEVEL_DAYS * DAY + 1])
-        return slice(max(self.lo, min(start, index - LEVEL_RUNS)), index), slice(
-            index, min(self.hi, max(end, index + LEVEL_RUNS))
-        )
+        before = slice(max(self.lo, min(start, index - LEVEL_RUNS)), index)
+        after = slice(index, min(self.hi, max(end, index + LEVEL_RUNS)))
+        return before, after
 
     def levels(self, index: int | None = None) -> tuple[float, float]:
+        """The usual seconds before and after the change."""
         if self.drift:
             return self.drift.before, self.drift.after
         before, after = (float(np.median(self.series.seconds[side])) for side in self.nearest(index))
@@ -70,7 +85,7 @@ class Sighting:
 
     @cached_property
     def size_s(self) -> float:
-        """Negative for a speed-up."""
+        """How many seconds slower it got. This is negative for a speed-up."""
         before, after = self.levels()
         return after - before
 
@@ -80,14 +95,15 @@ class Change:
     """One subject got slower or faster."""
 
     sightings: list[Sighting]
-    """The most reliable lane's comes first."""
+    """One for each series in which it was found. That of the most reliable lane comes first."""
     witnesses: list[Sighting] = field(default_factory=list)
-    """Series in which it could not be proven, but which show it. They help to date it, and bear its cost too."""
-    is_a_stair: bool = False
-    """It is a small part of a drift, and only worth telling together with other changes."""
+    """Other series that show it, though too weakly to prove it. They help to date it, and add to its cost."""
+    is_part_of_drift: bool = False
+    """It is a small shift within a drift, and is reported only if it has one cause with other changes."""
 
     @property
     def leader(self) -> Sighting:
+        """The sighting that gives the change its size."""
         return self.sightings[0]
 
     @property
@@ -98,9 +114,12 @@ class Change:
     def size_s(self) -> float:
         return self.leader.size_s
 
+    def is_sighted_in(self, series: Series) -> bool:
+        return any(sighting.series is series for sighting in self.sightings)
+
 
 def _is_alike(one: Sighting, other: Sighting) -> bool:
-    """They go the same way at about the same time."""
+    """Whether the two go the same way at about the same time."""
     if (one.size_s > 0) != (other.size_s > 0) or bool(one.drift) != bool(other.drift):
         return False
     apart = abs(one.series.times[one.index] - other.series.times[other.index])
@@ -108,7 +127,7 @@ def _is_alike(one: Sighting, other: Sighting) -> bool:
 
 
 def _lies_within(shift: Change, drift: Change) -> bool:
-    """Both are of the same work, and go the same way."""
+    """Whether the first is a shift during the second, a drift of the same work in the same direction."""
     one, other = shift.leader, drift.leader
     if one.drift or not other.drift or (one.size_s > 0) != (other.size_s > 0) or shift.subject.job != drift.subject.job:
         return False
@@ -119,27 +138,33 @@ def _lies_within(shift: Change, drift: Change) -> bool:
 
 
 def _sightings(series: Series, shifts: list[Shift]) -> list[Sighting]:
+    """The series' shifts that are large enough and not due to a change of pool, and its drifts."""
     assert series.daily
-    times, bounds = series.times.tolist(), [0, *(shift.index for shift in shifts), len(series.times)]
-    found = []
+    times = series.times.tolist()
+    bounds = [0, *(shift.index for shift in shifts), len(series.times)]
+    sightings = []
     for place, shift in enumerate(shifts):
-        sign = np.sign(size_s := shift.after - shift.before)
-        left = {later.index: (later.after - shift.before) / size_s for later in shifts[place + 1 :]}
-        undone_at = next((index for index, share in left.items() if share < UNDONE), None)
+        size_s = shift.after - shift.before
+        share_left_at = {later.index: (later.after - shift.before) / size_s for later in shifts[place + 1 :]}
+        undone_at = next((index for index, share in share_left_at.items() if share < UNDONE), None)
         span = times[shift.earliest - 1], times[shift.latest]
-        sighting = Sighting(series, bounds[place], shift.index, bounds[place + 2], span, undone_at)
-        sighting.share_left = 1 if undone_at else min([1, *list(left.values())[-1:]])
+        sighting = Sighting(
+            series, lo=bounds[place], index=shift.index, hi=bounds[place + 2], span=span, undone_at=undone_at
+        )
+        if share_left_at and not undone_at:
+            sighting.share_left = min(1, share_left_at[shifts[-1].index])
         if any(span[0] - DAY <= moment <= span[1] + DAY for moment in series.pool_changes):
             continue  # Another pool has other machines.
-        if sign * sighting.size_s >= max(NOTABLE_SHARE * sighting.levels()[0], MIN_SECONDS):
-            found.append(sighting)
+        if np.sign(size_s) * sighting.size_s >= max(NOTABLE_SHARE * sighting.levels()[0], MIN_SECONDS):
+            sightings.append(sighting)
     for drift in drifts_in(series.daily, shifts, NOTABLE_SHARE, MIN_SECONDS):
         span = times[drift.first], times[drift.last]
-        found.append(Sighting(series, drift.first, drift.first, drift.last + 1, span, drift=drift))
-    return found
+        sightings.append(Sighting(series, lo=drift.first, index=drift.first, hi=drift.last + 1, span=span, drift=drift))
+    return sightings
 
 
 def _witness(series: Series, shifts: list[Shift], seen: Sighting) -> Sighting | None:
+    """The change that was `seen` elsewhere as this series shows it, if it shows at least half of it."""
     index = int(series.times.searchsorted(seen.series.times[seen.index]))
     lo = max((shift.index for shift in shifts if shift.index <= index), default=0)
     hi = min((shift.index for shift in shifts if shift.index > index), default=len(series.times))
@@ -149,50 +174,61 @@ def _witness(series: Series, shifts: list[Shift], seen: Sighting) -> Sighting | 
     first, cut, last = witness.days
     if min(cut - first, last - cut) < MIN_DAYS:
         return None
-    own, expected = (np.diff(levels_around(one.daily, *one.days))[0] for one in (witness, seen))
-    return witness if own * np.sign(expected) >= MOST * abs(expected) else None
+    shown, expected = (np.diff(levels_around(sighting.daily, *sighting.days))[0] for sighting in (witness, seen))
+    return witness if shown * np.sign(expected) >= MOST * abs(expected) else None
+
+
+def _reliability_order(sighting: Sighting) -> tuple[int, int, Span]:
+    """Sorts by lane, and then puts the sighting with the most runs at its new level first."""
+    return LANES.index(sighting.series.lane), sighting.index - sighting.hi, sighting.span
 
 
 def changes_of(all_series: list[Series]) -> list[Change]:
-    """Takes the series of one subject. A change that shows in several lanes is one change."""
-    found = {one: shifts_in(one.daily, NOTABLE_SHARE, MIN_SECONDS) for one in all_series if one.daily}
-    sightings = [sighting for series, own in found.items() for sighting in _sightings(series, own)]
+    """The changes in the series of one subject. A change that shows in several lanes is one change."""
+    shifts_of = {series: shifts_in(series.daily, NOTABLE_SHARE, MIN_SECONDS) for series in all_series if series.daily}
+    sightings = [sighting for series, shifts in shifts_of.items() for sighting in _sightings(series, shifts)]
     changes: list[Change] = []
-    for sighting in sorted(sightings, key=lambda one: (LANES.index(one.series.lane), one.index - one.hi, one.span)):
-        others = (change for change in changes if all(one.series is not sighting.series for one in change.sightings))
-        if same := next((change for change in others if _is_alike(change.leader, sighting)), None):
+    for sighting in sorted(sightings, key=_reliability_order):
+        elsewhere = (change for change in changes if not change.is_sighted_in(sighting.series))
+        same = next((change for change in elsewhere if _is_alike(change.leader, sighting)), None)
+        if same:
             same.sightings.append(sighting)
         else:
             changes.append(Change([sighting]))
-    for change in (change for change in changes if not change.leader.drift):
-        unproven = (series for series in found if all(one.series is not series for one in change.sightings))
-        change.witnesses = list(filter(None, (_witness(one, found[one], change.leader) for one in unproven)))
+    for change in changes:
+        if not change.leader.drift:
+            unproven = (series for series in shifts_of if not change.is_sighted_in(series))
+            witnesses = (_witness(series, shifts_of[series], change.leader) for series in unproven)
+            change.witnesses = [witness for witness in witnesses if witness]
     return changes
 
 
-def each_told_once(changes: list[Change]) -> list[Change]:
-    """A change is told at the deepest level at which one thing explains it."""
-    by_pipeline, told = defaultdict(list), set[Change]()
+def without_repeats(changes: list[Change]) -> list[Change]:
+    """Leaves out the changes that repeat another. Each is kept at the deepest level at which one thing explains it."""
+    by_pipeline = defaultdict(list)
+    repeats = set[Change]()
     for change in changes:
-        by_pipeline[change.subject[:2]].append(change)
-    for own in by_pipeline.values():
-        for shift, drift in ((one, other) for one in own for other in own if _lies_within(one, other)):
+        by_pipeline[change.subject.project, change.subject.pipeline].append(change)
+    for in_pipeline in by_pipeline.values():
+        for shift, drift in product(in_pipeline, repeat=2):
+            if not _lies_within(shift, drift):
+                continue
             if is_small(shift.leader.daily, shift.leader.index):
-                shift.is_a_stair = True
+                shift.is_part_of_drift = True
             elif drift.leader.series is not shift.leader.series and abs(shift.size_s) >= MOST * abs(drift.size_s):
-                # A thinner series took that jump for a drift.
-                told.add(drift)
-        for outer in (change for level in EXPLAINS for change in own if change.subject.level == level):
+                # A series with fewer runs took that jump for a drift.
+                repeats.add(drift)
+        for outer in (change for level in EXPLAINS for change in in_pipeline if change.subject.level == level):
             level = outer.subject.level
             inner = [
                 change
-                for change in own
+                for change in in_pipeline
                 if LEVELS.index(change.subject.level) < LEVELS.index(level)
                 and outer.subject.job in (None, change.subject.job)
-                and any(_is_alike(one, outer.leader) for one in change.sightings)
+                and any(_is_alike(sighting, outer.leader) for sighting in change.sightings)
             ]
             if max((abs(change.size_s) for change in inner), default=0) >= EXPLAINS[level] * abs(outer.size_s):
-                told.add(outer)
+                repeats.add(outer)
             elif level == "job":
-                told.update(inner)
-    return [change for change in changes if change not in told]
+                repeats.update(inner)
+    return [change for change in changes if change not in repeats]

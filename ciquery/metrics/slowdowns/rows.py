@@ -1,7 +1,7 @@
 """The frame of changes, and the views of it that reports and notebooks need."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import timedelta
 from typing import Any
 
@@ -13,16 +13,19 @@ from ciquery.core.text import Exact, is_missing
 from ciquery.core.times import DAY, from_ms, to_ms
 from ciquery.metrics.common import choose, frame_of
 from ciquery.metrics.slowdowns.causes import causes_of
-from ciquery.metrics.slowdowns.changes import Change, Sighting, changes_of, each_told_once
+from ciquery.metrics.slowdowns.changes import Change, Sighting, changes_of, without_repeats
 from ciquery.metrics.slowdowns.dating import Commits, Dated
 from ciquery.metrics.slowdowns.moves import with_moves
-from ciquery.metrics.slowdowns.series import LEVELS, sampled_runs, series_by_subject
+from ciquery.metrics.slowdowns.series import LEVELS, SampledRuns, sampled_runs, series_by_subject
 from ciquery.model.rows import Json
 from ciquery.query import Filters, Query
 
 RATE_DAYS = 28
+"""How often a job runs is measured over at most this many of its last days."""
 GONE_AFTER = timedelta(weeks=3)
+"""A change has ended if its project has gone on for this long without running its subject."""
 REDATED_BY = timedelta(weeks=1)
+"""More runs may move the date of a change by this much, and it is still the same change."""
 _TOTALS = "total_before_s total_after_s run_before_s run_after_s"
 _COLUMNS = f"""project pipeline job step changed_at before_s after_s last_good_sha first_bad_sha hours_per_week ended_at
     last_seen n_before n_after estimate lane branch compare_url url cause level repo last_good_at first_bad_at
@@ -38,35 +41,45 @@ _KINDS = {
 }
 
 
-def _runs_per_week(seen: Sighting, runs: dict[int, Json]) -> float | None:
-    """Over the last whole weeks, so that quiet weekends weigh what they should."""
-    times, keys = seen.series.times[: seen.undone_at], seen.series.run_keys[: seen.undone_at]
+def _runs_per_week(seen: Sighting, runs: SampledRuns) -> float | None:
+    """How often the subject runs. It is measured over whole weeks if possible, so that weekends get their due share."""
+    times = seen.series.times[: seen.undone_at]
+    keys = seen.series.run_keys[: seen.undone_at]
     days = min(RATE_DAYS, (times[-1] - times[0]) / DAY)
-    days = days // 7 * 7 or days
-    weights = [runs[key]["weight"] for key in keys[times > times[-1] - days * DAY].tolist()]
-    return None if not days or None in weights else float(sum(weights)) * 7 / days
+    if days >= 7:
+        days = days // 7 * 7
+    weights = [runs[key].weight for key in keys[times > times[-1] - days * DAY].tolist()]
+    if not days or None in weights:
+        return None
+    return float(sum(filter(None, weights))) * 7 / days
 
 
 def _typical_run(seen: Sighting, index: int, level_s: float) -> int:
-    """The first run that is about as near to the new level as most are."""
+    """The key of a run to link to: the first after the change that is as near to the new level as most are."""
     side = seen.nearest(index)[1]
     misses = abs(seen.series.seconds[side] - level_s)
     return int(seen.series.run_keys[side][np.argmax(misses <= np.median(misses))])
 
 
-def _row(change: Change, dated: Dated | None, runs: dict[int, Json], now: int) -> Json:
-    """A change that shows in several lanes has the levels of the first, and the cost of all."""
-    seen, series = change.leader, change.leader.series
+def _row(change: Change, dated: Dated | None, runs: SampledRuns, now: int) -> Json:
+    """The frame's row for a change. One that shows in several lanes has the levels of the first and the cost of all."""
+    seen = change.leader
+    series = seen.series
     index = int(np.clip(series.times.searchsorted(dated.moment), seen.lo + 1, seen.hi - 1)) if dated else seen.index
     before, after = seen.levels(index)
-    if (after - before) * seen.size_s <= 0:
-        index, (before, after) = seen.index, seen.levels()
+    if (after - before) * seen.size_s <= 0:  # The series does not show it at the cause's date, so it keeps its own.
+        index = seen.index
+        before, after = seen.levels()
     example = runs[int(series.run_keys[seen.hi - 1]) if seen.drift else _typical_run(seen, index, after)]
     all_seen = [*change.sightings, *change.witnesses]
-    rates = [_runs_per_week(one, runs) for one in all_seen]
-    sizes = [(after - before if one is seen else one.size_s) * one.share_left for one in all_seen]
+    rates = [_runs_per_week(sighting, runs) for sighting in all_seen]
+    sizes = [(after - before if sighting is seen else sighting.size_s) * sighting.share_left for sighting in all_seen]
     hours = [rate * size / 3600 for rate, size in zip(rates, sizes, strict=True) if rate is not None]
-    keys = (key for one in change.sightings for key in one.series.run_keys[one.index : one.undone_at].tolist())
+    keys = (
+        key
+        for sighting in change.sightings
+        for key in sighting.series.run_keys[sighting.index : sighting.undone_at].tolist()
+    )
     row: Json = change.subject._asdict() | {
         "level": change.subject.level,
         "lane": series.lane,
@@ -81,80 +94,98 @@ def _row(change: Change, dated: Dated | None, runs: dict[int, Json], now: int) -
         "last_seen": from_ms(min(int(series.times[-1]), now)),
         "n_before": index - seen.lo,
         "n_after": seen.hi - index,
-        "estimate": any(runs[key]["estimate"] for key in keys) or 0 < len(hours) < len(rates),
+        "estimate": any(runs[key].estimate for key in keys) or 0 < len(hours) < len(rates),
         "is_outside": False,
         "run_keys": series.run_keys[slice(index, seen.hi) if seen.drift else seen.nearest(index)[1]].tolist(),
         "points": (series.times, series.seconds),
         "shards": int(series.shards[seen.hi - 1 if seen.drift else index]),
     }
     if row["shards"] > 1:
-        counts = (
-            (row["shards"],) * 2 if seen.drift else (np.median(series.shards[side]) for side in seen.nearest(index))
-        )
-        row["shard_before_s"], row["shard_after_s"] = (
-            own / count for own, count in zip((before, after), counts, strict=True)
-        )
+        if seen.drift:
+            shards_before = shards_after = row["shards"]
+        else:
+            shards_before, shards_after = (np.median(series.shards[side]) for side in seen.nearest(index))
+        row |= {"shard_before_s": before / shards_before, "shard_after_s": after / shards_after}
     if seen.drift:
         row |= {"rate_per_month": seen.drift.rate, "drifted_until": from_ms(seen.span[1])}
-    return row | {name: example[name] for name in ("repo", "branch", "url")} | (dated.columns if dated else {})
+    row |= {"repo": example.repo, "branch": example.branch, "url": example.url}
+    return row | dated.columns if dated else row
 
 
-def _rows_by_cause(query: Query, changes: list[Change], runs: dict[int, Json], drifts: bool) -> list[list[Json]]:
+def _rows_by_cause(query: Query, changes: list[Change], runs: SampledRuns, drifts: bool) -> list[list[Json]]:
+    """One list of rows for each cause. Each drift is a cause of its own."""
     now = to_ms(query.now)
-    found = [[_row(change, None, runs, now)] for change in changes if change.leader.drift and drifts]
+    groups = [[_row(change, None, runs, now)] for change in changes if change.leader.drift and drifts]
     if shifts := [change for change in changes if not change.leader.drift]:
         commits = Commits(query, runs)
         for cause in with_moves(query, causes_of(shifts, runs), runs):
             dated = commits.date(cause)
             rows = [_row(change, dated, runs, now) for change in cause.changes]
             shared = {"changed_at": min(row["changed_at"] for row in rows)}
-            found.append([row | shared | (cause.moved and cause.moved | {"kind": "moved"}) for row in rows])
-    return found
+            if cause.moved:
+                shared |= cause.moved | {"kind": "moved"}
+            groups.append([row | shared for row in rows])
+    return groups
+
+
+def _levels_to_search(query: Query, level: str) -> tuple[str, ...]:
+    """A filter on steps or jobs asks about those, not about the jobs or pipelines that hold them."""
+    if level != "any":
+        return (level,)
+    if "step" in query.names:
+        return ("step",)
+    return ("step", "job") if "job" in query.names else LEVELS
 
 
 def slowdowns(query: Query, speedups: bool, level: str, drifts: bool = False) -> pd.DataFrame:
     choose("level", level, (*LEVELS, "any"))
     runs = sampled_runs(query)
-    # A filter on steps or jobs asks about those, not about what holds them.
-    levels = LEVELS[: 1 if "step" in query.names else 2 if "job" in query.names else 3] if level == "any" else [level]
-    changes, counts = [], defaultdict[str, list[int]](lambda: [0, 0])
-    for own in (own for own in levels if own != "step" or query.has_steps):
-        for all_series in series_by_subject(query, own, runs):
+    changes = []
+    checked, too_thin = Counter[str](), Counter[str]()  # Numbers of series, by project.
+    for searched in _levels_to_search(query, level):
+        if searched == "step" and not query.has_steps:
+            continue
+        for all_series in series_by_subject(query, searched, runs):
             changes += changes_of(all_series)
             for series in all_series:
-                counts[series.subject.project][series.daily is None] += 1
-    if level == "step" and not counts and query.has_only_jobs:
+                counts = too_thin if series.daily is None else checked
+                counts[series.subject.project] += 1
+    projects = sorted(checked.keys() | too_thin.keys())
+    if level == "step" and not projects and query.has_only_jobs:
         advice = 'These runs have no steps. slowdowns(level="any") also looks at jobs and pipelines.'
         warnings.warn(advice, CiqueryWarning, stacklevel=2)
-    found = [
+    all_rows = [
         row | {"cause": cause}
-        for cause, rows in enumerate(_rows_by_cause(query, each_told_once(changes), runs, drifts))
+        for cause, rows in enumerate(_rows_by_cause(query, without_repeats(changes), runs, drifts))
         for row in rows
         if speedups or row["after_s"] > row["before_s"]
     ]
-    found.sort(key=lambda row: (-abs(row["hours_per_week"] or 0), row["pipeline"], row["job"] or "", row["step"] or ""))
-    frame = frame_of(found, _COLUMNS, **_KINDS)
+    all_rows.sort(
+        key=lambda row: (-abs(row["hours_per_week"] or 0), row["pipeline"], row["job"] or "", row["step"] or "")
+    )
+    frame = frame_of(all_rows, _COLUMNS, **_KINDS)
     # Work that no longer runs costs nothing more.
-    newest = pd.Series({run["project"]: run["created_at"] for run in sorted(runs.values(), key=lambda run: run["at"])})
+    newest = pd.Series({run.project: run.created_at for run in sorted(runs.values(), key=lambda run: run.at)})
     if len(frame):
         is_gone = frame["ended_at"].isna() & (frame["project"].map(newest) - frame["last_seen"] > GONE_AFTER)
         frame["ended_at"] = frame["ended_at"].mask(is_gone, frame["last_seen"])
     frame["cause"] = pd.factorize(frame["cause"])[0] + 1
-    frame.attrs["checked"], frame.attrs["too_thin"] = (sum(own[index] for own in counts.values()) for index in (0, 1))
-    frame.attrs["by_project"] = sorted((project, *own) for project, own in counts.items())
+    frame.attrs["checked"] = checked.total()
+    frame.attrs["too_thin"] = too_thin.total()
+    frame.attrs["by_project"] = [(project, checked[project], too_thin[project]) for project in projects]
     return frame
 
 
 def by_cause(changes: pd.DataFrame) -> pd.DataFrame:
-    """One row per cause: that of its costliest job which has not recovered, with the `jobs` and hours of all such.
+    """One row for each cause: that of its costliest job which has not recovered.
 
-    Where work moved, the hours are what that did to the total.
+    `jobs` and the hours cover all its jobs that have not recovered. Where work moved, the hours are the net change.
     """
     is_over = changes["ended_at"].notna()
     current = changes[~is_over | is_over.groupby(changes["cause"]).transform("all")]
     # A pipeline's hours are waited and a job's are run, so they cannot be added.
-    is_whole = current["level"] == "pipeline"
-    current = current[~is_whole | is_whole.groupby(current["cause"]).transform("all")]
+    is_pipeline = current["level"] == "pipeline"
+    current = current[~is_pipeline | is_pipeline.groupby(current["cause"]).transform("all")]
     groups = current.groupby("cause")
     totals = pd.DataFrame({"hours_per_week": groups["hours_per_week"].sum(min_count=1)})
     totals["jobs"] = current.drop_duplicates(["cause", "pipeline", "job"]).groupby("cause").size()
@@ -166,11 +197,11 @@ def by_cause(changes: pd.DataFrame) -> pd.DataFrame:
 
 
 def first_detectable(changes: pd.DataFrame, earlier: pd.DataFrame) -> set[int]:
-    """The causes of which an earlier look had seen less than half. More runs may move a change's date or level."""
+    """The numbers of the causes that are new: the `earlier` frame has less than half of their changes."""
 
-    looks = defaultdict(list)
+    earlier_rows = defaultdict(list)
     for row in earlier.itertuples():
-        looks[row.project, row.pipeline, row.after_s > row.before_s].append(row)
+        earlier_rows[row.project, row.pipeline, row.after_s > row.before_s].append(row)
 
     def agree(one: Any, other: Any) -> bool:
         return is_missing(one) or is_missing(other) or one == other
@@ -178,7 +209,7 @@ def first_detectable(changes: pd.DataFrame, earlier: pd.DataFrame) -> set[int]:
     def was_seen(row: Any) -> bool:
         return any(
             agree(old.job, row.job) and agree(old.step, row.step) and abs(old.changed_at - row.changed_at) <= REDATED_BY
-            for old in looks[row.project, row.pipeline, row.after_s > row.before_s]
+            for old in earlier_rows[row.project, row.pipeline, row.after_s > row.before_s]
         )
 
     seen = pd.Series(map(was_seen, changes.itertuples()), changes.index, dtype=float).groupby(changes["cause"]).mean()
@@ -186,7 +217,7 @@ def first_detectable(changes: pd.DataFrame, earlier: pd.DataFrame) -> set[int]:
 
 
 def series_filters(changes: pd.DataFrame) -> Filters:
-    """For the step, job or pipeline in a frame's first row; for an empty frame, filters that select nothing."""
+    """The filters that select the series of the frame's first row. For an empty frame they select nothing."""
     first = changes[["project", "pipeline", "job", "step", "lane"]].head(1).dropna(axis="columns")
     names: Any = {key: list(map(Exact, first[key])) for key in first}
     return names

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,16 +13,16 @@ import pandas as pd
 from ciquery.core.times import DAY
 from ciquery.metrics.common import choose
 from ciquery.metrics.stats import daily
-from ciquery.model.rows import Json
 from ciquery.query import Query
 
 LEVELS = ("step", "job", "pipeline")
-"""The deepest first."""
+"""The levels at which durations are looked at, the deepest first."""
 MIN_DAYS = 2 * daily.MIN_DAYS
-"""With runs."""
+"""A series needs this many days with runs before a change can be found in it."""
 JOBS_PER_PASS = 200_000
+"""A history with more jobs than this is read in several passes, to bound memory."""
 _ARRAYS = ("times", "seconds", "run_keys", "starts", "shards")
-# Pull requests can number thousands a day; a fair sample of 50 dates a change just as well.
+# Pull requests can number thousands a day. A random sample of 50 a day dates a change just as well.
 RUNS = """
     SELECT run_key, project, pipeline, lane, created_at, epoch_ms(created_at) AS at, sha, url, repo, repo_url, branch,
            job_count, estimate, is_key_lane, has_details, outcome,
@@ -75,8 +76,38 @@ _POINTS = """
     FROM ({timings}) JOIN (SELECT run_key, created_at, url FROM sample) USING (run_key) ORDER BY ALL"""
 
 
+class SampledRun(NamedTuple):
+    """A run whose durations are looked at: a row of `RUNS`."""
+
+    run_key: int
+    project: str
+    pipeline: str
+    lane: str
+    created_at: datetime
+    at: int
+    """The same time, in milliseconds since the epoch."""
+    sha: str | None
+    url: str | None
+    repo: str
+    repo_url: str | None
+    branch: str | None
+    job_count: int
+    estimate: bool
+    is_key_lane: bool
+    has_details: bool
+    outcome: str
+    run_s: float | None
+    """How long it took, if it passed without a re-run."""
+    weight: float | None
+    """How many runs it stands for. None if too few runs like it have details."""
+
+
+SampledRuns = dict[int, SampledRun]
+"""The sampled runs by their key."""
+
+
 class Subject(NamedTuple):
-    """What takes the time."""
+    """The pipeline, job or step whose duration is measured."""
 
     project: str
     pipeline: str
@@ -85,7 +116,9 @@ class Subject(NamedTuple):
 
     @property
     def level(self) -> str:
-        return "step" if self.step is not None else "job" if self.job is not None else "pipeline"
+        if self.step is not None:
+            return "step"
+        return "job" if self.job is not None else "pipeline"
 
 
 @dataclass(eq=False)
@@ -100,23 +133,26 @@ class Series:
     starts: np.ndarray
     """When the work itself began. In a re-run, that is long after its run was created."""
     shards: np.ndarray
+    """How many shards are summed in each duration."""
     pool_changes: tuple[int, ...] = ()
     """The times at which one pool took over from another for good. The series goes on across them."""
 
     @cached_property
     def daily(self) -> daily.Daily | None:
-        """None if it is too thin to check."""
+        """The series day by day, or None if it has too few days to be checked."""
         return daily.summarise(self.times / DAY, self.seconds)
 
 
-def sampled_runs(query: Query) -> dict[int, Json]:
-    return {run["run_key"]: run for run in query.rows(RUNS)}
+def sampled_runs(query: Query) -> SampledRuns:
+    return {row["run_key"]: SampledRun(**row) for row in query.rows(RUNS)}
 
 
 def _chained(in_pools: list[Series]) -> list[Series]:
+    """Joins the series of pools that took over from each other. Those that overlap in time stay apart."""
     chains: list[Series] = []
-    for series in sorted(in_pools, key=lambda one: (one.times[0], one.seconds.sum())):
-        if earlier := next((one for one in chains if one.times[-1] < series.times[0]), None):
+    for series in sorted(in_pools, key=lambda series: (series.times[0], series.seconds.sum())):
+        earlier = next((chain for chain in chains if chain.times[-1] < series.times[0]), None)
+        if earlier:
             earlier.pool_changes += (int(series.times[0]),)
             for name in _ARRAYS:
                 setattr(earlier, name, np.concatenate([getattr(earlier, name), getattr(series, name)]))
@@ -125,25 +161,21 @@ def _chained(in_pools: list[Series]) -> list[Series]:
     return chains
 
 
-def series_by_subject(query: Query, level: str, runs: dict[int, Json]) -> Iterator[list[Series]]:
-    """A long history is read in several passes, to bound memory."""
-    passes = math.ceil(sum(run["job_count"] for run in runs.values()) / JOBS_PER_PASS)
+def series_by_subject(query: Query, level: str, runs: SampledRuns) -> Iterator[list[Series]]:
+    """Yields the series of each subject at this level."""
+    passes = math.ceil(sum(run.job_count for run in runs.values()) / JOBS_PER_PASS)
     for part in range(passes):
         table = query.table(_SERIES.format(runs=RUNS, timings=_TIMINGS_OF[level]), passes=passes, part=part)
-        found: dict[Subject, dict[object, list[Series]]] = {}
+        by_subject: dict[Subject, dict[object, list[Series]]] = {}
         for index, names in enumerate(table.drop_columns(list(_ARRAYS)).to_pylist()):
-            arrays = [table[name][index].values.to_numpy() for name in _ARRAYS]
-            order, subject = (
-                np.lexsort((arrays[1], arrays[2], arrays[0])),
-                Subject._make(names[name] for name in Subject._fields),
-            )
-            series = Series(
-                subject, names["lane"], **{name: own[order] for name, own in zip(_ARRAYS, arrays, strict=True)}
-            )
-            place = names["lane"], names["occurrence"], names["branch"]
-            found.setdefault(subject, {}).setdefault(place, []).append(series)
-        for own in found.values():
-            yield [series for in_pools in own.values() for series in _chained(in_pools)]
+            arrays = {name: table[name][index].values.to_numpy() for name in _ARRAYS}
+            order = np.lexsort((arrays["seconds"], arrays["run_keys"], arrays["times"]))  # The last key sorts first.
+            subject = Subject._make(names[name] for name in Subject._fields)
+            series = Series(subject, names["lane"], **{name: array[order] for name, array in arrays.items()})
+            all_but_pool = names["lane"], names["occurrence"], names["branch"]
+            by_subject.setdefault(subject, {}).setdefault(all_but_pool, []).append(series)
+        for groups in by_subject.values():
+            yield [series for in_pools in groups.values() for series in _chained(in_pools)]
 
 
 def timings(query: Query, level: str) -> pd.DataFrame:

@@ -7,26 +7,42 @@ from itertools import filterfalse, islice
 from ciquery.metrics.stats.proportions import chance_of_at_least
 
 MIN_PARTIES = 4
-MIN_BEFORE, BEFORE = 5, 150
-"""Trials that tell how things usually go. Early in a history, later ones make up their number."""
+"""A burst must hit at least this many parties."""
+MIN_BEFORE = 5
+"""A burst needs at least this many ordinary trials before it."""
+BEFORE = 150
+"""This many trials show the usual failure rate. Early in a history, later trials make up the number."""
 MAX_USUAL_RATE = 0.5
+"""What usually fails more often than this has no bursts."""
 CHANCE = 1e-5
-_PASS_COSTS, _REPEAT_GAINS, _ENDS_AFTER = 2.0, 0.5, 6.0
+"""A stretch is a burst if the usual rate would give so many failures with at most this chance."""
+# A stretch has a running score. A party's first failure adds 1.
+_PASS_COSTS = 2.0
+_REPEAT_GAINS = 0.5
+"""Each further failure of a party adds this share of what its last one added."""
+_ENDS_AFTER = 6.0
+"""A stretch is over once its score has fallen this far below its peak."""
 
 
 def _stretches(failed: Sequence[bool], parties: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
-    """From a failure to where its running score peaks. One party that fails again and again adds little."""
+    """Yields stretches that run from a failure to where the score peaks. One party that keeps failing adds little."""
     start = 0
     while start < len(failed):
         if not failed[start]:
             start += 1
             continue
-        score, best, end, seen = 0.0, 0.0, start + 1, Counter[Hashable]()
+        score = best = 0.0
+        end = start + 1
+        failures_of = Counter[Hashable]()
         for index in range(start, len(failed)):
-            score += _REPEAT_GAINS ** seen[parties[index]] if failed[index] else -_PASS_COSTS
-            seen[parties[index]] += failed[index]
-            if failed[index] and score >= best:
-                best, end = score, index + 1
+            if failed[index]:
+                score += _REPEAT_GAINS ** failures_of[parties[index]]
+                failures_of[parties[index]] += 1
+                if score >= best:
+                    best = score
+                    end = index + 1
+            else:
+                score -= _PASS_COSTS
             if score <= max(0, best - _ENDS_AFTER):
                 break
         yield start, end
@@ -34,18 +50,20 @@ def _stretches(failed: Sequence[bool], parties: Sequence[Hashable]) -> Iterator[
 
 
 def _failing_parties(failed: Sequence[bool], parties: Sequence[Hashable]) -> tuple[float, int]:
-    """Each party counts once, with the share of its trials that failed."""
-    trials, failures = Counter(parties), Counter(party for party, own in zip(parties, failed, strict=True) if own)
+    """How many parties fail, and how many there are. Each counts with the share of its trials that failed."""
+    trials = Counter(parties)
+    failures = Counter(party for party, has_failed in zip(parties, failed, strict=True) if has_failed)
     return sum(count / trials[party] for party, count in failures.items()), len(trials)
 
 
 def find_bursts(failed: Sequence[bool], parties: Sequence[Hashable]) -> list[tuple[int, int]]:
-    """The first index of each, and the one after its last failure. The trials are in time order."""
+    """For each burst, its first index and the index after its last failure. The trials must be in time order."""
 
     def count(indexes: Sequence[int]) -> tuple[float, int]:
         return _failing_parties([failed[index] for index in indexes], [parties[index] for index in indexes])
 
     def rate(indexes: Sequence[int]) -> float:
+        """The share of parties that fail, smoothed so that it is never 0 or 1."""
         failing, total = count(indexes)
         return (failing + 0.5) / (max(total, len(indexes) / 3) + 1)
 
@@ -57,11 +75,13 @@ def find_bursts(failed: Sequence[bool], parties: Sequence[Hashable]) -> list[tup
     covered = 0
     for stretch in suspects:
         ordinary += range(covered, stretch.start)
-        covered, before = stretch.start, ordinary[-BEFORE:]
+        covered = stretch.start
+        before = ordinary[-BEFORE:]
         later = filterfalse(suspected.__contains__, range(stretch.stop, len(failed)))
         usual = max(rate(before), rate([*before, *islice(later, BEFORE - len(before))]))
         failing, total = count(stretch)
         usually_passes = len(before) >= MIN_BEFORE and usual <= MAX_USUAL_RATE
         if usually_passes and chance_of_at_least(round(failing), total, usual) <= CHANCE:
-            bursts.append((stretch.start, covered := stretch.stop))
+            bursts.append((stretch.start, stretch.stop))
+            covered = stretch.stop
     return bursts

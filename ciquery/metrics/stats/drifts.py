@@ -8,33 +8,41 @@ import numpy as np
 from ciquery.metrics.stats.daily import CLIP, MIN_DAYS, OFFSET_S, Daily, Floats, median
 from ciquery.metrics.stats.shifts import Shift
 
-MIN_SPAN_DAYS, MIN_DAYS_WITH_RUNS = 42, 16
+MIN_SPAN_DAYS = 42
+"""A drift must last for this many calendar days."""
+MIN_DAYS_WITH_RUNS = 16
 DAYS_A_MONTH = 30.44
 # Scores are twice the log likelihood ratio against one constant level.
 _DRIFT_SCORE = 22
 _BETTER_THAN_A_STEP = 2
 SMALL_SHIFT = 1.14
-"""As a ratio. Small shifts in a row are what a drift looks like from close by."""
-_COST_OF_A_BEND, _SHARE_FOR_A_BEND = 6, 0.15
-"""A drift may begin or end within a stretch, where that fits so much better."""
+"""A shift by less than this ratio is small. Seen from close by, a drift looks like small shifts in a row."""
+_COST_OF_A_BEND = 6
+_SHARE_FOR_A_BEND = 0.15
+"""A drift may begin or end within a stretch, if that improves its score by _COST_OF_A_BEND and by this share."""
 _PLACES = np.linspace(0, 1, 9)
+"""Where in a stretch a drift may begin or end, as shares of its length."""
 
 
 @dataclass(frozen=True)
 class Drift:
-    first: int  # run
+    first: int
+    """The index of its first run."""
     last: int
-    before: float  # seconds on the line, at those runs
+    before: float
+    """The seconds on the fitted line at its first run."""
     after: float
-    rate: float  # a month, as a share
+    rate: float
+    """The growth in a month, as a share."""
 
 
 class _Stretch:
     """The days lo:hi of a series."""
 
     def __init__(self, daily: Daily, lo: int, hi: int) -> None:
-        self.daily, self.lo = daily, lo
-        self.when, self.weights = daily.when[daily.edges[lo:hi]], daily.errors[0, lo:hi] ** -2
+        self.daily = daily
+        self.when = daily.when[daily.edges[lo:hi]]
+        self.weights = daily.errors[0, lo:hi] ** -2
         # A day counts for no more than CLIP beyond the days around it, so that a bad one bends no line.
         levels = daily.levels[0, lo:hi]
         around = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(levels, 3, "reflect"), 7), axis=1)
@@ -44,15 +52,18 @@ class _Stretch:
         self.scatter = self.weights @ self.excess**2 + 4
 
     def _scores(self, explained: Floats) -> Floats:
+        """The scores of models that explain this much of the scatter."""
         return -(len(self.when) + 1) * np.log1p(-explained / self.scatter)
 
     def step_score(self) -> float:
-        share, sums = self.weights.cumsum() / self.weights.sum(), (self.weights * self.excess).cumsum()
+        """The score of the single step that fits best."""
+        share = self.weights.cumsum() / self.weights.sum()
+        sums = (self.weights * self.excess).cumsum()
         inner = slice(MIN_DAYS - 1, -MIN_DAYS)
         return float(self._scores(sums[inner] ** 2 / (share * (1 - share) * self.weights.sum())[inner]).max())
 
     def best_line(self) -> tuple[float, Drift]:
-        """It is level before its start and after its end."""
+        """The line that fits best, with its score. It is flat before its start and after its end."""
         places = self.when[0] + _PLACES * np.ptp(self.when)
         ends = np.array([(a, b) for a in places for b in places if b - a >= MIN_SPAN_DAYS - 1e-6])
         ramps = self.when.clip(ends[:, :1], ends[:, 1:])
@@ -75,7 +86,8 @@ def _line(daily: Daily, lo: int, hi: int) -> Drift | None:
     if hi - lo < MIN_DAYS_WITH_RUNS or np.ptp(daily.when[daily.edges[[lo, hi - 1]]]) < MIN_SPAN_DAYS:
         return None
     stretch = _Stretch(daily, lo, hi)
-    if (step_score := stretch.step_score()) < _DRIFT_SCORE / 2:  # Any line is also a fair step.
+    step_score = stretch.step_score()
+    if step_score < _DRIFT_SCORE / 2:  # Where a line fits well, a step fits fairly well too.
         return None
     score, drift = stretch.best_line()
     return drift if score >= max(_DRIFT_SCORE, step_score + _BETTER_THAN_A_STEP) else None
@@ -86,7 +98,8 @@ def is_small(daily: Daily, run: int) -> bool:
 
     It is also small if the series climbs so steeply on both sides that this explains most of it.
     """
-    day, around = daily.day_of(run), daily.when.searchsorted(daily.when[run] + np.array([-14, 14]))
+    day = daily.day_of(run)
+    around = daily.when.searchsorted(daily.when[run] + np.array([-14, 14]))
     fewest = daily.edges[[max(day - MIN_DAYS, 0), min(day + MIN_DAYS, daily.days)]]
     sides = daily.logs[min(around[0], fewest[0]) : run], daily.logs[run : max(around[1], fewest[1])]
     error = np.sqrt(sum(side.var() / len(side) for side in sides))
@@ -97,7 +110,7 @@ def is_small(daily: Daily, run: int) -> bool:
 
 
 def drifts_in(daily: Daily, shifts: list[Shift], min_ratio: float, min_seconds: float) -> list[Drift]:
-    """A drift may span small shifts, but no others."""
+    """The drifts of at least `min_ratio` and `min_seconds`. A drift may span small shifts, but no others."""
     cuts = [daily.day_of(shift.index) for shift in shifts if not is_small(daily, shift.index)]
-    lines = (line for lo, hi in pairwise([0, *cuts, daily.days]) if (line := _line(daily, lo, hi)))
+    lines = filter(None, (_line(daily, lo, hi) for lo, hi in pairwise([0, *cuts, daily.days])))
     return [line for line in lines if abs(line.after - line.before) >= max(min_ratio * line.before, min_seconds)]

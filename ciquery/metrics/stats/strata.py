@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 TRIES_COMPARED = 20
+"""Tries are compared in stretches of this many, so that a bad time for everybody blames no suspect."""
 
 
 def chance_of_so_many(has_failed: NDArray[np.bool_], is_suspect: NDArray[np.bool_]) -> float:
@@ -16,13 +17,13 @@ def chance_of_so_many(has_failed: NDArray[np.bool_], is_suspect: NDArray[np.bool
     chances = np.ones(1)
     for start in range(0, len(has_failed), TRIES_COMPARED):
         stretch = slice(start, start + TRIES_COMPARED)
-        tries, failures, suspects = (
-            len(has_failed[stretch]),
-            int(has_failed[stretch].sum()),
-            int(is_suspect[stretch].sum()),
-        )
+        tries = len(has_failed[stretch])
+        failures = int(has_failed[stretch].sum())
+        suspects = int(is_suspect[stretch].sum())
+        # For each number of failures that the suspects could get: in how many ways they could.
         ways = [
-            comb(failures, own) * comb(tries - failures, suspects - own) for own in range(min(failures, suspects) + 1)
+            comb(failures, count) * comb(tries - failures, suspects - count)
+            for count in range(min(failures, suspects) + 1)
         ]
         chances = np.convolve(chances, np.array(ways) / comb(tries, suspects))
     return float(chances[(has_failed & is_suspect).sum() :].sum())
