@@ -16,7 +16,7 @@ from ciquery.metrics.branch_runs import BranchRun, FailedJob
 from ciquery.metrics.lineage import Lineage, lineages
 from ciquery.model.rows import Json
 from ciquery.query import Query
-from ciquery.query.declared import names_it
+from ciquery.query.declared import fits_declared_name
 
 RECENT_RUNS = 3
 """A pipeline that is not red is flaky if one of this many latest runs failed or needed a re-run."""
@@ -356,7 +356,7 @@ def _may_stand_for(skipped: str, outage: Outage) -> bool:
     for name in {str(outage.job), *(provider_name for provider_name, _ in outage.members)}:
         if has_expression and not stem:
             callers = (name.rsplit(" / ", depth)[0] for depth in range(name.count(" / ") + 1))
-            fits = is_new and any(names_it(skipped, caller) for caller in callers)
+            fits = is_new and any(fits_declared_name(skipped, caller) for caller in callers)
         elif has_expression:
             fits = name.startswith(stem)
         else:

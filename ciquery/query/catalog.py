@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -31,10 +31,16 @@ SUMMARY = f"""
            bool_or(event = 'push') AS has_pushes, bool_or(pool_id IS NOT NULL) AS has_pool_ids,
            arg_max(branch, (created_at, run_key)) FILTER (starts_on_default_branch(provider, trigger)) AS default_branch
     FROM stored_runs GROUP BY ALL ORDER BY newest NULLS FIRST, catalog_key"""
+"""SQL for the catalog's entries: one for each pipeline under each name that its source has had, oldest first."""
 
 
 def resolve(entries: list[Json], config: Config, ledgers: dict[str, Ledger], pipelines: dict[str, Json]) -> list[Json]:
-    """`entries` are the rows of SUMMARY. They come back with the names that queries show."""
+    """Completes the rows of SUMMARY with the names that queries show, and returns them.
+
+    Each entry gets its final `project`, `source`, `repo` and `path`, its `pipeline` and `pipeline_key`, the
+    `guessed_trunk`, and a `plain_name`: the pipeline's name without an alias, and without what tells it from its
+    namesakes. `pipelines` is the providers' own list of pipelines.
+    """
     _resolve_sources(entries, config, ledgers)
     _resolve_pipelines(entries, config, pipelines)
     _resolve_trunks(entries, config, ledgers)
@@ -45,7 +51,7 @@ def resolve(entries: list[Json], config: Config, ledgers: dict[str, Ledger], pip
 
 
 def _resolve_trunks(entries: list[Json], config: Config, ledgers: dict[str, Ledger]) -> None:
-    """What the provider said of the default branch counts before what the runs show of it."""
+    """Sets `guessed_trunk`. The default branch that the provider named wins over the one that the runs show."""
     with_usual_trunk = {entry["project"] for entry in entries if entry["has_usual_trunk"]}
     defaults = {entry["project"]: entry["default_branch"] for entry in entries if entry["default_branch"]}
     defaults |= {ledger.project: ledger.default_branch for ledger in ledgers.values() if ledger.default_branch}
@@ -59,7 +65,7 @@ def _repositories(project: Project) -> list[str]:
 
 
 def _origin(provider: str, source: str) -> str:
-    """What tells a pipeline from a namesake that comes from elsewhere."""
+    """The words that tell a pipeline from a namesake of another source."""
     conventions = conventions_of(provider)
     return source if conventions.hosts_repository else conventions.title
 
@@ -73,20 +79,33 @@ def project_of(source: str, config: Config, entries: list[Json]) -> str:
     return next(configured, None) or next(cached, source)
 
 
+class _Home(NamedTuple):
+    """The name under which a source is shown, and its project if that is known."""
+
+    source: Any
+    project: str | None
+
+
 def _resolve_sources(entries: list[Json], config: Config, ledgers: dict[str, Ledger]) -> None:
-    configured: Json = {own.key: (own.name, name) for name, item in config.projects.items() for own in item.sources}
-    by_id: dict[tuple[str, str], tuple[Any, str | None]] = {}
+    """Sets `source`, `project` and `repo`. A source that was renamed is recognised by its id."""
+    configured = {
+        source.key: _Home(source.name, name) for name, project in config.projects.items() for source in project.sources
+    }
+    by_id: dict[tuple[str, str], _Home] = {}
     for entry in entries:  # Oldest first, so that the newest label wins; a bare GUID is no label.
         entry["source"] = entry["source"] or UNKNOWN_SOURCE
         if entry["source_id"] and entry["pipeline_id"]:
-            by_id[entry["server"], entry["source_id"]] = (entry["source"], None)
+            by_id[entry["server"], entry["source_id"]] = _Home(entry["source"], None)
     for entry in entries:
-        if entry["source_id"] and (key := f"{entry['provider']}:{entry['source'].lower()}") in configured:
+        key = f"{entry['provider']}:{entry['source'].lower()}"
+        if entry["source_id"] and key in configured:
             by_id[entry["server"], entry["source_id"]] = configured[key]
     for key, ledger in ledgers.items():
         identity = ledger.identity
-        # Without a config, the project's name at the last sync is the best there is.
-        known = configured.get(key) or (None if config.path else (identity.get("source"), ledger.project))
+        known = configured.get(key)
+        if not known and not config.path:
+            # Without a config, the project's name at the last sync is the best there is.
+            known = _Home(identity.get("source"), ledger.project)
         if known and identity:
             configured.setdefault(f"{key.partition(':')[0]}:{str(identity['source']).lower()}", known)
             by_id[identity["server"], identity["source_id"] or key] = known
@@ -97,10 +116,11 @@ def _resolve_sources(entries: list[Json], config: Config, ledgers: dict[str, Led
     for entry in entries:
         entry["source_id"] = entry["source_id"] or ids.get((entry["server"], entry["source"]))
         by_name = configured.get(f"{entry['provider']}:{entry['source'].lower()}")
-        source, project = by_name or by_id.get((entry["server"], entry["source_id"]), (entry["source"], None))
+        source, project = by_name or by_id.get((entry["server"], entry["source_id"])) or _Home(entry["source"], None)
         if entry["project"] and entry["server"] != PASTED:
             imported_as[entry["provider"], source] = entry["project"]
-        entry["source"], entry["project"] = source, project or entry["project"]
+        entry["source"] = source
+        entry["project"] = project or entry["project"]
     for entry in entries:
         entry["project"] = entry["project"] or imported_as.get((entry["provider"], entry["source"]), entry["source"])
         if conventions_of(entry["provider"]).hosts_repository:
@@ -111,41 +131,72 @@ def _resolve_sources(entries: list[Json], config: Config, ledgers: dict[str, Led
             entry["repo"] = next(same, None) or entry["repo"] or next(iter(repositories), entry["source"])
 
 
+class _PipelineId(NamedTuple):
+    project: str
+    provider: str
+    source: str
+    id: str
+
+
 def _best_name(sightings: list[Json], listed: Json) -> str:
-    """A name that equals the title may come from `run-name`, and a path from an invalid file, so those count last."""
+    """A pipeline's name: as the provider lists it, or else as its runs have it, or else from its file.
+
+    A run's name that equals its title may come from `run-name`, and one that equals the path from an invalid file.
+    Those count only if all runs have the same name.
+    """
+    if listed.get("name"):
+        return listed["name"]
     own_names = [entry["own_name"] for entry in sightings if entry["own_name"]]
+    if own_names:
+        return own_names[-1]
     names = {entry[key] for entry in sightings for key in ("first_name", "last_name")} - {None}
-    if listed.get("name") or own_names or len(names) == 1:
-        return listed.get("name") or (own_names[-1] if own_names else names.pop())
+    if len(names) == 1:
+        return names.pop()
     return PurePosixPath(sightings[-1]["path"] or "").stem or f"pipeline {sightings[-1]['pipeline_id']}"
 
 
+def _distinct_names(plain: dict[_PipelineId, str], groups: dict[_PipelineId, list[Json]]) -> dict[_PipelineId, str]:
+    """Tells a project's namesakes apart by their origin or, if that is not enough, by their file or their id."""
+
+    def by_origin(key: _PipelineId) -> str:
+        return _origin(key.provider, key.source)
+
+    def by_file(key: _PipelineId) -> str:
+        return PurePosixPath(groups[key][-1]["path"] or "").name or by_id(key)
+
+    def by_id(key: _PipelineId) -> str:
+        return f"{key.source} {key.id}"
+
+    names = dict(plain)
+    for describe in (by_origin, by_file, by_id):
+        uses = Counter((key.project, name) for key, name in names.items())
+        names |= {key: f"{plain[key]} ({describe(key)})" for key, name in names.items() if uses[key.project, name] > 1}
+    return names
+
+
 def _resolve_pipelines(entries: list[Json], config: Config, listed: dict[str, Json]) -> None:
+    """Sets `pipeline`, `plain_name` and `path`."""
     groups = defaultdict(list)
     for entry in entries:
         if entry["pipeline_id"]:
-            groups[entry["project"], entry["provider"], entry["source"], entry["pipeline_id"]].append(entry)
-    names = {}
+            key = _PipelineId(entry["project"], entry["provider"], entry["source"], entry["pipeline_id"])
+            groups[key].append(entry)
+    plain = {}
     for key, sightings in groups.items():
         latest = sightings[-1]
         known = listed.get(f"{latest['provider']}:{latest['server']}:{latest['pipeline_id']}", {})
-        names[key] = _best_name(sightings, known)
+        plain[key] = _best_name(sightings, known)
         for entry in sightings:
             entry["path"] = known.get("path") or latest["path"]
-    plain = dict(names)
-    for describe in (
-        lambda key: _origin(key[1], key[2]),
-        lambda key: PurePosixPath(groups[key][-1]["path"] or "").name or f"{key[2]} {key[3]}",
-        lambda key: f"{key[2]} {key[3]}",
-    ):
-        uses = Counter((key[0], name) for key, name in names.items())
-        names |= {key: f"{plain[key]} ({describe(key)})" for key, name in names.items() if uses[key[0], name] > 1}
+    names = _distinct_names(plain, groups)
 
     for entry in entries:
         source = (entry["project"], entry["provider"], entry["source"])
-        own = [(*source, entry["pipeline_id"])] if entry["pipeline_id"] else []
-        own = own or [key for key in groups if key[:3] == source and plain[key] == entry["first_name"]]
-        entry["plain_name"] = plain[own[0]] if own else entry["first_name"] or UNKNOWN_PIPELINE
-        name = names[own[0]] if len(own) == 1 else entry["plain_name"]
+        if entry["pipeline_id"]:
+            fitting = [_PipelineId(*source, entry["pipeline_id"])]
+        else:  # Runs without a pipeline's id join the pipeline of their source that has their name.
+            fitting = [key for key in groups if key[:3] == source and plain[key] == entry["first_name"]]
+        entry["plain_name"] = plain[fitting[0]] if fitting else entry["first_name"] or UNKNOWN_PIPELINE
+        name = names[fitting[0]] if len(fitting) == 1 else entry["plain_name"]
         aliases = config.project(entry["project"]).pipeline_aliases
         entry["pipeline"] = aliases.get(name, name)

@@ -27,12 +27,13 @@ if TYPE_CHECKING:
 Connection = duckdb.DuckDBPyConnection
 _TURNED_OFF = ("autoinstall_known_extensions", "python_enable_replacements", "enable_external_file_cache")
 _PERIOD_STARTS = " ".join(
-    f"WHEN '{key}' THEN date_trunc('{own.unit}', local_time(moment))" for key, own in FREQUENCIES.items()
+    f"WHEN '{key}' THEN date_trunc('{frequency.unit}', local_time(moment))" for key, frequency in FREQUENCIES.items()
 )
 _MACROS = {
     "period_of(moment, freq)": f"CASE freq {_PERIOD_STARTS} END::TIMESTAMP",
-    # A build that fails in ten seconds is not fast.
+    # Only successes are timed, since a build that fails in ten seconds is not fast.
     "is_timed_success(outcome, duration_s)": "outcome = 'success' AND duration_s IS NOT NULL",
+    # A sum that is null only if both parts are.
     "plus(a, b)": "coalesce(a + b, a, b)",
     "seconds(start, finish)": "(epoch_ms(finish) - epoch_ms(start)) / 1000",
     "min_sample()": str(MIN_SAMPLE),
@@ -43,9 +44,12 @@ _MACROS = {
 
 
 def _config_macros(config: Config) -> dict[str, str]:
+    """The macros that answer from the config, such as `is_trunk(project, name)`: each signature with its body."""
+
     def matching(patterns: Callable[[Project], tuple[str, ...]]) -> str:
         def test(project: Project) -> str:
-            return f"regexp_full_match(name, {literal(pattern_regex(own))})" if (own := patterns(project)) else "false"
+            configured = patterns(project)
+            return f"regexp_full_match(name, {literal(pattern_regex(configured))})" if configured else "false"
 
         cases = "".join(f"WHEN {literal(name)} THEN {test(project)} " for name, project in config.projects.items())
         return f"coalesce(CASE project WHEN NULL THEN false {cases}ELSE {test(Project())} END, false)"
@@ -77,22 +81,22 @@ def _config_macros(config: Config) -> dict[str, str]:
 
 
 def _convention_macros() -> dict[str, str]:
-    """One for each yes-or-no convention, such as `bills_whole_minutes(provider)`, and for each list of triggers."""
+    """A macro for each yes-or-no convention, such as `bills_whole_minutes(provider)`, and each list of triggers."""
     macros = {}
     for name in (item.name for item in fields(Conventions) if item.type is bool):
-        tests = [f"provider = {literal(key)}" for key, own in CONVENTIONS.items() if getattr(own, name)]
+        tests = [f"provider = {literal(key)}" for key, rules in CONVENTIONS.items() if getattr(rules, name)]
         macros[f"{name}(provider)"] = " OR ".join(tests) or "false"
     for name in (item.name for item in fields(Conventions) if item.type == Triggers):
-        lists = {key: ", ".join(map(literal, getattr(own, name))) for key, own in CONVENTIONS.items()}
+        lists = {key: ", ".join(map(literal, getattr(rules, name))) for key, rules in CONVENTIONS.items()}
         tests = [f"(provider = {literal(key)} AND word IN ({words}))" for key, words in lists.items() if words]
         macros[f"{name}(provider, word)"] = f"({' OR '.join(tests) or 'false'}) IS true"
-    hosted = {key: literal(own.hosted_runners) for key, own in CONVENTIONS.items() if own.hosted_runners}
+    hosted = {key: literal(rules.hosted_runners) for key, rules in CONVENTIONS.items() if rules.hosted_runners}
     tests = [f"(provider = {literal(key)} AND regexp_full_match(name, {names}))" for key, names in hosted.items()]
     return macros | {"is_hosted(provider, name)": " OR ".join(tests)}
 
 
 def connect(config: Config, explainer: Explainer) -> Connection:
-    """A database in memory, without tables."""
+    """Opens a database in memory, which has the macros and functions but no tables."""
     connection = duckdb.connect(config={"temp_directory": "", **dict.fromkeys(_TURNED_OFF, False)})
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
     # Newer versions turn a window into a join, overrate its rows a hundredfold, and then hold all steps in memory.
@@ -123,11 +127,12 @@ def to_frame(connection: Connection, sql: str, parameters: dict[str, object]) ->
 
 
 def to_large_arrow(connection: Connection, sql: str, parameters: dict[str, object]) -> pa.Table:
+    """Saves a copy of the rows compared with `to_arrow`, but plans the query twice."""
     return connection.sql(sql, params=parameters).to_arrow_table()
 
 
 def to_arrow(connection: Connection, sql: str, parameters: dict[str, object]) -> pa.Table:
-    """DuckDB advises `connection.sql`, which saves a copy of the rows but plans each query twice."""
+    """Plans the query only once. It therefore ignores DuckDB's advice to use `connection.sql`."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
         return connection.execute(sql, parameters).to_arrow_table()

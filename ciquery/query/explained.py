@@ -11,16 +11,19 @@ from ciquery.logs import Digest, Explanation, rules_with
 
 @dataclass
 class Explainer:
+    """Explains stored logs, and remembers each explanation."""
+
     config: Config
     _known: dict[int, Explanation] = field(default_factory=dict)
 
     def explain(self, log: str) -> Explanation:
-        if (key := hash(log)) not in self._known:
+        key = hash(log)
+        if key not in self._known:
             self._known[key] = Digest.from_text(log).explain(rules_with(self.config.log_rules))
         return self._known[key]
 
     def register(self, connection: duckdb.DuckDBPyConnection) -> None:
-        """log_cause, log_excerpt and log_category. DuckDB calls them only if a query needs their result."""
+        """Defines log_cause, log_excerpt and log_category. DuckDB calls them only if a query needs their result."""
 
         def part(name: str) -> Callable[[str], str]:
             return lambda log: getattr(self.explain(log), name) or ""

@@ -25,7 +25,7 @@ from ciquery.query.views import VIEWS, Views, views_read_by, with_views
 
 Result = TypeVar("Result")
 Run = Callable[[Connection, str], Result]
-"""Runs a whole statement, and returns its rows."""
+"""A function that runs a whole statement, and returns its rows."""
 KEPT_TABLES = ("fact_runs", "fact_jobs", "job_names")
 _KEPT_VIEWS = {name: f"FROM kept.{name}" for name in KEPT_TABLES}
 _KEPT_VIEWS["run_names"] = VIEWS["run_names"].replace("laned_runs", "fact_runs")
@@ -35,7 +35,7 @@ _WITHOUT_RULES = {name: empty_select(schema) for name, schema in traits.SCHEMAS.
 
 @dataclass(eq=False)
 class Facts:
-    """What the two ways of holding the facts share."""
+    """The facts of one snapshot. `LiveFacts` and `KeptFacts` are the two ways of holding them."""
 
     snapshot: Snapshot
     config: Config
@@ -43,7 +43,7 @@ class Facts:
     """Costly results that rest on these facts."""
     catalog: list[Json] = field(default_factory=list, init=False)
     guesses: list[Json] = field(default_factory=list, init=False)
-    """Of the rules in traits.py."""
+    """What the rules of traits.py decided."""
     horizon: datetime | None = field(default=None, init=False)
     """The rules see no weeks before it."""
     _files: ParquetFiles = field(default_factory=ParquetFiles, init=False)
@@ -68,8 +68,11 @@ class Facts:
 
     @cached_property
     def step_names(self) -> Json:
+        """The `rows` of the table step_names, and the `guesses` behind them."""
+
         def work_out() -> Json:
-            histories = self.select(step_names.HISTORIES, {}, self.horizon, None, partial(to_arrow, parameters={}))
+            run = partial(to_arrow, parameters={})
+            histories = self.select(step_names.HISTORIES, views={}, since=self.horizon, until=None, run=run)
             return step_names.step_names(histories.to_pylist(), self.pipelines, self.config)
 
         return self.kept_result("step_names", work_out)
@@ -91,7 +94,7 @@ class Facts:
         views = self.views | views
         read = views_read_by(sql, views | {f"files_{table}": "" for table in TABLES})
         paths = {table: self.snapshot.paths(table, since, until) for table in TABLES if f"files_{table}" in read}
-        views |= {f"files_{table}": self._files.select(table, own) for table, own in paths.items()}
+        views |= {f"files_{table}": self._files.select(table, files) for table, files in paths.items()}
         if "fact_named_steps" in read:
             tables["step_names"] = self.step_names_table
 
@@ -100,10 +103,11 @@ class Facts:
                 return run(connection, statement)
 
         result = self._execute(with_views(sql, views), run_with_tables)
-        self.snapshot.raise_if_overtaken(path for own in paths.values() for path in own)
+        self.snapshot.raise_if_overtaken(path for files in paths.values() for path in files)
         return result
 
     def kept_result(self, name: str, compute: Callable[[], Result]) -> Result:
+        """The result of `compute`. Facts that are kept between processes keep it too, under this name."""
         return compute()
 
     def _execute(self, sql: str, run: Run[Result]) -> Result:
@@ -112,7 +116,7 @@ class Facts:
 
 @dataclass(eq=False)
 class LiveFacts(Facts):
-    """Each query works them out from the files. That suits sync, which asks only a few things between its commits."""
+    """Facts that each query works out from the files. That suits sync, which asks little between its commits."""
 
     connection: Connection
 
@@ -132,9 +136,12 @@ class LiveFacts(Facts):
         return traits.Inference(select, self.config, self.pipelines)
 
     def apply_rules(self, since: datetime | None = None) -> None:
+        """Fills the tables of traits.py from the weeks from `since` on."""
         pulls = list(self.snapshot.meta("pull_requests").values())
-        inference, self.horizon = self.inference(since), since
-        for name, rows in inference.tables(pulls, self.declared, any(one["has_pool_ids"] for one in self.catalog)):
+        self.horizon = since
+        inference = self.inference(since)
+        has_pool_ids = any(entry["has_pool_ids"] for entry in self.catalog)
+        for name, rows in inference.tables(pulls, self.declared, has_pool_ids):
             if len(rows):
                 self._register(name, rows)
                 self.views.pop(name, None)
@@ -147,12 +154,13 @@ class LiveFacts(Facts):
         self._keep_table("fact_jobs", {name: _KEPT_VIEWS[name] for name in ("fact_runs", "run_names")})
 
     def _keep_table(self, name: str, views: Views) -> None:
-        self.select(
-            f"FROM {name}", views, None, None, lambda own, sql: own.execute(f"CREATE TABLE kept.{name} AS {sql}")
-        )
+        def create(connection: Connection, sql: str) -> None:
+            connection.execute(f"CREATE TABLE kept.{name} AS {sql}")
+
+        self.select(f"FROM {name}", views, since=None, until=None, run=create)
 
     def _table(self, since: datetime | None, sql: str, **parameters: object) -> pa.Table:
-        return self.select(sql, {}, since, None, partial(to_arrow, parameters=parameters))
+        return self.select(sql, views={}, since=since, until=None, run=partial(to_arrow, parameters=parameters))
 
     def _register(self, name: str, rows: pa.Table) -> None:
         with registered(self.connection, {"new_rows": rows}):
@@ -164,7 +172,7 @@ class LiveFacts(Facts):
 
 @dataclass(eq=False)
 class KeptFacts(Facts):
-    """They are worked out once, and kept in the store. Where that cannot be written, they are kept in memory."""
+    """Facts that are worked out once and kept in the store, or in memory if the store cannot be written."""
 
     explainer: Explainer
 
@@ -179,7 +187,7 @@ class KeptFacts(Facts):
         return super().views | _KEPT_VIEWS
 
     def _open(self) -> bool:
-        """Returns whether the store has these facts."""
+        """Attaches the store's file for these facts, and returns whether there is one."""
         note = store.attach(self._connection, self._file)
         self.catalog, self.guesses = json.loads(note or "[[], []]")
         self._is_on_disk = note is not None
@@ -194,15 +202,20 @@ class KeptFacts(Facts):
         live = self._live()
         live.connection.execute("ATTACH ':memory:' AS kept")
         live.keep()
-        self.catalog, self.guesses, self._is_on_disk = live.catalog, live.guesses, False
+        self.catalog = live.catalog
+        self.guesses = live.guesses
+        self._is_on_disk = False
 
     def _live(self) -> LiveFacts:
         live = LiveFacts(self.snapshot, self.config, self._connection)
         live.apply_rules()
         return live
 
-    def mended(self, action: Callable[[], Result]) -> Result:
-        """Damage to the store's file shows only when its block is read. Then the action runs again, on a new file."""
+    def run_with_repair(self, action: Callable[[], Result]) -> Result:
+        """Runs the action. If DuckDB fails, it writes the store's file anew and runs the action once more.
+
+        Damage to that file shows only when the damaged block is read.
+        """
         try:
             return action()
         except duckdb.Error:
@@ -225,4 +238,4 @@ class KeptFacts(Facts):
             connection.from_arrow(to_arrow(self._connection, _KEPT_VIEWS[name], {})).create(f"kept.{name}")
 
     def _execute(self, sql: str, run: Run[Result]) -> Result:
-        return self.mended(lambda: run(self._connection.cursor(), sql))
+        return self.run_with_repair(lambda: run(self._connection.cursor(), sql))

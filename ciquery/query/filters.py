@@ -25,7 +25,10 @@ class Filters(TypedDict, total=False):
 
 
 def filtered_views(names: dict[str, tuple[str, ...]], since: datetime | None, until: datetime | None) -> Views:
-    """`all_runs`, `runs`, `jobs` and `steps`; and `named_steps`, which also has `stable_step` and costs more."""
+    """The views `all_runs`, `runs`, `jobs`, `steps` and `named_steps`, with these filters applied.
+
+    `all_runs` ignores the job and step filters. `named_steps` is `steps` with `stable_step`, and costs more.
+    """
 
     def fits(key: str, *columns: str) -> list[str]:
         """The condition that one of the columns matches the filter, if that is set."""

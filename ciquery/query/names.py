@@ -10,18 +10,20 @@ from ciquery.query.selection import Query
 
 
 def warn_of_unknown_names(query: Query, keys: Iterable[str]) -> None:
+    """Checks the names in each of the filters `keys`."""
     everything = query.unfiltered()
     filters = [(key, name) for key in keys for name in query.names.get(key, ())]
     for key, name in filters:
-        table = f"{key}s" if key in ("job", "step") else "runs"
-        if key in ("project", "pipeline", "lane"):
-            known = list(LANES) if key == "lane" else [entry[key] for entry in query.catalog]
-        elif any(
-            scope.where(**{key: name}).rows(f"SELECT 1 FROM {table} LIMIT 1")
-            for scope in (everything.where(since=query.since, until=query.until), everything)
-        ):
-            continue
+        if key == "lane":
+            known = list(LANES)
+        elif key in ("project", "pipeline"):
+            known = [entry[key] for entry in query.catalog]
         else:
+            table = f"{key}s" if key in ("job", "step") else "runs"
+            # The selected time is tried first, because it is quicker to read.
+            scopes = (everything.where(since=query.since, until=query.until), everything)
+            if any(scope.where(**{key: name}).rows(f"SELECT 1 FROM {table} LIMIT 1") for scope in scopes):
+                continue
             known = everything.table(f"SELECT DISTINCT {key} FROM {table}")[key].drop_null().to_pylist()
         known += _declared_names(query, key)
         if not any(matches(candidate, [name]) for candidate in known):
@@ -31,7 +33,8 @@ def warn_of_unknown_names(query: Query, keys: Iterable[str]) -> None:
 
 def _declared_names(query: Query, key: str) -> list[str]:
     """Names that workflow files and comments mention, though no run may have them."""
-    files, requests = query.meta("workflows").values(), query.meta("requests").values()
+    files = query.meta("workflows").values()
+    requests = query.meta("requests").values()
     jobs = [job for file in files for job in file["jobs"]]
     names = {
         "project": (entry.get("project") or query.project_of(entry["source"] or "") for entry in (*files, *requests)),

@@ -18,10 +18,13 @@ from ciquery.query.facts import Facts, KeptFacts, LiveFacts, Result
 
 GIVE_MEMORY_BACK = """SET allocator_background_threads = true; SET allocator_flush_threshold = '1MB';
     SET allocator_bulk_deallocation_flush_threshold = '1MB'"""
+"""Settings that make DuckDB return freed memory to the system soon."""
 
 
 @dataclass(eq=False)
 class Reader:
+    """Holds the facts of the cache's newest commit, and replaces them when the cache changes."""
+
     cache: Cache
     config: Config
 
@@ -36,6 +39,7 @@ class Reader:
         return snapshot.is_current()
 
     def first_week_read(self, since: datetime | None) -> datetime | None:
+        """From when on files are read, for a query with this `since`."""
         return since
 
     def read(self, action: Callable[[Facts], Result], pinned: Facts | None = None) -> Result:
@@ -70,10 +74,10 @@ class Reader:
 
 @dataclass(eq=False)
 class LiveReader(Reader):
-    """For the process that writes the cache. It keeps no facts, uses one thread, and gives memory back."""
+    """The reader for the process that writes the cache. It keeps no facts, uses one thread, and gives memory back."""
 
     applies_rules: bool = False
-    """Without the rules of traits.py, no job is read until a query asks for one."""
+    """Whether to apply the rules of traits.py. Without them, no job is read until a query asks for one."""
     horizon: datetime | None = None
     """Weeks before it are read neither by rules nor by queries."""
 
@@ -88,7 +92,7 @@ class LiveReader(Reader):
         return facts
 
     def _is_current(self, snapshot: Snapshot) -> bool:
-        """The writer holds the lock, so only its own commits change the files, and that is quicker to ask."""
+        """Compares only the versions, which is quicker. The writer holds the lock, so nobody else changes the files."""
         return snapshot.version == self.cache.version()
 
     def first_week_read(self, since: datetime | None) -> datetime | None:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_REMEMBERED = 24
-"""A report needs fewer results than this."""
+"""`Query.shared` remembers this many results. A report needs fewer."""
 _PUSHES = """
     SELECT repo, sha, min(created_at) AS at FROM all_runs WHERE head_branch = $name AND sha IS NOT NULL
     AND created_at IS NOT NULL AND (event = 'push' OR trigger IN ('release', 'create'))
@@ -42,6 +42,7 @@ class Query:
 
     _reader: Reader
     names: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The patterns of each name filter that is set, such as "pipeline"."""
     since: datetime | None = None
     until: datetime | None = None
     _pinned: Facts | None = None
@@ -63,7 +64,7 @@ class Query:
         return self._read(lambda facts: action(replace(self, _pinned=facts, _is_restartable=True)))
 
     def pinned(self) -> "Query":
-        """It stays with today's runs and jobs. Only a question that needs steps or logs which are gone moves on."""
+        """A query that stays with the present runs and jobs. It moves on only for steps or logs that are gone."""
         return replace(self, _pinned=self._facts)
 
     def _read(self, action: Callable[[Facts], Result]) -> Result:
@@ -85,6 +86,7 @@ class Query:
 
     @property
     def catalog(self) -> list[Json]:
+        """The cache's pipelines with their sources and projects. `catalog.resolve` describes the entries."""
         return self._facts.catalog
 
     @property
@@ -93,6 +95,7 @@ class Query:
 
     @property
     def declared(self) -> Declared:
+        """The jobs that the workflow files of the selected pipelines declare."""
         return {
             (project, pipeline): jobs
             for (project, pipeline), jobs in self._facts.declared.items()
@@ -106,7 +109,7 @@ class Query:
 
     @property
     def has_only_jobs(self) -> bool:
-        """The selection has jobs, but none of them has a step."""
+        """Whether the selection has jobs, but none of them has a step."""
         query = self.without("step")
         return not query.rows("SELECT 1 FROM steps LIMIT 1") and bool(query.rows("SELECT 1 FROM jobs LIMIT 1"))
 
@@ -121,16 +124,20 @@ class Query:
 
     @property
     def clock(self) -> datetime:
-        """The sample's stops where its history ends."""
-        return datetime.now(UTC) if (end := self.simulated_until) is None else from_ms(end)
+        """The present time. For the sample history, that is the time at which it ends."""
+        end = self.simulated_until
+        return datetime.now(UTC) if end is None else from_ms(end)
 
     @property
     def now(self) -> datetime:
-        """The moment of which the selection speaks."""
+        """The moment of which the selection speaks: `until` or the `clock`, whichever is earlier."""
         return min(self.clock, self.until) if self.until else self.clock
 
     def chores(self) -> set[tuple[str, str]]:
-        """Projects and pipelines, going by the selected weeks. For a live query that does not apply the rules."""
+        """The project and name of each chore, going by the selected weeks.
+
+        It works only on a live query, and does not need that to apply the rules.
+        """
         facts = self._facts
         assert isinstance(facts, LiveFacts)
         return facts.inference(self.since).chores()
@@ -141,12 +148,13 @@ class Query:
 
     @property
     def guessed_trunks(self) -> dict[str, str]:
-        """By project."""
+        """The branch that is guessed to be the trunk, for each project that needs such a guess."""
         return {entry["project"]: entry["guessed_trunk"] for entry in self.catalog if entry["guessed_trunk"]}
 
     def project(self, name: str) -> Project:
-        """Its config, with the trunk that was guessed, if one was."""
-        project, guessed = self.config.project(name), self.guessed_trunks.get(name)
+        """The project's config, with the guessed trunk if there is one."""
+        project = self.config.project(name)
+        guessed = self.guessed_trunks.get(name)
         return project.model_copy(update={"trunk": (Exact(guessed),)}) if guessed else project
 
     def project_of(self, source: str) -> str:
@@ -154,7 +162,8 @@ class Query:
 
     def where(self, **filters: Any) -> "Query":
         """The same query with these filters replaced. None leaves a filter as it is."""
-        names, moments = dict(self.names), dict[str, Any]()
+        names = dict(self.names)
+        moments: dict[str, Any] = {}
         for key, value in filters.items():
             if key not in Filters.__annotations__:
                 raise TypeError(f"Unknown filter {key!r}.{suggest(key, Filters.__annotations__)}")
@@ -168,10 +177,12 @@ class Query:
         return replace(self, names=names, **moments)
 
     def _moment(self, value: Moment) -> datetime:
+        """The time that a value of `since` or `until` names. It may also be the name of a tag."""
         try:
             return parse_moment(value, self.clock, self.config.timezone)
         except UsageError:
-            if (tag := self.tag(str(value))) and tag["at"]:
+            tag = self.tag(str(value))
+            if tag and tag["at"]:
                 return tag["at"]
             raise
 
@@ -180,28 +191,29 @@ class Query:
 
         A run does not say that its ref is a tag, so a branch of that name is taken for one.
         """
-        stated = {item["source"]: item for item in self.meta("tags").values() if item["name"] == name}
-        stated = {repo: item for repo, item in stated.items() if self.accepts("project", self.project_of(repo))}
-        found: dict[str, Json] = {}
+        looked_up = {item["source"]: item for item in self.meta("tags").values() if item["name"] == name}
+        looked_up = {repo: item for repo, item in looked_up.items() if self.accepts("project", self.project_of(repo))}
+        pushed: dict[str, Json] = {}
         for row in self.unfiltered().where(project=self.names.get("project")).rows(_PUSHES, name=name):
-            item = stated.get(row["repo"])  # A tag can be moved, before it was looked up or after.
+            item = looked_up.get(row["repo"])  # A tag can be moved, before it was looked up or after.
             if not item or row["sha"] == item["sha"] or to_ms(row["at"]) > item["seen_at"]:
-                found.setdefault(row["repo"], row)
-        return found | {repo: item | {"at": None} for repo, item in stated.items() if repo not in found}
+                pushed.setdefault(row["repo"], row)
+        return pushed | {repo: item | {"at": None} for repo, item in looked_up.items() if repo not in pushed}
 
     def tag(self, name: str) -> Json | None:
-        """In the repository where it was pushed last."""
+        """The tag as `tags` gives it, in the repository where it was pushed last."""
         return next(iter(self.tags(name).values()), None)
 
     def with_release_tag(self, name: str) -> "Query":
-        """As if the config named this tag, so that the runs which it started are judged too."""
-        projects = {
-            own: self.config.project(own) for own in {*self.config.projects, *(e["project"] for e in self.catalog)}
-        }
-        if all(matches(name, item.release_tags) for own, item in projects.items() if self.accepts("project", own)):
+        """A query whose config names this as a release tag, so that the runs which it started are judged too."""
+        project_names = {*self.config.projects, *(entry["project"] for entry in self.catalog)}
+        projects = {key: self.config.project(key) for key in project_names}
+        selected = (project for key, project in projects.items() if self.accepts("project", key))
+        if all(matches(name, project.release_tags) for project in selected):
             return self
         tagged = {
-            own: item.model_copy(update={"release_tags": (*item.release_tags, name)}) for own, item in projects.items()
+            key: project.model_copy(update={"release_tags": (*project.release_tags, name)})
+            for key, project in projects.items()
         }
         reader = replace(self._reader, config=self.config.model_copy(update={"projects": tagged}))
         return replace(self, _reader=reader, _pinned=None, _is_restartable=False)
@@ -218,7 +230,7 @@ class Query:
         return replace(self, names={}, since=None, until=None)
 
     def accepts(self, key: str, name: str | None) -> bool:
-        """The name filters, for rows that do not come from SQL."""
+        """Whether the filter `key` lets this name through. This is for rows that do not come from SQL."""
         return key not in self.names or (name is not None and matches(name, self.names[key]))
 
     @property
@@ -240,7 +252,7 @@ class Query:
         return self._select(sql, parameters, to_frame)
 
     def table(self, sql: str, **parameters: Any) -> pa.Table:
-        """For millions of rows. It needs less memory than `fetch`, but plans the query twice."""
+        """As `fetch`, for millions of rows. It needs less memory, but plans the query twice."""
         return self._select(sql, parameters, to_large_arrow)
 
     def fetch(self, sql: str, **parameters: Any) -> pa.Table:
@@ -256,7 +268,8 @@ class Query:
         """
 
         def recall(query: Query) -> Result:
-            name, facts = repr((compute.__module__, compute.__name__, self._views)), query._facts
+            name = repr((compute.__module__, compute.__name__, self._views))
+            facts = query._facts
             if name in facts.remembered:
                 result = facts.remembered.pop(name)
             elif keep and not self.since and not self.until:

@@ -38,20 +38,25 @@ def step_names(histories: list[Json], pipelines: dict[int, tuple[str, str]], con
         by_pipeline[row.pop("pipeline_key")].append(StepHistory(**row))
     rows, guesses = [], []
     for key, steps in by_pipeline.items():
-        project, pipeline = config.project(pipelines[key][0]), pipelines[key][1]
-        guessed, joined = {} if matches(pipeline, project.keep_names) else stable_steps(steps), []
+        project_name, pipeline = pipelines[key]
+        project = config.project(project_name)
+        guessed = {} if matches(pipeline, project.keep_names) else stable_steps(steps)
+        renamed = []
         for step in steps:
             guess = guessed.get((step.job, step.step), step.step)
             alias = configured(project.step_aliases, step.step, guess)
-            if (name := alias or guess) != step.step:
+            name = alias or guess
+            if name != step.step:
                 rows.append({"pipeline_key": key, "stable_job": step.job, "step": step.step, "stable_step": name})
-                joined += [] if alias else [(step, name)]
-        if joined:
-            guesses.append(_explained(pipeline, joined).row(project.name))
+                if not alias:
+                    renamed.append((step, name))
+        if renamed:
+            guesses.append(_explained(pipeline, renamed).row(project.name))
     return {"rows": rows, "guesses": guesses}
 
 
-def _explained(pipeline: str, joined: list[tuple[StepHistory, str]]) -> Guess:
-    example, name = max(joined, key=lambda pair: pair[0].passes)
-    runs = sum(step.passes for step, own in joined if (step.job, own) == (example.job, name))
-    return kept_history("step", len({own for _, own in joined}), pipeline, (example.step, name), runs)
+def _explained(pipeline: str, renamed: list[tuple[StepHistory, str]]) -> Guess:
+    """The guess to show for a pipeline's renamed steps, each of which comes with its stable name."""
+    example, name = max(renamed, key=lambda pair: pair[0].passes)
+    runs = sum(step.passes for step, stable_name in renamed if (step.job, stable_name) == (example.job, name))
+    return kept_history("step", len({stable_name for _, stable_name in renamed}), pipeline, (example.step, name), runs)

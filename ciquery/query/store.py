@@ -26,6 +26,7 @@ from ciquery.query.connection import Connection
 from ciquery.query.views import literal
 
 MAX_FILES = 8
+"""The store keeps the facts of this many states: those that were used last."""
 ROWS_PER_GROUP = 16_384
 """DuckDB skips whole groups of rows by their dates, and gives each thread a group at a time."""
 _BACKUP_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# ciquery makes these files again when it needs them.\n"
@@ -51,9 +52,13 @@ def folder() -> Path:
 
 
 def file_for(snapshot: Snapshot, config: Config) -> Path:
-    """A commit that changes nothing which the facts rest on, as an idle sync's does, leaves them valid."""
+    """The store's file for these facts. Its name is a hash of all that they rest on.
+
+    So a commit that changes none of that, such as that of an idle sync, leaves the file valid.
+    """
     sources = {
-        key: (one.project, one.identity, one.default_branch) for key, one in ledgers(snapshot.meta("sync")).items()
+        key: (ledger.project, ledger.identity, ledger.default_branch)
+        for key, ledger in ledgers(snapshot.meta("sync")).items()
     }
     notes = [snapshot.meta(name) for name in ("pipelines", "workflows", "pull_requests")]
     state = hashlib.sha256(repr((snapshot.rows_state, sources, notes, config, _CODE)).encode())
@@ -61,7 +66,10 @@ def file_for(snapshot: Snapshot, config: Config) -> Path:
 
 
 def attach(connection: Connection, path: Path) -> str | None:
-    """Makes the file the database `kept`, and returns its note. None if it is missing, or is not what its name says."""
+    """Attaches the file as the database `kept`, and returns the note that `write` stored in it.
+
+    Returns None if the file is missing, or was written under another name.
+    """
     try:
         connection.execute(f"ATTACH {_quoted(path)} AS kept (TYPE duckdb, READ_ONLY)")
         notes = connection.execute(f"SELECT note FROM kept.label WHERE file_name = {literal(path.name)}").fetchall()
@@ -76,7 +84,7 @@ def attach(connection: Connection, path: Path) -> str | None:
 
 
 def write(connection: Connection, path: Path, fill: Callable[[], None], note: str) -> bool:
-    """`fill` creates the tables in the database `kept`. Returns False if that or the writing failed."""
+    """Writes the file, whose tables `fill` creates in the database `kept`. Returns whether that succeeded."""
     draft = path.with_name(f"{uuid.uuid4().hex}.duckdb")
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -113,12 +121,12 @@ def kept_result(path: Path, name: str, compute: Callable[[], Any]) -> Any:
 
 
 def _quoted(path: Path) -> str:
-    """ATTACH takes only a plain string."""
+    """The path as an SQL string without the brackets of `literal`, which ATTACH does not accept."""
     return literal(path)[1:-1]
 
 
 def _remove_old_files(place: Path) -> None:
-    """Each goes with the results that are kept beside it. The drafts of killed processes go the same way."""
+    """Removes all but the newest files, and the results beside them. Drafts of killed processes count as files."""
     newest = sorted(place.glob("*.duckdb"), key=lambda path: path.stat().st_mtime, reverse=True)[:MAX_FILES]
     for path in place.glob("*.*"):
         state = path.name.partition(".")[0]

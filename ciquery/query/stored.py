@@ -29,7 +29,7 @@ def _sql_type(arrow_type: pa.DataType) -> str:
 
 
 def stored_views(snapshot: Snapshot) -> Views:
-    """They read files_runs, files_jobs and files_steps, which the caller defines."""
+    """The stored_* views. They read files_runs, files_jobs and files_steps, which the caller must define."""
     selects = migrated({table: f"FROM files_{table}" for table in TABLES}, snapshot.format)
     return {f"stored_{table}": sql for table, sql in selects.items()}
 
@@ -51,5 +51,5 @@ class ParquetFiles:
         parts = [f"FROM read_parquet([{', '.join(group)}], hive_partitioning = false)" for group in alike.values()]
         columns = TABLES[table].schema.names
         if list(alike) != [tuple(columns)]:
-            parts.insert(0, f"({empty_select(TABLES[table].schema)})")  # It supplies what is newer than the files.
+            parts.insert(0, f"({empty_select(TABLES[table].schema)})")  # It adds the columns that older files lack.
         return f"SELECT {', '.join(columns)} FROM ({' UNION ALL BY NAME '.join(parts)})"

@@ -16,13 +16,14 @@ from ciquery.query.views import PUBLIC_COLUMNS, PUBLIC_SOURCES, Views, with_view
 if TYPE_CHECKING:
     import pandas as pd
 
-_OWN_FAULTS = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError, duckdb.PermissionException)
+_USER_ERRORS = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError, duckdb.PermissionException)
+"""The errors that a mistake in the user's SQL can cause."""
 
 
 def run_user_sql(
     facts: KeptFacts, views: Views, since: datetime | None, until: datetime | None, sql: str
 ) -> "pd.DataFrame":
-    """It sees the public columns of `runs`, `jobs` and `steps`. pyarrow hands it the cache's files."""
+    """Runs one SELECT on the public columns of `runs`, `jobs` and `steps`. pyarrow reads the cache's files for it."""
     from pyarrow.dataset import dataset
 
     paths = {table: facts.snapshot.paths(table, since, until) for table in TABLES}
@@ -34,8 +35,8 @@ def run_user_sql(
         with connect(facts.config, facts.explainer) as connection:
             facts.lend_to(connection)
             connection.register("step_names", step_names)
-            for table, own in paths.items():
-                connection.register(f"files_{table}", dataset(list(map(str, own)), TABLES[table].schema, "parquet"))
+            for table, files in paths.items():
+                connection.register(f"files_{table}", dataset(list(map(str, files)), TABLES[table].schema, "parquet"))
             for name, columns in PUBLIC_COLUMNS.items():
                 select = with_views(f"SELECT {columns} FROM {PUBLIC_SOURCES[name]}", facts.views | views)
                 connection.execute(f"CREATE VIEW {name} AS {select}")
@@ -46,11 +47,11 @@ def run_user_sql(
                 return connection.execute(sql).df()
             except duckdb.Error as error:
                 message = str(error).partition("\n\nLINE")[0]
-                if not isinstance(error, _OWN_FAULTS) or re.search("arrow_scan|reading the stream", message):
+                if not isinstance(error, _USER_ERRORS) or re.search("arrow_scan|reading the stream", message):
                     raise  # A file would not read, or memory ran out.
                 facts.snapshot.raise_if_overtaken()
                 raise CiqueryError(" ".join(message.split())) from None
 
-    frame = facts.mended(run)
-    facts.snapshot.raise_if_overtaken(path for own in paths.values() for path in own)
+    frame = facts.run_with_repair(run)
+    facts.snapshot.raise_if_overtaken(path for files in paths.values() for path in files)
     return frame

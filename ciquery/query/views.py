@@ -23,7 +23,7 @@ _READ_NAME = re.compile(r"\b(?:FROM|JOIN)\s+(\w+)")
 
 
 def load_views(file_name: str) -> Views:
-    """The file has entries `name AS (`, each ended by `);` on a line of its own."""
+    """Reads the views of an SQL file. Each begins with a line `name AS (` and ends with a line `);`."""
     text = files("ciquery.query").joinpath(file_name).read_text(encoding="utf-8")
     return dict(re.findall(r"(?ms)^(\w+) AS \($(.*?)^\);$", text))
 
@@ -32,11 +32,12 @@ VIEWS = load_views("facts.sql") | load_views("views.sql")
 
 
 def literal(value: object) -> str:
+    """The value as an SQL expression for a string."""
     return "('" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
 
 
 def views_read_by(sql: str, views: Views) -> list[str]:
-    """The views that it names after FROM or JOIN, and theirs in turn. Each comes after those that it reads."""
+    """The views that the SQL names after FROM or JOIN, and theirs in turn. Each comes after those that it reads."""
     ordered: list[str] = []
     seen: set[str] = set()
 
@@ -52,9 +53,9 @@ def views_read_by(sql: str, views: Views) -> list[str]:
 
 
 def with_views(sql: str, views: Views) -> str:
-    """One statement: the SQL behind a WITH clause that defines the views which it reads."""
+    """Puts a WITH clause in front of the SQL, which defines the views that it reads."""
     definitions = ", ".join(f"{name} AS NOT MATERIALIZED ({views[name]})" for name in views_read_by(sql, views))
     if not definitions:
         return sql
-    own_clause = re.match(r"\s*WITH\b", sql)
-    return f"WITH {definitions}, {sql[own_clause.end() :]}" if own_clause else f"WITH {definitions} {sql}"
+    existing_with = re.match(r"\s*WITH\b", sql)
+    return f"WITH {definitions}, {sql[existing_with.end() :]}" if existing_with else f"WITH {definitions} {sql}"

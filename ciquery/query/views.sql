@@ -1,8 +1,8 @@
 -- What several metrics read. filters.py defines the selected `runs`, `jobs` and `steps`, and `all_runs`: the selected
 -- runs, whatever the job and step filters say.
 
--- Details are sampled per pipeline, lane and week. A figure is an `estimate` if such a group lacks some, and `weight`
--- is how many runs each known one stands for: null if too few are known.
+-- Details are sampled among peers: the runs of one pipeline, lane and week. A figure is an `estimate` if such a group
+-- lacks some, and `weight` is how many runs each known one stands for: null if too few are known.
 sampled_runs AS (
     SELECT runs.*, estimate, known_peers, all_peers,
            CASE WHEN NOT uses_runners OR known_peers = all_peers THEN 1
@@ -15,8 +15,8 @@ sampled_runs AS (
     ON runs.pipeline_key = peers.pipeline_key AND runs.lane = peers.lane AND runs.week IS NOT DISTINCT FROM peers.week
 );
 
--- `place` is a run's random rank among those peers. Of a chore's runs, a few are enough. The parameter `chores` names
--- further pipelines to take for chores.
+-- `place` is a run's random rank among its peers. Sync needs the details of only a few of a chore's runs, and the
+-- others are `is_passed_over`. The parameter `chores` names further pipelines to take for chores.
 placed_runs AS (
     SELECT * REPLACE (is_small AS is_chore),
            row_number() OVER (PARTITION BY pipeline_key, lane, week, uses_runners
@@ -30,7 +30,8 @@ jobs_with_logs AS (
     FROM jobs LEFT JOIN logs USING (run_key, job_id, attempt)
 );
 
--- Each job of each run once, with its first and last result. Of namesakes, the failed one was re-run.
+-- Each job of each run once, with its first and last result. Where jobs of a run share a name, a later
+-- attempt is taken to be the re-run of the one that failed.
 final_jobs AS (
     SELECT run_key, lane, job, stable_job, job_group, any_value(shortest_work_s) AS shortest_work_s,
            bool_or(is_gate) AS is_gate, bool_or(is_stated_gate) AS is_stated_gate,
