@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from ciquery.metrics.causes import masked
+from ciquery.metrics.causes import generalized
 from tests.builders import AT, FAIL, GITHUB_CONFIG, NOW, PASS, TODAY, TOKEN, YESTERDAY, add_build, rows, sha
 from tests.payloads import DAY, azure_task, job, job_list, job_log, record, run, script_step, timed
 from tests.server import CUT_CONNECTION, SIGNATURE, answer
@@ -159,7 +159,7 @@ def test_causes_group_across_jobs_and_pipelines_and_a_breakage_shows_its_own(hom
     )
     assert big.first_seen.timestamp() == TODAY + 3100
     (broken,) = home.open().breakages().itertuples()
-    assert (masked(broken.message), broken.with_message) == (big.message, 8)
+    assert (generalized(broken.message), broken.with_message) == (big.message, 8)
 
 
 def test_failing_tests_count_commits_branches_flakes_and_hours(home):

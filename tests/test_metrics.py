@@ -5,7 +5,7 @@ import random
 import pandas as pd
 import pytest
 
-from ciquery.metrics.causes import masked
+from ciquery.metrics.causes import generalized
 from tests.builders import GITHUB_CONFIG, many, rerun, rows
 from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, job, job_list, run, timeline
 
@@ -175,7 +175,7 @@ def test_causes_group_by_step_and_masked_message(home):
     ],
 )
 def test_masking(message, expected):
-    assert masked(message) == expected
+    assert generalized(message) == expected
 
 
 def test_queue_times_by_pool_and_hour(home):

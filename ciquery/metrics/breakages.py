@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from ciquery.core.times import DAY, HOUR, from_ms
-from ciquery.metrics.causes import BRANCH_OF_RUN, known_causes, masked
+from ciquery.metrics.causes import BRANCH_OF_RUN, generalized, known_causes
 from ciquery.metrics.common import frame_of
 from ciquery.metrics.cost import hours_of_runs
 from ciquery.metrics.stats.bursts import MIN_PARTIES, find_bursts
@@ -154,9 +154,9 @@ def _common_message(breakage: Breakage, causes: list[Json]) -> _Message:
     messages = [
         row["cause"] for row in causes if row["run_key"] in breakage.run_keys and row["job_group"] == breakage.job
     ]
-    for commonest, count in Counter(map(masked, messages)).most_common(1):
+    for commonest, count in Counter(map(generalized, messages)).most_common(1):
         if 2 * count > len(messages):
-            return _Message(next(message for message in messages if masked(message) == commonest), count)
+            return _Message(next(message for message in messages if generalized(message) == commonest), count)
     return _Message(text=None, failures=0)
 
 

@@ -94,16 +94,16 @@ class _CauseKey(NamedTuple):
     """None if the message is a line of a log, which means the same in whichever step it was printed."""
 
 
-def telling_line(*messages: str | None) -> str:
+def most_informative_line(*messages: str | None) -> str:
     """The first line of the messages that says more than an exit code, or else their first line."""
     lines = [line for message in messages for line in map(one_line, (message or "").splitlines()) if line] or [""]
     return next((line for line in lines if not _ONLY_AN_EXIT_CODE.search(line)), lines[0])
 
 
 @functools.lru_cache(4096)
-def masked(message: str) -> str:
+def generalized(message: str) -> str:
     """The most telling line, without what differs from run to run."""
-    line = telling_line(message)[: 2 * MAX_CHARS]
+    line = most_informative_line(message)[: 2 * MAX_CHARS]
     for pattern, mask in _MASKS:
         line = re.sub(pattern, mask, line)
     return line[:MAX_CHARS]
@@ -119,9 +119,9 @@ def telling_cause(failure: Json) -> str | None:
     return None if _ONLY_AN_EXIT_CODE.search(failure["headline"] or "") else failure["headline"]
 
 
-def is_told(failure: Json) -> bool:
+def has_known_cause(failure: Json) -> bool:
     """Whether the failure's log or message says more than that it failed."""
-    message = telling_line(failure["error"])
+    message = most_informative_line(failure["error"])
     cause = telling_cause(failure)
     if cause and cause.startswith("Run "):  # A step that printed nothing has only its command to show.
         cause = None
@@ -150,7 +150,7 @@ def known_causes(query: Query, run_keys: Iterable[int]) -> list[Json]:
         return []
     known = []
     for row in query.unfiltered().rows(_OF_RUNS, runs=keys):
-        cause = telling_line(row["headline"], row["error"])
+        cause = most_informative_line(row["headline"], row["error"])
         if cause and not _ONLY_AN_EXIT_CODE.search(cause):
             known.append(row | {"cause": cause})
     return known
@@ -190,7 +190,7 @@ def _cause_row(key: _CauseKey, alike: list[Json]) -> Json:
         "url": newest["url"],
         "branches": len({row["branch_id"] for row in alike}),
         "job": _commonest(row["stable_job"] for row in alike),
-        "example": telling_line(_full_message(newest)) or None,
+        "example": most_informative_line(_full_message(newest)) or None,
         "from_log": key.step_and_category is None,
     }
 
@@ -202,7 +202,7 @@ def failure_causes(query: Query) -> pd.DataFrame:
         key = _CauseKey(
             project=row["project"],
             lane=row["lane"],
-            message=masked(_full_message(row)) or None,
+            message=generalized(_full_message(row)) or None,
             step_and_category=None if telling_cause(row) else (row["stable_step"], category),
         )
         groups.setdefault(key, []).append(row | {"category": category})

@@ -20,7 +20,7 @@ RED_SHARE = 0.8
 
 def is_chronic(track: Track, outages: list[Outage], week: Period) -> bool:
     """Whether the outages fill nearly all of the two weeks before this one, or of the part that the cache holds."""
-    start = max(week.shifted(-WEEKS_BEFORE).start, track.verdicts[0].created_at)
+    start = max(week.shifted(-WEEKS_BEFORE).start, track.decided_runs[0].created_at)
     spans = (min(outage.until(week.start), week.start) - max(outage.since, start) for outage in outages)
     red = sum((span for span in spans if span > timedelta()), timedelta())
     failures = sum(run.created_at < week.start for outage in outages for run in outage.failures)
@@ -49,7 +49,7 @@ def _changed_jobs(track: Track, week: Period) -> _ChangedJobs:
         if not last.end and last.since >= week.start and not last.absences:
             if all(outage.until(week.end) < week_before for outage in earlier):
                 changed.newly_failing.append(job)
-        elif last.end and not last.left and last.since < week_before and last.until(week.end) >= week.start:
+        elif last.end and not last.was_removed and last.since < week_before and last.until(week.end) >= week.start:
             changed.newly_passing.append(job)
     return changed
 

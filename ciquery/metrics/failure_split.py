@@ -3,7 +3,7 @@
 import pandas as pd
 
 from ciquery.core.config import Config
-from ciquery.metrics.causes import category_of, failures, is_told, logs_read
+from ciquery.metrics.causes import category_of, failures, has_known_cause, logs_read
 from ciquery.metrics.common import frame_of
 from ciquery.metrics.machines import bad_pairs
 from ciquery.metrics.periods import check_frequency, with_periods
@@ -22,7 +22,7 @@ def origin_of(failure: Json, config: Config) -> str:
     category = category_of(failure, config)
     if category == "infrastructure":
         return category
-    return "code" if category in ("build", "test") and is_told(failure) else "unknown"
+    return "code" if category in ("build", "test") and has_known_cause(failure) else "unknown"
 
 
 def failure_split(query: Query, freq: str | None) -> pd.DataFrame:
@@ -31,7 +31,7 @@ def failure_split(query: Query, freq: str | None) -> pd.DataFrame:
     on_bad_machines = bad_pairs(query)["bad_pairs"]
     for failure in failures(query, freq) if freq else query.shared(failures):
         origins = groups.setdefault((failure["project"], failure["lane"], failure["period"]), {})
-        is_the_machine = [failure["pipeline"], failure["stable_job"], failure["runner"]] in on_bad_machines
+        is_the_machine = [failure[key] for key in ("project", "pipeline", "stable_job", "runner")] in on_bad_machines
         origins.setdefault("infrastructure" if is_the_machine else origin_of(failure, query.config), []).append(failure)
     is_estimate = {row["project"]: row["estimate"] for row in query.shared(logs_read)}
     rows = []

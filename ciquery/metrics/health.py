@@ -17,7 +17,7 @@ _STATUS_ORDER = ("new", "ongoing", "fixed", "no longer runs", "always cancelled"
 def branch_health(query: Query) -> pd.DataFrame:
     rows: list[Json] = []
     for track in decided_tracks(query):
-        last = (track.verdicts or track.runs)[-1]
+        last = (track.decided_runs or track.runs)[-1]
         outage = track.outages[-1] if track.is_red else None
         lengths = [(item.until(query.now) - item.since).total_seconds() for item in track.outages if item.end]
         failing = (item.job for item in worth_naming(list(track.failing.values())))
@@ -31,7 +31,7 @@ def branch_health(query: Query) -> pd.DataFrame:
                 "failing_jobs": ", ".join(sorted(filter(None, failing))) or None,
                 "last_sha": last.sha,
                 "last_run_at": last.created_at,
-                "runs": len(track.verdicts),
+                "runs": len(track.decided_runs),
                 "outages": len(track.outages),
                 "time_to_recover_s": median(lengths) if lengths else None,
                 "estimate": track.unverified,
@@ -70,14 +70,14 @@ def _change(track: Track, outages: list[Outage], week: Period) -> Json | None:
     was_red_at_start = any(outage.since < week.start <= outage.until(week.end) for outage in spans)
     failed_lately = this_week or week_before
     lasted_into_week = was_red_at_start and last.until(week.end) >= week.start
-    was_removed = last.left and last.job
+    was_removed = last.was_removed and last.job
     # Later runs have failed in jobs that are known, and those have rows of their own.
     is_superseded = last.job is None and last.absences
     if this_week and not was_removed:
         status = "ongoing" if week_before or was_red_at_start else "new"
     elif not (failed_lately or lasted_into_week) or is_superseded:
         return None
-    elif last.left or (not last.end and track.is_stale):
+    elif last.was_removed or (not last.end and track.is_stale):
         status = "no longer runs"
         ended_in_a_pass = last.end and last.end.outcome == "success"
         if not failed_lately and not ended_in_a_pass:
@@ -86,7 +86,7 @@ def _change(track: Track, outages: list[Outage], week: Period) -> Json | None:
         status = "fixed" if last.end else "ongoing"
     return {
         "status": status,
-        "red": track.is_red if last.left and not last.job else last.end is None,
+        "red": track.is_red if last.was_removed and not last.job else last.end is None,
         "failures": this_week,
         "failures_before": week_before,
         "since": last.since,

@@ -49,7 +49,7 @@ _TRIES = """
                     FROM all_runs) USING (run_key)
     WHERE outcome IN ('success', 'failure') AND runner IS NOT NULL AND NOT is_gate AND started_at IS NOT NULL
     GROUP BY ALL HAVING bool_or(list_contains($runners::TEXT[], runner)) AND count(DISTINCT runner) > 1 ORDER BY ALL"""
-ON_BAD_MACHINE = "list_contains($bad_pairs::TEXT[][], [jobs.pipeline, jobs.stable_job, jobs.runner])"
+ON_BAD_MACHINE = "list_contains($bad_pairs::TEXT[][], [jobs.project, jobs.pipeline, jobs.stable_job, jobs.runner])"
 """The condition that a job ran on a machine on which it tends to fail. `bad_pairs` gives its parameter."""
 
 
@@ -78,7 +78,7 @@ class BadPair(TypedDict):
     tries: int
     failures_elsewhere: int
     tries_elsewhere: int
-    own_tries: list[RunnerTry]
+    tries_on_machine: list[RunnerTry]
     """The job's tries on this machine in that stretch, oldest first."""
 
 
@@ -128,7 +128,7 @@ def _bad_pair(job: Json, machine: str, allowed_chance: float) -> BadPair | None:
         "tries": is_here.sum(),
         "failures_elsewhere": failed[~is_here].sum(),
         "tries_elsewhere": (~is_here).sum(),
-        "own_tries": [try_ for try_ in compared if try_["runner"] == machine],
+        "tries_on_machine": [try_ for try_ in compared if try_["runner"] == machine],
     }
     return cast(BadPair, job | evidence)
 
@@ -164,13 +164,13 @@ def bad_machines(query: Query) -> list[BadPair]:
 def bad_pairs(query: Query | None) -> dict[str, list[list[str]]]:
     """The SQL parameter of `ON_BAD_MACHINE`. Without a query, it names no machine."""
     pairs = bad_machines(query) if query else []
-    return {"bad_pairs": [[pair["pipeline"], pair["job"], pair["runner"]] for pair in pairs]}
+    return {"bad_pairs": [[pair["project"], pair["pipeline"], pair["job"], pair["runner"]] for pair in pairs]}
 
 
 def machine_failures(query: Query) -> pd.DataFrame:
     rows: list[Json] = []
     for pair in bad_machines(query):
-        failures = [try_ for try_ in pair["own_tries"] if try_["failed"]]
+        failures = [try_ for try_ in pair["tries_on_machine"] if try_["failed"]]
         selected = [try_ for try_ in failures if not query.since or try_["started_at"] >= query.since]
         if selected and query.accepts("job", pair["job"]):
             rows.append(

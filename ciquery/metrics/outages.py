@@ -66,7 +66,7 @@ class Outage:
     last_good: BranchRun | None = None
     end: BranchRun | None = None
     """The run that ended it. None while it lasts."""
-    how: Ending | None = None
+    ending: Ending | None = None
     absences: int = 0
     """How many runs since its last failure did not have the job at all."""
 
@@ -90,9 +90,9 @@ class Outage:
         return bool(self.failed_job and self.failed_job.is_echo)
 
     @property
-    def left(self) -> bool:
+    def was_removed(self) -> bool:
         """Whether it ended because the job was removed."""
-        return self.how == "left"
+        return self.ending == "left"
 
     def until(self, now: datetime) -> datetime:
         """When it ended, or `now` if it still lasts."""
@@ -140,7 +140,7 @@ class Track:
     """For each job, the most runs in a row that lacked it before it came back."""
 
     @cached_property
-    def verdicts(self) -> list[BranchRun]:
+    def decided_runs(self) -> list[BranchRun]:
         """The runs that passed or failed. One that was cancelled or still runs counts once a job of it has failed."""
         return [run for run in self.runs if run.outcome in ("success", "failure") or run.failed]
 
@@ -150,7 +150,7 @@ class Track:
 
     def replayed(self) -> "Track":
         """Goes through the runs in order, opens and closes the outages, and returns this track."""
-        for run, following in zip_longest(self.verdicts, self.verdicts[1:]):
+        for run, following in zip_longest(self.decided_runs, self.decided_runs[1:]):
             self._close_outages(run)
             self._note_failure(run)
             if run.is_invalid:
@@ -162,10 +162,10 @@ class Track:
             self.red_after[run.place] = self.is_red
         return self
 
-    def _close(self, job: str | None, run: BranchRun, how: Ending) -> None:
+    def _close(self, job: str | None, run: BranchRun, ending: Ending) -> None:
         outage = self.failing.pop(job)
         outage.end = run
-        outage.how = how
+        outage.ending = ending
 
     def _close_outages(self, run: BranchRun) -> None:
         """Ends the outages of the jobs that this run shows to be fixed, tolerated or removed."""
@@ -225,7 +225,7 @@ class Track:
         for job in jobs:
             outage = self._seemingly_removed.pop(job, None)
             if outage and _fate(outage, run) is not _Fate.ABSENT:
-                outage.end = outage.how = None
+                outage.end = outage.ending = None
                 self.failing[job] = outage
 
     def _note_listed(self, run: BranchRun) -> None:
@@ -293,7 +293,7 @@ class Track:
     @cached_property
     def is_stale(self) -> bool:
         """Whether the pipeline seems to have stopped running, while others on its branch went on."""
-        times = sorted(run.created_at for run in (self.runs if self.cancelled_since else self.verdicts))
+        times = sorted(run.created_at for run in (self.runs if self.cancelled_since else self.decided_runs))
         gaps = np.diff([time.timestamp() for time in times])
         usual = timedelta(seconds=np.quantile(gaps, 0.9)) if len(gaps) >= 2 else STALE_WITHOUT_HISTORY / STALE_FACTOR
         return self.lineage.runs[-1].created_at - times[-1] > max(STALE_AT_LEAST, STALE_FACTOR * usual)
@@ -307,7 +307,7 @@ class Track:
             return "red"
         if self.cancelled_since:
             return "cancelled"
-        recent = self.verdicts[-RECENT_RUNS:]
+        recent = self.decided_runs[-RECENT_RUNS:]
         needed_rerun = any(run.rerun and run.first_outcome != "success" for run in recent)
         return "flaky" if needed_rerun or any(run.outcome == "failure" for run in recent) else "green"
 
@@ -396,5 +396,5 @@ def decided_tracks(query: Query) -> list[Track]:
     The pipeline and lane filters come last, because whether a branch moved on depends on all its runs.
     """
     all_tracks = (track for lineage in lineages(query.without("pipeline", "lane")) for track in tracks(lineage.up_to()))
-    decided = [track for track in all_tracks if track.verdicts or track.cancelled_since]
+    decided = [track for track in all_tracks if track.decided_runs or track.cancelled_since]
     return [track for track in decided if all(query.accepts(key, track.names[key]) for key in ("pipeline", "lane"))]

@@ -144,6 +144,11 @@ class BlindSpot(NamedTuple):
     """What to do about it, written to follow the reason directly."""
 
 
+def _moment(ms: int) -> str:
+    moment = from_ms(ms)
+    return f"{moment.day} {moment:%B %Y, %H:%M} UTC"
+
+
 def blind_spots(query: Query, commit: Json, since: datetime) -> Iterator[BlindSpot]:
     """Why runs that decide this commit might be missing. The oldest such run that is known is from `since`."""
     now = to_ms(query.now)
@@ -166,11 +171,11 @@ def blind_spots(query: Query, commit: Json, since: datetime) -> Iterator[BlindSp
         elif known_until is None:
             yield BlindSpot(f"{state.source} was never synced", FETCH)
         elif known_until < to_ms(fresh_until):
-            yield BlindSpot(f"{state.source} is only known up to {from_ms(known_until):%Y-%m-%d %H:%M} UTC", FETCH)
+            yield BlindSpot(f"{state.source} is only known up to {_moment(known_until)}", FETCH)
         elif ledger.listed and holes((start, min(known_until, now)), ledger.listed):
             yield BlindSpot(f"{state.source} was not listed without a gap since {from_ms(start):%Y-%m-%d}", FETCH)
         elif gaps := [span for span in state.inner_silences if span[1] > to_ms(since) and span[0] < now]:
             yield BlindSpot(
-                f"the import of {state.source} seems to lack runs from {from_ms(gaps[-1][0]):%Y-%m-%d %H:%M} UTC",
+                f"the import of {state.source} seems to lack runs from {_moment(gaps[-1][0])}",
                 "; import those runs, or set `complete_imports = true` if there were none",
             )

@@ -229,7 +229,7 @@ def what_if(query: Query, durations: Mapping[str, float], add_runners: Mapping[s
         """Why nothing can be predicted for this project and pipeline, if there is a reason."""
         project = key[0]
         sharing = [other for other in on_machines if other[0] == project] if key in on_machines else [key]
-        worst = max(sharing, key=missing.__getitem__)
+        worst = max(sorted(sharing), key=missing.__getitem__)
         if missing[worst] > MAX_MISSING:
             return f"{percent(missing[worst])} of the runs of {worst[1]} lack their job lists"
         if key in on_machines and partners[project]:

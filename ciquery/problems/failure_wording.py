@@ -4,7 +4,7 @@ from collections import Counter
 
 from ciquery.core.text import plural, shorten
 from ciquery.inference.guess import MOST
-from ciquery.metrics.causes import is_told, masked, telling_line
+from ciquery.metrics.causes import generalized, has_known_cause, most_informative_line
 from ciquery.problems.course import Course, baseline_of
 from ciquery.problems.scope import Scope
 from ciquery.problems.tries import Tries
@@ -44,9 +44,9 @@ def recovered(scope: Scope, course: Course, bad_stretch: Tries, noun: str) -> st
 def usual_error(scope: Scope, run_keys: set[int], jobs: list[str]) -> str:
     """The message that most of these failures share, or else the step in which most of them happened."""
     failures = [row for row in scope.failures if row["run_key"] in run_keys and row["stable_job"] in jobs]
-    messages = [telling_line(row["headline"], row["error"]) for row in failures if is_told(row)]
-    for pattern, count in Counter(map(masked, messages)).most_common(1):
-        example = next(message for message in messages if masked(message) == pattern)
+    messages = [most_informative_line(row["headline"], row["error"]) for row in failures if has_known_cause(row)]
+    for pattern, count in Counter(map(generalized, messages)).most_common(1):
+        example = next(message for message in messages if generalized(message) == pattern)
         if count > MOST * len(failures) and 0 < len(example) <= MAX_MESSAGE:
             return f", mostly with “{example.rstrip('.')}”"
     for step, count in Counter(row["stable_step"] for row in failures).most_common(1):

@@ -170,12 +170,12 @@ class Pipelines:
             for job, outages in track.job_outages.items():
                 outage = outages[-1]
                 is_news = outage.end and outage.end.created_at >= self.commit.at - NEWS_LASTS
-                if is_news and outage.how == "mended":
+                if is_news and outage.ending == "mended":
                     subjects["mended"].append(track.names["pipeline"])
-                elif is_news and outage.left and job and track in self._unread:
+                elif is_news and outage.was_removed and job and track in self._unread:
                     subjects["left"].append(job)
         for track, unread_runs in self._unread.items():
-            last_failed = track.verdicts[-1].failed if track.verdicts else ()
+            last_failed = track.decided_runs[-1].failed if track.decided_runs else ()
             subjects["tolerated"] += sorted(track.tolerated.intersection(last_failed))
             if unread_runs.passed_over:
                 subjects["never run"] += sorted(unread_runs.never_run)

@@ -53,7 +53,7 @@ def on_trunk(query: Query, blocker: Blocker, trunks: list[Track]) -> OnTrunk:
 
 def _state(blocker: Blocker, trunks: list[Track]) -> OnTrunk:
     job = blocker.job
-    of_pipeline = [track for track in trunks if track.names["pipeline"] == blocker.pipeline and track.verdicts]
+    of_pipeline = [track for track in trunks if track.names["pipeline"] == blocker.pipeline and track.decided_runs]
     if not of_pipeline:
         return OnTrunk()
     is_nightly = blocker.lane == "nightly"
@@ -62,17 +62,17 @@ def _state(blocker: Blocker, trunks: list[Track]) -> OnTrunk:
     start = blocker.since - FIX_PRECEDES_BY
     # The job's fate shows in each recent failure, in the run after it, and in the newest run.
     failures_with_next = [
-        pair for pair in pairwise([*track.verdicts, track.verdicts[-1]]) if pair[0].outcome == "failure"
+        pair for pair in pairwise([*track.decided_runs, track.decided_runs[-1]]) if pair[0].outcome == "failure"
     ]
-    relevant = [run for pair in failures_with_next for run in pair if run.created_at >= start] + track.verdicts[-1:]
+    relevant = [run for pair in failures_with_next for run in pair if run.created_at >= start] + track.decided_runs[-1:]
     unread = [run for run in reversed(relevant) if run.is_fetchable]
     outage = next(reversed(track.job_outages.get(job, ()) if job else track.outages), None)
     if outage and not outage.end:
         return OnTrunk(unread, "fails", outage.failures[-1].url)
-    if (job and None in track.failing) or (outage and outage.how in ("left", "assumed", "tolerated")):
+    if (job and None in track.failing) or (outage and outage.ending in ("left", "assumed", "tolerated")):
         return OnTrunk(unread)
     if outage and outage.end and outage.end.created_at >= start and outage.end.sha != outage.failures[-1].sha:
         return OnTrunk(unread, "fixed", outage.end.url, bad_sha=outage.failures[-1].sha, fix_sha=outage.end.sha)
-    passes = (run for run in reversed(track.verdicts) if (job in run.passed if job else run.outcome == "success"))
+    passes = (run for run in reversed(track.decided_runs) if (job in run.passed if job else run.outcome == "success"))
     passed = next(passes, None)
     return OnTrunk(unread, "passes", passed.url) if passed and not unread else OnTrunk(unread)

@@ -84,7 +84,7 @@ class UnreadRuns:
 
     def needed_first(self, trusts_passes: bool) -> list[BranchRun]:
         """The newest pass, if its own jobs are not known and something before it did not pass."""
-        passes = [run for run in self.track.verdicts if run.outcome == "success" and run.did_work is not False]
+        passes = [run for run in self.track.decided_runs if run.outcome == "success" and run.did_work is not False]
         if not passes or passes[-1].has_details:
             return []
         since_listed = [run for run, unproven in self._unproven_after.items() if unproven is None]
@@ -135,7 +135,7 @@ class UnreadRuns:
     def _around_absent_jobs(self, recent: set[BranchRun]) -> list[BranchRun]:
         """The unread runs that would show whether a failed job has left, or is only created at times."""
         outages = (of_job[-1] for job, of_job in self.track.job_outages.items() if job)
-        failures = [outage.failures[-1] for outage in outages if outage.left and outage.failures[-1] in recent]
+        failures = [outage.failures[-1] for outage in outages if outage.was_removed and outage.failures[-1] in recent]
         if not failures:
             return []
         start = max(0, min(map(self.track.runs.index, failures)) - RUNS_BEFORE_A_FAILURE)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ciquery.core.text import Exact, plural, shorten
-from ciquery.metrics.causes import category_of, masked, telling_line
+from ciquery.metrics.causes import category_of, generalized, most_informative_line
 from ciquery.metrics.stats.bursts import MIN_PARTIES
 from ciquery.model.rows import Json
 from ciquery.problems.course import Course, follow
@@ -138,11 +138,11 @@ def _problem(scope: Scope, kind: str, subject: str, cause: SharedCause) -> Probl
 
 def infrastructure(scope: Scope) -> Iterator[Problem]:
     def message_of(failure: Json) -> str:
-        return telling_line(failure["headline"], failure["error"])
+        return most_informative_line(failure["headline"], failure["error"])
 
     def errors_of(failure: Json) -> list[str]:
         is_infrastructure = message_of(failure) and category_of(failure, scope.query.config) == "infrastructure"
-        return [masked(message_of(failure))] if is_infrastructure else []
+        return [generalized(message_of(failure))] if is_infrastructure else []
 
     for cause in _shared_causes(scope, errors_of, _hits_several):
         message = shorten(message_of(cause.failures[-1]).rstrip("."), MAX_NAME)

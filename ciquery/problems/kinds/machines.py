@@ -27,7 +27,7 @@ def bad_machines(scope: Scope) -> Iterator[Problem]:
         job = Job(pair["project"], pair["pipeline"], pair["job"], pair["job"])
         if (tries := scope.tries_of_job(job.project, job.pipeline, job.job)) is None:
             continue
-        failures = [one for one in pair["own_tries"] if one["failed"]]
+        failures = [one for one in pair["tries_on_machine"] if one["failed"]]
         tries = failed_in(tries, [failure["run_key"] for failure in failures])
         shown = scope.within(tries)
         if not shown.bad.any():
