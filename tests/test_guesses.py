@@ -60,7 +60,7 @@ def test_refused_runs_are_counted_apart_and_stay_out_of_rates_waits_and_causes(h
     assert rows(ci.feedback_times(), "n median_s") == [(8, 638)]
     assert rows(ci.failure_causes(), "job failures") == [("test", 2)]
     assert ci.breakages().empty and ci.queue_times()["n"].item() == 8 * 3
-    assert "of 8 runs; 8 more were refused" in weekly(ci, "2026-W10").summary().markdown()
+    assert "of 8 runs (not counted: 8 runs that a gate refused" in weekly(ci, "2026-W10").summary().markdown()
     assert rows(overrule(home, "pr-gate").failure_rates(), "failed refused") == [(10, 0)]
 
 
@@ -402,7 +402,7 @@ def test_a_week_with_holes_says_how_much_is_covered_and_its_hours_are_not_compar
     ci = home.load_runs(*((made, job(made)) for made in runs))
     assert list(ci.coverage()["covered"]) == [1, 1, 0.5]
     text = weekly(ci, "2026-W12").summary().markdown()
-    assert "only 50% of this week's hours are covered" in text and "not compared with the week before" in text
+    assert "no record of 50% of this week" in text and "in the 50% of the week that is known |" in text
     assert list(overrule(home, REPO).coverage()["covered"]) == [1, 1, 1]
 
 

@@ -189,7 +189,7 @@ def test_the_gain_counts_only_runs_in_which_nothing_else_failed(home):
     ci = home.load_runs(*pushes(lambda day, n: {"a": PASS if n % 3 else FAIL, "b": PASS if n % 6 else FAIL}))
     (finding,) = first_screen(ci, "2026-W12", "fix first")
     assert finding["gain"] == (
-        "Without the failures of that job, up to 7 more runs could have passed this week. "
+        "Without the failures of a, up to 7 more runs could have passed this week. "
         "The failed jobs of these runs wasted 3.5 runner-hours."
     )
 
@@ -225,3 +225,49 @@ def unserved(made):
     given_up = (datetime.fromisoformat(asked) + timedelta(days=1)).isoformat()
     times = {"created_at": asked, "started_at": asked, "completed_at": given_up}
     return job(made, "docs", "cancelled", [], runner_name=None) | times
+
+
+def test_a_pipeline_that_fails_far_less_is_good_news_before_it_has_recovered(home):
+    """Two runs in three failed, and in the third week one in four. No one job is to blame."""
+
+    def results(day, n):
+        has_failed = n % 4 == 0 if day >= 14 else n % 3 > 0
+        return {name: FAIL if has_failed and n % 5 == place else PASS for place, name in enumerate("abcde")}
+
+    (finding,) = first_screen(home.load_runs(*reviews(results, a_day=12)), "2026-W12", "changed")
+    assert finding["text"] == "CI fails less often: it failed 21 of 84 pull request runs (week before: 56 of 84)."
+
+
+def test_the_shards_of_a_job_are_blamed_together(home):
+    """Every third push fails, each time in the next of seven shards."""
+
+    def results(day, n):
+        return {f"test ({shard})": FAIL if n % 21 == 3 * shard else PASS for shard in range(7)}
+
+    (text,) = home.load_runs(*pushes(results)).problems("2026-W12")["text"]
+    assert text.endswith("the job test failed each time.")
+
+
+def test_runs_that_could_not_start_are_not_put_down_to_a_job(home):
+    unstarted = [
+        (run(900 + n, MONDAY + n * HOUR, "startup_failure", event="pull_request", branch=f"s{n}"),) for n in range(30)
+    ]
+    ci = home.load_runs(*unstarted, *reviews(lambda day, n: {"lint": FAIL}, days=7))
+    (text,) = ci.problems("2026-W10").query("subject == 'lint in CI'")["text"]
+    assert text.endswith("In all, CI failed all 42 pull request runs that could start.")
+
+
+def test_a_blocker_is_told_by_its_pushes_and_is_not_also_called_optional(home):
+    """The last push fails in `a`. Of the two nightlies on its commit, one fails in `b`, and both pass `a`."""
+    *passed, (last, *jobs) = pushes(lambda day, n: {"a": FAIL if n == 29 else PASS, "b": PASS}, days=5)
+    nightlies = []
+    for day, result in ((5, PASS), (6, FAIL)):
+        made = run(100 + day, MONDAY + day * DAY, result, event="schedule", sha=last["head_sha"])
+        nightlies.append((made, job(made, "a", PASS, [("Test", 600)]), job(made, "b", result, [("Test", 600)])))
+    screen = weekly(home.load_runs(*passed, (last, *jobs), *nightlies), "2026-W10").summary().markdown()
+    assert "a failed on 6 March. That passed in a later nightly run" in screen and "not required" not in screen
+
+
+def test_a_release_branch_that_the_config_does_not_name_is_said_to_be_left_out(home):
+    ci = home.load(run(1, MONDAY), run(2, MONDAY + DAY, branch="release/2"), run(3, MONDAY + DAY, branch="topic"))
+    assert "Not judged: release/2, since" in weekly(ci, "2026-W10").summary().markdown()

@@ -15,6 +15,8 @@ from ciquery.core.sources import azure_source, github_source
 
 EXPLORER_TEXT = "Run the notebook to explore."
 
+USUAL_RELEASE_BRANCHES = ("release/*", "releases/*", "release-*")
+
 
 def shipped_notebooks() -> Path:
     """The folder of the notebooks: inside the package when it is installed, and beside it in a checkout."""
@@ -47,7 +49,7 @@ def init(repository: str, azure: str | None, path: Path | None, data: Path | Non
         f"github = [{quoted(f'{source.url}/{source.name}' if source.url else source.name)}]",
         *([f"azure = [{quoted(azure_source(azure).url)}]"] if azure else []),
         'trunk = ["main", "master"]',
-        'release_branches = ["release/*", "releases/*", "release-*"]',
+        f"release_branches = {json.dumps(USUAL_RELEASE_BRANCHES)}",
         'release_tags = ["v*.*"]',
     ]
     if path.exists():

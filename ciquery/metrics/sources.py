@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from ciquery.core.text import plural
 from ciquery.core.times import CLOCK_SLACK, DAY, HOUR, Span, from_ms, holes, length, to_ms, union
 from ciquery.inference.holes import FIRST_MONDAY, find_holes
 from ciquery.model.ledger import FIRST_SYNC_DAYS, Ledger
@@ -144,6 +145,10 @@ class BlindSpot(NamedTuple):
     """What to do about it, written to follow the reason directly."""
 
 
+def _length(span: Span) -> str:
+    return plural((span[1] - span[0]) / HOUR, "hour")
+
+
 def _moment(ms: int) -> str:
     moment = from_ms(ms)
     return f"{moment.day} {moment:%B %Y, %H:%M} UTC"
@@ -176,6 +181,6 @@ def blind_spots(query: Query, commit: Json, since: datetime) -> Iterator[BlindSp
             yield BlindSpot(f"{state.source} was not listed without a gap since {from_ms(start):%Y-%m-%d}", FETCH)
         elif gaps := [span for span in state.inner_silences if span[1] > to_ms(since) and span[0] < now]:
             yield BlindSpot(
-                f"the import of {state.source} seems to lack runs from {_moment(gaps[-1][0])}",
+                f"the import of {state.source} seems to lack {_length(gaps[-1])} of runs from {_moment(gaps[-1][0])}",
                 "; import those runs, or set `complete_imports = true` if there were none",
             )

@@ -42,10 +42,11 @@ def news(scope: Scope, problems: list[Problem]) -> list[Problem]:
     bad = sorted((one for one in changed if not one.has_ended), key=lambda one: not one.hits_everybody)
     good = [one for one in changed if one.has_ended and not _is_spoilt(scope, one, problems)]
     # Neither bad nor good news may crowd out the other.
-    chosen: dict[tuple[str, str, str], Problem] = {}
+    chosen: list[Problem] = []
     for problem in (*bad[:2], *good[:1], *bad[2:3], *good[1:2], *bad, *good):
-        chosen.setdefault((problem.project, problem.family, problem.subject), problem)
-    return list(chosen.values())
+        if not any(_is_about_the_same(scope, problem, other) for other in chosen):
+            chosen.append(problem)
+    return chosen
 
 
 def _repeats(scope: Scope, problem: Problem, chosen: Problem) -> bool:

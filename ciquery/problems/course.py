@@ -142,5 +142,7 @@ def follow(scope: Scope, tries: Tries, is_problem: Callable[[Tries], object]) ->
     course.has_grown = is_worse(now, before)
     # The worst stretch was picked for being bad, so more is asked of it than of the whole period.
     stands_out = is_worse(now, before, SIGNIFICANCE_OF_NEWS) or is_worse(worst, before)
-    course.is_like_before = before.bad.any() and not stands_out
+    too_few_to_tell = 0 < len(before) < ENOUGH_CASES
+    was_clean = not before.bad.any() and not too_few_to_tell
+    course.is_like_before = not (was_clean or stands_out)
     return (course, now) if is_now else None

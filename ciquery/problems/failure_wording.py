@@ -16,7 +16,9 @@ def so_many_of(tries: Tries, noun: str) -> str:
     """How many are bad, as in "3 of 7 runs" or "all 7 runs"."""
     if not tries.bad.all():
         return f"{tries.bad.sum():,} of {plural(len(tries), noun)}"
-    return f"all {plural(len(tries), noun)}" if len(tries) > 1 else f"its only {noun}"
+    if len(tries) == 1:
+        return f"its only {noun}"
+    return f"both of its {plural(2, noun)}" if len(tries) == 2 else f"all {plural(len(tries), noun)}"
 
 
 def against_earlier(scope: Scope, course: Course, tries: Tries) -> str:

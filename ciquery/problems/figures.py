@@ -8,7 +8,7 @@ import pandas as pd
 
 from ciquery.core.text import WHOLE_NAME, amount, duration, percent, plural, shorten
 from ciquery.core.times import Period
-from ciquery.inference.guess import ENOUGH_CASES
+from ciquery.inference.guess import ENOUGH_CASES, NOTABLE_SHARE
 from ciquery.metrics.cost import wasted_share
 from ciquery.problems.scope import Scope
 
@@ -16,6 +16,8 @@ TRUNK_RATE, REVIEW_RATE = "Failure rate on the trunk", "Failure rate of pull req
 WAIT, HOURS, WASTE = "A contributor's wait", "Runner-hours", "Share of them wasted"
 OTHER_RATE = "Failure rate of other runs"
 ALL_REFUSED = "every run was refused"
+WIDE_RANGE = 0.5
+"""An estimate's range is shown if it is wider than this share of the estimate."""
 LABELS = (TRUNK_RATE, REVIEW_RATE, OTHER_RATE, WAIT, HOURS, WASTE)
 
 
@@ -92,24 +94,41 @@ def _wait(scope: Scope, project: str) -> Figure:
         )
         for period, row in rows_by_period(scope, regular[regular["pipeline"].isin(slowest)], project).items()
     }
-    return Figure(WAIT, readings, "too few pull requests got a result", duration)
+    reviews = [
+        scope.within(runs)
+        for place, runs in scope.runs.items()
+        if (place.project, place.lane) == (project, "pull_request") and place.pipeline in slowest
+    ]
+    # A failure comes sooner than a pass, so such a wait says little.
+    none_passed = bool(reviews) and not any((~runs.bad & ~runs.is_cancelled).any() for runs in reviews)
+    remark = "(none of these runs passed)" if none_passed and scope.period in readings else ""
+    return Figure(WAIT, readings, "too few pull requests got a result", duration, remark)
+
+
+def _total_reading(scope: Scope, period: Period, row: Any) -> Reading:
+    is_whole = scope.is_well_covered(row.project, period)
+    is_lower_bound = pd.isna(row.high_h) or (row.partial and not row.estimate)
+    text = ("at least " if is_lower_bound else about(row.estimate)) + amount(row.runner_h)
+    remarks = (
+        [] if is_whole else [f"in the {percent(scope.covered(row.project, period))} of the {period.unit} that is known"]
+    )
+    if row.high_h - row.low_h > WIDE_RANGE * row.runner_h:
+        remarks.append(f"(a rough estimate: between {amount(row.low_h)} and {amount(row.high_h)})")
+    return Reading(row.runner_h, text, " ".join(remarks), row, is_comparable=is_whole)
 
 
 def _hours(scope: Scope, project: str) -> list[Figure]:
+    """The runner-hours, and the share of them that was wasted."""
     totals, wasted = {}, {}
     for period, row in rows_by_period(scope, scope.hours.query("measured_h > 0 and with_details > 0"), project).items():
-        is_whole = scope.is_well_covered(project, period)
-        is_bound = pd.isna(row.high_h) or (row.partial and not row.estimate)
-        text = ("at least " if is_bound else about(row.estimate)) + amount(row.runner_h)
-        of = "" if is_whole else f"in the {percent(scope.covered(project, period))} of the {period.unit} that is known"
-        totals[period] = Reading(row.runner_h, text, of, row, is_whole)
+        totals[period] = _total_reading(scope, period, row)
         outcomes = scope.outcome_hours.query("project == @project and period == @row.period")
-        if (share := wasted_share(outcomes)) is not None:
-            wasted[period] = Reading(
-                share, about(row.estimate) + percent(share), "went to jobs that failed or were cancelled", row
-            )
-    why = "no run has a complete job list"
-    return [Figure(HOURS, totals, why, amount), Figure(WASTE, wasted, why, percent)]
+        if row.measured_h >= NOTABLE_SHARE * row.runner_h and (share := wasted_share(outcomes)) is not None:
+            text = about(row.estimate) + percent(share)
+            wasted[period] = Reading(share, text, "went to jobs that failed or were cancelled", row)
+    no_details = "no run has a complete job list"
+    why_no_share = "too few runs have their job lists" if scope.period in totals else no_details
+    return [Figure(HOURS, totals, no_details, amount), Figure(WASTE, wasted, why_no_share, percent)]
 
 
 def figures_of(scope: Scope, project: str) -> list[Figure]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ciquery.core.labels import job_names
+from ciquery.core.text import plural
 from ciquery.query import Query
 
 MAX_LISTED = 90
@@ -35,6 +36,11 @@ class JobNames:
         name = self.of(row)
         return name if name.startswith(row.pipeline) else f"{name} in {row.pipeline}"
 
+    def of_one_variant(self, row: Any) -> str:
+        """Like `in_pipeline`, for figures that are of this job alone, though others go by the same name."""
+        name = self.in_pipeline(row)
+        return f"{name} (one of its {len(twins)} variants)" if len(twins := self.twins(row)) > 1 else name
+
     def twins(self, row: Any) -> list[str]:
         """The jobs that go by the same name, with the row's own."""
         short_names = self._by_pipeline.get((row.project, row.pipeline), {})
@@ -48,5 +54,5 @@ def some_of(names: list[str], noun: str, most: int = 2) -> str:
     is_short = len(names) <= most and sum(map(len, names)) <= MAX_LISTED
     shown = names if is_short else names[: max(most - 1, 1)]
     if others := len(names) - len(shown):
-        shown = [*shown, f"{others} other {noun}{'s' if others > 1 else ''}"]
+        shown = [*shown, plural(others, f"other {noun}")]
     return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))

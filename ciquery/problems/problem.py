@@ -71,7 +71,7 @@ class Problem:
     extra_failed_runs: int = 0
     """Added to its failed runs for the ranking. It is negative if some of them would have failed anyway."""
     aside: str = ""
-    """What it adds to the sentence of a problem of which it is a symptom."""
+    """A sentence that it adds to that of a problem of which it is a symptom."""
     predict_gain: Callable[[], str | None] = lambda: None
     """Gives a sentence on what mending it would gain, where its kind knows more than its cost."""
 
@@ -114,6 +114,11 @@ class Problem:
         return self.state == "ended"
 
     @property
+    def is_improvement(self) -> bool:
+        """Whether it is only good news, such as a speed-up. Such news ends as soon as it begins."""
+        return self.has_ended and self.course.since == self.course.ended_at
+
+    @property
     def siblings(self) -> list["Problem"]:
         """The problems of other jobs of its pipeline that fail in the same way, and in the same runs."""
         return [one for one in self.symptoms if one.kind == self.kind and one.jobs and one.subject != self.subject]
@@ -125,10 +130,15 @@ class Problem:
         """Its subject and predicate, with a word on its symptoms."""
         parts: list[Inline] = [self.link(anchor), " ", self.predicate]
         if count := len({one.subject for one in self.siblings}):
-            parts.append(f"; {plural(count, 'other job')} failed with it")
+            parts.append(f"; at least {plural(count, 'other job')} failed with it")
         # What became of the whole runs is only worth adding to a sentence on something narrower that still goes on.
         if not self.has_ended and (self.jobs or self.family == WAITING):
-            parts += [one.aside for one in self.symptoms if one.aside][:1]
+            opening = "In all, " if self.jobs else ""
+            parts += [f". {opening}{one.aside}" for one in self.symptoms if one.aside][:1]
+        elif not self.has_ended and not self.blocks_release:  # The same pipeline may fail in another lane too.
+            parts += [f". Besides, {one.aside}" for one in self.symptoms if one.aside and one.subject == self.subject][
+                :1
+            ]
         return parts
 
     @property

@@ -194,11 +194,11 @@ class EvidenceSearch:
         ran = sorted({run.pipeline for run in self._commit_runs if run.outcome != "skipped"})
         why = "nothing that builds or tests has passed on it"
         if any(run.outcome == "success" and self._sign(run) for run in _newest_runs(self._commit_runs)):
-            why = "only nightly runs have passed tests on it, and other tests on it failed"
+            why = "only nightly runs have passed on it, and not all of them"
         elif steps := [job.failed_step for run in self._commit_runs for job in run.light_passes if job.failed_step]:
             why += f' (the step "{shorten(steps[0])}" failed, though its job passed)'
         elif ran:
-            why += f" (only {listed(ran, 'pipeline')} ran on this branch)"
+            why += f" (only {listed(ran, 'pipeline')} ran for it on this branch)"
         advice = "; run the tests on it"
         if any(run.outcome == "running" and self._may_test(run) for run in self._commit_runs):
             advice = "; wait for its runs to finish"

@@ -17,8 +17,7 @@ def anchor_of(results: Results, problem: Problem) -> str:
 
 
 def state_of(problem: Problem) -> Text:
-    is_good_news = problem.has_ended and problem.kind in ("speedup", "figure")
-    return Text("Better" if is_good_news else problem.state.capitalize(), tone=_TONES[problem.state])
+    return Text("Better" if problem.is_improvement else problem.state.capitalize(), tone=_TONES[problem.state])
 
 
 def with_owner(problem: Problem, anchor: str | None = None) -> Inline:

@@ -13,7 +13,7 @@ from ciquery.problems.course import Course
 from ciquery.problems.names import some_of
 from ciquery.problems.problem import FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Tries, decided, joined, marked, run_tries
+from ciquery.problems.tries import Tries, decided, marked, run_tries
 
 IDLE_AFTER = timedelta(days=30)
 BLOCKS = "blocks a release"
@@ -30,39 +30,52 @@ def _is_idle(scope: Scope, blocker: Any) -> bool:
     return not is_in_use and not matches(blocker.branch, scope.query.project(blocker.project).trunk)
 
 
-def _runs_of(scope: Scope, blocker: Any) -> list[Tries]:
-    """The pipeline's runs on the branch, by lane. They go back to its first failure, however old that is."""
+def _runs_of(scope: Scope, blocker: Any) -> Tries | None:
+    """The pipeline's runs in the blocker's lane. They go back to its first failure, however old that is."""
     places = scope.runs
     if blocker.since < scope.with_lookback.since:
         filters = filters_of(blocker, "pipeline", "branch")
         branch = scope.query.unfiltered().where(until=scope.period.end, lane=KEY_LANES, **filters)
         places = run_tries(branch.where(since=blocker.since))
-    key = blocker.project, blocker.pipeline, blocker.branch
-    return [tries for place, tries in places.items() if (place.project, place.pipeline, place.branch) == key]
+    key = blocker.project, blocker.pipeline, blocker.lane, blocker.branch
+    return next((tries for place, tries in places.items() if place[: len(key)] == key), None)
 
 
-def _predicate(scope: Scope, rows: pd.DataFrame, oldest: Any, course: Course, failures: int) -> str:
+def _have_passed_at_night(scope: Scope, blocker: Any, jobs: list[str], last_failure: Any) -> bool:
+    """A nightly's pass does not lift the block, but the reader should know that the jobs can pass."""
+    for job in jobs:
+        if (tries := scope.tries_of_job(blocker.project, blocker.pipeline, job)) is None:
+            return False
+        later = tries[(tries.at > last_failure.at) & tries.is_nightly & (tries.party == last_failure.party)]
+        if not len(later) or later.bad[-1]:
+            return False
+    return bool(jobs)
+
+
+def _predicate(scope: Scope, rows: pd.DataFrame, oldest: Any, course: Course, failures: Tries) -> str:
     """Only the jobs that began to fail first share its date, so only they are named."""
     first_jobs = sorted(rows.loc[rows["since"] == oldest.since, "job"].dropna())
     names = list(dict.fromkeys(scope.names.of(oldest, job) for job in first_jobs))
-    jobs = some_of(names, "job") or "it"
-    text = f"{BLOCKS}: {jobs} failed on {scope.day(oldest.since)}"
-    if failures > 1:
-        text = f"{BLOCKS}: {jobs} {'have' if len(names) > 1 else 'has'} been failing {course.since_in_words(scope)}"
+    jobs = some_of(names, "job")
+    text = f"{BLOCKS}: {jobs or 'a run'} failed on {scope.day(oldest.since)}"
+    if len(failures) > 1:
+        verb = "have" if len(names) > 1 else "has"
+        text = f"{BLOCKS}: {jobs or 'it'} {verb} been failing {course.since_in_words(scope)}"
     if later := len(set(rows["job"].dropna()) - set(first_jobs)):
         text += f", and {plural(later, 'other job')} {'fail' if later > 1 else 'fails'} too"
     if (rows["last_bad_sha"] != rows["sha"]).all():
         text += "; there is no result for the newest commit"
+    if len(failures) and _have_passed_at_night(scope, oldest, list(rows["job"].dropna()), failures[-1]):
+        text += ". That passed in a later nightly run, so a re-run may be enough"
     return text
 
 
 def blockers(scope: Scope) -> Iterator[Problem]:
     for _, rows in scope.blockers.groupby(["project", "repo", "branch", "pipeline"], sort=False, dropna=False):
         oldest: Any = next(rows.sort_values("since", kind="stable").itertuples())
-        if is_missing(oldest.since) or _is_idle(scope, oldest) or not (lanes := _runs_of(scope, oldest)):
+        if is_missing(oldest.since) or _is_idle(scope, oldest) or (tries := _runs_of(scope, oldest)) is None:
             continue
         course = Course(oldest.since, is_start_known=not is_missing(oldest.last_good_sha))
-        tries = joined(lanes)
         since_then = tries[tries.at >= to_ms(oldest.since)]
         # A cancelled run blocks too, if a job in it had failed.
         since_then = marked(since_then, since_then.bad | (since_then.seconds > 0))
@@ -73,7 +86,7 @@ def blockers(scope: Scope) -> Iterator[Problem]:
             family=FAILING,
             project=oldest.project,
             subject=f"{oldest.pipeline} on {oldest.branch}",
-            predicate=_predicate(scope, rows, oldest, course, failures=since_then.bad.sum()),
+            predicate=_predicate(scope, rows, oldest, course, failures=since_then[since_then.bad]),
             course=course,
             run_keys=bad_runs(shown),
             picture=Picture(decided(tries), f"Runs of {oldest.pipeline} on {oldest.branch}", "failed"),

@@ -6,6 +6,7 @@ import numpy as np
 
 from ciquery.core.times import DAY, from_ms, to_ms
 from ciquery.inference.guess import BRIEF_S, ENOUGH_CASES, MOST
+from ciquery.inference.words import builds_or_tests, sounds_like
 from ciquery.metrics.stats.bursts import MIN_PARTIES
 from ciquery.problems.course import Course, follow
 from ciquery.problems.failure_wording import after_failing, against_earlier, recovered, so_many_of, usual_error
@@ -32,9 +33,17 @@ def _mostly_fails(tries: Tries) -> bool:
     return bool((tries.bad.mean() > MOST and is_general) or has_just_turned)
 
 
+def _is_brief(tries: Tries) -> bool:
+    return bool(np.median(tries.seconds) < BRIEF_S)
+
+
+def _sounds_like_housekeeping(job: Job) -> bool:
+    return (sounds_like("chore", job.job) or sounds_like("report", job.job)) and not builds_or_tests(job.job)
+
+
 def _harms_nobody(scope: Scope, shown: Tries) -> bool:
     """Whether the job does no real work, and its runs pass all the same."""
-    if np.median(shown.seconds) >= BRIEF_S:
+    if not _is_brief(shown):
         return False
     return not any(np.isin(runs.run_key[runs.bad], shown.run_key[shown.bad]).any() for runs in scope.runs.values())
 
@@ -82,7 +91,7 @@ def failing_jobs(scope: Scope) -> Iterator[Problem]:
             text = f"has not run since {scope.day(course.ended_at)}, {after_failing(scope, course, shown, 'try')}"
         else:
             text = _still_fails(scope, job, course, tries)
-        subject = scope.names.in_pipeline(job)
+        subject = scope.names.of_one_variant(job)
         yield Problem(
             kind="chronic",
             family=FAILING,
@@ -95,5 +104,6 @@ def failing_jobs(scope: Scope) -> Iterator[Problem]:
             runner_h=bad_hours(shown),
             pipelines=[job.pipeline],
             jobs=[job.job],
+            is_minor=_is_brief(shown) and _sounds_like_housekeeping(job),
             filters=filters_of(job, "pipeline", "job"),
         )

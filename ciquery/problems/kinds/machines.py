@@ -72,5 +72,5 @@ def outages(scope: Scope) -> Iterator[Problem]:
             waited_h=row.waited_h,
             pools=row.pools,
             filters={"project": Exact(row.project)},
-            aside=f". {len(row.pools) if others else 'One'} of the pools {had_none}",
+            aside=f"{len(row.pools) if others else 'One'} of the pools {had_none}",
         )

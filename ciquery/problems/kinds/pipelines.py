@@ -1,15 +1,18 @@
 """Pipelines that fail far too often, or that never get to their end."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from ciquery.core.text import Exact, plural
 from ciquery.inference.guess import ENOUGH_CASES, MOST, NEARLY_ALL, NOTABLE_SHARE
 from ciquery.metrics.stats.bursts import MIN_PARTIES
 from ciquery.model.rows import KEY_LANES
-from ciquery.problems.course import follow
+from ciquery.problems.course import Course, follow, is_worse
 from ciquery.problems.failure_wording import against_earlier, recovered, so_many_of
+from ciquery.problems.gains import are_enough_known
+from ciquery.problems.names import some_of
 from ciquery.problems.problem import ANY, FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
 from ciquery.problems.scope import Scope
 from ciquery.problems.tries import Place, Tries, decided, joined, marked
@@ -20,27 +23,34 @@ _RUNS_OF = {"nightly": "nightly run", "pull_request": "pull request run", "merge
 
 
 class Blame(NamedTuple):
-    """The job that is most to blame for some failed runs, if there is one, and a clause that says so."""
+    """The jobs that are most to blame for some failed runs, if there are any, and a clause that says so."""
 
     jobs: list[str]
     clause: str
 
 
 def _blame(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
+    """The shards and the variants of a job count as that job."""
+    groups = {job.job: job.job_group for job in scope.jobs if job[:2] == (place.project, place.pipeline)}
+    failed_jobs = [[job for job in scope.failed_jobs[key] if job not in scope.gates] for key in run_keys]
+    name_of = {job: scope.names.of(place, groups.get(job, job)) for jobs in failed_jobs for job in jobs}
+    counts = Counter(name for jobs in failed_jobs for name in {name_of[job] for job in jobs})
     known = sum(bool(scope.failed_jobs[key]) for key in run_keys)
-    counts = Counter(job for key in run_keys for job in scope.failed_jobs[key] if job not in scope.gates)
-    if not counts:
+    if not counts or not are_enough_known(known, len(run_keys)):
         return Blame([], "")
-    job = min(counts, key=lambda name: (-counts[name], name))
-    name, count = scope.names.of(place, job), counts[job]
-    if count == len(run_keys):
-        return Blame([job], f"; the job {name} failed{' each time' if count > 1 else ''}")
-    if count < max(2, LEADING_SHARE * known):
+    count = max(counts.values())
+    if count < known and count < max(2, LEADING_SHARE * known):
         return Blame([], f"; the failures are spread over {len(counts)} jobs" if known >= ENOUGH_CASES else "")
-    if known >= NEARLY_ALL * len(run_keys):
-        return Blame([job], f"; the job {name} failed in {count:,} of them")
-    share = f"all {known:,}" if count == known else f"{count:,} of the {known:,}"
-    return Blame([job], f"; the job {name} failed in {share} whose jobs are known")
+    # Of jobs that failed equally often, only those that always failed are sure to have failed together.
+    names = sorted(name for name in counts if counts[name] == count)[: None if count == known else 1]
+    subject = some_of(names, "job") if len(names) > 1 else f"the job {names[0]}"
+    if count == len(run_keys):
+        how_often = " each time" if count > 1 else ""
+    elif known >= NEARLY_ALL * len(run_keys):
+        how_often = f" in {count:,} of them"
+    else:
+        how_often = f" in {'all' if count == known else f'{count:,} of the'} {known:,} whose jobs are known"
+    return Blame(sorted(job for job, name in name_of.items() if name in names), f"; {subject} failed{how_often}")
 
 
 def _fails_too_often(tries: Tries, lane: str, risen: Any) -> bool:
@@ -53,20 +63,35 @@ def _fails_too_often(tries: Tries, lane: str, risen: Any) -> bool:
     return bool(tries.bad.mean() > limit and len(tries) >= 2 * ENOUGH_CASES and branches >= MIN_PARTIES)
 
 
-def _failing_pipeline(scope: Scope, place: Place, tries: Tries, risen: Any) -> Problem | None:
+def _eased(scope: Scope, tries: Tries, is_problem: Callable[[Tries], bool]) -> tuple[Course, Tries] | None:
+    """Like `follow`, for a pipeline that has not recovered, but fails so much less that it is no problem now."""
+    now, before = scope.within(tries), scope.before.within(tries)
+    if now.bad.any() and before.bad.any() and is_problem(before) and is_worse(before, now):
+        return Course(scope.period.start, ended_at=scope.period.start), now
+    return None
+
+
+def _failing_pipeline(scope: Scope, place: Place, runs: Tries, risen: Any) -> Problem | None:
     """`risen` is the pipeline's row of `rate_changes`, if its failure rate has really risen."""
-    if not (followed := follow(scope, tries, lambda some: _fails_too_often(some, place.lane, risen))):
+    is_problem = partial(_fails_too_often, lane=place.lane, risen=risen)
+    tries = runs[~runs.never_started]  # Runs that could not start are a problem of their own.
+    if not len(tries) or not (followed := follow(scope, tries, is_problem) or _eased(scope, tries, is_problem)):
         return None
     course, shown = followed
     noun = _RUNS_OF.get(place.lane, "run")
     subject = place.pipeline + (f" on {place.branch}" if place.branch else "")
     blame = _blame(scope, place, bad_runs(shown))
-    if course.ended_at:
-        text = recovered(scope, course, shown, noun)
+    failed = f"failed {so_many_of(shown, noun)}"
+    if scope.idle_passes[place.project, place.pipeline, place.lane] > NOTABLE_SHARE * len(shown):
+        failed += " that did any work"
+    elif scope.within(runs).never_started.any():
+        failed += " that could start"
+    if not course.ended_at:
+        text = failed + against_earlier(scope, course, tries) + blame.clause
+    elif course.ended_at == course.since:
+        text = f"fails less often: it {failed}{against_earlier(scope, course, tries)}"
     else:
-        many_did_no_work = scope.idle_passes[place.project, place.pipeline, place.lane] > NOTABLE_SHARE * len(shown)
-        text = f"failed {so_many_of(shown, noun)}" + (" that did any work" if many_did_no_work else "")
-        text += against_earlier(scope, course, tries) + blame.clause
+        text = recovered(scope, course, shown, noun)
     kind = "failures" if place.branch else "rate"
     # Many failures of pull requests are their authors' own, and no fix of CI would spare them.
     usual_rate = min(MOST, risen.failure_rate_before) if risen else MOST
@@ -85,7 +110,7 @@ def _failing_pipeline(scope: Scope, place: Place, tries: Tries, risen: Any) -> P
         leading_jobs=blame.jobs,
         filters=filters_of(place, "pipeline", "lane", "branch"),
         extra_failed_runs=-authors_failures,
-        aside="" if course.ended_at else f". In all, {subject} failed {so_many_of(shown, noun)}",
+        aside="" if course.ended_at else f"{subject} {failed}" + (" for pushes" if noun == "run" else ""),
     )
 
 
@@ -142,6 +167,6 @@ def cancelled_pipelines(scope: Scope) -> Iterator[Problem]:
             pipelines=[pipeline],
             filters={"project": Exact(project), "pipeline": Exact(pipeline)},
             extra_failed_runs=len(shown),
-            aside=f". {pipeline} {passed_none}",
+            aside=f"{pipeline} {passed_none}",
             predict_gain=lambda: "Until that is mended, it checks nothing.",
         )

@@ -9,12 +9,12 @@ import pandas as pd
 
 from ciquery.core.text import Exact, amount, duration, percent, plural
 from ciquery.core.times import DAY, to_ms
-from ciquery.inference.guess import BRIEF_S, ENOUGH_CASES, MOST, NOTABLE_SHARE
+from ciquery.inference.guess import ENOUGH_CASES, MOST, NOTABLE_SHARE
 from ciquery.metrics.machines import machines
 from ciquery.metrics.queues import STARVED_S
 from ciquery.metrics.shortages import is_starved
 from ciquery.metrics.what_if import what_if
-from ciquery.problems.course import Course, baseline_of, follow
+from ciquery.problems.course import Course, baseline_of, follow, is_worse
 from ciquery.problems.failure_wording import so_many_of
 from ciquery.problems.names import some_of
 from ciquery.problems.problem import WAITING, Picture, Problem, bad_runs
@@ -23,7 +23,7 @@ from ciquery.problems.tries import Job, Tries, marked, tries_of
 
 LONG = f"{STARVED_S // 60} minutes or more"
 WORSE_WAITS = 2
-"""Waits swing more than failures do, so their mean or their median must double."""
+"""Waits swing more than failures do, so their median must double."""
 
 
 def _as_tries(waits: pd.DataFrame) -> Tries:
@@ -106,7 +106,7 @@ def _still_waits(scope: Scope, course: Course, tries: Tries) -> str:
     else:
         text = f"waited {LONG} for a runner in {so_many_of(now, 'try')}"
         earlier = f"{before.bad.sum():,} of {len(before):,}"
-    if len(before) and (course.has_grown or not course.was_there_before):
+    if len(before) >= ENOUGH_CASES and (course.has_grown or not course.was_there_before):
         text += f" ({label}: {earlier})"
     elif not len(before) and course.is_start_known:
         text += f", with the long waits {course.since_in_words(scope)}"
@@ -122,9 +122,12 @@ def _has_calmed(course: Course, now: Tries) -> bool:
 
 
 def _waits_have_grown(now: Tries, before: Tries) -> bool:
-    return len(before) > 0 and any(
-        average(now.seconds) >= max(WORSE_WAITS * average(before.seconds), BRIEF_S) for average in (np.mean, np.median)
-    )
+    """It goes by the figure that the sentence shows: the median where that is long, and else the long waits' share."""
+    if len(before) < ENOUGH_CASES:
+        return False
+    if np.median(now.seconds) >= STARVED_S:
+        return bool(np.median(now.seconds) >= WORSE_WAITS * np.median(before.seconds))
+    return is_worse(now, before)
 
 
 def _problem(scope: Scope, shortage: Any, is_over: bool) -> Problem | None:

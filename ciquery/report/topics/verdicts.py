@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery.core.text import is_missing, matches, plural, short_sha, shorten
+from ciquery.core.text import Exact, is_missing, matches, plural, short_sha, shorten
+from ciquery.core.workspace import USUAL_RELEASE_BRANCHES
 from ciquery.history import History
 from ciquery.metrics.assumptions import trunk_hint
 from ciquery.problems.kinds.blockers import BLOCKS, IDLE_AFTER
@@ -22,6 +23,8 @@ MAX_NAMED = 3
 _PLAIN_WORDS = ("the ", "no ", "nothing ", "it ", "a ", "some ", "its ", "we ", "only ", "everything ")
 """A reason that begins otherwise begins with a name, which keeps its case."""
 _FIRST_RUN = "SELECT min(created_at) AS at FROM all_runs WHERE sha = $sha"
+_OTHER_BRANCHES = """
+    SELECT DISTINCT branch FROM runs WHERE event = 'push' AND lane = 'other' AND branch IS NOT NULL ORDER BY 1"""
 _BRANCH = ["project", "repo", "branch"]
 
 
@@ -91,10 +94,20 @@ class Verdicts(Topic):
         guessed = results.history.query.guessed_trunks
         for row in (row for row in shown if row.branch == guessed.get(row.project)):
             yield Paragraph([name(self._branch(row)), " is taken for the trunk, as it is the default branch."], "note")
+        for project in results.projects:
+            if branches := self._unnamed_release_branches(project):
+                text = f"Not judged: {some_of(branches, 'branch')}, since the config names no `release_branches`."
+                yield Paragraph(text, "note")
         idle = results.of("idle_verdicts").itertuples()
         links: list[Inline] = [part for row in idle for part in (", ", name(self._branch(row), row.url))]
         if links:
             yield Paragraph([f"Not ready, and idle for over {IDLE_AFTER.days} days: ", links[1:], "."], "note")
+
+    def _unnamed_release_branches(self, project: str) -> list[str]:
+        """The branches with pushes in the period that look like release branches, if the config names none."""
+        query = self.results.scope.during.where(project=Exact(project))
+        pushed = [] if query.project(project).release_branches else query.rows(_OTHER_BRANCHES)
+        return [row["branch"] for row in pushed if matches(row["branch"], USUAL_RELEASE_BRANCHES)]
 
     def _why_no_verdict(self, project: str) -> str:
         query = self.results.history.query
@@ -159,13 +172,15 @@ class Verdicts(Topic):
 
     def _also_red(self, row: Any) -> Inline:
         """A pipeline may pass for pushes and fail at night, so the nightly ones are called so."""
-        if not row.also_red:
+        blockers = self.results.of("blockers", row.project)
+        blocking = set(blockers.loc[blockers["branch"] == row.branch, "pipeline"])
+        if not (also_red := [pipeline for pipeline in row.also_red if pipeline not in blocking]):
             return ""
         health = self.results.of("branch_health", row.project)
         red = health[(health["branch"] == row.branch) & (health["state"] == "red")]
         only_at_night = set(red["pipeline"]) - set(red.loc[red["lane"] != "nightly", "pipeline"])
-        pipelines = Text(some_of(row.also_red, "pipeline", 3), anchor=anchor(row.project, FAILURES))
-        which = "the nightly runs of " if set(row.also_red) <= only_at_night else ""
+        pipelines = Text(some_of(also_red, "pipeline", 3), anchor=anchor(row.project, FAILURES))
+        which = "the nightly runs of " if set(also_red) <= only_at_night else ""
         return [f" Failing, but not required for a release: {which}", pipelines, "."]
 
     def _row(self, row: Any) -> list[Inline]:
