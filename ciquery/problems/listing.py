@@ -88,6 +88,8 @@ def problems_of(scope: Scope) -> list[Problem]:
         for problem in sorted(of_kind, key=lambda one: -one.weight):
             if cause := next((other for other in listed if _is_symptom(problem, other)), None):
                 cause.symptoms.append(problem)
+                if problem.worsens_cause and not cause.is_new:
+                    cause.state = "worse"
             else:
                 listed.append(problem)
     listed += _complete(scope, list(unexplained(scope, listed)))

@@ -72,6 +72,8 @@ class Problem:
     """Added to its failed runs for the ranking. It is negative if some of them would have failed anyway."""
     aside: str = ""
     """A sentence that it adds to that of a problem of which it is a symptom."""
+    worsens_cause: bool = False
+    """As a symptom, it makes news of a problem that has otherwise only gone on."""
     predict_gain: Callable[[], str | None] = lambda: None
     """Gives a sentence on what mending it would gain, where its kind knows more than its cost."""
 

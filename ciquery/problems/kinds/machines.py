@@ -73,4 +73,5 @@ def outages(scope: Scope) -> Iterator[Problem]:
             pools=row.pools,
             filters={"project": Exact(row.project)},
             aside=f"{len(row.pools) if others else 'One'} of the pools {had_none}",
+            worsens_cause=row.started_at >= scope.period.start,
         )
