@@ -149,7 +149,7 @@ def test_a_failing_job_that_was_removed_has_ended(home):
 def test_a_blockers_date_is_only_that_of_its_oldest_job_and_its_failures_are_told_once(home):
     ci = home.load_runs(*pushes(lambda day, n: {"a": FAIL if day >= 7 else PASS, "b": FAIL if day >= 17 else PASS}))
     assert list(ci.problems("2026-W12")["text"]) == [
-        "CI on main blocks a release: a has been failing since 9 March, and 1 other job fails too."
+        "CI on main blocks a release: a has been failing since 9 March, and 1 other job blocks it too."
     ]
 
 
@@ -189,8 +189,8 @@ def test_the_gain_counts_only_runs_in_which_nothing_else_failed(home):
     ci = home.load_runs(*pushes(lambda day, n: {"a": PASS if n % 3 else FAIL, "b": PASS if n % 6 else FAIL}))
     (finding,) = first_screen(ci, "2026-W12", "fix first")
     assert finding["gain"] == (
-        "Without the failures of a, up to 7 more runs could have passed this week. "
-        "The failed jobs of these runs wasted 3.5 runner-hours."
+        "Without the failures of a, about 7 more runs would have passed this week. "
+        "The failed jobs of the 14 runs wasted 3.5 runner-hours."
     )
 
 
@@ -265,9 +265,19 @@ def test_a_blocker_is_told_by_its_pushes_and_is_not_also_called_optional(home):
         made = run(100 + day, MONDAY + day * DAY, result, event="schedule", sha=last["head_sha"])
         nightlies.append((made, job(made, "a", PASS, [("Test", 600)]), job(made, "b", result, [("Test", 600)])))
     screen = weekly(home.load_runs(*passed, (last, *jobs), *nightlies), "2026-W10").summary().markdown()
-    assert "a failed on 6 March. That passed in a later nightly run" in screen and "not required" not in screen
+    assert "a failed on 6 March. It passed in 2 of 2 later nightly runs" in screen and "not required" not in screen
 
 
 def test_a_release_branch_that_the_config_does_not_name_is_said_to_be_left_out(home):
     ci = home.load(run(1, MONDAY), run(2, MONDAY + DAY, branch="release/2"), run(3, MONDAY + DAY, branch="topic"))
     assert "Not judged: release/2, since" in weekly(ci, "2026-W10").summary().markdown()
+
+
+def test_the_gain_allows_for_the_jobs_that_a_failure_kept_from_running(home):
+    """Of 42 runs, `lint` stops 28. Of the other 14, `test` fails every second."""
+
+    def results(day, n):
+        return {"lint": FAIL} if n % 3 else {"lint": PASS, "test": FAIL if n % 2 else PASS}
+
+    finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
+    assert finding["gain"].startswith("Without these failures, about 14 more runs would have passed this week.")

@@ -6,8 +6,8 @@ from ciquery.problems.scope import Scope
 
 
 def _job_groups(scope: Scope, problem: Problem) -> set[tuple[str, str]]:
-    """The jobs that it is about, each with its pipeline. The shards of one job count as that job."""
-    names = problem.jobs or problem.leading_jobs
+    """The jobs that it is mainly about, each with its pipeline. The shards of one job count as that job."""
+    names = problem.jobs[:1] or problem.leading_jobs
     return {
         (job.pipeline, job.job_group)
         for job in scope.jobs

@@ -104,12 +104,13 @@ def _reach_back(earlier: Tries, least_rate: float, tries_per_period: int) -> int
     return int(excess[: is_broken_off.argmax() or None].argmax())
 
 
-def _is_start_known(tries: Tries, start: int, least_rate: float) -> bool:
-    """A start is only known if good tries came before it, for long enough to tell."""
-    good = ~tries.bad[:start]
-    are_enough = good.all() or good.sum() * least_rate >= 1
-    lasted = tries.at[start] - tries.at[0] >= min(DAY, np.ptp(tries.at) / 4)
-    return bool(start and are_enough and lasted)
+def _is_start_known(tries: Tries, start: int, stop: int) -> bool:
+    """A start is only known if better tries came before it, for long enough to tell."""
+    earlier, stretch = tries[:start], tries[start:stop]
+    if not start or tries.at[start] - tries.at[0] < min(DAY, np.ptp(tries.at) / 4):
+        return False
+    is_clear_cut = not earlier.bad.any() and stretch.bad.all()
+    return bool(is_clear_cut or is_worse(stretch, earlier, SIGNIFICANCE_OF_NEWS))
 
 
 def follow(scope: Scope, tries: Tries, is_problem: Callable[[Tries], object]) -> tuple[Course, Tries] | None:
@@ -133,7 +134,7 @@ def follow(scope: Scope, tries: Tries, is_problem: Callable[[Tries], object]) ->
     start -= _reach_back(tries[:start], least_rate, max(len(now), len(before)))
     course = Course(
         since=from_ms(int(tries.at[start])),
-        is_start_known=_is_start_known(tries, start, least_rate),
+        is_start_known=_is_start_known(tries, start, stop),
         was_there_before=was_before,
     )
     if _has_recovered(worst, after) and after.at[0] >= scope.period.span[0]:

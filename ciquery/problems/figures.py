@@ -77,7 +77,10 @@ def _rate(scope: Scope, project: str, label: str, lane: str) -> Figure:
     # A project may do all its testing at night.
     if lane == "trunk" and (nightly := _lane_rows(scope, project, "nightly").get(scope.period)) and nightly.failed:
         left_out.append(f"{plural(nightly.passed + nightly.failed, 'nightly run')}, of which {nightly.failed:,} failed")
-    return Figure(label, readings, why_unknown, percent, f"(not counted: {'; '.join(left_out)})" if left_out else "")
+    remark = f"not counted: {'; '.join(left_out)}" if left_out else ""
+    if lane == "trunk" and remark and (now := rows.get(scope.period)) and 0 < now.passed + now.failed < ENOUGH_CASES:
+        remark = f"too few runs on pushes to tell the trunk's health; {remark}"
+    return Figure(label, readings, why_unknown, percent, f"({remark})" if remark else "")
 
 
 def _wait(scope: Scope, project: str) -> Figure:
@@ -126,7 +129,9 @@ def _hours(scope: Scope, project: str) -> list[Figure]:
         if row.measured_h >= NOTABLE_SHARE * row.runner_h and (share := wasted_share(outcomes)) is not None:
             text = about(row.estimate) + percent(share)
             wasted[period] = Reading(share, text, "went to jobs that failed or were cancelled", row)
-    no_details = "no run has a complete job list"
+    runs = [scope.within(runs) for place, runs in scope.runs.items() if place.project == project]
+    none_started = any(map(len, runs)) and all(some.never_started.all() for some in runs)
+    no_details = "no run could start" if none_started else "no run has a complete job list"
     why_no_share = "too few runs have their job lists" if scope.period in totals else no_details
     return [Figure(HOURS, totals, no_details, amount), Figure(WASTE, wasted, why_no_share, percent)]
 

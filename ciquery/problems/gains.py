@@ -1,9 +1,12 @@
 """What mending a problem would gain, as a sentence."""
 
+import numpy as np
+
 from ciquery.core.text import amount, plural
 from ciquery.inference.guess import ENOUGH_CASES, NEARLY_ALL
 from ciquery.problems.problem import FAILING, Problem
 from ciquery.problems.scope import Scope
+from ciquery.problems.tries import Tries, decided, joined
 
 LEAST_KNOWN = 0.25
 
@@ -21,28 +24,46 @@ def _whose_failures(scope: Scope, problem: Problem) -> str:
     return f"the failures of {names.pop() if len(names) == 1 else 'those jobs'}"
 
 
+def _runs_around(scope: Scope, problem: Problem) -> Tries | None:
+    """The period's runs that passed or failed, of the pipelines and lanes in which the problem shows."""
+    lanes = [decided(scope.within(runs)) for place, runs in scope.runs.items() if place.pipeline in problem.pipelines]
+    hit = [runs for runs in lanes if np.isin(runs.run_key, list(problem.run_keys)).any()]
+    return joined(hit) if hit else None
+
+
+def _more_passes(scope: Scope, problem: Problem, jobs: set[str], scale: float) -> str | None:
+    """How many more runs would have passed if these jobs had not failed. Each known run stands for `scale` runs."""
+    failed = (set(scope.failed_jobs[run.run_key]) for run in problem.runs if run.outcome == "failure")
+    hit = [failed_jobs for failed_jobs in failed if failed_jobs & jobs]
+    # A run in which another job failed too would still have failed.
+    at_most = scale * sum(failed_jobs <= jobs for failed_jobs in hit)
+    runs = _runs_around(scope, problem)
+    if not at_most or runs is None:
+        return None
+    # A failure also keeps later jobs from running. Those would have failed as often as they did in the other runs.
+    others = len(runs) - scale * len(hit)
+    if others < ENOUGH_CASES:
+        return f"up to {plural(round(at_most), 'more run')} could have passed"
+    expected = round(min(at_most, scale * len(hit) * (~runs.bad).sum() / others))
+    return f"about {plural(expected, 'more run')} would have passed" if expected else None
+
+
 def _gain_of_passing(scope: Scope, problem: Problem) -> str:
-    """How many more runs could have passed, and what the failures wasted."""
+    """How many more runs would have passed, and what the failures wasted."""
     with_siblings = [problem, *problem.siblings]
     jobs = {job for one in with_siblings for job in one.jobs} or set(problem.leading_jobs)
-    failed_runs = [set(scope.failed_jobs[run.run_key]) for run in problem.runs if run.outcome == "failure"]
-    known_runs = [failed_jobs for failed_jobs in failed_runs if failed_jobs]
-    are_known = bool(problem.jobs) or len(known_runs) >= NEARLY_ALL * len(failed_runs)
-    if not are_known and not are_enough_known(len(known_runs), len(failed_runs)):
+    failed = problem.runs_failed
+    known = sum(bool(scope.failed_jobs[run.run_key]) for run in problem.runs if run.outcome == "failure")
+    are_known = bool(problem.jobs) or known >= NEARLY_ALL * failed
+    if not are_known and not are_enough_known(known, failed):
         return "What a fix would gain is not known, as too few of these runs have their job lists."
-    # A run in which another job failed too would still have failed.
-    spared = sum(failed_jobs <= jobs for failed_jobs in known_runs)
+    scale = 1 if are_known else failed / known
     sentences = []
-    if spared:
-        runs = f"up to {spared:,} more runs" if spared > 1 else "one more run"
-        if not are_known:
-            runs = f"up to about {amount(round(spared / len(known_runs) * len(failed_runs)))} more runs"
-        sentences.append(f"Without {_whose_failures(scope, problem)}, {runs} could have passed")
-    if (runner_h := sum(one.runner_h or 0 for one in with_siblings)) >= 1:
-        hours = plural(runner_h, "runner-hour")
-        if not are_known:
-            hours = f"about {plural(runner_h * len(failed_runs) / len(known_runs), 'runner-hour')}"
-        sentences.append(f"{'The failures' if problem.jobs else 'The failed jobs of these runs'} wasted {hours}")
+    if more_passes := _more_passes(scope, problem, jobs, scale):
+        sentences.append(f"Without {_whose_failures(scope, problem)}, {more_passes}")
+    if (runner_h := scale * sum(one.runner_h or 0 for one in with_siblings)) >= 1:
+        which = "The failures" if problem.jobs else f"The failed jobs of the {plural(len(problem.runs), 'run')}"
+        sentences.append(f"{which} wasted {'' if are_known else 'about '}{plural(runner_h, 'runner-hour')}")
     if not sentences:
         return ""
     return " ".join([f"{sentences[0]} {scope.this_period}.", *(f"{sentence}." for sentence in sentences[1:])])

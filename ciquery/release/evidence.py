@@ -194,7 +194,9 @@ class EvidenceSearch:
         ran = sorted({run.pipeline for run in self._commit_runs if run.outcome != "skipped"})
         why = "nothing that builds or tests has passed on it"
         if any(run.outcome == "success" and self._sign(run) for run in _newest_runs(self._commit_runs)):
-            why = "only nightly runs have passed on it, and not all of them"
+            newest = _newest_runs(self._commit_runs)
+            failed = sorted({run.pipeline for run in newest if run.outcome == "failure" and self._may_test(run)})
+            why = f"{listed(failed, 'pipeline')} failed on it, and what passed only ran at night"
         elif steps := [job.failed_step for run in self._commit_runs for job in run.light_passes if job.failed_step]:
             why += f' (the step "{shorten(steps[0])}" failed, though its job passed)'
         elif ran:

@@ -41,19 +41,24 @@ def _runs_of(scope: Scope, blocker: Any) -> Tries | None:
     return next((tries for place, tries in places.items() if place[: len(key)] == key), None)
 
 
-def _have_passed_at_night(scope: Scope, blocker: Any, jobs: list[str], last_failure: Any) -> bool:
-    """A nightly's pass does not lift the block, but the reader should know that the jobs can pass."""
-    for job in jobs:
-        if (tries := scope.tries_of_job(blocker.project, blocker.pipeline, job)) is None:
-            return False
-        later = tries[(tries.at > last_failure.at) & tries.is_nightly & (tries.party == last_failure.party)]
-        if not len(later) or later.bad[-1]:
-            return False
-    return bool(jobs)
+def _later_nightlies(scope: Scope, blocker: Any, last_failure: Any) -> str:
+    """A nightly's pass does not lift the block, but the reader should know that the job can pass."""
+    if (tries := scope.tries_of_job(blocker.project, blocker.pipeline, blocker.job)) is None:
+        return ""
+    later = tries[(tries.at > last_failure.at) & tries.is_nightly & (tries.party == last_failure.party)]
+    passes = (~later.bad).sum()
+    return f". It passed in {passes} of {plural(len(later), 'later nightly run')}" if passes else ""
+
+
+def _leading_blocker(rows: pd.DataFrame) -> Any:
+    """Of the jobs that failed on the judged commit, or else of all, the one that has been failing longest."""
+    current = rows[rows["job"].notna() & (rows["last_bad_sha"] == rows["sha"])]
+    candidates = rows if current.empty else current
+    return next(candidates.sort_values("since", kind="stable").itertuples())
 
 
 def _predicate(scope: Scope, rows: pd.DataFrame, oldest: Any, course: Course, failures: Tries) -> str:
-    """Only the jobs that began to fail first share its date, so only they are named."""
+    """Only the jobs that began to fail together with the leading one share its date, so only they are named."""
     first_jobs = sorted(rows.loc[rows["since"] == oldest.since, "job"].dropna())
     names = list(dict.fromkeys(scope.names.of(oldest, job) for job in first_jobs))
     jobs = some_of(names, "job")
@@ -62,17 +67,17 @@ def _predicate(scope: Scope, rows: pd.DataFrame, oldest: Any, course: Course, fa
         verb = "have" if len(names) > 1 else "has"
         text = f"{BLOCKS}: {jobs or 'it'} {verb} been failing {course.since_in_words(scope)}"
     if later := len(set(rows["job"].dropna()) - set(first_jobs)):
-        text += f", and {plural(later, 'other job')} {'fail' if later > 1 else 'fails'} too"
+        text += f", and {plural(later, 'other job')} {'block' if later > 1 else 'blocks'} it too"
     if (rows["last_bad_sha"] != rows["sha"]).all():
         text += "; there is no result for the newest commit"
-    if len(failures) and _have_passed_at_night(scope, oldest, list(rows["job"].dropna()), failures[-1]):
-        text += ". That passed in a later nightly run, so a re-run may be enough"
+    if len(failures) and len(rows) == 1:
+        text += _later_nightlies(scope, oldest, failures[-1])
     return text
 
 
 def blockers(scope: Scope) -> Iterator[Problem]:
     for _, rows in scope.blockers.groupby(["project", "repo", "branch", "pipeline"], sort=False, dropna=False):
-        oldest: Any = next(rows.sort_values("since", kind="stable").itertuples())
+        oldest = _leading_blocker(rows)
         if is_missing(oldest.since) or _is_idle(scope, oldest) or (tries := _runs_of(scope, oldest)) is None:
             continue
         course = Course(oldest.since, is_start_known=not is_missing(oldest.last_good_sha))

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ciquery.core.text import duration, percent, plural
 from ciquery.core.times import to_ms
 from ciquery.inference.guess import ENOUGH_CASES, NOTABLE_SHARE
@@ -36,21 +38,22 @@ def _when(scope: Scope, began: datetime, ended: datetime) -> str:
 class Aftermath(NamedTuple):
     """How the jobs fared after a burst of failures, and a clause that says so."""
 
-    is_over: bool
     clause: str
+    is_over: bool = True
+    has_recovered: bool = False
 
 
 def _aftermath(scope: Scope, jobs: list[Job], began: datetime, ended: datetime) -> Aftermath:
-    """A job that still fails often has not recovered, unless it always failed as often."""
+    """A job that still fails often has not recovered, but its breakage is over if it always failed as often."""
     tries = joined(scope.jobs[job] for job in jobs)
+    tries = tries[~np.isin(tries.run_key, list(scope.breakages["run_keys"].explode()))]
     before = tries[(tries.at >= scope.before.period.span[0]) & (tries.at < to_ms(began))]
     after = tries[tries.at > to_ms(ended)]
     if after.bad.sum() < ENOUGH_CASES or after.bad.mean() <= 2 * NOTABLE_SHARE:
-        return Aftermath(True, ", and then recovered")
-    clause = f". Since then {percent(after.bad.mean())} of the tries have failed"
-    if is_worse(after, before):
-        return Aftermath(False, f"{clause}, against {percent(before.bad.mean())} before")
-    return Aftermath(True, clause + (", about as many as before" if len(before) else ""))
+        return Aftermath(", and then recovered", has_recovered=True)
+    clause = f". Since then {percent(after.bad.mean())} of the tries outside breakages have failed"
+    clause += f", against {percent(before.bad.mean())} before" if len(before) else ""
+    return Aftermath(clause, is_over=not is_worse(after, before))
 
 
 def breakages(scope: Scope) -> Iterator[Problem]:
@@ -68,9 +71,12 @@ def breakages(scope: Scope) -> Iterator[Problem]:
         subject = some_of(list(map(scope.names.in_pipeline, rows)), "job", most=1)
         failed = f"failed in {plural(len(run_keys), 'run')} on {plural(len(set(shown.party[shown.bad])), 'branch')}"
         error = usual_error(scope, run_keys, jobs)
+        is_minor = False
         if course.ended_at:
             aftermath = _aftermath(scope, list(broken), began, course.ended_at)
             text = f"{failed} {_when(scope, began, course.ended_at)}{error}{aftermath.clause}"
+            # A bad day of a job that fails a lot anyway is no news.
+            is_minor = aftermath.is_over and not aftermath.has_recovered
             course.ended_at = course.ended_at if aftermath.is_over else None
         else:
             text = f"broke on {scope.day(began)}, and {failed} {scope.this_period}{error}"
@@ -88,4 +94,5 @@ def breakages(scope: Scope) -> Iterator[Problem]:
             jobs=jobs,
             filters=filters_of(rows[0], "pipeline", "job"),
             hits_everybody=goes_on,
+            is_minor=is_minor,
         )

@@ -38,11 +38,16 @@ def _blame(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
     known = sum(bool(scope.failed_jobs[key]) for key in run_keys)
     if not counts or not are_enough_known(known, len(run_keys)):
         return Blame([], "")
-    count = max(counts.values())
+    # A job that was broken for a day and is mended is not what to look at now.
+    mended = Counter[str]()
+    for row in scope.breakages.query("pipeline == @place.pipeline and ended_at.notna()").itertuples():
+        mended[scope.names.of(place, row.job)] += len(run_keys & set(row.run_keys))
+    leader = max(sorted(counts), key=lambda name: counts[name] - mended[name])
+    count = counts[leader]
     if count < known and count < max(2, LEADING_SHARE * known):
         return Blame([], f"; the failures are spread over {len(counts)} jobs" if known >= ENOUGH_CASES else "")
     # Of jobs that failed equally often, only those that always failed are sure to have failed together.
-    names = sorted(name for name in counts if counts[name] == count)[: None if count == known else 1]
+    names = sorted(name for name in counts if counts[name] == count) if count == known else [leader]
     subject = some_of(names, "job") if len(names) > 1 else f"the job {names[0]}"
     if count == len(run_keys):
         how_often = " each time" if count > 1 else ""

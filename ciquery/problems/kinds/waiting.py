@@ -130,6 +130,15 @@ def _waits_have_grown(now: Tries, before: Tries) -> bool:
     return is_worse(now, before)
 
 
+def _most_grown_first(scope: Scope, shortage: Any) -> list[tuple[str, str]]:
+    """News of a group of jobs is told by the name of its first member, so that must be one that changed."""
+    is_asked = (scope.waits["project"] == shortage.project) & (scope.waits["run_at"] >= scope.before.period.start)
+    long_waits = scope.waits[is_asked & (scope.waits["queue_s"] >= STARVED_S)]
+    signs = pd.Series(np.where(long_waits["run_at"] >= scope.period.start, 1, -1), long_waits.index)
+    growth = signs.groupby([long_waits["pipeline"], long_waits["job"]]).sum()
+    return sorted(shortage.members, key=lambda member: -growth.get(member, 0))
+
+
 def _problem(scope: Scope, shortage: Any, is_over: bool) -> Problem | None:
     """The `shortage` is a row of this period's shortages or, if it `is_over`, of those of the period before."""
     tries = _waits_of(scope, shortage)
@@ -159,6 +168,8 @@ def _problem(scope: Scope, shortage: Any, is_over: bool) -> Problem | None:
         course.ended_at = None
         course.has_grown = _waits_have_grown(now, baseline_of(scope, tries).tries)
         text = _still_waits(scope, course, tries)
+        if shortage.kind == "jobs" and (course.has_grown or not course.was_there_before):
+            shortage = shortage._replace(members=_most_grown_first(scope, shortage))
     filters: Any = {"project": Exact(shortage.project)}
     if shortage.kind == "jobs":
         pipeline, job = shortage.members[0]
