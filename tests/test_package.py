@@ -111,3 +111,8 @@ def test_real_and_simulated_data_never_share_a_folder(home, sample_folder):
     assert home.contents() == before
     assert "never mix" in home.cli("import", home.save(run(1)), "--data", sample_folder, expect=1).stderr
     assert "Simulated" in home.cli("sql", "SELECT 1", "--data", sample_folder).stderr
+
+
+def test_a_key_that_is_set_twice_is_called_so(home):
+    home.configure('[projects.a]\ntrunk = ["main"]\ntrunk = ["next"]\n')
+    assert "line 3" in (error := home.cli("assumptions", expect=1).stderr) and "in the file twice" in error

@@ -11,7 +11,7 @@ from ciquery import answers
 from ciquery.notebook import recent
 from ciquery.report import weekly
 from ciquery.report.document import plain_text
-from tests.builders import FAIL, PASS, rows
+from tests.builders import FAIL, PASS, rows, sha
 from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, job, job_list, run, timeline
 
 
@@ -268,9 +268,15 @@ def test_a_blocker_is_told_by_its_pushes_and_is_not_also_called_optional(home):
     assert "a failed on 6 March. It passed in 2 of 2 later nightly runs" in screen and "not required" not in screen
 
 
-def test_a_release_branch_that_the_config_does_not_name_is_said_to_be_left_out(home):
-    ci = home.load(run(1, MONDAY), run(2, MONDAY + DAY, branch="release/2"), run(3, MONDAY + DAY, branch="topic"))
-    assert "Not judged: release/2, since" in weekly(ci, "2026-W10").summary().markdown()
+def test_a_lasting_branch_that_the_config_does_not_name_is_said_to_be_left_out(home):
+    """`topic` is short-lived, and `mine` is a pull request's own branch."""
+    days = {"main": [14], "release/2": [15], "ship": [0, 16], "topic": [14, 17], "mine": [0, 18]}
+    runs = [run(10 * n + day, MONDAY + day * DAY, branch=name) for n, name in enumerate(days, 1) for day in days[name]]
+    for made in runs:
+        made["head_sha"] = sha(made["id"])
+    reviews = [run(900 + n, MONDAY, event="pull_request", branch="mine", sha=sha(n)) for n in (50, 68)]
+    ci = home.load(*runs, *reviews)
+    assert "the trunk or a release branch: ship and release/2." in weekly(ci, "2026-W12").summary().markdown()
 
 
 def test_the_gain_allows_for_the_jobs_that_a_failure_kept_from_running(home):

@@ -101,9 +101,10 @@ def _describe(branch: Branch) -> Iterator[str]:
     for condition in branch.conditions:
         if condition.verdict != READY:
             state = "met, with waivers" if condition.state == "met" else condition.state
-            yield f"{CONDITIONS[condition.name]}: {state}"
-            # A commit that fails lacks evidence as a matter of course.
-            if condition.name != "tested" or verdict != NOT_READY:
+            if condition.name == "tested" and verdict == NOT_READY:
+                yield f"{CONDITIONS[condition.name]}: {state}, until the blockers are mended and the tests pass"
+            else:
+                yield f"{CONDITIONS[condition.name]}: {state}"
                 yield from _condition_lines(condition, branch, shown)
     if evidence.kind and verdict != NOT_READY:
         yield f"Evidence: {evidence.result.reason}, and {evidence.sign} {evidence.result.link or ''}"

@@ -293,7 +293,11 @@ def _read(path: Path) -> Config:
         raise CiqueryError(f"{path}: nested too deeply.") from None
     except ValidationError as error:
         raise CiqueryError(f"{path}: {_explain(error.errors()[0])}") from None
-    except (tomllib.TOMLDecodeError, CiqueryError, OSError) as error:
+    except tomllib.TOMLDecodeError as error:
+        is_repeated = re.match("Cannot (overwrite|declare)", str(error))
+        advice = ". That key or heading is in the file twice; join the two." if is_repeated else ""
+        raise CiqueryError(f"{path}: {error}{advice}") from None
+    except (CiqueryError, OSError) as error:
         raise CiqueryError(f"{path}: {reason(error)}") from None
 
 

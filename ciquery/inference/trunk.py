@@ -1,7 +1,7 @@
 """Which branch is the trunk, where the config does not say?"""
 
 from ciquery.core.config import USUAL_TRUNKS, Project
-from ciquery.inference.guess import Guess
+from ciquery.inference.guess import Guess, setting
 
 
 def guessed_trunk(project: Project, has_usual_trunk: bool, default_branch: str | None) -> str | None:
@@ -16,6 +16,6 @@ def guessed_trunk(project: Project, has_usual_trunk: bool, default_branch: str |
 def explained(trunk: str) -> Guess:
     reason = (
         "Neither main nor master has had a push, and this is the repository's default branch. "
-        "`ciquery check` judges it only if you name it, or if the config does."
+        f"`ciquery check` judges it only if you name it, or if you confirm it with `{setting('trunk', [trunk])}`."
     )
     return Guess("trunk", trunk, "is the trunk", reason, key="trunk", value=["main"], runs=0)

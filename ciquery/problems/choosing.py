@@ -24,7 +24,7 @@ def _is_about_the_same(scope: Scope, one: Problem, other: Problem) -> bool:
     return one.family == FAILING and bool(_job_groups(scope, one) & _job_groups(scope, other))
 
 
-def _is_spoilt(scope: Scope, ended: Problem, problems: list[Problem]) -> bool:
+def _has_open_problem(scope: Scope, ended: Problem, problems: list[Problem]) -> bool:
     """That a job has recovered is no good news while it, or another of its shards, has a problem that goes on."""
     if ended.family == SLOW:
         return False
@@ -40,7 +40,7 @@ def news(scope: Scope, problems: list[Problem]) -> list[Problem]:
     """What changed, the most important first, and each subject once. What blocks a release is left to the verdicts."""
     changed = [one for one in problems if one.is_new and not one.blocks_release and not one.is_minor]
     bad = sorted((one for one in changed if not one.has_ended), key=lambda one: not one.hits_everybody)
-    good = [one for one in changed if one.has_ended and not _is_spoilt(scope, one, problems)]
+    good = [one for one in changed if one.has_ended and not _has_open_problem(scope, one, problems)]
     # Neither bad nor good news may crowd out the other.
     chosen: list[Problem] = []
     for problem in (*bad[:2], *good[:1], *bad[2:3], *good[1:2], *bad, *good):

@@ -33,32 +33,46 @@ def _is_same_in_another_lane(problem: Problem, cause: Problem) -> bool:
     return are_whole_runs and are_alike and not (problem.has_ended or problem.blocks_release or problem.hits_everybody)
 
 
+def _is_part_of_blocker(problem: Problem, blocker: Problem, share: float) -> bool:
+    """Only a bare count of the same failures is. Any other kind says why it fails, and so is worth its own sentence."""
+    is_bare_count = problem.kind in ("failures", "chronic") and set(problem.jobs) <= set(blocker.leading_jobs)
+    return is_bare_count and share > (NEARLY_ALL if problem.jobs else MOST)
+
+
+def _is_same_wait(problem: Problem, cause: Problem, share: float) -> bool:
+    if problem.pools or cause.pools:
+        return share > MOST and bool(set(problem.pools) & set(cause.pools))
+    return min(share, _shared_runs(cause, problem)) > NEARLY_ALL and problem.state == cause.state
+
+
+def _least_share(problem: Problem, cause: Problem) -> float:
+    """More than this share of a problem's runs must show the cause too.
+
+    News must not vanish behind what is old, nor what goes on behind what has ended, unless that is nearly all of it.
+    """
+    if problem.state == cause.state or (problem.state == "ongoing" and not cause.has_ended):
+        return MOST
+    return NEARLY_ALL if cause.is_new else 1
+
+
 def _is_symptom(problem: Problem, cause: Problem) -> bool:
-    """Whether the cause's sentence tells the problem too."""
+    """Whether the cause's sentence tells the problem too. In the main, that is so if they show in the same runs."""
     if _is_same_in_another_lane(problem, cause):
         return True
     share = _shared_runs(problem, cause)
     if problem.blocks_release or not share:
         return False
-    if cause.blocks_release:  # Any other kind says why it fails, and so is worth its own sentence.
-        is_same = problem.kind in ("failures", "chronic") and set(problem.jobs) <= set(cause.leading_jobs)
-        return is_same and share > (NEARLY_ALL if problem.jobs else MOST)
+    if cause.blocks_release:
+        return _is_part_of_blocker(problem, cause, share)
     if set(problem.jobs) & set(cause.jobs):
-        if cause.has_ended and not problem.has_ended:
-            return share > NEARLY_ALL
-        return max(share, _shared_runs(cause, problem)) > MOST
+        goes_on_alone = cause.has_ended and not problem.has_ended
+        return share > NEARLY_ALL if goes_on_alone else max(share, _shared_runs(cause, problem)) > MOST
     if problem.family == WAITING:
-        if problem.pools or cause.pools:
-            return share > MOST and bool(set(problem.pools) & set(cause.pools))
-        return min(share, _shared_runs(cause, problem)) > NEARLY_ALL and problem.state == cause.state
+        return _is_same_wait(problem, cause, share)
     if problem.family == SLOW:  # Jobs that differ only in a version go by one name.
         return share > MOST and (problem.kind, problem.subject) == (cause.kind, cause.subject)
-    if problem.jobs and (problem.kind, problem.pipelines) != (cause.kind, cause.pipelines):
-        return False
-    if problem.state == cause.state or (problem.state == "ongoing" and not cause.has_ended):
-        return share > MOST
-    # News must not vanish behind what is old, nor what goes on behind what has ended, unless that is nearly all of it.
-    return cause.is_new and share > NEARLY_ALL
+    is_sibling = (problem.kind, problem.pipelines) == (cause.kind, cause.pipelines)
+    return (is_sibling or not problem.jobs) and share > _least_share(problem, cause)
 
 
 def _complete(scope: Scope, problems: list[Problem]) -> list[Problem]:

@@ -14,7 +14,14 @@ from ciquery.query import Filters
 HOURS_PER_FAILED_RUN = 3
 """What a failed run counts for in the ranking: somebody has to look at it, and to start another."""
 MAX_SUBJECT = 200
-FAILING, WAITING, SLOW, ANY = "failing", "waiting", "slow", "any"
+FAILING = "failing"
+"""The family of problems that fail runs. Only they have `runs_failed`, and a gain in runs that would have passed."""
+WAITING = "waiting"
+"""The family of problems in which jobs wait for runners."""
+SLOW = "slow"
+"""The family of changes in duration."""
+ANY = "any"
+"""For a problem that may be a symptom of one of any family."""
 
 
 class Picture(NamedTuple):
@@ -40,7 +47,7 @@ class ShownRun(NamedTuple):
 class Problem:
     kind: str
     family: str
-    """Only problems of one family can be symptoms of each other. One of ANY can be a symptom of any other."""
+    """Only problems of one family can be symptoms of each other. A word of its own keeps a kind apart from all."""
     project: str
     subject: str
     predicate: Inline

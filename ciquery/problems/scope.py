@@ -118,7 +118,7 @@ class Scope:
 
     @cached_property
     def failed_jobs(self) -> dict[int, list[str]]:
-        """By run: the jobs that failed in the end, and in their own right."""
+        """By run: the jobs that failed in the end. A gate that only repeats another job's failure is left out."""
         rows = self.query.without("job", "step").where(since=self.period.shifted(-1).start).rows(_FAILED_JOBS)
         return defaultdict(list, {row["run_key"]: sorted(row["jobs"]) for row in rows})
 
@@ -148,7 +148,7 @@ class Scope:
         return slowdowns.slowdowns(self.with_lookback, speedups=True, level="any", drifts=True)
 
     @cached_property
-    def causes(self) -> pd.DataFrame:
+    def duration_causes(self) -> pd.DataFrame:
         """The causes of the `changes` that bear on the period.
 
         A cause `is_new` if the report of the period before could not have told it.

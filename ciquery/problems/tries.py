@@ -13,7 +13,7 @@ Tries = Any
 
 Every try has `at` (its run's creation, in milliseconds), `run_key`, `bad` (at first: it failed) and `seconds`.
 Runs and jobs have `party`, a number for the branch or pull request. Runs also have `is_cancelled` and `never_started`,
-and jobs `attempt`, `is_key_lane`, `is_nightly` and `timed_out`.
+and jobs `attempt`, `is_nightly`, `timed_out` and `is_key_lane` (on the trunk, on a release branch or at night).
 """
 _RUNS = f"""
     SELECT project, pipeline, lane, if(is_key_lane, branch, NULL) AS branch, is_chore,

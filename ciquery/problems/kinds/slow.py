@@ -91,7 +91,7 @@ def _problem(scope: Scope, row: Any, hours: float | None, is_slower: bool) -> Pr
 
 
 def changes(scope: Scope) -> Iterator[Problem]:
-    for row in with_trunk_ranges(scope.query, scope.causes).itertuples():
+    for row in with_trunk_ranges(scope.query, scope.duration_causes).itertuples():
         hours = float_or_none(row.hours_per_week * scope.weeks)
         if row.kind == "moved":  # Somebody meant it, so it is news once, whatever it costs.
             is_worth_telling = row.is_new

@@ -32,7 +32,7 @@ Durations are of successes only, and shards are summed. The cause may also lie o
 
     def tables(self) -> Tables:
         scope = self.results.scope
-        found = self.results.shown(scope.causes)
+        found = self.results.shown(scope.duration_causes)
         series = pd.DataFrame(scope.changes.attrs["by_project"], columns=["project", "checked", "too_thin"])
         is_slower = found["after_s"] > found["before_s"]
         is_recent = found["changed_at"] >= scope.period.start - RECENT

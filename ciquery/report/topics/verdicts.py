@@ -1,6 +1,7 @@
 """Whether each branch can ship, and what blocks it."""
 
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
@@ -23,8 +24,13 @@ MAX_NAMED = 3
 _PLAIN_WORDS = ("the ", "no ", "nothing ", "it ", "a ", "some ", "its ", "we ", "only ", "everything ")
 """A reason that begins otherwise begins with a name, which keeps its case."""
 _FIRST_RUN = "SELECT min(created_at) AS at FROM all_runs WHERE sha = $sha"
+LASTING = timedelta(weeks=2)
 _OTHER_BRANCHES = """
-    SELECT DISTINCT branch FROM runs WHERE event = 'push' AND lane = 'other' AND branch IS NOT NULL ORDER BY 1"""
+    SELECT branch, min(created_at) AS first, max(created_at) AS last FROM runs
+    WHERE event = 'push' AND lane = 'other' AND branch IS NOT NULL
+    GROUP BY ALL
+    HAVING avg((sha IN (SELECT sha FROM runs WHERE event = 'pull_request') IS true)::INT) < 0.5
+    ORDER BY count(*) DESC, branch"""
 _BRANCH = ["project", "repo", "branch"]
 
 
@@ -95,19 +101,28 @@ class Verdicts(Topic):
         for row in (row for row in shown if row.branch == guessed.get(row.project)):
             yield Paragraph([name(self._branch(row)), " is taken for the trunk, as it is the default branch."], "note")
         for project in results.projects:
-            if branches := self._unnamed_release_branches(project):
-                text = f"Not judged: {some_of(branches, 'branch')}, since the config names no `release_branches`."
+            if branches := self._unjudged_branches(project):
+                text = (
+                    f"Not judged, since not set up as the trunk or a release branch: {some_of(branches, 'branch', 3)}."
+                )
                 yield Paragraph(text, "note")
         idle = results.of("idle_verdicts").itertuples()
         links: list[Inline] = [part for row in idle for part in (", ", name(self._branch(row), row.url))]
         if links:
             yield Paragraph([f"Not ready, and idle for over {IDLE_AFTER.days} days: ", links[1:], "."], "note")
 
-    def _unnamed_release_branches(self, project: str) -> list[str]:
-        """The branches with pushes in the period that look like release branches, if the config names none."""
-        query = self.results.scope.during.where(project=Exact(project))
-        pushed = [] if query.project(project).release_branches else query.rows(_OTHER_BRANCHES)
-        return [row["branch"] for row in pushed if matches(row["branch"], USUAL_RELEASE_BRANCHES)]
+    def _unjudged_branches(self, project: str) -> list[str]:
+        """The lasting branches that had pushes in the period, and are neither the trunk nor a release branch.
+
+        A pull request's own branch is left out. It shows by its commits, since forks' branches can have any name.
+        """
+        rows = self.results.scope.with_lookback.where(project=Exact(project)).rows(_OTHER_BRANCHES)
+        return [
+            row["branch"]
+            for row in rows
+            if row["last"] >= self.results.period.start
+            if row["last"] - row["first"] >= LASTING or matches(row["branch"], USUAL_RELEASE_BRANCHES)
+        ]
 
     def _why_no_verdict(self, project: str) -> str:
         query = self.results.history.query
