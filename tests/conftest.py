@@ -82,6 +82,7 @@ class Home:
 def pytest_collection_finish():
     """What has been imported stays until the end, so the garbage collector need not look through it again."""
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import io
 import json
 import re
 from datetime import UTC, date, datetime
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -111,14 +112,27 @@ def test_two_pipelines_never_share_a_name_and_a_renamed_one_keeps_its_history(ho
     ]
 
 
+@pytest.fixture
+def usual_columns(sample, sample_folder):
+    """Each method's columns on the sample. The first test to ask saves them for all workers."""
+    path = sample_folder.parent / "columns.json"
+    if not path.exists():
+        recent = sample.where(since="2d")
+        (draft := Path("columns.json")).write_text(
+            json.dumps({name: list(getattr(recent, name)()) for name in METHODS})
+        )
+        draft.replace(path)
+    return json.loads(path.read_text())
+
+
 @pytest.mark.parametrize("content", ["nothing", "one run", "undated page"])
-def test_thin_data_gives_the_right_columns_and_no_exception(home, sample, content):
+def test_thin_data_gives_the_right_columns_and_no_exception(home, usual_columns, content):
     if content != "nothing":
         home.cli("import", home.save(run(1, conclusion=None)) if content == "one run" else home.save(PAGE, ".txt"))
-    thin, full = home.open(), sample.where(since="2d")
+    thin = home.open()
     for name in METHODS:
         frame = getattr(thin, name)()
-        assert list(frame.columns) == list(getattr(full, name)().columns), name
+        assert list(frame.columns) == usual_columns[name], name
         assert isinstance(frame.index, pd.RangeIndex), name
         assert type(frame) is pd.DataFrame
         assert frame.empty or content != "nothing", name

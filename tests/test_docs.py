@@ -23,7 +23,7 @@ def blocks(language):
 
 
 @pytest.mark.filterwarnings("error::ciquery.CiqueryWarning")
-def test_python_examples_run(home, sample_folder):
+def test_python_examples_run(home, sample, sample_folder):
     shutil.copytree(sample_folder, home.data)
     examples = [block for block in blocks("python") if "pyspark" not in block]
     assert len(examples) >= 4

@@ -276,7 +276,7 @@ def test_a_lasting_branch_that_the_config_does_not_name_is_said_to_be_left_out(h
         made["head_sha"] = sha(made["id"])
     reviews = [run(900 + n, MONDAY, event="pull_request", branch="mine", sha=sha(n)) for n in (50, 68)]
     ci = home.load(*runs, *reviews)
-    assert "the trunk or a release branch: ship and release/2." in weekly(ci, "2026-W12").summary().markdown()
+    assert "the trunk or a release: ship, release/2." in weekly(ci, "2026-W12").summary().markdown()
 
 
 def test_the_gain_allows_for_the_jobs_that_a_failure_kept_from_running(home):
@@ -287,3 +287,10 @@ def test_the_gain_allows_for_the_jobs_that_a_failure_kept_from_running(home):
 
     finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
     assert finding["gain"].startswith("Without these failures, about 14 more runs would have passed this week.")
+
+
+def test_a_problem_that_eased_late_in_the_week_says_so(home):
+    """It failed nine tries in ten from Monday to Friday, and one in three at the weekend."""
+    ci = home.load_runs(*reviews(lambda day, n: {"test": FAIL if (n % 10 if day < 5 else n % 3 == 2) else PASS}, 7, 12))
+    (text,) = ci.problems("2026-W10")["text"]
+    assert "failed 62 of 84 tries" in text and "it has eased since 7 March, to 8 of 24" in text

@@ -173,7 +173,7 @@ def test_a_nightly_is_evidence_unless_another_failed_on_the_same_commit(home):
     ci = home.load(labelled(1), commit(1, name="Image build", event="schedule"))
     assert verdict(ci) == ("ready", "commit")
     home.load(commit(1, run_id=2, name="Nightly tests", event="schedule", conclusion=FAIL))
-    assert "failed on it, and what passed only ran at night" in home.cli("check", expect=3).stdout
+    assert "only nightly runs have tested it" in home.cli("check", expect=3).stdout
 
 
 def test_a_waiver_is_no_evidence(home):

@@ -16,6 +16,7 @@ from ciquery.core.sources import azure_source, github_source
 EXPLORER_TEXT = "Run the notebook to explore."
 
 USUAL_RELEASE_BRANCHES = ("release/*", "releases/*", "release-*")
+USUAL_RELEASE_TAGS = ("v*.*",)
 
 
 def shipped_notebooks() -> Path:
@@ -50,7 +51,7 @@ def init(repository: str, azure: str | None, path: Path | None, data: Path | Non
         *([f"azure = [{quoted(azure_source(azure).url)}]"] if azure else []),
         'trunk = ["main", "master"]',
         f"release_branches = {json.dumps(USUAL_RELEASE_BRANCHES)}",
-        'release_tags = ["v*.*"]',
+        f"release_tags = {json.dumps(USUAL_RELEASE_TAGS)}",
     ]
     if path.exists():
         raise CiqueryError(f"{path} already exists, and was left as it is. Add the project to it by hand.")

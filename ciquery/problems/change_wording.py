@@ -50,13 +50,14 @@ def _change(before: float, after: float) -> str:
     return f"{duration(after)}, {'down' if after < before else 'up'} from {duration(before)}"
 
 
-def _cost(row: Any, others: int) -> str:
+def _cost(row: Any, others: int, are_runs_missing: bool) -> str:
     """A clause on what it costs a week, together with the `others` jobs that have the same cause."""
     company = f"{others} other job{'s' if others > 1 else ''}"
     if is_missing(row.hours_per_week):
         return f"; {company} changed with it" if others else ""
     unit = "hours of waiting" if row.level == "pipeline" else "runner-hours"
-    size = f"{about(row.estimate)}{amount(abs(row.hours_per_week))} {'fewer' if row.hours_per_week < 0 else 'more'}"
+    hours = f"{amount(abs(row.hours_per_week))} {'fewer' if row.hours_per_week < 0 else 'more'}"
+    size = ("at least " if are_runs_missing else about(row.estimate)) + hours
     return f"; with {company} that changed then, that is {size} {unit} a week" if others else f": {size} {unit} a week"
 
 
@@ -72,8 +73,8 @@ def _move(jobs: JobNames, row: Any, day: str) -> str:
     return text
 
 
-def change_predicate(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str) -> str:
-    """What follows the subject."""
+def change_predicate(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str, are_runs_missing: bool) -> str:
+    """What follows the subject. Where runs are missing, the cost rests on too few of them."""
     if row.kind == "moved":
         return _move(jobs, row, day)
     before_s, after_s = row.before_s, row.after_s
@@ -91,4 +92,5 @@ def change_predicate(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str) 
     else:
         text = f"went from {before} to {after}{shards} on {day}"
     changed_jobs = changes[changes["cause"] == row.cause].dropna(subset="job").groupby(["pipeline", "job"]).ngroups
-    return text + _cost(row, others=changed_jobs if row.level == "pipeline" else changed_jobs - 1)
+    others = changed_jobs if row.level == "pipeline" else changed_jobs - 1
+    return text + _cost(row, others, are_runs_missing)

@@ -38,6 +38,8 @@ class Course:
     has_grown: bool = False
     is_like_before: bool = False
     """It has only now crossed the line that makes it a problem, by a step that may be chance."""
+    calm: Tries | None = None
+    """The newest tries, if they are clearly better than the bad stretch, though not enough to end it."""
     is_just_noticed: bool = False
     """It began shortly before the period, and could not be told from chance until now."""
 
@@ -51,6 +53,12 @@ class Course:
         began_in_period = self.since and self.since >= scope.period.start and not self.is_like_before
         is_news = self.is_just_noticed or self.has_grown or began_in_period
         return "new" if is_news and (self.is_start_known or scope.has_past(project)) else "ongoing"
+
+    def easing(self, scope: Scope) -> str:
+        """A clause for a problem that was better at the period's end than its whole figure suggests."""
+        if self.calm is None:
+            return ""
+        return f"; it has eased since {scope.day(self.calm.at[0])}, to {self.calm.bad.sum():,} of {len(self.calm):,}"
 
     def since_in_words(self, scope: Scope) -> str:
         assert self.since
@@ -141,6 +149,8 @@ def follow(scope: Scope, tries: Tries, is_problem: Callable[[Tries], object]) ->
         course.ended_at = from_ms(int(after.at[0]))
         return course, tries[start:stop]
     course.has_grown = is_worse(now, before)
+    if len(after) >= ENOUGH_CASES and after.at[0] >= scope.period.span[0] and is_worse(worst, after):
+        course.calm = after
     # The worst stretch was picked for being bad, so more is asked of it than of the whole period.
     stands_out = is_worse(now, before, SIGNIFICANCE_OF_NEWS) or is_worse(worst, before)
     too_few_to_tell = 0 < len(before) < ENOUGH_CASES

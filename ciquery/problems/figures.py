@@ -16,6 +16,8 @@ TRUNK_RATE, REVIEW_RATE = "Failure rate on the trunk", "Failure rate of pull req
 WAIT, HOURS, WASTE = "A contributor's wait", "Runner-hours", "Share of them wasted"
 OTHER_RATE = "Failure rate of other runs"
 ALL_REFUSED = "every run was refused"
+FEW_PUSH_RUNS = 4
+"""Where the nightly runs are this many times those of pushes, the testing is taken to be done at night."""
 WIDE_RANGE = 0.5
 """An estimate's range is shown if it is wider than this share of the estimate."""
 LABELS = (TRUNK_RATE, REVIEW_RATE, OTHER_RATE, WAIT, HOURS, WASTE)
@@ -66,21 +68,29 @@ def _lane_rows(scope: Scope, project: str, lane: str) -> dict[Period, Any]:
     return rows_by_period(scope, scope.lane_rates[scope.lane_rates["lane"] == lane], project)
 
 
+def _on_nightlies(scope: Scope, project: str, pushes: Any) -> list[str]:
+    """Remarks for the trunk's rate, which leaves out the nightly runs. A project may do all its testing in those."""
+    nightly = _lane_rows(scope, project, "nightly").get(scope.period)
+    if not nightly or not nightly.failed:
+        return []
+    runs = nightly.passed + nightly.failed
+    remarks = [f"not counted: {plural(runs, 'nightly run')}, of which {nightly.failed:,} failed"]
+    if pushes and 0 < pushes.passed + pushes.failed < runs / FEW_PUSH_RUNS:
+        remarks.insert(0, "pushes start too few runs to tell the trunk's health")
+    return remarks
+
+
 def _rate(scope: Scope, project: str, label: str, lane: str) -> Figure:
     rows = _lane_rows(scope, project, lane)
     readings = {period: _rate_reading(row) for period, row in rows.items() if row.passed + row.failed}
     why_unknown = "no push started a run that passed or failed" if lane == "trunk" else "no such run passed or failed"
-    left_out = []
+    remarks = []
     if scope.period in rows and (refused := rows[scope.period].refused):
         why_unknown = ALL_REFUSED
-        left_out.append(f"{plural(refused, 'run')} that a gate refused before any work")
-    # A project may do all its testing at night.
-    if lane == "trunk" and (nightly := _lane_rows(scope, project, "nightly").get(scope.period)) and nightly.failed:
-        left_out.append(f"{plural(nightly.passed + nightly.failed, 'nightly run')}, of which {nightly.failed:,} failed")
-    remark = f"not counted: {'; '.join(left_out)}" if left_out else ""
-    if lane == "trunk" and remark and (now := rows.get(scope.period)) and 0 < now.passed + now.failed < ENOUGH_CASES:
-        remark = f"too few runs on pushes to tell the trunk's health; {remark}"
-    return Figure(label, readings, why_unknown, percent, f"({remark})" if remark else "")
+        remarks.append(f"not counted: {plural(refused, 'run')} that a gate refused before any work")
+    if lane == "trunk":
+        remarks += _on_nightlies(scope, project, rows.get(scope.period))
+    return Figure(label, readings, why_unknown, percent, f"({'; '.join(remarks)})" if remarks else "")
 
 
 def _wait(scope: Scope, project: str) -> Figure:

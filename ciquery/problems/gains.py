@@ -4,6 +4,7 @@ import numpy as np
 
 from ciquery.core.text import amount, plural
 from ciquery.inference.guess import ENOUGH_CASES, NEARLY_ALL
+from ciquery.inference.words import sounds_like
 from ciquery.problems.problem import FAILING, Problem
 from ciquery.problems.scope import Scope
 from ciquery.problems.tries import Tries, decided, joined
@@ -66,6 +67,8 @@ def _gain_of_passing(scope: Scope, problem: Problem) -> str:
         sentences.append(f"{which} wasted {'' if are_known else 'about '}{plural(runner_h, 'runner-hour')}")
     if not sentences:
         return ""
+    if more_passes and problem.filters.get("lane") == "pull_request" and all(sounds_like("aside", job) for job in jobs):
+        sentences.insert(1, "Such a check usually fails for its author's own mistakes")
     return " ".join([f"{sentences[0]} {scope.this_period}.", *(f"{sentence}." for sentence in sentences[1:])])
 
 

@@ -194,9 +194,7 @@ class EvidenceSearch:
         ran = sorted({run.pipeline for run in self._commit_runs if run.outcome != "skipped"})
         why = "nothing that builds or tests has passed on it"
         if any(run.outcome == "success" and self._sign(run) for run in _newest_runs(self._commit_runs)):
-            newest = _newest_runs(self._commit_runs)
-            failed = sorted({run.pipeline for run in newest if run.outcome == "failure" and self._may_test(run)})
-            why = f"{listed(failed, 'pipeline')} failed on it, and what passed only ran at night"
+            why = self._why_nightlies_do_not_count()
         elif steps := [job.failed_step for run in self._commit_runs for job in run.light_passes if job.failed_step]:
             why += f' (the step "{shorten(steps[0])}" failed, though its job passed)'
         elif ran:
@@ -207,6 +205,13 @@ class EvidenceSearch:
         elif doubt := self.witnesses.review_doubt(self.commit):
             advice += f", or see to this: {doubt.text}"
         return Result("unknown", f"no evidence, as {why}", advice, wants=self._wants)
+
+    def _why_nightlies_do_not_count(self) -> str:
+        failed = [run for run in _newest_runs(self._commit_runs) if run.outcome == "failure" and self._may_test(run)]
+        names = listed(sorted({run.pipeline for run in failed}), "pipeline")
+        if all(run.event == "schedule" for run in failed):
+            return f"only nightly runs have tested it, and {names} failed in those"
+        return f"{names} failed on it, and only a nightly run passed"
 
     def _cannot_tell(self) -> Result:
         names = sorted({run.pipeline for run in self._without_sign})

@@ -43,6 +43,11 @@ class Aftermath(NamedTuple):
     has_recovered: bool = False
 
 
+def _starts_of_breakages(scope: Scope, jobs: list[Job]) -> list[datetime]:
+    groups = {(job.project, job.pipeline, job.job_group) for job in jobs}
+    return [row.started_at for row in scope.breakages.itertuples() if (row.project, row.pipeline, row.job) in groups]
+
+
 def _aftermath(scope: Scope, jobs: list[Job], began: datetime, ended: datetime) -> Aftermath:
     """A job that still fails often has not recovered, but its breakage is over if it always failed as often."""
     tries = joined(scope.jobs[job] for job in jobs)
@@ -50,7 +55,9 @@ def _aftermath(scope: Scope, jobs: list[Job], began: datetime, ended: datetime) 
     before = tries[(tries.at >= scope.before.period.span[0]) & (tries.at < to_ms(began))]
     after = tries[tries.at > to_ms(ended)]
     if after.bad.sum() < ENOUGH_CASES or after.bad.mean() <= 2 * NOTABLE_SHARE:
-        return Aftermath(", and then recovered", has_recovered=True)
+        broke_again = [day for day in _starts_of_breakages(scope, jobs) if day > ended]
+        again = f", but broke again on {scope.day(min(broke_again))}" if broke_again else ""
+        return Aftermath(f", and then recovered{again}", has_recovered=True)
     clause = f". Since then {percent(after.bad.mean())} of the tries outside breakages have failed"
     clause += f", against {percent(before.bad.mean())} before" if len(before) else ""
     return Aftermath(clause, is_over=not is_worse(after, before))

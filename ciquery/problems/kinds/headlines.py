@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ciquery.core.text import Exact, plural
-from ciquery.inference.guess import MOST
+from ciquery.inference.guess import MOST, NOTABLE_SHARE
 from ciquery.metrics.stats.proportions import fisher_p
 from ciquery.problems import figures
 from ciquery.problems.course import SIGNIFICANCE, Course
@@ -80,6 +80,10 @@ def _runs_behind(scope: Scope, project: str, label: str, pipeline: str | None) -
     }
 
 
+def _pass_rate(runs: Tries) -> float:
+    return float((~decided(runs).bad).sum() / max(len(decided(runs)), 1))
+
+
 def _problem(scope: Scope, project: str, figure: Figure, listed: list[Problem]) -> Problem | None:
     label = figure.label
     before, now = map(figure.readings.get, scope.trend_periods[-2:])
@@ -94,7 +98,7 @@ def _problem(scope: Scope, project: str, figure: Figure, listed: list[Problem]) 
     if _is_explained(label, before, now, set(tries.run_key.tolist()), news):
         return None
     shown, earlier = scope.within(tries), scope.before.within(tries)
-    if pipeline and abs(shown.bad.mean() - earlier.bad.mean()) > 2 * LARGE_RATE_CHANGE:
+    if pipeline and abs(_pass_rate(shown) - _pass_rate(earlier)) > 2 * LARGE_RATE_CHANGE:
         return None  # A failure comes sooner than a pass, so the wait follows the failure rate.
     text = f"{'rose' if change > 0 else 'fell'} to {now.text}{' hours' if label == figures.HOURS else ''}"
     text += f" for {pipeline}" if pipeline else ""
@@ -119,6 +123,8 @@ def _problem(scope: Scope, project: str, figure: Figure, listed: list[Problem]) 
         pipelines=[pipeline] if pipeline else [],
         filters={"project": Exact(project)},
         is_fixable=False,
+        # Fewer hours for fewer runs is a quiet week, and no gain.
+        is_minor=label == figures.HOURS and change < 0 and len(shown) < (1 - 2 * NOTABLE_SHARE) * len(earlier),
         extra_failed_runs=round(abs(change) * len(shown)) if label in _RATES else 0,
     )
 

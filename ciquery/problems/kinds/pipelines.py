@@ -92,7 +92,7 @@ def _failing_pipeline(scope: Scope, place: Place, runs: Tries, risen: Any) -> Pr
     elif scope.within(runs).never_started.any():
         failed += " that could start"
     if not course.ended_at:
-        text = failed + against_earlier(scope, course, tries) + blame.clause
+        text = failed + against_earlier(scope, course, tries) + blame.clause + course.easing(scope)
     elif course.ended_at == course.since:
         text = f"fails less often: it {failed}{against_earlier(scope, course, tries)}"
     else:

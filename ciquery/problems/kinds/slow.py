@@ -1,6 +1,7 @@
 """Steps, jobs and pipelines that got slower. A large speed-up is good news, like a problem that ended."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from ciquery.core.inline import Inline
 from ciquery.core.text import duration, is_missing, percent
-from ciquery.core.times import DAY, to_ms
+from ciquery.core.times import DAY, Stretch, from_ms, to_ms
 from ciquery.inference.guess import NOTABLE_SHARE
 from ciquery.metrics.commits import with_trunk_ranges
+from ciquery.metrics.slowdowns.rows import RATE_DAYS
 from ciquery.problems.change_wording import change_predicate, commits_link, subject_in_place
 from ciquery.problems.course import Course
 from ciquery.problems.problem import SLOW, Picture, Problem, filters_of, float_or_none
@@ -44,11 +46,19 @@ def _course_of(row: Any, is_slower: bool) -> Course:
     )
 
 
+def _are_runs_missing(scope: Scope, row: Any) -> bool:
+    """Whether the weeks from which the cost is worked out have large gaps."""
+    end = scope.period.end
+    start = max(end - timedelta(days=RATE_DAYS), from_ms(int(row.points[0][0])).astimezone(end.tzinfo))
+    return not scope.is_well_covered(row.project, Stretch.between(start, end))
+
+
 def _predicate(scope: Scope, row: Any, course: Course) -> Inline:
     if not is_missing(row.ended_at):
         text = f"is no longer slow since {scope.day(row.ended_at)}. It had gone from {duration(row.before_s)}"
         return f"{text} to {duration(row.after_s)} on {scope.day(row.changed_at)}"
-    text = change_predicate(scope.names, row, scope.changes, course.since_in_words(scope).removeprefix("since "))
+    day = course.since_in_words(scope).removeprefix("since ")
+    text = change_predicate(scope.names, row, scope.changes, day, _are_runs_missing(scope, row))
     commits = commits_link(scope.query, row)
     return [text, ". The cause is ", commits] if commits else text
 
@@ -58,7 +68,7 @@ def _gain(scope: Scope, row: Any, hours: float | None) -> str:
     if row.level == "pipeline":
         return f"At the old speed, each run would end {lost} sooner."
     total = scope.runner_hours_of(row.project)
-    if hours and 0.01 <= hours / max(total, hours) < 1 and scope.is_well_covered(row.project, scope.period):
+    if hours and 0.01 <= hours / max(total, hours) < 1 and not _are_runs_missing(scope, row):
         return f"At the old speed, CI would need {percent(hours / total)} less runner time."
     return f"At the old speed, it would need {lost} less runner time in each run."
 

@@ -110,7 +110,10 @@ def _still_waits(scope: Scope, course: Course, tries: Tries) -> str:
         text += f" ({label}: {earlier})"
     elif not len(before) and course.is_start_known:
         text += f", with the long waits {course.since_in_words(scope)}"
-    return text + (f"; {plural(unserved, 'try')} never got one" if unserved else "")
+    text += f"; {plural(unserved, 'try')} never got one" if unserved else ""
+    # Queues empty every weekend, so one quiet day shows nothing.
+    has_eased = course.calm is not None and np.ptp(course.calm.at) >= 3 * DAY and np.median(now.seconds) < STARVED_S
+    return text + (course.easing(scope) if has_eased else "")
 
 
 def _has_calmed(course: Course, now: Tries) -> bool:

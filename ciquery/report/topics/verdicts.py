@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from ciquery.core.text import Exact, is_missing, matches, plural, short_sha, shorten
-from ciquery.core.workspace import USUAL_RELEASE_BRANCHES
+from ciquery.core.text import Exact, first_few, is_missing, matches, plural, short_sha, shorten
+from ciquery.core.workspace import USUAL_RELEASE_BRANCHES, USUAL_RELEASE_TAGS
 from ciquery.history import History
 from ciquery.metrics.assumptions import trunk_hint
 from ciquery.problems.kinds.blockers import BLOCKS, IDLE_AFTER
@@ -102,9 +102,7 @@ class Verdicts(Topic):
             yield Paragraph([name(self._branch(row)), " is taken for the trunk, as it is the default branch."], "note")
         for project in results.projects:
             if branches := self._unjudged_branches(project):
-                text = (
-                    f"Not judged, since not set up as the trunk or a release branch: {some_of(branches, 'branch', 3)}."
-                )
+                text = f"Not judged, since not set up as the trunk or a release: {first_few(branches, most=4)}."
                 yield Paragraph(text, "note")
         idle = results.of("idle_verdicts").itertuples()
         links: list[Inline] = [part for row in idle for part in (", ", name(self._branch(row), row.url))]
@@ -112,7 +110,7 @@ class Verdicts(Topic):
             yield Paragraph([f"Not ready, and idle for over {IDLE_AFTER.days} days: ", links[1:], "."], "note")
 
     def _unjudged_branches(self, project: str) -> list[str]:
-        """The lasting branches that had pushes in the period, and are neither the trunk nor a release branch.
+        """The lasting branches and the version tags that were pushed in the period, and have no verdict.
 
         A pull request's own branch is left out. It shows by its commits, since forks' branches can have any name.
         """
@@ -121,7 +119,8 @@ class Verdicts(Topic):
             row["branch"]
             for row in rows
             if row["last"] >= self.results.period.start
-            if row["last"] - row["first"] >= LASTING or matches(row["branch"], USUAL_RELEASE_BRANCHES)
+            if row["last"] - row["first"] >= LASTING
+            or matches(row["branch"], (*USUAL_RELEASE_BRANCHES, *USUAL_RELEASE_TAGS))
         ]
 
     def _why_no_verdict(self, project: str) -> str:
@@ -191,6 +190,9 @@ class Verdicts(Topic):
         blocking = set(blockers.loc[blockers["branch"] == row.branch, "pipeline"])
         if not (also_red := [pipeline for pipeline in row.also_red if pipeline not in blocking]):
             return ""
+        # Only the first few are named, so the pipelines that do most work come first.
+        hours = self.results.of("job_hours", row.project).groupby("pipeline")["runner_h"].sum()
+        also_red.sort(key=lambda pipeline: -hours.get(pipeline, 0))
         health = self.results.of("branch_health", row.project)
         red = health[(health["branch"] == row.branch) & (health["state"] == "red")]
         only_at_night = set(red["pipeline"]) - set(red.loc[red["lane"] != "nightly", "pipeline"])
