@@ -69,7 +69,8 @@ def sglang(ci: ciquery.History) -> Checks:
     bots = {"CI Monitor", "CI Failure Monitor", "Runner Utilization Report", "Auto Format Code", "Copilot code review"}
     yield same("monitors and bots that are no chores", bots - chores(ci), set())
     summary = weekly(ci, "2026-W07").summary().markdown()
-    yield same("W07's runner-hours are compared with W06's", "not compared with the week before" not in summary, False)
+    hours_tile = next(tile for tile in summary.split("|") if "of the week that is known" in tile)
+    yield same("W07's runner-hours are compared with W06's", "week before" in hours_tile, False)
 
 
 def tilelang(ci: ciquery.History) -> Checks:
