@@ -19,8 +19,9 @@ LEVELS = ("step", "job", "pipeline")
 """The levels at which durations are looked at, the deepest first."""
 MIN_DAYS = 2 * daily.MIN_DAYS
 """A series needs this many days with runs before a change can be found in it."""
-JOBS_PER_PASS = 200_000
-"""A history with more jobs than this is read in several passes, to bound memory."""
+JOBS_PER_PASS = 50_000
+"""The steps of more jobs than this are read in several passes, to bound memory."""
+_STEPS_PER_JOB = 10
 _ARRAYS = ("times", "seconds", "run_keys", "starts", "shards")
 # Pull requests can number thousands a day. A random sample of 50 a day dates a change just as well.
 RUNS = """
@@ -163,7 +164,8 @@ def _chained(in_pools: list[Series]) -> list[Series]:
 
 def series_by_subject(query: Query, level: str, runs: SampledRuns) -> Iterator[list[Series]]:
     """Yields the series of each subject at this level."""
-    passes = math.ceil(sum(run.job_count for run in runs.values()) / JOBS_PER_PASS)
+    jobs_per_pass = JOBS_PER_PASS if level == "step" else JOBS_PER_PASS * _STEPS_PER_JOB
+    passes = math.ceil(sum(run.job_count for run in runs.values()) / jobs_per_pass)
     for part in range(passes):
         table = query.table(_SERIES.format(runs=RUNS, timings=_TIMINGS_OF[level]), passes=passes, part=part)
         by_subject: dict[Subject, dict[object, list[Series]]] = {}
