@@ -57,7 +57,7 @@ def _aftermath(scope: Scope, jobs: list[Job], began: datetime, ended: datetime) 
     if after.bad.sum() < ENOUGH_CASES or after.bad.mean() <= 2 * NOTABLE_SHARE:
         broke_again = [day for day in _starts_of_breakages(scope, jobs) if day > ended]
         again = f", but broke again on {scope.day(min(broke_again))}" if broke_again else ""
-        return Aftermath(f", and then recovered{again}", has_recovered=True)
+        return Aftermath(f", and then recovered{again}", has_recovered=not broke_again)
     clause = f". Since then {percent(after.bad.mean())} of the tries outside breakages have failed"
     clause += f", against {percent(before.bad.mean())} before" if len(before) else ""
     return Aftermath(clause, is_over=not is_worse(after, before))
@@ -82,7 +82,7 @@ def breakages(scope: Scope) -> Iterator[Problem]:
         if course.ended_at:
             aftermath = _aftermath(scope, list(broken), began, course.ended_at)
             text = f"{failed} {_when(scope, began, course.ended_at)}{error}{aftermath.clause}"
-            # A bad day of a job that fails a lot anyway is no news.
+            # The end of a breakage is no good news if the job still fails a lot, or has broken again.
             is_minor = aftermath.is_over and not aftermath.has_recovered
             course.ended_at = course.ended_at if aftermath.is_over else None
         else:
