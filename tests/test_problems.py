@@ -294,3 +294,20 @@ def test_a_problem_that_eased_late_in_the_week_says_so(home):
     ci = home.load_runs(*reviews(lambda day, n: {"test": FAIL if (n % 10 if day < 5 else n % 3 == 2) else PASS}, 7, 12))
     (text,) = ci.problems("2026-W10")["text"]
     assert "failed 62 of 84 tries" in text and "it has eased since 7 March, to 8 of 24" in text
+
+
+def test_jobs_that_get_a_runner_again_are_nothing_to_fix(home):
+    """The first six get none, and the next six do."""
+    stranded = [run(n + 1, MONDAY + n * HOUR, "cancelled", event="pull_request", branch=f"t{n}") for n in range(6)]
+    served = [run(n + 11, MONDAY + 3 * DAY + n * HOUR, event="pull_request", branch=f"u{n}") for n in range(6)]
+    ci = home.load_runs(
+        *((made, unserved(made)) for made in stranded),
+        *((made, job(made, "docs", runner_name=None)) for made in served),
+    )
+    (found,) = ci.problems("2026-W10").query("kind == 'queue'").itertuples()
+    assert found.state == "ended" and found.text.endswith("again from 5 March; until then, all 6 tries had got none.")
+
+
+def test_failures_at_the_end_of_the_week_are_said_to_be_in_a_row(home):
+    ci = home.load(*(run(n + 1, MONDAY + n * DAY, FAIL if n > 3 else PASS, event="schedule") for n in range(7)))
+    assert list(ci.problems("2026-W10")["text"]) == ["CI on main failed 3 of 7 nightly runs, the last ones in a row."]

@@ -30,6 +30,12 @@ def against_earlier(scope: Scope, course: Course, tries: Tries) -> str:
     return f" ({label}: {before.bad.sum():,} of {len(before):,})" if len(before) else ""
 
 
+def last_in_a_row(tries: Tries) -> str:
+    """A clause for failures that are all at the end. A share alone would hide that it has stopped passing."""
+    failures = int(tries.bad.sum())
+    return ", the last ones in a row" if 3 <= failures < len(tries) and tries.bad[-failures:].all() else ""
+
+
 def after_failing(scope: Scope, course: Course, bad_stretch: Tries, noun: str) -> str:
     """What went before the end of a problem."""
     assert course.since and course.ended_at

@@ -15,7 +15,7 @@ from ciquery.problems.scope import Scope
 from ciquery.query import Query
 
 _RUNS = """
-    SELECT run_key, run_id, url, created_at, outcome FROM all_runs
+    SELECT run_key, run_id, url, created_at, outcome, pipeline FROM all_runs
     WHERE run_key IN (SELECT unnest($keys::BIGINT[])) ORDER BY created_at DESC, run_id DESC"""
 
 
@@ -42,7 +42,9 @@ def _is_part_of_blocker(problem: Problem, blocker: Problem, share: float) -> boo
 def _is_same_wait(problem: Problem, cause: Problem, share: float) -> bool:
     if problem.pools or cause.pools:
         return share > MOST and bool(set(problem.pools) & set(cause.pools))
-    return min(share, _shared_runs(cause, problem)) > NEARLY_ALL and problem.state == cause.state
+    # Jobs that waited in just the same runs lacked the same runners, so the end of one's wait is that of the other's.
+    are_same_runs = min(share, _shared_runs(cause, problem)) > NEARLY_ALL
+    return are_same_runs and (problem.state == cause.state or cause.has_ended)
 
 
 def _least_share(problem: Problem, cause: Problem) -> float:

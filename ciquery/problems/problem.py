@@ -41,6 +41,7 @@ class ShownRun(NamedTuple):
     url: str | None
     created_at: datetime
     outcome: str
+    pipeline: str
 
 
 @dataclass(eq=False, kw_only=True)
@@ -93,7 +94,10 @@ class Problem:
 
     @property
     def url(self) -> str | None:
-        return next((run.url for run in self.runs if run.url), None)
+        """The newest run of the pipeline that its subject names, or else of any."""
+        linked = [run for run in self.runs if run.url]
+        of_subject = [run for run in linked if run.pipeline in self.pipelines[:1]]
+        return next((run.url for run in of_subject or linked), None)
 
     @property
     def pool(self) -> str | None:

@@ -159,7 +159,8 @@ class Branch:
             passed = f"everything that is required has passed: {listed(names, 'check', most=3)}"
             return passed if evidence.kind == "commit" else f"{passed}; {evidence.result.reason}"
         names_by_reason: dict[str, list[str]] = {}
-        for result in self._deciding_results:
+        # That nothing has tested the commit matters more to a reader than a gap in the data.
+        for result in sorted(self._deciding_results, key=lambda result: result is not evidence.result):
             reason = result.reason.removeprefix("no evidence, as ")
             names_by_reason.setdefault(reason, []).extend(filter(None, [result.job or result.pipeline]))
         clauses = [

@@ -10,7 +10,7 @@ from ciquery.inference.guess import ENOUGH_CASES, MOST, NEARLY_ALL, NOTABLE_SHAR
 from ciquery.metrics.stats.bursts import MIN_PARTIES
 from ciquery.model.rows import KEY_LANES
 from ciquery.problems.course import Course, follow, is_worse
-from ciquery.problems.failure_wording import against_earlier, recovered, so_many_of
+from ciquery.problems.failure_wording import against_earlier, last_in_a_row, recovered, so_many_of
 from ciquery.problems.gains import are_enough_known
 from ciquery.problems.names import some_of
 from ciquery.problems.problem import ANY, FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
@@ -44,7 +44,7 @@ def _blame(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
         mended[scope.names.of(place, row.job)] += len(run_keys & set(row.run_keys))
     leader = max(sorted(counts), key=lambda name: counts[name] - mended[name])
     count = counts[leader]
-    if count < known and count < max(2, LEADING_SHARE * known):
+    if count < known and count < max(3, LEADING_SHARE * known):
         return Blame([], f"; the failures are spread over {len(counts)} jobs" if known >= ENOUGH_CASES else "")
     # Of jobs that failed equally often, only those that always failed are sure to have failed together.
     names = sorted(name for name in counts if counts[name] == count) if count == known else [leader]
@@ -92,7 +92,9 @@ def _failing_pipeline(scope: Scope, place: Place, runs: Tries, risen: Any) -> Pr
     elif scope.within(runs).never_started.any():
         failed += " that could start"
     if not course.ended_at:
-        text = failed + against_earlier(scope, course, tries) + blame.clause + course.easing(scope)
+        text = (
+            failed + last_in_a_row(shown) + against_earlier(scope, course, tries) + blame.clause + course.easing(scope)
+        )
     elif course.ended_at == course.since:
         text = f"fails less often: it {failed}{against_earlier(scope, course, tries)}"
     else:

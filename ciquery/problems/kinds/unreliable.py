@@ -65,6 +65,7 @@ def timeouts(scope: Scope) -> Iterator[Problem]:
         shown = scope.within(tries)
         if not shown.bad.any() or not (course := _course_of(scope, tries)):
             continue
+        course.is_like_before |= not has_hit and not scope.has_past(row.project)
         limit = "its time limit" + ("" if is_missing(row.timeout_s) else f" of {duration(row.timeout_s)}")
         if has_hit:
             text = f"ran into {limit} in {shown.bad.sum():,} of {plural(len(shown), 'try')}"

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from ciquery.core.text import Exact, amount, duration, percent, plural
-from ciquery.core.times import DAY, to_ms
+from ciquery.core.times import DAY, from_ms, to_ms
 from ciquery.inference.guess import ENOUGH_CASES, MOST, NOTABLE_SHARE
 from ciquery.metrics.machines import machines
 from ciquery.metrics.queues import STARVED_S
 from ciquery.metrics.shortages import is_starved
 from ciquery.metrics.what_if import what_if
-from ciquery.problems.course import Course, baseline_of, follow, is_worse
+from ciquery.problems.course import LONG_RECOVERY, Course, baseline_of, follow, is_worse
 from ciquery.problems.failure_wording import so_many_of
 from ciquery.problems.names import some_of
 from ciquery.problems.problem import WAITING, Picture, Problem, bad_runs
@@ -55,6 +55,10 @@ def _is_mostly_in_vain(waits: Tries) -> bool:
     return bool(waits.never_served.sum() > MOST * waits.bad.sum())
 
 
+def _since_last_in_vain(waits: Tries) -> Tries:
+    return waits[np.flatnonzero(waits.never_served)[-1] + 1 :]
+
+
 def _one_more_machine(scope: Scope, fleet: Any) -> str | None:
     during = scope.during.where(project=Exact(fleet.project))
     for busiest in machines(during).query("fleet == @fleet.name").nlargest(1, "busy_h")["runner"]:
@@ -73,7 +77,9 @@ def _gain(scope: Scope, shortage: Any, waits: Tries) -> str:
     if shortage.kind == "fleet" and (predicted := _one_more_machine(scope, shortage)):
         return predicted
     hours = plural(waits.seconds.sum() / 3600, "hour")
-    return f"More runners would cut the {hours} that these jobs waited {scope.this_period}."
+    # Without a pool, nothing tells a lack of runners from a limit that the workflow sets itself.
+    doubt = ", unless the workflow itself makes them take turns" if shortage.kind == "jobs" else ""
+    return f"More runners would cut the {hours} that these jobs waited {scope.this_period}{doubt}."
 
 
 def _subject(scope: Scope, shortage: Any) -> str:
@@ -111,8 +117,10 @@ def _still_waits(scope: Scope, course: Course, tries: Tries) -> str:
     elif not len(before) and course.is_start_known:
         text += f", with the long waits {course.since_in_words(scope)}"
     text += f"; {plural(unserved, 'try')} never got one" if unserved else ""
-    # Queues empty every weekend, so one quiet day shows nothing.
-    has_eased = course.calm is not None and np.ptp(course.calm.at) >= 3 * DAY and np.median(now.seconds) < STARVED_S
+    # Queues empty every weekend, so a quiet day with few jobs shows nothing.
+    calm = course.calm
+    is_calm = calm is not None and (np.ptp(calm.at) >= 3 * DAY or (len(calm) >= LONG_RECOVERY and not calm.bad.any()))
+    has_eased = is_calm and np.median(now.seconds) < STARVED_S
     return text + (course.easing(scope) if has_eased else "")
 
 
@@ -163,12 +171,18 @@ def _problem(scope: Scope, shortage: Any, is_over: bool) -> Problem | None:
         shown = before
         text = f"got runners quickly again, with a median wait of {_median(now)}"
         text += f"; the {scope.period.unit} before, {so_many_of(before, 'try')} waited {LONG}"
+    elif _is_mostly_in_vain(now) and len(served := _since_last_in_vain(now)) >= ENOUGH_CASES:
+        course.ended_at = from_ms(int(served.at[0]))
+        shown = now[: -len(served)]
+        text = f"got runners again from {scope.day(course.ended_at)}"
+        text += f"; until then, {so_many_of(marked(shown, shown.never_served), 'try')} had got none"
     elif _has_calmed(course, now):
         text = f"got runners quickly again after {scope.day(shown.at[-1])}"
         text += f"; until then, {so_many_of(shown, 'try')} had waited {LONG}"
     else:
         shown = now
         course.ended_at = None
+        course.is_like_before |= not scope.has_past(shortage.project)  # Queues come and go from day to day.
         course.has_grown = _waits_have_grown(now, baseline_of(scope, tries).tries)
         text = _still_waits(scope, course, tries)
         if shortage.kind == "jobs" and (course.has_grown or not course.was_there_before):
