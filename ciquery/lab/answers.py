@@ -42,7 +42,7 @@ def _open_problems(history: History, family: str) -> list[Problem]:
     """The family's problems that have not ended, as a report of the last seven days has them, the costliest first."""
     found = recent(history).query.shared(_last_seven_days) if history.projects else []
     return sorted(
-        (problem for problem in found if problem.family == family and problem.state != "ended"),
+        (problem for problem in found if problem.family == family and not problem.has_ended),
         key=lambda problem: -problem.weight,
     )
 

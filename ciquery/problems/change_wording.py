@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ciquery.core.inline import Inline, Text
-from ciquery.core.text import amount, duration, is_missing, percent, short_sha, shorten
+from ciquery.core.text import amount, duration, is_missing, percent, plural, short_sha, shorten
 from ciquery.inference.guess import MOST
 from ciquery.metrics.commits import between
 from ciquery.problems.figures import about
@@ -52,7 +52,7 @@ def _change(before: float, after: float) -> str:
 
 def _cost(row: Any, others: int, are_runs_missing: bool) -> str:
     """A clause on what it costs a week, together with the `others` jobs that have the same cause."""
-    company = f"{others} other job{'s' if others > 1 else ''}"
+    company = plural(others, "other job")
     if is_missing(row.hours_per_week):
         return f"; {company} changed with it" if others else ""
     unit = "hours of waiting" if row.level == "pipeline" else "runner-hours"

@@ -51,11 +51,8 @@ def news(scope: Scope, problems: list[Problem]) -> list[Problem]:
 
 def _repeats(scope: Scope, problem: Problem, chosen: Problem) -> bool:
     """Whether whoever mends the chosen problem would be working on this one too."""
-    if _is_about_the_same(scope, problem, chosen):
-        return True
-    if not (problem.family == chosen.family == FAILING and problem.pipelines == chosen.pipelines):
-        return False
-    return len(problem.run_keys & chosen.run_keys) > MOST * len(problem.run_keys)
+    fails_same_pipelines = problem.family == FAILING and problem.pipelines == chosen.pipelines
+    return _is_about_the_same(scope, problem, chosen) or (fails_same_pipelines and problem.share_in(chosen) > MOST)
 
 
 def costliest(scope: Scope, problems: list[Problem], count: int) -> list[Problem]:

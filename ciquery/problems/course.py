@@ -43,6 +43,11 @@ class Course:
     is_just_noticed: bool = False
     """It began shortly before the period, and could not be told from chance until now."""
 
+    @property
+    def is_improvement(self) -> bool:
+        """Whether it is only good news, such as a speed-up. Such news ends as soon as it begins."""
+        return self.ended_at is not None and self.since == self.ended_at
+
     def state(self, scope: Scope, project: str) -> str:
         """One of new, worse, ongoing and ended."""
         if self.ended_at:

@@ -7,7 +7,7 @@ from ciquery.inference.guess import MOST
 from ciquery.metrics.causes import generalized, has_known_cause, most_informative_line
 from ciquery.problems.course import Course, baseline_of
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Tries
+from ciquery.problems.tries import Tries, has_turned_bad
 
 MAX_MESSAGE = 80
 
@@ -32,8 +32,7 @@ def against_earlier(scope: Scope, course: Course, tries: Tries) -> str:
 
 def last_in_a_row(tries: Tries) -> str:
     """A clause for failures that are all at the end. A share alone would hide that it has stopped passing."""
-    failures = int(tries.bad.sum())
-    return ", the last ones in a row" if 3 <= failures < len(tries) and tries.bad[-failures:].all() else ""
+    return ", the last ones in a row" if has_turned_bad(tries, least=3) else ""
 
 
 def after_failing(scope: Scope, course: Course, bad_stretch: Tries, noun: str) -> str:

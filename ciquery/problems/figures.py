@@ -11,6 +11,7 @@ from ciquery.core.times import Period
 from ciquery.inference.guess import ENOUGH_CASES, NOTABLE_SHARE
 from ciquery.metrics.cost import wasted_share
 from ciquery.problems.scope import Scope
+from ciquery.problems.tries import pass_rate
 
 TRUNK_RATE, REVIEW_RATE = "Failure rate on the trunk", "Failure rate of pull requests"
 WAIT, HOURS, WASTE = "A contributor's wait", "Runner-hours", "Share of them wasted"
@@ -113,7 +114,7 @@ def _wait(scope: Scope, project: str) -> Figure:
         if (place.project, place.lane) == (project, "pull_request") and place.pipeline in slowest
     ]
     # A failure comes sooner than a pass, so such a wait says little.
-    none_passed = bool(reviews) and not any((~runs.bad & ~runs.is_cancelled).any() for runs in reviews)
+    none_passed = bool(reviews) and not any(map(pass_rate, reviews))
     remark = "(none of these runs passed)" if none_passed and scope.period in readings else ""
     return Figure(WAIT, readings, "too few pull requests got a result", duration, remark)
 

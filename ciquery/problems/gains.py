@@ -27,7 +27,7 @@ def _whose_failures(scope: Scope, problem: Problem) -> str:
 
 def _runs_around(scope: Scope, problem: Problem) -> Tries | None:
     """The period's runs that passed or failed, of the pipelines and lanes in which the problem shows."""
-    lanes = [decided(scope.within(runs)) for place, runs in scope.runs.items() if place.pipeline in problem.pipelines]
+    lanes = [decided(scope.within(runs)) for runs in scope.runs_of(problem.project, problem.pipelines)]
     hit = [runs for runs in lanes if np.isin(runs.run_key, list(problem.run_keys)).any()]
     return joined(hit) if hit else None
 

@@ -10,20 +10,13 @@ from ciquery.inference.guess import MOST, NEARLY_ALL
 from ciquery.metrics.common import default_week, frame_of
 from ciquery.metrics.releases import period_named
 from ciquery.problems.kinds import KINDS, unexplained
-from ciquery.problems.problem import ANY, FAILING, SLOW, WAITING, Problem, ShownRun
+from ciquery.problems.problem import FAILING, SLOW, WAITING, Problem, ShownRun
 from ciquery.problems.scope import Scope
 from ciquery.query import Query
 
 _RUNS = """
     SELECT run_key, run_id, url, created_at, outcome, pipeline FROM all_runs
     WHERE run_key IN (SELECT unnest($keys::BIGINT[])) ORDER BY created_at DESC, run_id DESC"""
-
-
-def _shared_runs(problem: Problem, other: Problem) -> float:
-    """Of the runs that show the problem, the share that also show the other."""
-    if problem.family not in (other.family, ANY):
-        return 0
-    return len(problem.run_keys & other.run_keys) / max(len(problem.run_keys), 1)
 
 
 def _is_same_in_another_lane(problem: Problem, cause: Problem) -> bool:
@@ -43,7 +36,7 @@ def _is_same_wait(problem: Problem, cause: Problem, share: float) -> bool:
     if problem.pools or cause.pools:
         return share > MOST and bool(set(problem.pools) & set(cause.pools))
     # Jobs that waited in just the same runs lacked the same runners, so the end of one's wait is that of the other's.
-    are_same_runs = min(share, _shared_runs(cause, problem)) > NEARLY_ALL
+    are_same_runs = min(share, cause.share_in(problem)) > NEARLY_ALL
     return are_same_runs and (problem.state == cause.state or cause.has_ended)
 
 
@@ -61,14 +54,14 @@ def _is_symptom(problem: Problem, cause: Problem) -> bool:
     """Whether the cause's sentence tells the problem too. In the main, that is so if they show in the same runs."""
     if _is_same_in_another_lane(problem, cause):
         return True
-    share = _shared_runs(problem, cause)
+    share = problem.share_in(cause)
     if problem.blocks_release or not share:
         return False
     if cause.blocks_release:
         return _is_part_of_blocker(problem, cause, share)
     if set(problem.jobs) & set(cause.jobs):
         goes_on_alone = cause.has_ended and not problem.has_ended
-        return share > NEARLY_ALL if goes_on_alone else max(share, _shared_runs(cause, problem)) > MOST
+        return share > NEARLY_ALL if goes_on_alone else max(share, cause.share_in(problem)) > MOST
     if problem.family == WAITING:
         return _is_same_wait(problem, cause, share)
     if problem.family == SLOW:  # Jobs that differ only in a version go by one name.

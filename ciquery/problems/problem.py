@@ -127,14 +127,15 @@ class Problem:
         return self.state == "ended"
 
     @property
-    def is_improvement(self) -> bool:
-        """Whether it is only good news, such as a speed-up. Such news ends as soon as it begins."""
-        return self.has_ended and self.course.since == self.course.ended_at
-
-    @property
     def siblings(self) -> list["Problem"]:
         """The problems of other jobs of its pipeline that fail in the same way, and in the same runs."""
         return [one for one in self.symptoms if one.kind == self.kind and one.jobs and one.subject != self.subject]
+
+    def share_in(self, other: "Problem") -> float:
+        """Of the runs that show this problem, the share that also show the other."""
+        if self.family not in (other.family, ANY):
+            return 0
+        return len(self.run_keys & other.run_keys) / max(len(self.run_keys), 1)
 
     def link(self, anchor: str | None = None) -> Text:
         return Text(shorten(self.subject, MAX_SUBJECT), self.url, anchor=anchor)
@@ -144,15 +145,19 @@ class Problem:
         parts: list[Inline] = [self.link(anchor), " ", self.predicate]
         if count := len({one.subject for one in self.siblings}):
             parts.append(f"; at least {plural(count, 'other job')} failed with it")
-        # What became of the whole runs is only worth adding to a sentence on something narrower that still goes on.
-        if not self.has_ended and (self.jobs or self.family == WAITING):
-            opening = "In all, " if self.jobs else ""
-            parts += [f". {opening}{one.aside}" for one in self.symptoms if one.aside][:1]
-        elif not self.has_ended and not self.blocks_release:  # The same pipeline may fail in another lane too.
-            parts += [f". Besides, {one.aside}" for one in self.symptoms if one.aside and one.subject == self.subject][
-                :1
-            ]
-        return parts
+        return parts + self._asides()[:1]
+
+    def _asides(self) -> list[Inline]:
+        """What its symptoms could add to its sentence. What has ended needs no more words."""
+        symptoms = [] if self.has_ended else [one for one in self.symptoms if one.aside]
+        if self.jobs:
+            return [f". In all, {one.aside}" for one in symptoms]
+        if self.family == WAITING:
+            return [f". {one.aside}" for one in symptoms]
+        # A problem of whole runs is only added to if the same pipeline fails in another lane too.
+        return [
+            f". Besides, {one.aside}" for one in symptoms if one.subject == self.subject and not self.blocks_release
+        ]
 
     @property
     def clause(self) -> Inline:

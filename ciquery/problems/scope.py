@@ -1,7 +1,7 @@
 """The period in which problems are looked for, and the facts about it that are worked out only once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -97,6 +97,10 @@ class Scope:
     def jobs(self) -> dict[Job, Tries]:
         """Each job's tries, in this period and in the weeks before it."""
         return job_tries(self.with_lookback)
+
+    def runs_of(self, project: str, pipelines: Collection[str]) -> list[Tries]:
+        """The runs of these pipelines, with an array for each lane."""
+        return [runs for place, runs in self.runs.items() if place.project == project and place.pipeline in pipelines]
 
     def tries_of_job(self, project: str, pipeline: str, job: str) -> Tries | None:
         key = project, pipeline, job

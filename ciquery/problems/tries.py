@@ -92,6 +92,18 @@ def decided(runs: Tries) -> Tries:
     return runs[~runs.is_cancelled]
 
 
+def pass_rate(runs: Tries) -> float:
+    """Of the runs that passed or failed, the share that passed. It is 0 if there are none."""
+    has_failed = decided(runs).bad
+    return float((~has_failed).sum() / max(len(has_failed), 1))
+
+
+def has_turned_bad(tries: Tries, least: int) -> bool:
+    """Whether good tries came first, and then nothing but bad ones, at `least` so many."""
+    count = int(tries.bad.sum())
+    return bool(least <= count < len(tries) and tries.bad[-count:].all())
+
+
 def joined(parts: Iterable[Tries]) -> Tries:
     """All these tries as one array, in order."""
     whole = np.concatenate(list(parts))

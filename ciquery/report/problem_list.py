@@ -17,7 +17,7 @@ def anchor_of(results: Results, problem: Problem) -> str:
 
 
 def state_of(problem: Problem) -> Text:
-    return Text("Better" if problem.is_improvement else problem.state.capitalize(), tone=_TONES[problem.state])
+    return Text("Better" if problem.course.is_improvement else problem.state.capitalize(), tone=_TONES[problem.state])
 
 
 def with_owner(problem: Problem, anchor: str | None = None) -> Inline:

@@ -57,12 +57,12 @@ def _leading_blocker(rows: pd.DataFrame) -> Any:
     return next(candidates.sort_values("since", kind="stable").itertuples())
 
 
-def _predicate(scope: Scope, rows: pd.DataFrame, oldest: Any, course: Course, failures: Tries) -> str:
+def _predicate(scope: Scope, rows: pd.DataFrame, leading: Any, course: Course, failures: Tries) -> str:
     """Only the jobs that began to fail together with the leading one share its date, so only they are named."""
-    first_jobs = sorted(rows.loc[rows["since"] == oldest.since, "job"].dropna())
-    names = list(dict.fromkeys(scope.names.of(oldest, job) for job in first_jobs))
+    first_jobs = sorted(rows.loc[rows["since"] == leading.since, "job"].dropna())
+    names = list(dict.fromkeys(scope.names.of(leading, job) for job in first_jobs))
     jobs = some_of(names, "job")
-    text = f"{BLOCKS}: {jobs or 'a run'} failed on {scope.day(oldest.since)}"
+    text = f"{BLOCKS}: {jobs or 'a run'} failed on {scope.day(leading.since)}"
     if len(failures) > 1:
         verb = "have" if len(names) > 1 else "has"
         text = f"{BLOCKS}: {jobs or 'it'} {verb} been failing {course.since_in_words(scope)}"
@@ -71,17 +71,17 @@ def _predicate(scope: Scope, rows: pd.DataFrame, oldest: Any, course: Course, fa
     if (rows["last_bad_sha"] != rows["sha"]).all():
         text += "; there is no result for the newest commit"
     if len(failures) and len(rows) == 1:
-        text += _later_nightlies(scope, oldest, failures[-1])
+        text += _later_nightlies(scope, leading, failures[-1])
     return text
 
 
 def blockers(scope: Scope) -> Iterator[Problem]:
     for _, rows in scope.blockers.groupby(["project", "repo", "branch", "pipeline"], sort=False, dropna=False):
-        oldest = _leading_blocker(rows)
-        if is_missing(oldest.since) or _is_idle(scope, oldest) or (tries := _runs_of(scope, oldest)) is None:
+        leading = _leading_blocker(rows)
+        if is_missing(leading.since) or _is_idle(scope, leading) or (tries := _runs_of(scope, leading)) is None:
             continue
-        course = Course(oldest.since, is_start_known=not is_missing(oldest.last_good_sha))
-        since_then = tries[tries.at >= to_ms(oldest.since)]
+        course = Course(leading.since, is_start_known=not is_missing(leading.last_good_sha))
+        since_then = tries[tries.at >= to_ms(leading.since)]
         # A cancelled run blocks too, if a job in it had failed.
         since_then = marked(since_then, since_then.bad | (since_then.seconds > 0))
         in_period = scope.within(since_then)
@@ -89,16 +89,16 @@ def blockers(scope: Scope) -> Iterator[Problem]:
         yield Problem(
             kind="failures",
             family=FAILING,
-            project=oldest.project,
-            subject=f"{oldest.pipeline} on {oldest.branch}",
-            predicate=_predicate(scope, rows, oldest, course, failures=since_then[since_then.bad]),
+            project=leading.project,
+            subject=f"{leading.pipeline} on {leading.branch}",
+            predicate=_predicate(scope, rows, leading, course, failures=since_then[since_then.bad]),
             course=course,
             run_keys=bad_runs(shown),
-            picture=Picture(decided(tries), f"Runs of {oldest.pipeline} on {oldest.branch}", "failed"),
+            picture=Picture(decided(tries), f"Runs of {leading.pipeline} on {leading.branch}", "failed"),
             runner_h=bad_hours(shown),
-            pipelines=[oldest.pipeline],
+            pipelines=[leading.pipeline],
             leading_jobs=list(rows.sort_values(["since", "job"])["job"].dropna()),
-            filters=filters_of(oldest, "pipeline", "branch"),
+            filters=filters_of(leading, "pipeline", "branch"),
             blocks_release=True,
-            repo=oldest.repo,
+            repo=leading.repo,
         )

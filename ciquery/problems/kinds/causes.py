@@ -1,7 +1,7 @@
 """Failures with one cause, whichever jobs they hit: CI that does not start, the infrastructure, or one test."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -40,10 +40,6 @@ def _hits_unrelated_branches(runs: Tries) -> bool:
     return len(set(runs.party[runs.bad])) >= MIN_PARTIES
 
 
-def _runs_of(scope: Scope, project: str, pipelines: Collection[str]) -> list[Tries]:
-    return [runs for place, runs in scope.runs.items() if place.project == project and place.pipeline in pipelines]
-
-
 def _failed_starts(scope: Scope) -> dict[str, Counter[str]]:
     """By project and pipeline: how many runs could not start, in this period and in the one before."""
     counts = defaultdict[str, Counter[str]](Counter)
@@ -55,7 +51,7 @@ def _failed_starts(scope: Scope) -> dict[str, Counter[str]]:
 
 def no_starts(scope: Scope) -> Iterator[Problem]:
     for project, pipelines in _failed_starts(scope).items():
-        runs = joined(_runs_of(scope, project, pipelines))
+        runs = joined(scope.runs_of(project, pipelines))
         runs = marked(runs, runs.never_started)
         if not (followed := follow(scope, runs, _hits_several)):
             continue
@@ -63,7 +59,7 @@ def no_starts(scope: Scope) -> Iterator[Problem]:
         names = [
             name
             for name, _ in pipelines.most_common()
-            if bad_runs(shown) & set(joined(_runs_of(scope, project, [name])).run_key.tolist())
+            if bad_runs(shown) & set(joined(scope.runs_of(project, [name])).run_key.tolist())
         ]
         text = f"could not start: {so_many_of(shown, 'run')} failed before any job began"
         if course.ended_at:
@@ -99,8 +95,9 @@ def _shared_causes(
             by_cause[failure["project"], cause].append(failure)
     for (project, cause), failures in by_cause.items():
         run_keys = {failure["run_key"] for failure in failures}
-        lanes = _runs_of(scope, project, {failure["pipeline"] for failure in failures})
-        if len(run_keys) < LEAST_RUNS or not lanes:
+        if len(run_keys) < LEAST_RUNS:
+            continue
+        if not (lanes := scope.runs_of(project, {failure["pipeline"] for failure in failures})):
             continue
         runs = joined(lanes)
         runs = runs[runs.at >= scope.before.period.span[0]]

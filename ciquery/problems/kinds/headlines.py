@@ -10,7 +10,7 @@ from ciquery.problems.course import SIGNIFICANCE, Course
 from ciquery.problems.figures import Figure, Reading
 from ciquery.problems.problem import FAILING, Picture, Problem, bad_runs
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Place, Tries, decided, joined
+from ciquery.problems.tries import Place, Tries, decided, joined, pass_rate
 
 LARGE_RATE_CHANGE, LARGE_RATIO = 0.1, 1.5
 LEAST_CHANGE = {figures.WAIT: 600, figures.HOURS: 10}
@@ -80,10 +80,6 @@ def _runs_behind(scope: Scope, project: str, label: str, pipeline: str | None) -
     }
 
 
-def _pass_rate(runs: Tries) -> float:
-    return float((~decided(runs).bad).sum() / max(len(decided(runs)), 1))
-
-
 def _problem(scope: Scope, project: str, figure: Figure, listed: list[Problem]) -> Problem | None:
     label = figure.label
     before, now = map(figure.readings.get, scope.trend_periods[-2:])
@@ -98,7 +94,7 @@ def _problem(scope: Scope, project: str, figure: Figure, listed: list[Problem]) 
     if _is_explained(label, before, now, set(tries.run_key.tolist()), news):
         return None
     shown, earlier = scope.within(tries), scope.before.within(tries)
-    if pipeline and abs(_pass_rate(shown) - _pass_rate(earlier)) > 2 * LARGE_RATE_CHANGE:
+    if pipeline and abs(pass_rate(shown) - pass_rate(earlier)) > 2 * LARGE_RATE_CHANGE:
         return None  # A failure comes sooner than a pass, so the wait follows the failure rate.
     text = f"{'rose' if change > 0 else 'fell'} to {now.text}{' hours' if label == figures.HOURS else ''}"
     text += f" for {pipeline}" if pipeline else ""

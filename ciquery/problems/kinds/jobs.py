@@ -12,7 +12,7 @@ from ciquery.problems.course import Course, follow
 from ciquery.problems.failure_wording import after_failing, against_earlier, recovered, so_many_of, usual_error
 from ciquery.problems.problem import FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Job, Tries
+from ciquery.problems.tries import Job, Tries, has_turned_bad
 
 MANY_TRIES = 20
 """So many tries show that a job mostly fails, even if they are all of one pull request."""
@@ -29,7 +29,7 @@ def _mostly_fails(tries: Tries) -> bool:
         or failed.is_key_lane.sum() >= FAILURES_AFTER_REVIEW
     )
     # In a nightly that is always red, nothing else would show that one more job has begun to fail.
-    has_just_turned = 2 <= len(failed) < len(tries) and tries.bad[-len(failed) :].all() and failed.is_nightly.all()
+    has_just_turned = has_turned_bad(tries, least=2) and failed.is_nightly.all()
     return bool((tries.bad.mean() > MOST and is_general) or has_just_turned)
 
 

@@ -95,7 +95,7 @@ def _failing_pipeline(scope: Scope, place: Place, runs: Tries, risen: Any) -> Pr
         text = (
             failed + last_in_a_row(shown) + against_earlier(scope, course, tries) + blame.clause + course.easing(scope)
         )
-    elif course.ended_at == course.since:
+    elif course.is_improvement:
         text = f"fails less often: it {failed}{against_earlier(scope, course, tries)}"
     else:
         text = recovered(scope, course, shown, noun)
@@ -148,9 +148,9 @@ def _how_they_ended(scope: Scope, runs: Tries) -> str:
 
 def cancelled_pipelines(scope: Scope) -> Iterator[Problem]:
     """A pipeline that never gets to its end tests nothing, though it never fails."""
-    for key in dict.fromkeys((place.project, place.pipeline) for place in scope.runs if not place.is_chore):
-        project, pipeline = key
-        tries = joined(runs for place, runs in scope.runs.items() if (place.project, place.pipeline) == key)
+    pipelines = dict.fromkeys((place.project, place.pipeline) for place in scope.runs if not place.is_chore)
+    for project, pipeline in pipelines:
+        tries = joined(scope.runs_of(project, [pipeline]))
         tries = marked(tries, tries.bad | tries.is_cancelled)
         if not (followed := follow(scope, tries, _never_passes)):
             continue

@@ -68,7 +68,7 @@ def _gain(scope: Scope, row: Any, hours: float | None) -> str:
     if row.level == "pipeline":
         return f"At the old speed, each run would end {lost} sooner."
     total = scope.runner_hours_of(row.project)
-    if hours and 0.01 <= hours / max(total, hours) < 1 and not _are_runs_missing(scope, row):
+    if hours and 0.01 * total <= hours < total and not _are_runs_missing(scope, row):
         return f"At the old speed, CI would need {percent(hours / total)} less runner time."
     return f"At the old speed, it would need {lost} less runner time in each run."
 
