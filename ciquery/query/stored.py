@@ -50,6 +50,7 @@ class ParquetFiles:
             alike.setdefault(self._columns[path], []).append(literal(escaped))
         parts = [f"FROM read_parquet([{', '.join(group)}], hive_partitioning = false)" for group in alike.values()]
         columns = TABLES[table].schema.names
-        if list(alike) != [tuple(columns)]:
-            parts.insert(0, f"({empty_select(TABLES[table].schema)})")  # It adds the columns that older files lack.
+        if list(alike) == [tuple(columns)]:
+            return parts[0]
+        parts.insert(0, f"({empty_select(TABLES[table].schema)})")  # It adds the columns that older files lack.
         return f"SELECT {', '.join(columns)} FROM ({' UNION ALL BY NAME '.join(parts)})"

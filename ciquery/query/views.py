@@ -52,8 +52,15 @@ def views_read_by(sql: str, views: Views) -> list[str]:
     return ordered
 
 
+def _without_detours(view: str, views: Views) -> str:
+    """A view that only passes on another takes that one's SQL, since DuckDB plans every column of every layer."""
+    passed_on = re.fullmatch(r"FROM (\w+)\s*", view)
+    return _without_detours(views[passed_on[1]], views) if passed_on and passed_on[1] in views else view
+
+
 def with_views(sql: str, views: Views) -> str:
     """Puts a WITH clause in front of the SQL, which defines the views that it reads."""
+    views = {name: _without_detours(view, views) for name, view in views.items()}
     definitions = ", ".join(f"{name} AS NOT MATERIALIZED ({views[name]})" for name in views_read_by(sql, views))
     if not definitions:
         return sql
