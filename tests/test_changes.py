@@ -8,7 +8,7 @@ from ciquery import answers
 from ciquery.inference.words import overhead_kind
 from ciquery.report.document import plain_text
 from tests.builders import FAIL, PASS, SKIP, rows, sha
-from tests.payloads import DAY, HOUR, MONDAY, job, run
+from tests.payloads import DAY, HOUR, MONDAY, job, job_list, run
 
 CHANGE = 40
 """The number of the commit with which things change. There are two a day."""
@@ -113,7 +113,7 @@ def test_a_sum_of_shards_is_called_one(home):
 
     ci = home.load_runs(*history(sharded, noise=0))
     assert rows(changes := ci.slowdowns(), "after_s shards shard_before_s shard_after_s") == [(2700, 3, 600, 900)]
-    assert "15m00s on average for each of its 3 parallel parts" in told(ci, changes)
+    assert "15m00s on average for each of its parallel parts" in told(ci, changes)
 
 
 def test_steps_across_jobs_their_overhead_and_their_failures_by_month_and_quarter(home):
@@ -184,3 +184,12 @@ def test_a_steps_share_of_a_job_counts_repeats_and_ignores_failures(home):
     runs = [run(n + 1, MONDAY + n, "failure" if n else "success") for n in range(4)]
     ci = home.load_runs(*((made, job(made, conclusion=made["conclusion"], steps=steps)) for made in runs))
     assert rows(ci.step_durations(), "step per_job") == [("Checkout", 1), ("Script", 2), ("Test", 1)]
+
+
+def test_a_week_that_lacks_its_job_lists_does_not_lower_a_slowdowns_cost(home):
+    """There are 14 runs a week. Of the fifth week, only one has its jobs."""
+    runs = history(lambda number: {"build": {"Compile": shifted(number, 600, 900)}}, count=84)
+    ci = home.load(*(made for made, _ in runs), *(job_list([one]) for _, one in runs[:57] + runs[70:]))
+    assert rows(ci.slowdowns(), "runs_per_week hours_per_week") == [
+        (pytest.approx(14, rel=0.05), pytest.approx(14 * 300 / 3600, rel=0.1))
+    ]

@@ -83,7 +83,7 @@ def change_predicate(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str, 
     before, after = map(duration, (row.shard_before_s, row.shard_after_s) if is_by_shard else (before_s, after_s))
     shards = ""
     if row.shards > 1:
-        shards = f" {'on average for each of' if is_by_shard else 'in all, over'} its {row.shards} parallel parts"
+        shards = f" {'on average for each of' if is_by_shard else 'in all, over'} its parallel parts"
     if row.kind == "drift":
         text = f"has {'grown' if row.rate_per_month > 0 else 'shrunk'} by {percent(abs(row.rate_per_month))} a month"
         text += f" since {day}, from {before} to {after}{shards}"
@@ -91,6 +91,7 @@ def change_predicate(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str, 
         text = f"takes {after}{shards} since {day}, {'down' if after_s < before_s else 'up'} from {before}"
     else:
         text = f"went from {before} to {after}{shards} on {day}"
-    changed_jobs = changes[changes["cause"] == row.cause].dropna(subset="job").groupby(["pipeline", "job"]).ngroups
+    of_cause = changes[changes["cause"] == row.cause].dropna(subset="job")
+    changed_jobs = len(set(map(jobs.in_pipeline, of_cause.itertuples())))
     others = changed_jobs if row.level == "pipeline" else changed_jobs - 1
-    return text + _cost(row, others, are_runs_missing)
+    return text + _cost(row, others, are_runs_missing or of_cause["hours_per_week"].isna().any())

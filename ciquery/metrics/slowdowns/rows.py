@@ -10,13 +10,20 @@ import pandas as pd
 
 from ciquery.core.errors import CiqueryWarning
 from ciquery.core.text import Exact, is_missing
-from ciquery.core.times import DAY, from_ms, to_ms
+from ciquery.core.times import DAY, from_ms, holes, length, to_ms
 from ciquery.metrics.common import choose, frame_of
 from ciquery.metrics.slowdowns.causes import causes_of
 from ciquery.metrics.slowdowns.changes import Change, Sighting, changes_of, without_repeats
 from ciquery.metrics.slowdowns.dating import Commits, Dated
 from ciquery.metrics.slowdowns.moves import with_moves
-from ciquery.metrics.slowdowns.series import LEVELS, SampledRuns, sampled_runs, series_by_subject
+from ciquery.metrics.slowdowns.series import (
+    LEVELS,
+    BlindWeeks,
+    SampledRuns,
+    blind_weeks_of,
+    sampled_runs,
+    series_by_subject,
+)
 from ciquery.model.rows import Json
 from ciquery.query import Filters, Query
 
@@ -26,6 +33,7 @@ GONE_AFTER = timedelta(weeks=3)
 """A change has ended if its project has gone on for this long without running its subject."""
 REDATED_BY = timedelta(weeks=1)
 """More runs may move the date of a change by this much, and it is still the same change."""
+_WEEK = 7 * DAY
 _TOTALS = "total_before_s total_after_s run_before_s run_after_s"
 _COLUMNS = f"""project pipeline job step changed_at before_s after_s last_good_sha first_bad_sha hours_per_week ended_at
     last_seen n_before n_after estimate lane branch compare_url url cause level repo last_good_at first_bad_at
@@ -41,17 +49,16 @@ _KINDS = {
 }
 
 
-def _runs_per_week(seen: Sighting, runs: SampledRuns) -> float | None:
+def _runs_per_week(seen: Sighting, runs: SampledRuns, blind_weeks: BlindWeeks) -> float | None:
     """How often the subject runs. It is measured over whole weeks if possible, so that weekends get their due share."""
-    times = seen.series.times[: seen.undone_at]
-    keys = seen.series.run_keys[: seen.undone_at]
-    days = min(RATE_DAYS, (times[-1] - times[0]) / DAY)
-    if days >= 7:
-        days = days // 7 * 7
-    weights = [runs[key].weight for key in keys[times > times[-1] - days * DAY].tolist()]
-    if not days or None in weights:
-        return None
-    return float(sum(filter(None, weights))) * 7 / days
+    series = seen.series
+    times, keys = series.times[: seen.undone_at], series.run_keys[: seen.undone_at]
+    measured = min(RATE_DAYS * DAY, int(times[-1] - times[0]))
+    start = int(times[-1]) - (measured // _WEEK * _WEEK or measured)
+    blind = blind_weeks.get((series.subject.project, series.subject.pipeline, series.lane), [])
+    known = length(holes((start, int(times[-1])), blind))
+    count = sum(runs[key].weight or 0 for key in keys[times > start].tolist())
+    return float(count * _WEEK / known) if count and known >= min(measured, _WEEK) / 2 > 0 else None
 
 
 def _typical_run(seen: Sighting, index: int, level_s: float) -> int:
@@ -61,7 +68,7 @@ def _typical_run(seen: Sighting, index: int, level_s: float) -> int:
     return int(seen.series.run_keys[side][np.argmax(misses <= np.median(misses))])
 
 
-def _row(change: Change, dated: Dated | None, runs: SampledRuns, now: int) -> Json:
+def _row(change: Change, dated: Dated | None, runs: SampledRuns, blind_weeks: BlindWeeks, now: int) -> Json:
     """The frame's row for a change. One that shows in several lanes has the levels of the first and the cost of all."""
     seen = change.leader
     series = seen.series
@@ -72,7 +79,7 @@ def _row(change: Change, dated: Dated | None, runs: SampledRuns, now: int) -> Js
         before, after = seen.levels()
     example = runs[int(series.run_keys[seen.hi - 1]) if seen.drift else _typical_run(seen, index, after)]
     all_seen = [*change.sightings, *change.witnesses]
-    rates = [_runs_per_week(sighting, runs) for sighting in all_seen]
+    rates = [_runs_per_week(sighting, runs, blind_weeks) for sighting in all_seen]
     sizes = [(after - before if sighting is seen else sighting.size_s) * sighting.share_left for sighting in all_seen]
     hours = [rate * size / 3600 for rate, size in zip(rates, sizes, strict=True) if rate is not None]
     keys = (
@@ -115,12 +122,13 @@ def _row(change: Change, dated: Dated | None, runs: SampledRuns, now: int) -> Js
 def _rows_by_cause(query: Query, changes: list[Change], runs: SampledRuns, drifts: bool) -> list[list[Json]]:
     """One list of rows for each cause. Each drift is a cause of its own."""
     now = to_ms(query.now)
-    groups = [[_row(change, None, runs, now)] for change in changes if change.leader.drift and drifts]
+    blind_weeks = blind_weeks_of(query) if changes else {}
+    groups = [[_row(change, None, runs, blind_weeks, now)] for change in changes if change.leader.drift and drifts]
     if shifts := [change for change in changes if not change.leader.drift]:
         commits = Commits(query, runs)
         for cause in with_moves(query, causes_of(shifts, runs), runs):
             dated = commits.date(cause)
-            rows = [_row(change, dated, runs, now) for change in cause.changes]
+            rows = [_row(change, dated, runs, blind_weeks, now) for change in cause.changes]
             shared = {"changed_at": min(row["changed_at"] for row in rows)}
             if cause.moved:
                 shared |= cause.moved | {"kind": "moved"}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ciquery.core.times import DAY
+from ciquery.core.times import DAY, Span
 from ciquery.metrics.common import choose
 from ciquery.metrics.stats import daily
 from ciquery.query import Query
@@ -32,6 +32,9 @@ RUNS = """
     FROM sampled_runs WHERE created_at IS NOT NULL AND job_count > 0 AND did_work IS NOT false AND NOT is_chore
     WINDOW day AS (PARTITION BY pipeline_key, lane, epoch_ms(created_at) // 86_400_000)
     QUALIFY is_key_lane OR row_number() OVER (day ORDER BY run_key) <= 50"""
+_BLIND_WEEKS = """
+    SELECT project, pipeline, lane, list(DISTINCT epoch_ms(week)) AS starts FROM sampled_runs
+    WHERE weight IS NULL AND week IS NOT NULL GROUP BY ALL"""
 # Shards are summed, in the runs in which all of them passed in the end.
 _SHARDS = """
     SELECT run_key, job_id, attempt FROM (
@@ -105,6 +108,8 @@ class SampledRun(NamedTuple):
 
 SampledRuns = dict[int, SampledRun]
 """The sampled runs by their key."""
+BlindWeeks = dict[tuple[str, str, str], list[Span]]
+"""By project, pipeline and lane: the weeks in which too few runs have details to tell how often a job ran."""
 
 
 class Subject(NamedTuple):
@@ -146,6 +151,13 @@ class Series:
 
 def sampled_runs(query: Query) -> SampledRuns:
     return {row["run_key"]: SampledRun(**row) for row in query.rows(RUNS)}
+
+
+def blind_weeks_of(query: Query) -> BlindWeeks:
+    return {
+        (row["project"], row["pipeline"], row["lane"]): [(start, start + 7 * DAY) for start in sorted(row["starts"])]
+        for row in query.rows(_BLIND_WEEKS)
+    }
 
 
 def _chained(in_pools: list[Series]) -> list[Series]:
