@@ -6,7 +6,7 @@ import pytest
 
 from ciquery.metrics.stats.bursts import find_bursts
 from ciquery.report import weekly
-from tests.builders import FAIL, PASS, commit, rows
+from tests.builders import FAIL, PASS, commit, rows, sha
 from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, job, run, timeline
 
 BROKEN = range(40, 48)
@@ -102,3 +102,16 @@ def test_a_week_with_a_hole_is_partial_and_its_comparison_says_so(home):
     ci = home.load(*(run(index + 1, MONDAY + hour) for index, hour in enumerate(hours)))
     assert list(ci.failure_rates(freq="W")["partial"]) == [False, False, True, False]
     assert "29% of the week before (49 hours)" in weekly(ci, "2026-W13").to_dict()["notices"][0]
+
+
+@pytest.mark.parametrize(("other_job_fails", "causes"), [(range(42, 50), 1), (range(50, 58), 2)])
+def test_breakages_that_begin_together_have_one_cause_only_if_they_hit_the_same_commits(home, other_job_fails, causes):
+    runs = []
+    for index in range(70):
+        results = {"unit": FAIL if index in BROKEN else PASS, "docs": FAIL if index in other_job_fails else PASS}
+        for place, (name, result) in enumerate(results.items()):
+            fields = {"name": name, "event": "pull_request", "branch": f"fix-{index}", "sha": sha(index)}
+            made = run(2 * index + place + 1, MONDAY + index * 600, result, **fields)
+            runs.append((made, job(made, name, result, wait=0)))
+    found = home.load_runs(*runs).breakages()
+    assert (len(found), found["cause"].nunique()) == (2, causes)

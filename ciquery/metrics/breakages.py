@@ -25,7 +25,8 @@ MANY_FAILURES = 8
 SUDDEN = 2 * DAY
 """With fewer than MANY_FAILURES, the first MIN_PARTIES failures must come within this time, or they may be chance."""
 SAME_CAUSE = timedelta(hours=3)
-"""Breakages that begin within this time of the first are taken to have one cause."""
+SAME_COMMITS = 0.25
+"""Breakages have one cause if they begin within SAME_CAUSE, and have this share of their commits in common."""
 # One trial per run, attempt and job, with its shards taken together.
 _TRIALS = f"""
     WITH trials AS (
@@ -37,11 +38,12 @@ _TRIALS = f"""
           AND started_at IS NOT NULL AND finished_at IS NOT NULL
         GROUP BY pipeline_key, job_group, run_key, attempt),
     branches AS (
-        SELECT run_key, project, pipeline, url, estimate, {BRANCH_OF_RUN} AS branch
+        SELECT run_key, project, pipeline, url, estimate, {BRANCH_OF_RUN} AS branch,
+               if(sha IS NULL, {BRANCH_OF_RUN}, hash(sha)) AS commit_key
         FROM sampled_runs WHERE NOT is_chore)
     SELECT project, pipeline, job_group AS job, bool_or(estimate) AS estimate,
            list(start) AS starts, list(run_key) AS run_keys, list(failed_at) AS failed_at, list(branch) AS branches,
-           list(if(failed, coalesce(job_url, url), NULL)) AS urls
+           list(commit_key) AS commit_keys, list(if(failed, coalesce(job_url, url), NULL)) AS urls
     FROM trials JOIN branches USING (run_key) GROUP BY project, pipeline, job_group
     HAVING count(DISTINCT branch) FILTER (failed) >= $min_branches ORDER BY ALL"""
 
@@ -68,6 +70,8 @@ class Breakage:
     """On how many branches it failed."""
     run_keys: set[int]
     """The runs in which it failed."""
+    commit_keys: set[int]
+    """A number for each commit on which it failed. Where that is not known, the branch stands in."""
 
 
 def _joined_bursts(bursts: list[tuple[int, int]], starts: Sequence[int]) -> list[tuple[int, int]]:
@@ -85,6 +89,7 @@ def _breakages_of(job: Json) -> Iterator[Json]:
     """The breakages in one row of `_TRIALS`."""
     trials = zip(job["starts"], job["run_keys"], job["failed_at"], job["branches"], job["urls"], strict=True)
     starts, run_keys, failed_at, branches, urls = zip(*sorted(trials, key=lambda trial: trial[:2]), strict=True)
+    commit_of = dict(zip(job["run_keys"], job["commit_keys"], strict=True))
     bursts = find_bursts([at is not None for at in failed_at], branches)
     for start, end in _joined_bursts(bursts, starts):
         failed = sorted((index for index in range(start, end) if failed_at[index]), key=failed_at.__getitem__)
@@ -105,6 +110,7 @@ def _breakages_of(job: Json) -> Iterator[Json]:
             "tries": end - start,
             "branches": len({branches[index] for index in failed}),
             "run_keys": sorted({run_keys[index] for index in failed}),
+            "commit_keys": sorted({commit_of[run_keys[index]] for index in failed}),
         }
 
 
@@ -116,7 +122,7 @@ def _detect(query: Query) -> list[Json]:
 
 def _from_json(row: Json) -> Breakage:
     times: Json = {name: row[name] and from_ms(row[name]) for name in ("started_at", "last_seen", "ended_at")}
-    values: Json = row | times | {"run_keys": set(row["run_keys"])}
+    values: Json = row | times | {name: set(row[name]) for name in ("run_keys", "commit_keys")}
     return Breakage(**values)
 
 
@@ -160,13 +166,20 @@ def _common_message(breakage: Breakage, causes: list[Json]) -> _Message:
     return _Message(text=None, failures=0)
 
 
+def _has_cause_of(breakage: Breakage, group: list[Breakage]) -> bool:
+    first = group[0]
+    if first.project != breakage.project or breakage.started_at - first.started_at > SAME_CAUSE:
+        return False
+    commits = set[int]().union(*(other.commit_keys for other in group))
+    return len(breakage.commit_keys & commits) >= SAME_COMMITS * min(len(breakage.commit_keys), len(commits))
+
+
 def _grouped_by_cause(selected: list[Breakage]) -> list[list[Breakage]]:
-    """Groups the breakages of a project that began at about the same time. They must come by project and start."""
+    """Groups the breakages that seem to have one cause. They must come by project and start."""
     groups: list[list[Breakage]] = []
     for breakage in selected:
-        first = groups[-1][0] if groups else None
-        if first and first.project == breakage.project and breakage.started_at - first.started_at <= SAME_CAUSE:
-            groups[-1].append(breakage)
+        if group := next((group for group in groups if _has_cause_of(breakage, group)), None):
+            group.append(breakage)
         else:
             groups.append([breakage])
     return groups
