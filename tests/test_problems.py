@@ -149,7 +149,7 @@ def test_a_failing_job_that_was_removed_has_ended(home):
 def test_a_blockers_date_is_only_that_of_its_oldest_job_and_its_failures_are_told_once(home):
     ci = home.load_runs(*pushes(lambda day, n: {"a": FAIL if day >= 7 else PASS, "b": FAIL if day >= 17 else PASS}))
     assert list(ci.problems("2026-W12")["text"]) == [
-        "CI on main blocks a release: a has been failing since 9 March, and 1 other job blocks it too."
+        "CI on main blocks a release: a has been failing on this branch since 9 March, and 1 other job blocks it too."
     ]
 
 
@@ -311,3 +311,30 @@ def test_jobs_that_get_a_runner_again_are_nothing_to_fix(home):
 def test_failures_at_the_end_of_the_week_are_said_to_be_in_a_row(home):
     ci = home.load(*(run(n + 1, MONDAY + n * DAY, FAIL if n > 3 else PASS, event="schedule") for n in range(7)))
     assert list(ci.problems("2026-W10")["text"]) == ["CI on main failed 3 of 7 nightly runs, the last ones in a row."]
+
+
+def test_a_failing_job_that_now_gets_no_runner_has_not_left(home):
+    failing = list(reviews(lambda day, n: {"cpu": PASS} | ({"docs": FAIL} if day < 2 else {}), days=7))
+    ci = home.load_runs(*failing[:12], *((*one, unserved(one[0])) for one in failing[12:]))
+    assert rows(ci.problems("2026-W10").query("kind == 'chronic'"), "subject state") == [("docs in CI", "ongoing")]
+
+
+def test_a_fix_that_lets_no_run_pass_says_so(home):
+    """`a` always fails, and with it one of six other jobs."""
+
+    def results(day, n):
+        return {"a": FAIL} | {name: FAIL if n % 6 == place else PASS for place, name in enumerate("bcdefg")}
+
+    finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
+    assert finding["gain"].startswith("Without these failures, other jobs would still have failed those runs")
+
+
+def test_the_recovery_of_a_shard_is_no_good_news_while_the_next_one_fails(home):
+    """Shard 3 fails for 17 days, and so is kept out of its group. Then shard 2 takes over."""
+
+    def results(day, n):
+        return {f"test ({shard})": FAIL if shard == (3 if day < 17 else 2) else PASS for shard in range(4)}
+
+    ci = home.load_runs(*reviews(results))
+    assert ("test (3) in CI", "ended") in rows(ci.problems("2026-W12"), "subject state")
+    assert [one["state"] for one in first_screen(ci, "2026-W12", "changed")] == ["new"]

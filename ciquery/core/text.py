@@ -125,7 +125,7 @@ def amount(number: Any) -> str:
         return MISSING
     if 0 < number < 0.05:
         return "<0.1"
-    return f"{number:,.1f}" if abs(number) < 10 and number != int(number) else f"{number:,.0f}"
+    return f"{number:,.1f}" if abs(number) < 9.95 and number != int(number) else f"{number:,.0f}"
 
 
 def plural(count: Any, noun: str) -> str:

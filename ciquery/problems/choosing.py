@@ -1,15 +1,20 @@
 """Which problems deserve the first screen: the news, and what to fix first."""
 
+import re
+
 from ciquery.inference.guess import MOST
 from ciquery.problems.problem import FAILING, SLOW, Problem
 from ciquery.problems.scope import Scope
 
 
 def _job_groups(scope: Scope, problem: Problem) -> set[tuple[str, str]]:
-    """The jobs that it is mainly about, each with its pipeline. The shards of one job count as that job."""
+    """The jobs that it is mainly about, each with its pipeline. Jobs that differ only in a last number count as one.
+
+    That covers a shard which is kept out of its group because it mostly fails.
+    """
     names = problem.jobs[:1] or problem.leading_jobs
     return {
-        (job.pipeline, job.job_group)
+        (job.pipeline, re.sub(r"[\W\d]+$", "", job.job_group))
         for job in scope.jobs
         if job.project == problem.project and job.pipeline in problem.pipelines
         if job.job in names or job.job_group in names

@@ -18,7 +18,7 @@ def so_many_of(tries: Tries, noun: str) -> str:
         return f"{tries.bad.sum():,} of {plural(len(tries), noun)}"
     if len(tries) == 1:
         return f"its only {noun}"
-    return f"both of its {plural(2, noun)}" if len(tries) == 2 else f"all {plural(len(tries), noun)}"
+    return f"both of its {plural(2, noun).removeprefix('2 ')}" if len(tries) == 2 else f"all {plural(len(tries), noun)}"
 
 
 def against_earlier(scope: Scope, course: Course, tries: Tries) -> str:

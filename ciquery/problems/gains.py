@@ -28,7 +28,7 @@ def _whose_failures(scope: Scope, problem: Problem) -> str:
 def _runs_around(scope: Scope, problem: Problem) -> Tries | None:
     """The period's runs that passed or failed, of the pipelines and lanes in which the problem shows."""
     lanes = [decided(scope.within(runs)) for runs in scope.runs_of(problem.project, problem.pipelines)]
-    hit = [runs for runs in lanes if np.isin(runs.run_key, list(problem.run_keys)).any()]
+    hit = [runs[~runs.never_started] for runs in lanes if np.isin(runs.run_key, list(problem.run_keys)).any()]
     return joined(hit) if hit else None
 
 
@@ -39,14 +39,17 @@ def _more_passes(scope: Scope, problem: Problem, jobs: set[str], scale: float) -
     # A run in which another job failed too would still have failed.
     at_most = scale * sum(failed_jobs <= jobs for failed_jobs in hit)
     runs = _runs_around(scope, problem)
-    if not at_most or runs is None:
+    if not hit or runs is None:
         return None
+    # The sentence before may also speak of the same pipeline's runs in another lane.
+    noun = "more nightly run" if problem.filters.get("lane") == "nightly" else "more run"
     # A failure also keeps later jobs from running. Those would have failed as often as they did in the other runs.
     others = len(runs) - scale * len(hit)
-    if others < ENOUGH_CASES:
-        return f"up to {plural(round(at_most), 'more run')} could have passed"
-    expected = round(min(at_most, scale * len(hit) * (~runs.bad).sum() / others))
-    return f"about {plural(expected, 'more run')} would have passed" if expected else None
+    if at_most and others < ENOUGH_CASES:
+        return f"up to {plural(round(at_most), noun)} could have passed"
+    if expected := round(min(at_most, scale * len(hit) * (~runs.bad).sum() / max(others, 1))):
+        return f"about {plural(expected, noun)} would have passed"
+    return f"other jobs would {'probably ' if at_most else ''}still have failed those runs"
 
 
 def _gain_of_passing(scope: Scope, problem: Problem) -> str:
@@ -57,7 +60,8 @@ def _gain_of_passing(scope: Scope, problem: Problem) -> str:
     known = sum(bool(scope.failed_jobs[run.run_key]) for run in problem.runs if run.outcome == "failure")
     are_known = bool(problem.jobs) or known >= NEARLY_ALL * failed
     if not are_known and not are_enough_known(known, failed):
-        return "What a fix would gain is not known, as too few of these runs have their job lists."
+        gain = f"Up to {plural(failed, 'more run')} could have passed {scope.this_period}"
+        return f"{gain}; too few job lists are known to name the job at fault."
     scale = 1 if are_known else failed / known
     sentences = []
     if more_passes := _more_passes(scope, problem, jobs, scale):

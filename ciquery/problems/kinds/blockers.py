@@ -65,7 +65,7 @@ def _predicate(scope: Scope, rows: pd.DataFrame, leading: Any, course: Course, f
     text = f"{BLOCKS}: {jobs or 'a run'} failed on {scope.day(leading.since)}"
     if len(failures) > 1:
         verb = "have" if len(names) > 1 else "has"
-        text = f"{BLOCKS}: {jobs or 'it'} {verb} been failing {course.since_in_words(scope)}"
+        text = f"{BLOCKS}: {jobs or 'it'} {verb} been failing on this branch {course.since_in_words(scope)}"
     if later := len(set(rows["job"].dropna()) - set(first_jobs)):
         text += f", and {plural(later, 'other job')} {'block' if later > 1 else 'blocks'} it too"
     if (rows["last_bad_sha"] != rows["sha"]).all():
