@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ciquery.core.times import DAY, Span
 from ciquery.metrics.common import choose
@@ -68,7 +70,7 @@ _SERIES = """
     WITH sample AS MATERIALIZED ({runs})
     SELECT project, pipeline, job, step, lane, occurrence, branch,
            list(epoch_ms(created_at)) AS times, list(duration_s) AS seconds, list(run_key) AS run_keys,
-           list(epoch_ms(coalesce(started_at, created_at))) AS starts, list(shards) AS shards
+           list(epoch_ms(coalesce(started_at, created_at))) AS starts, list(shards::SMALLINT) AS shards
     FROM ({timings}) JOIN (SELECT run_key, created_at, if(is_key_lane, branch, NULL) AS branch FROM sample)
     USING (run_key)
     GROUP BY project, pipeline, job, step, lane, pool, occurrence, branch
@@ -174,22 +176,26 @@ def _chained(in_pools: list[Series]) -> list[Series]:
     return chains
 
 
+def _series_in(table: pa.Table) -> Iterator[list[Series]]:
+    """Yields the series of each subject in these rows of `_SERIES`. One subject's at a time are in memory."""
+    rows = enumerate(table.drop_columns(list(_ARRAYS)).to_pylist())
+    for subject, own in groupby(rows, lambda row: Subject._make(row[1][name] for name in Subject._fields)):
+        by_all_but_pool: dict[object, list[Series]] = {}
+        for index, names in own:
+            arrays = {name: table[name][index].values.to_numpy() for name in _ARRAYS}
+            order = np.lexsort((arrays["seconds"], arrays["run_keys"], arrays["times"]))  # The last key sorts first.
+            series = Series(subject, names["lane"], **{name: array[order] for name, array in arrays.items()})
+            by_all_but_pool.setdefault((names["lane"], names["occurrence"], names["branch"]), []).append(series)
+        yield [series for in_pools in by_all_but_pool.values() for series in _chained(in_pools)]
+
+
 def series_by_subject(query: Query, level: str, runs: SampledRuns) -> Iterator[list[Series]]:
     """Yields the series of each subject at this level."""
     jobs_per_pass = JOBS_PER_PASS if level == "step" else JOBS_PER_PASS * _STEPS_PER_JOB
     passes = math.ceil(sum(run.job_count for run in runs.values()) / jobs_per_pass)
+    sql = _SERIES.format(runs=RUNS, timings=_TIMINGS_OF[level])
     for part in range(passes):
-        table = query.table(_SERIES.format(runs=RUNS, timings=_TIMINGS_OF[level]), passes=passes, part=part)
-        by_subject: dict[Subject, dict[object, list[Series]]] = {}
-        for index, names in enumerate(table.drop_columns(list(_ARRAYS)).to_pylist()):
-            arrays = {name: table[name][index].values.to_numpy() for name in _ARRAYS}
-            order = np.lexsort((arrays["seconds"], arrays["run_keys"], arrays["times"]))  # The last key sorts first.
-            subject = Subject._make(names[name] for name in Subject._fields)
-            series = Series(subject, names["lane"], **{name: array[order] for name, array in arrays.items()})
-            all_but_pool = names["lane"], names["occurrence"], names["branch"]
-            by_subject.setdefault(subject, {}).setdefault(all_but_pool, []).append(series)
-        for groups in by_subject.values():
-            yield [series for in_pools in groups.values() for series in _chained(in_pools)]
+        yield from _series_in(query.table(sql, passes=passes, part=part))
 
 
 def timings(query: Query, level: str) -> pd.DataFrame:
