@@ -198,7 +198,7 @@ def check_reasons(raw: Raw, page: str, start: datetime, end: datetime) -> Faults
             days[raw.runs[key]["name"], raw.runs[key]["event"], job["name"]].add(raw.runs[key]["created_at"][:10])
     is_true = {
         "no run has a complete job list": not jobs,
-        "too few pull requests ran": sum(
+        "too few pull request runs are known": sum(
             run["event"] == "pull_request" and run["conclusion"] in (*FAILED, "success") for run in runs
         )
         < 4,

@@ -55,7 +55,7 @@ MAX_ROWS = 5_000_000
 def for_users(frame: pd.DataFrame, query: Query, freq: str | None, is_own_sql: bool = False) -> pd.DataFrame:
     """A metric's frame without its columns for internal use, and with what a chart's subtitle needs."""
     if not is_own_sql:
-        frame = frame.drop(columns=["run_keys", "points", "members"], errors="ignore")
+        frame = frame.drop(columns=["run_keys", "points", "members", "spares_a_lane"], errors="ignore")
         frame = frame.assign(stable_job=frame["job"]) if "job" in frame and "stable_job" not in frame else frame
     zone = query.config.timezone
     moments = {"since": query.since, "until": query.until, "now": query.now}

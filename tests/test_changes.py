@@ -193,3 +193,12 @@ def test_a_week_that_lacks_its_job_lists_does_not_lower_a_slowdowns_cost(home):
     assert rows(ci.slowdowns(), "runs_per_week hours_per_week") == [
         (pytest.approx(14, rel=0.05), pytest.approx(14 * 300 / 3600, rel=0.1))
     ]
+
+
+def test_a_slowdown_that_spares_a_lane_names_its_own(home):
+    nightly = history(lambda number: {"build": {"Compile": shifted(number, 600, 900)}}, event="schedule")
+    pushed = history(lambda number: {"build": {"Compile": 600}})
+    for made, one in pushed:
+        made["id"] = one["run_id"] = made["id"] + 500
+    ci = home.load_runs(*nightly, *pushed)
+    assert "in nightly runs since 22 March" in (text := told(ci, ci.slowdowns())) and "at least 1.2 more" in text

@@ -113,7 +113,8 @@ def test_what_could_not_be_checked_is_said_and_nothing_is_called_quiet(home):
     text = Page(report.summary().html() + report.projects().html()).text
     assert "lacks the job lists of the 2 runs" in text and "Little could be checked" in text
     assert (
-        "Not checked: breakages and flaky jobs (no run has a complete job list); slowdowns (too little history)" in text
+        "Not checked: jobs that broke for everybody and flaky jobs (no run has a complete job list); "
+        "slowdowns (too little history)" in text
     )
     assert "not known (no run has a complete job list)" in text
     assert not re.search("quiet|None found|[Oo]ther|first try|Nothing new", text)

@@ -190,7 +190,7 @@ def test_the_gain_counts_only_runs_in_which_nothing_else_failed(home):
     (finding,) = first_screen(ci, "2026-W12", "fix first")
     assert finding["gain"] == (
         "Without the failures of a, about 7 more runs would have passed this week. "
-        "The failed jobs of the 14 runs wasted 3.5 runner-hours."
+        "In the 14 failed runs, the failed jobs wasted 3.5 runner-hours."
     )
 
 
@@ -305,7 +305,7 @@ def test_jobs_that_get_a_runner_again_are_nothing_to_fix(home):
         *((made, job(made, "docs", runner_name=None)) for made in served),
     )
     (found,) = ci.problems("2026-W10").query("kind == 'queue'").itertuples()
-    assert found.state == "ended" and found.text.endswith("again from 5 March; until then, all 6 tries had got none.")
+    assert found.state == "ended" and found.text.endswith("again after 2 March; until then, all 6 tries had got none.")
 
 
 def test_failures_at_the_end_of_the_week_are_said_to_be_in_a_row(home):
@@ -338,3 +338,52 @@ def test_the_recovery_of_a_shard_is_no_good_news_while_the_next_one_fails(home):
     ci = home.load_runs(*reviews(results))
     assert ("test (3) in CI", "ended") in rows(ci.problems("2026-W12"), "subject state")
     assert [one["state"] for one in first_screen(ci, "2026-W12", "changed")] == ["new"]
+
+
+def test_the_gain_on_a_branch_counts_its_pushes_and_its_nightlies(home):
+    """`a` fails in 14 of the week's 42 pushes, and in 3 of its 7 nightlies."""
+    nightlies = []
+    for day in range(7):
+        result = FAIL if day % 2 else PASS
+        made = run(500 + day, MONDAY + day * DAY + HOUR, result, event="schedule", sha=sha(6 * day + 1))
+        nightlies.append((made, job(made, "a", result, [("Test", 600)])))
+    ci = home.load_runs(*pushes(lambda day, n: {"a": PASS if n % 3 else FAIL}, days=7), *nightlies)
+    (finding,) = first_screen(ci, "2026-W10", "fix first")
+    assert "about 17 more runs would have passed" in finding["gain"] and "In the 17 failed runs" in finding["gain"]
+
+
+def test_a_second_job_is_named_if_it_fails_about_as_often(home):
+    """Of 42 pushes, `a` fails 11 and `b` 10 others."""
+
+    def results(day, n):
+        return {"a": FAIL if n % 4 == 0 else PASS, "b": FAIL if n % 4 == 2 else PASS}
+
+    (text,) = home.load_runs(*pushes(results, days=7)).problems("2026-W10")["text"]
+    assert text.endswith("the job a failed in 11 of them, and b in 10.")
+
+
+def test_a_few_known_job_lists_name_the_job_but_give_no_estimate(home):
+    runs = list(reviews(lambda day, n: {"docs": FAIL}, days=7))
+    home.load_runs(*runs[:6])
+    ci = home.load(*(made for made, _ in runs[6:]))
+    (finding,) = (one for one in first_screen(ci, "2026-W10", "fix first") if one["subject"] == "CI")
+    assert "the job docs failed in all 6 whose jobs are known" in finding["text"]
+    assert finding["gain"] == "A fix could have let up to 42 more runs pass this week."
+
+
+def test_long_waits_that_have_paused_say_when_the_last_was(home):
+    """They are all on Friday, and 24 tries follow."""
+    runs = [run(n + 1, MONDAY + n * 2 * HOUR) for n in range(84)]
+    ci = home.load_runs(
+        *((made, job(made, wait=3600 if 48 <= n < 60 else 5, runner_name=f"r{n}")) for n, made in enumerate(runs))
+    )
+    (text,) = ci.problems("2026-W10")["text"]
+    assert text.endswith("in 12 of 84 tries; the last long wait was on 6 March, and 24 tries have followed.")
+
+
+def test_a_job_that_still_gets_no_runner_now_and_then_has_not_recovered(home):
+    """After 20 without a runner, only the 25th is without one."""
+    runs = [run(n + 1, MONDAY + n * 3 * HOUR, event="pull_request", branch=f"t{n}") for n in range(34)]
+    served = {n: job(made, "docs", runner_name=None) for n, made in enumerate(runs) if n >= 20 and n != 24}
+    ci = home.load_runs(*((made, served.get(n) or unserved(made)) for n, made in enumerate(runs)))
+    assert list(ci.problems("2026-W10").query("kind == 'queue'")["state"]) == ["ongoing"]

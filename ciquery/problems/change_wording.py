@@ -1,5 +1,6 @@
 """One cause of a change in duration, in words. Each function takes a row of `by_cause(changes)`."""
 
+from datetime import timedelta
 from typing import Any
 
 import pandas as pd
@@ -11,6 +12,16 @@ from ciquery.metrics.commits import between
 from ciquery.problems.figures import about
 from ciquery.problems.names import JobNames, some_of
 from ciquery.query import Query
+
+LONGEST_RANGE = timedelta(weeks=1)
+"""A range of commits that spans more than this points to nothing."""
+_IN_LANE = {
+    "trunk": " on the trunk",
+    "release": " on releases",
+    "nightly": " in nightly runs",
+    "pull_request": " on pull requests",
+    "merge_queue": " in the merge queue",
+}
 
 
 def subject_of(jobs: JobNames, row: Any) -> str:
@@ -36,6 +47,8 @@ def commits_link(query: Query, row: Any) -> Inline:
         has_title = not is_missing(row.likely_title)
         title = f"“{shorten(row.likely_title, 90)}”" if has_title else f"commit {short_sha(row.likely_sha)}"
         return ["most likely ", Text(title, row.likely_url)]
+    if row.first_bad_at - row.last_good_at > LONGEST_RANGE:
+        return ""
     commits = between(query, row.last_good_sha, row.first_bad_sha)
     count = f"{len(commits)} " if len(commits) > 1 and not commits[0]["estimate"] else ""
     moments = [moment.astimezone(query.config.timezone) for moment in (row.last_good_at, row.first_bad_at)]
@@ -50,14 +63,14 @@ def _change(before: float, after: float) -> str:
     return f"{duration(after)}, {'down' if after < before else 'up'} from {duration(before)}"
 
 
-def _cost(row: Any, others: int, are_runs_missing: bool) -> str:
+def _cost(row: Any, others: int, is_lower_bound: bool) -> str:
     """A clause on what it costs a week, together with the `others` jobs that have the same cause."""
     company = plural(others, "other job")
     if is_missing(row.hours_per_week):
         return f"; {company} changed with it" if others else ""
     unit = "hours of waiting" if row.level == "pipeline" else "runner-hours"
     hours = f"{amount(abs(row.hours_per_week))} {'fewer' if row.hours_per_week < 0 else 'more'}"
-    size = ("at least " if are_runs_missing else about(row.estimate)) + hours
+    size = ("at least " if is_lower_bound else about(row.estimate)) + hours
     return f"; with {company} that changed then, that is {size} {unit} a week" if others else f": {size} {unit} a week"
 
 
@@ -81,17 +94,19 @@ def change_predicate(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str, 
     # People know how long one shard takes, and not their sum. That only helps if their number has not changed.
     is_by_shard = row.shards > 1 and abs(row.shard_after_s / row.shard_before_s * before_s / after_s - 1) < 0.01
     before, after = map(duration, (row.shard_before_s, row.shard_after_s) if is_by_shard else (before_s, after_s))
-    shards = ""
+    where = ""
     if row.shards > 1:
-        shards = f" {'on average for each of' if is_by_shard else 'in all, over'} its parallel parts"
+        where = f" {'on average for each of' if is_by_shard else 'in all, over'} its parallel parts"
+    where += _IN_LANE.get(row.lane, "") if row.spares_a_lane else ""
     if row.kind == "drift":
         text = f"has {'grown' if row.rate_per_month > 0 else 'shrunk'} by {percent(abs(row.rate_per_month))} a month"
-        text += f" since {day}, from {before} to {after}{shards}"
+        text += f" since {day}, from {before} to {after}{where}"
     elif is_missing(row.changed_again_at):
-        text = f"takes {after}{shards} since {day}, {'down' if after_s < before_s else 'up'} from {before}"
+        text = f"takes {after}{where} since {day}, {'down' if after_s < before_s else 'up'} from {before}"
     else:
-        text = f"went from {before} to {after}{shards} on {day}"
+        text = f"went from {before} to {after}{where} on {day}"
     of_cause = changes[changes["cause"] == row.cause].dropna(subset="job")
     changed_jobs = len(set(map(jobs.in_pipeline, of_cause.itertuples())))
     others = changed_jobs if row.level == "pipeline" else changed_jobs - 1
-    return text + _cost(row, others, are_runs_missing or of_cause["hours_per_week"].isna().any())
+    is_partly_counted = of_cause["hours_per_week"].isna().any() or of_cause["spares_a_lane"].any()
+    return text + _cost(row, others, are_runs_missing or is_partly_counted)

@@ -2,7 +2,7 @@
 
 import re
 
-from ciquery.inference.guess import MOST
+from ciquery.inference.guess import MOST, NOTABLE_SHARE
 from ciquery.problems.problem import FAILING, SLOW, Problem
 from ciquery.problems.scope import Scope
 
@@ -60,11 +60,22 @@ def _repeats(scope: Scope, problem: Problem, chosen: Problem) -> bool:
     return _is_about_the_same(scope, problem, chosen) or (fails_same_pipelines and problem.share_in(chosen) > MOST)
 
 
+def _is_mended(problem: Problem, problems: list[Problem]) -> bool:
+    """Whether few of a pipeline's newest runs failed, and the recovery of one of its jobs shows why."""
+    calm = problem.course.calm
+    if problem.jobs or problem.family != FAILING or calm is None or calm.bad.mean() > 2 * NOTABLE_SHARE:
+        return False
+    recoveries = (other for other in problems if other.has_ended and other.jobs and other.project == problem.project)
+    return any(other.pipelines == problem.pipelines for other in recoveries)
+
+
 def costliest(scope: Scope, problems: list[Problem], count: int) -> list[Problem]:
     """What to fix first, however old. Among those, what blocks a release comes first."""
     chosen: list[Problem] = []
     for problem in sorted(problems, key=lambda one: -one.weight):
         is_worth_fixing = problem.is_fixable and not problem.has_ended and not problem.is_minor and problem.weight > 0
-        if len(chosen) < count and is_worth_fixing and not any(_repeats(scope, problem, other) for other in chosen):
+        if len(chosen) == count or not is_worth_fixing or _is_mended(problem, problems):
+            continue
+        if not any(_repeats(scope, problem, other) for other in chosen):
             chosen.append(problem)
     return sorted(chosen, key=lambda one: not one.blocks_release)

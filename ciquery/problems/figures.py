@@ -35,6 +35,8 @@ class Reading:
     row: Any
     """The metric's own row."""
     is_comparable: bool = True
+    caveat: str = ""
+    """What must be said wherever its text is shown."""
 
 
 @dataclass(frozen=True)
@@ -99,24 +101,23 @@ def _wait(scope: Scope, project: str) -> Figure:
     regular = scope.pipeline_feedback.query("project == @project and regular")
     current = regular[regular["pipeline"].isin(regular.loc[regular["period"] == regular["period"].max(), "pipeline"])]
     slowest = current.groupby("pipeline")["median_s"].median().nlargest(1).index
-    readings = {
-        period: Reading(
-            row.median_s,
-            about(row.estimate) + duration(row.median_s),
-            f"the median time from a push to the result of {shorten(row.pipeline, WHOLE_NAME)}",
-            row,
-        )
-        for period, row in rows_by_period(scope, regular[regular["pipeline"].isin(slowest)], project).items()
-    }
     reviews = [
-        scope.within(runs)
+        runs
         for place, runs in scope.runs.items()
         if (place.project, place.lane) == (project, "pull_request") and place.pipeline in slowest
     ]
-    # A failure comes sooner than a pass, so such a wait says little.
-    none_passed = bool(reviews) and not any(map(pass_rate, reviews))
-    remark = "(none of these runs passed)" if none_passed and scope.period in readings else ""
-    return Figure(WAIT, readings, "too few pull requests got a result", duration, remark)
+
+    def reading(period: Period, row: Any) -> Reading:
+        text = about(row.estimate) + duration(row.median_s)
+        of = f"the median time from a push to the result of {shorten(row.pipeline, WHOLE_NAME)}"
+        # A failure comes sooner than a pass, so a wait without any pass says little.
+        runs = [some for runs in reviews if len(some := Scope.of(scope.query, period).within(runs))]
+        none_passed = bool(runs) and not any(map(pass_rate, runs))
+        return Reading(row.median_s, text, of, row, caveat="none of these runs passed" if none_passed else "")
+
+    rows = rows_by_period(scope, regular[regular["pipeline"].isin(slowest)], project)
+    readings = {period: reading(period, row) for period, row in rows.items()}
+    return Figure(WAIT, readings, "too few pull requests got a result", duration)
 
 
 def _total_reading(scope: Scope, period: Period, row: Any) -> Reading:

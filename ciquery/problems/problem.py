@@ -145,9 +145,10 @@ class Problem:
         parts: list[Inline] = [self.link(anchor), " ", self.predicate]
         if count := len({one.subject for one in self.siblings}):
             parts.append(f"; at least {plural(count, 'other job')} failed with it")
-        return parts + self._asides()[:1]
+        return parts + self.asides[:1]
 
-    def _asides(self) -> list[Inline]:
+    @property
+    def asides(self) -> list[Inline]:
         """What its symptoms could add to its sentence. What has ended needs no more words."""
         symptoms = [] if self.has_ended else [one for one in self.symptoms if one.aside]
         if self.jobs:

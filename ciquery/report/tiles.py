@@ -18,7 +18,7 @@ def _before(results: Results, figure: Figure) -> str:
         return ""
     if not (now.is_comparable and before.is_comparable):
         return f"(the {results.period.unit} before is only known in part)" if now.is_comparable else ""
-    return f"({results.period.unit} before: {before.text})"
+    return f"({results.period.unit} before: {'; '.join(filter(None, (before.text, before.caveat)))})"
 
 
 def _small(*remarks: str) -> Inline:
@@ -30,7 +30,11 @@ def _tile(results: Results, project: str, figure: Figure) -> Inline:
     trend = Drawn("", svg=sparkline(figure, results.scope.trend_periods, next(limits, None)))
     if not (now := figure.readings.get(results.period)):
         return [Text("not known", tone="quiet"), _small(f"({figure.why_unknown})", figure.remark)]
-    return [Text(now.text, tone="big"), trend, _small(now.of, _before(results, figure), figure.remark)]
+    return [
+        Text(now.text, tone="big"),
+        trend,
+        _small(now.of, now.caveat and f"({now.caveat})", _before(results, figure), figure.remark),
+    ]
 
 
 def headline_table(results: Results) -> Table:

@@ -24,6 +24,7 @@ SAME_TIME = 3 * DAY
 """Changes that are at most this far apart may be the same change."""
 UNDONE = 1 / 3
 """A change has ended once less than this share of it is left."""
+SPARED_SHARE = 0.25
 EXPLAINS = {"job": MOST, "pipeline": 0.25}
 """By level: the share of a change that a change of one of its parts must have, to be reported in its place.
 
@@ -98,6 +99,8 @@ class Change:
     """One for each series in which it was found. That of the most reliable lane comes first."""
     witnesses: list[Sighting] = field(default_factory=list)
     """Other series that show it, though too weakly to prove it. They help to date it, and add to its cost."""
+    spares_a_lane: bool = False
+    """Over SPARED_SHARE of the subject's runs are in lanes that do not show it."""
     is_part_of_drift: bool = False
     """It is a small shift within a drift, and is reported only if it has one cause with other changes."""
 
@@ -200,6 +203,9 @@ def changes_of(all_series: list[Series]) -> list[Change]:
             unproven = (series for series in shifts_of if not change.is_sighted_in(series))
             witnesses = (_witness(series, shifts_of[series], change.leader) for series in unproven)
             change.witnesses = [witness for witness in witnesses if witness]
+        showing = {sighting.series.lane for sighting in (*change.sightings, *change.witnesses)}
+        spared = sum(len(series.times) for series in all_series if series.lane not in showing)
+        change.spares_a_lane = spared > SPARED_SHARE * sum(len(series.times) for series in all_series)
     return changes
 
 

@@ -44,7 +44,7 @@ _KINDS = {
     "float64": f"""before_s after_s hours_per_week likely_chance shard_before_s shard_after_s runs_per_week {_TOTALS}
         rate_per_month""",
     "int64": "n_before n_after cause shards",
-    "bool": "estimate is_outside",
+    "bool": "estimate is_outside spares_a_lane",
     "object": "moved_with run_keys points",
 }
 
@@ -103,6 +103,7 @@ def _row(change: Change, dated: Dated | None, runs: SampledRuns, blind_weeks: Bl
         "n_after": seen.hi - index,
         "estimate": any(runs[key].estimate for key in keys) or 0 < len(hours) < len(rates),
         "is_outside": False,
+        "spares_a_lane": change.spares_a_lane,
         "run_keys": series.run_keys[slice(index, seen.hi) if seen.drift else seen.nearest(index)[1]].tolist(),
         "points": (series.times, series.seconds),
         "shards": int(series.shards[seen.hi - 1 if seen.drift else index]),

@@ -14,7 +14,7 @@ from ciquery.problems.failure_wording import usual_error
 from ciquery.problems.names import some_of
 from ciquery.problems.problem import FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Job, Tries, failed_in, joined
+from ciquery.problems.tries import Job, Tries, failed_in, joined, marked
 
 
 def _broken_jobs(scope: Scope, rows: list[Any]) -> dict[Job, Tries]:
@@ -52,13 +52,16 @@ def _aftermath(scope: Scope, jobs: list[Job], began: datetime, ended: datetime) 
     """A job that still fails often has not recovered, but its breakage is over if it always failed as often."""
     tries = joined(scope.jobs[job] for job in jobs)
     tries = tries[~np.isin(tries.run_key, list(scope.breakages["run_keys"].explode()))]
+    # A run counts once, and as failed if any shard did, as it does in the breakage itself.
+    firsts = np.sort(np.unique(tries.run_key, return_index=True)[1])
+    tries = marked(tries, np.isin(tries.run_key, tries.run_key[tries.bad]))[firsts]
     before = tries[(tries.at >= scope.before.period.span[0]) & (tries.at < to_ms(began))]
     after = tries[tries.at > to_ms(ended)]
     if after.bad.sum() < ENOUGH_CASES or after.bad.mean() <= 2 * NOTABLE_SHARE:
         broke_again = [day for day in _starts_of_breakages(scope, jobs) if day > ended]
         again = f", but broke again on {scope.day(min(broke_again))}" if broke_again else ""
         return Aftermath(f", and then recovered{again}", has_recovered=not broke_again)
-    clause = f". Since then {percent(after.bad.mean())} of the tries outside breakages have failed"
+    clause = f". Since then it has failed in {percent(after.bad.mean())} of the other runs"
     clause += f", against {percent(before.bad.mean())} before" if len(before) else ""
     return Aftermath(clause, is_over=not is_worse(after, before))
 

@@ -34,8 +34,9 @@ def bad_machines(scope: Scope) -> Iterator[Problem]:
             continue
         began = failures[0]["started_at"]
         ended_at = failures[-1]["started_at"] if _has_stopped(tries) else None
+        course = Course(began, ended_at, is_start_known=to_ms(began) - tries.at[0] >= DAY)
         text = f"{'failed' if ended_at else 'fails'} on the machine {shorten(pair['runner'])}:"
-        text += f" {pair['failures']:,} of {plural(pair['tries'], 'try')} since {scope.day(began)},"
+        text += f" {pair['failures']:,} of {plural(pair['tries'], 'try')} {course.since_in_words(scope)},"
         text += f" against {pair['failures_elsewhere']:,} of {pair['tries_elsewhere']:,} on other runners"
         text += f"; that stopped on {scope.day(ended_at)}" if ended_at else ""
         subject = scope.names.in_pipeline(job)
@@ -45,7 +46,7 @@ def bad_machines(scope: Scope) -> Iterator[Problem]:
             project=job.project,
             subject=subject,
             predicate=text,
-            course=Course(began, ended_at, is_start_known=to_ms(began) - tries.at[0] >= DAY),
+            course=course,
             run_keys=bad_runs(shown),
             picture=Picture(tries, f"Tries of {subject}", f"failed on {pair['runner']}"),
             runner_h=bad_hours(shown),

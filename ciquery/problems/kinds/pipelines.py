@@ -11,7 +11,6 @@ from ciquery.metrics.stats.bursts import MIN_PARTIES
 from ciquery.model.rows import KEY_LANES
 from ciquery.problems.course import Course, follow, is_worse
 from ciquery.problems.failure_wording import against_earlier, last_in_a_row, recovered, so_many_of
-from ciquery.problems.gains import are_enough_known
 from ciquery.problems.names import some_of
 from ciquery.problems.problem import ANY, FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
 from ciquery.problems.scope import Scope
@@ -36,7 +35,7 @@ def _blame(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
     name_of = {job: scope.names.of(place, groups.get(job, job)) for jobs in failed_jobs for job in jobs}
     counts = Counter(name for jobs in failed_jobs for name in {name_of[job] for job in jobs})
     known = sum(bool(scope.failed_jobs[key]) for key in run_keys)
-    if not counts or not are_enough_known(known, len(run_keys)):
+    if not counts or known < min(ENOUGH_CASES, NEARLY_ALL * len(run_keys)):
         return Blame([], "")
     # A job that was broken for a day and is mended is not what to look at now.
     mended = Counter[str]()
@@ -55,6 +54,10 @@ def _blame(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
         how_often = f" in {count:,} of them"
     else:
         how_often = f" in {'all' if count == known else f'{count:,} of the'} {known:,} whose jobs are known"
+    others = (name for name, _ in sorted(counts.items(), key=lambda item: (-item[1], item[0])) if name not in names)
+    second = next(others, None)
+    if count < known and second and counts[second] - mended[second] >= max(ENOUGH_CASES, LEADING_SHARE * known):
+        how_often += f", and {second} in {counts[second]:,}"
     return Blame(sorted(job for job, name in name_of.items() if name in names), f"; {subject} failed{how_often}")
 
 

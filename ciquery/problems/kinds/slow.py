@@ -70,7 +70,10 @@ def _gain(scope: Scope, row: Any, hours: float | None) -> str:
     total = scope.runner_hours_of(row.project)
     if hours and 0.01 * total <= hours < total and not _are_runs_missing(scope, row):
         return f"At the old speed, CI would need {percent(hours / total)} less runner time."
-    return f"At the old speed, it would need {lost} less runner time in each run."
+    when = "in those runs" if row.spares_a_lane else "each time"
+    if row.shards > 1:
+        return f"At the old speed, its parts would together take {lost} less {when}."
+    return f"At the old speed, it would end {lost} sooner {when}."
 
 
 def _problem(scope: Scope, row: Any, hours: float | None, is_slower: bool) -> Problem:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ciquery.core.text import Exact, amount, duration, percent, plural
-from ciquery.core.times import DAY, from_ms, to_ms
+from ciquery.core.times import DAY, to_ms
 from ciquery.inference.guess import ENOUGH_CASES, MOST, NOTABLE_SHARE
 from ciquery.metrics.machines import machines
 from ciquery.metrics.queues import STARVED_S
@@ -53,10 +53,6 @@ def _waits_of(scope: Scope, shortage: Any) -> Tries:
 def _is_mostly_in_vain(waits: Tries) -> bool:
     """Whether most of the long waits ended without a runner. That is a runner missing, rather than too few."""
     return bool(waits.never_served.sum() > MOST * waits.bad.sum())
-
-
-def _since_last_in_vain(waits: Tries) -> Tries:
-    return waits[np.flatnonzero(waits.never_served)[-1] + 1 :]
 
 
 def _one_more_machine(scope: Scope, fleet: Any) -> str | None:
@@ -114,21 +110,23 @@ def _still_waits(scope: Scope, course: Course, tries: Tries) -> str:
         earlier = f"{before.bad.sum():,} of {len(before):,}"
     if len(before) >= ENOUGH_CASES and (course.has_grown or not course.was_there_before):
         text += f" ({label}: {earlier})"
-    elif not len(before) and course.is_start_known:
-        text += f", with the long waits {course.since_in_words(scope)}"
     text += f"; {plural(unserved, 'try')} never got one" if unserved else ""
-    # Queues empty every weekend, so a quiet day with few jobs shows nothing.
-    calm = course.calm
-    is_calm = calm is not None and (np.ptp(calm.at) >= 3 * DAY or (len(calm) >= LONG_RECOVERY and not calm.bad.any()))
-    has_eased = is_calm and np.median(now.seconds) < STARVED_S
-    return text + (course.easing(scope) if has_eased else "")
+    last_long = np.flatnonzero(now.bad)[-1]
+    if (later := len(now) - last_long - 1) >= LONG_RECOVERY:
+        text += f"; the last long wait was on {scope.day(now.at[last_long])}, and {later:,} tries have followed"
+    return text
 
 
-def _has_calmed(course: Course, now: Tries) -> bool:
-    """Queues empty every weekend, so it takes days, and a good part of the work, to show that a shortage is over."""
+def _is_served_again(course: Course, now: Tries) -> bool:
+    """Queues empty every weekend, so it takes days, and a good part of the work, to show that a shortage is over.
+
+    A runner that was missing is back as soon as every job gets one.
+    """
     if not course.ended_at:
         return False
     calm = now[now.at >= to_ms(course.ended_at)]
+    if _is_mostly_in_vain(now):
+        return not calm.never_served.any()
     return bool(len(calm) >= len(now) / 3 and np.ptp(calm.at) >= 2 * DAY)
 
 
@@ -171,14 +169,12 @@ def _problem(scope: Scope, shortage: Any, is_over: bool) -> Problem | None:
         shown = before
         text = f"got runners quickly again, with a median wait of {_median(now)}"
         text += f"; the {scope.period.unit} before, {so_many_of(before, 'try')} waited {LONG}"
-    elif _is_mostly_in_vain(now) and len(served := _since_last_in_vain(now)) >= ENOUGH_CASES:
-        course.ended_at = from_ms(int(served.at[0]))
-        shown = now[: -len(served)]
-        text = f"got runners again from {scope.day(course.ended_at)}"
-        text += f"; until then, {so_many_of(marked(shown, shown.never_served), 'try')} had got none"
-    elif _has_calmed(course, now):
-        text = f"got runners quickly again after {scope.day(shown.at[-1])}"
-        text += f"; until then, {so_many_of(shown, 'try')} had waited {LONG}"
+    elif _is_served_again(course, now):
+        text = f"got runners quickly again after {scope.day(shown.at[-1])}; until then, "
+        if _is_mostly_in_vain(shown):
+            text += f"{so_many_of(marked(shown, shown.never_served), 'try')} had got none"
+        else:
+            text += f"{so_many_of(shown, 'try')} had waited {LONG}"
     else:
         shown = now
         course.ended_at = None

@@ -11,7 +11,7 @@ from ciquery.report.topic import Blocks, Columns, Tables, Topic, name
 
 class Breakages(Topic):
     definitions = "Breakage: a job that usually passes suddenly fails on at least four unrelated branches."
-    looks_for = "breakages"
+    looks_for = "jobs that broke for everybody"
 
     def tables(self) -> Tables:
         return {"breakages": self.results.shown(self.results.scope.breakages)}
@@ -19,7 +19,7 @@ class Breakages(Topic):
     def obstacle(self, project: str) -> str | None:
         reviews = self.results.of("weekly_rates", project, self.results.period).query("lane == 'pull_request'")
         is_thin = reviews.eval("passed + failed").sum() < MIN_PARTIES
-        return super().obstacle(project) or ("too few pull requests ran" if is_thin else None)
+        return super().obstacle(project) or ("too few pull request runs are known" if is_thin else None)
 
     def _causes(self, project: str) -> pd.DataFrame:
         """One row for each cause: that of the job which failed most, with the times and names of all its jobs."""

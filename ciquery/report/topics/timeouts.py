@@ -6,7 +6,7 @@ from ciquery.report.topic import Blocks, Columns, Tables, Topic, name, pipeline_
 
 class Timeouts(Topic):
     definitions = "At risk: the job timed out, or its p90 is 80% of its limit."
-    looks_for = "timeouts at risk"
+    looks_for = "jobs close to their time limit"
 
     def tables(self) -> Tables:
         return {

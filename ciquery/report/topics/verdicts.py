@@ -10,9 +10,11 @@ import pandas as pd
 from ciquery.core.text import Exact, first_few, is_missing, matches, plural, short_sha, shorten
 from ciquery.core.workspace import USUAL_RELEASE_BRANCHES, USUAL_RELEASE_TAGS
 from ciquery.history import History
+from ciquery.inference.guess import MOST
 from ciquery.metrics.assumptions import trunk_hint
 from ciquery.problems.kinds.blockers import BLOCKS, IDLE_AFTER
 from ciquery.problems.names import some_of
+from ciquery.problems.tries import pass_rate
 from ciquery.release.conditions import NOT_READY, READY, WAIVED
 from ciquery.report.document import TONES, Inline, Paragraph, Table, Text, plain_text
 from ciquery.report.problem_list import anchor_of
@@ -184,15 +186,21 @@ class Verdicts(Topic):
         day = f", of {self.results.day(commit['at'])}" if commit["at"] else ""
         return f" The last commit that could ship is {short_sha(row.last_ready_sha)}{day}."
 
+    def _redness(self, row: Any, pipeline: str) -> tuple[bool, float]:
+        """Whether the pipeline mostly failed on the branch in this period, and for how long its failed jobs ran."""
+        scope, key = self.results.scope, (row.project, pipeline, row.branch)
+        lanes = [scope.within(runs) for at, runs in scope.runs.items() if (at.project, at.pipeline, at.branch) == key]
+        mostly_failed = any(runs.bad.any() and pass_rate(runs) < MOST for runs in lanes)
+        return mostly_failed, sum(runs.seconds.sum() for runs in lanes)
+
     def _also_red(self, row: Any) -> Inline:
         """A pipeline may pass for pushes and fail at night, so the nightly ones are called so."""
         blockers = self.results.of("blockers", row.project)
         blocking = set(blockers.loc[blockers["branch"] == row.branch, "pipeline"])
         if not (also_red := [pipeline for pipeline in row.also_red if pipeline not in blocking]):
             return ""
-        # Only the first few are named, so the pipelines that do most work come first.
-        hours = self.results.of("job_hours", row.project).groupby("pipeline")["runner_h"].sum()
-        also_red.sort(key=lambda pipeline: -hours.get(pipeline, 0))
+        # Only the first few are named, so those come first that passed least and wasted most.
+        also_red.sort(key=lambda pipeline: self._redness(row, pipeline), reverse=True)
         health = self.results.of("branch_health", row.project)
         red = health[(health["branch"] == row.branch) & (health["state"] == "red")]
         only_at_night = set(red["pipeline"]) - set(red.loc[red["lane"] != "nightly", "pipeline"])
