@@ -70,9 +70,12 @@ def _gain_of_passing(scope: Scope, problem: Problem) -> str:
     sentences = []
     if more_passes := _more_passes(scope, runs, failed, jobs, scale):
         is_spread = problem.jobs and len({place.lane == "pull_request" for place in lanes}) > 1
-        where = ", counting pull requests too" if is_spread and problem.asides else ""
+        where = ", on all branches together" if is_spread and problem.asides else ""
         sentences.append(f"Without {_whose_failures(scope, problem)}, {more_passes}{where}.")
-        if problem.filters.get("lane") == "pull_request" and all(sounds_like("aside", job) for job in jobs):
+        is_review_check = problem.filters.get("lane") == "pull_request" and all(
+            sounds_like("aside", job) for job in jobs
+        )
+        if is_review_check and runs.bad.mean() < NEARLY_ALL:  # What fails for everybody is nobody's own mistake.
             sentences.append("Such a check usually fails for its author's own mistakes.")
     hours = sum(one.runner_h or 0 for one in with_siblings) if problem.jobs else scale * (bad_hours(failures) or 0)
     if hours >= 1:
