@@ -379,6 +379,8 @@ def test_nights_weekends_and_a_quiet_week_are_no_holes_but_a_missing_working_day
     assert (
         holes_among(lambda hour: int(hour % 24 == 10 and office(hour) > 0) if hour // 168 == 3 else office(hour)) == []
     )
+    # In a week of holidays, only a schedule goes on: one start every fourth hour.
+    assert holes_among(lambda hour: int(hour % 4 == 0) if hour // 168 == 3 else 2 + 5 * office(hour)) == []
     assert holes_among(lambda hour: office(hour) * (hour // 24 != 9)) == [(8 * 24 + 17, 10 * 24 + 9)]
 
 

@@ -20,14 +20,15 @@ def _usual_starts(starts: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
     slots = np.resize(_SLOT_OF_HOUR, len(starts))
     usual = (np.bincount(slots, starts * is_seen) / np.maximum(np.bincount(slots, is_seen), 1))[slots]
 
-    def level(hours: np.ndarray, weeks: int) -> np.ndarray:
-        """For each week, the starts in these hours of the `weeks` around it, as a share of the usual. At most 1."""
-        sums = ((values * hours).reshape(-1, WEEK_HOURS).sum(axis=1) for values in (starts, usual))
+    def level(actual: np.ndarray, expected: np.ndarray, weeks: int) -> np.ndarray:
+        """For each week, the actual starts of the `weeks` around it, as a share of the expected. At most 1."""
+        sums = (values.reshape(-1, WEEK_HOURS).sum(axis=1) for values in (actual, expected))
         actual, expected = (np.convolve(by_week, np.ones(weeks))[weeks // 2 :][: len(by_week)] for by_week in sums)
         return np.minimum(np.divide(actual, expected, out=np.ones(len(actual)), where=expected > 0), 1)
 
-    project_size = level(is_seen, weeks=3)  # It is low where the project was smaller then.
-    week_activity = level(starts > 0, weeks=1)  # It is low in a week of holidays.
+    project_size = level(starts * is_seen, usual * is_seen, weeks=3)  # It is low where the project was smaller then.
+    # This is low in a week of holidays. It looks at the hours that have a start, so only their further starts tell.
+    week_activity = level(np.maximum(starts - 1, 0), np.maximum(usual - 1, 0) * (starts > 0), weeks=1)
     return usual * np.repeat(np.minimum(project_size, week_activity), WEEK_HOURS)
 
 
