@@ -202,3 +202,9 @@ def test_a_slowdown_that_spares_a_lane_names_its_own(home):
         made["id"] = one["run_id"] = made["id"] + 500
     ci = home.load_runs(*nightly, *pushed)
     assert "in nightly runs since 22 March" in (text := told(ci, ci.slowdowns())) and "at least 1.2 more" in text
+
+
+def test_a_slowdown_that_has_lately_shrunk_gives_its_newest_level_and_costs_that(home):
+    runs = history(lambda n: {"build": {"Compile": 600 if n < 30 else 1200 if n < 62 else 900}}, noise=0)
+    ci = home.load_runs(*runs)
+    assert "and now takes 15m00s: 1.2 more runner-hours a week" in told(ci, ci.slowdowns())

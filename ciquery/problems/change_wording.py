@@ -101,10 +101,12 @@ def change_predicate(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str, 
     if row.kind == "drift":
         text = f"has {'grown' if row.rate_per_month > 0 else 'shrunk'} by {percent(abs(row.rate_per_month))} a month"
         text += f" since {day}, from {before} to {after}{where}"
-    elif is_missing(row.changed_again_at):
+    elif row.newest_s == row.after_s and is_missing(row.changed_again_at):
         text = f"takes {after}{where} since {day}, {'down' if after_s < before_s else 'up'} from {before}"
     else:
         text = f"went from {before} to {after}{where} on {day}"
+        newest_s = row.newest_s * (row.shard_after_s / row.after_s if is_by_shard else 1)
+        text += f", and now takes {duration(newest_s)}" if row.newest_s != row.after_s else ""
     of_cause = changes[changes["cause"] == row.cause].dropna(subset="job")
     changed_jobs = len(set(map(jobs.in_pipeline, of_cause.itertuples())))
     others = changed_jobs if row.level == "pipeline" else changed_jobs - 1

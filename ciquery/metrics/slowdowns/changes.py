@@ -20,6 +20,9 @@ MIN_SECONDS = 10
 LEVEL_DAYS = 10
 LEVEL_RUNS = 60
 """The level on each side of a change is measured over LEVEL_DAYS or over LEVEL_RUNS, whichever has more runs."""
+NEWEST_RUNS = 10
+MOVED_ON = 0.075
+"""The newest level, of a week and at least NEWEST_RUNS, differs from a change's own if it is off by this share."""
 SAME_TIME = 3 * DAY
 """Changes that are at most this far apart may be the same change."""
 UNDONE = 1 / 3
@@ -83,6 +86,13 @@ class Sighting:
             return self.drift.before, self.drift.after
         before, after = (float(np.median(self.series.seconds[side])) for side in self.nearest(index))
         return before, after
+
+    def newest_level(self, after_s: float) -> float:
+        """The usual seconds of the series' last week, if they clearly differ from `after_s`; and else that."""
+        times = self.series.times
+        first = max(self.index, min(int(times.searchsorted(times[-1] - 7 * DAY)), len(times) - NEWEST_RUNS))
+        newest = float(np.median(self.series.seconds[first:]))
+        return newest if abs(newest - after_s) > MOVED_ON * after_s and not self.drift else after_s
 
     @cached_property
     def size_s(self) -> float:
@@ -154,8 +164,9 @@ def _sightings(series: Series, shifts: list[Shift]) -> list[Sighting]:
         sighting = Sighting(
             series, lo=bounds[place], index=shift.index, hi=bounds[place + 2], span=span, undone_at=undone_at
         )
-        if share_left_at and not undone_at:
-            sighting.share_left = min(1, share_left_at[shifts[-1].index])
+        if not undone_at and sighting.size_s:
+            before, after = sighting.levels()
+            sighting.share_left = float(np.clip((sighting.newest_level(after) - before) / (after - before), 0, 1))
         if any(span[0] - DAY <= moment <= span[1] + DAY for moment in series.pool_changes):
             continue  # Another pool has other machines.
         if np.sign(size_s) * sighting.size_s >= max(NOTABLE_SHARE * sighting.levels()[0], MIN_SECONDS):

@@ -38,11 +38,11 @@ _TOTALS = "total_before_s total_after_s run_before_s run_after_s"
 _COLUMNS = f"""project pipeline job step changed_at before_s after_s last_good_sha first_bad_sha hours_per_week ended_at
     last_seen n_before n_after estimate lane branch compare_url url cause level repo last_good_at first_bad_at
     kind likely_sha likely_title likely_chance likely_url is_outside shards shard_before_s shard_after_s runs_per_week
-    moved_with {_TOTALS} rate_per_month drifted_until changed_again_at"""
+    moved_with {_TOTALS} rate_per_month drifted_until changed_again_at newest_s"""
 _KINDS = {
     "time": "changed_at ended_at last_seen last_good_at first_bad_at drifted_until changed_again_at",
     "float64": f"""before_s after_s hours_per_week likely_chance shard_before_s shard_after_s runs_per_week {_TOTALS}
-        rate_per_month""",
+        rate_per_month newest_s""",
     "int64": "n_before n_after cause shards",
     "bool": "estimate is_outside spares_a_lane",
     "object": "moved_with run_keys points",
@@ -94,6 +94,7 @@ def _row(change: Change, dated: Dated | None, runs: SampledRuns, blind_weeks: Bl
         "changed_at": from_ms(int(series.times[index])),
         "before_s": before,
         "after_s": after,
+        "newest_s": seen.newest_level(after),
         "hours_per_week": sum(hours) if hours else None,
         "runs_per_week": sum(filter(None, rates)) if hours else None,
         "ended_at": from_ms(int(series.times[seen.undone_at])) if seen.undone_at else None,

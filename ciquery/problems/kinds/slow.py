@@ -64,16 +64,16 @@ def _predicate(scope: Scope, row: Any, course: Course) -> Inline:
 
 
 def _gain(scope: Scope, row: Any, hours: float | None) -> str:
-    lost = duration(row.after_s - row.before_s)
+    lost = duration(max(min(row.after_s, row.newest_s) - row.before_s, 0))
     if row.level == "pipeline":
         return f"At the old speed, each run would end {lost} sooner."
     total = scope.runner_hours_of(row.project)
     if hours and 0.01 * total <= hours < total and not _are_runs_missing(scope, row):
         return f"At the old speed, CI would need {percent(hours / total)} less runner time."
-    when = "in those runs" if row.spares_a_lane else "each time"
+    when = "in those runs" if row.spares_a_lane else "each time it runs"
     if row.shards > 1:
-        return f"At the old speed, its parts would together take {lost} less {when}."
-    return f"At the old speed, it would end {lost} sooner {when}."
+        return f"At the old speed, its parts would together use {lost} less runner time {when}."
+    return f"At the old speed, it would use {lost} less runner time {when}."
 
 
 def _problem(scope: Scope, row: Any, hours: float | None, is_slower: bool) -> Problem:
