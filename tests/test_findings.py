@@ -53,7 +53,7 @@ def test_blockers_are_named_beside_the_verdict_and_all_are_in_the_page(home):
     report = weekly(ci, "2026-W11")
     summary = Page(report.summary().html()).text
     assert "Service 0: test has been failing on this branch since 6 March." in summary
-    assert "Also failing: Service 3, Service 4 and 3 other pipelines." in summary
+    assert "Also blocking it: Service 3, Service 4 and 3 other pipelines." in summary
     assert [one["state"] for one in report.to_dict()["findings"]] == ["ongoing"] * 4 + ["new"] * 4
     assert all(f"{name} on main blocks" in Page(report.projects().html()).text for name in names[:8])
 

@@ -1,17 +1,21 @@
 """The list of problems: each one's state, dates, runs and cost, and that one cause is told once."""
 
 import json
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import ciquery
 from benchmarks import audit
 from ciquery import answers
+from ciquery.core.times import Period
 from ciquery.notebook import recent
+from ciquery.problems.gains import gain_of
+from ciquery.problems.listing import problems_of
+from ciquery.problems.scope import Scope
 from ciquery.report import weekly
 from ciquery.report.document import plain_text
-from tests.builders import FAIL, PASS, rows, sha
+from tests.builders import FAIL, PASS, SKIP, rows, sha
 from tests.payloads import DAY, HOUR, MONDAY, WEEK, azure_job, build, job, job_list, run, timeline
 
 
@@ -283,7 +287,7 @@ def test_the_gain_allows_for_the_jobs_that_a_failure_kept_from_running(home):
     """Of 42 runs, `lint` stops 28. Of the other 14, `test` fails every second."""
 
     def results(day, n):
-        return {"lint": FAIL} if n % 3 else {"lint": PASS, "test": FAIL if n % 2 else PASS}
+        return {"lint": FAIL, "test": SKIP} if n % 3 else {"lint": PASS, "test": FAIL if n % 2 else PASS}
 
     finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
     assert finding["gain"].startswith("Without these failures, about 14 more runs would have passed this week.")
@@ -326,7 +330,7 @@ def test_a_fix_that_lets_no_run_pass_says_so(home):
         return {"a": FAIL} | {name: FAIL if n % 6 == place else PASS for place, name in enumerate("bcdefg")}
 
     finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
-    assert finding["gain"].startswith("Without these failures, other jobs would still have failed those runs")
+    assert finding["gain"].startswith("Without these failures, those runs would still have failed in other jobs")
 
 
 def test_the_recovery_of_a_shard_is_no_good_news_while_the_next_one_fails(home):
@@ -371,14 +375,14 @@ def test_a_few_known_job_lists_name_the_job_but_give_no_estimate(home):
     assert finding["gain"] == "A fix could have let up to 42 more runs pass this week."
 
 
-def test_long_waits_that_have_paused_say_when_the_last_was(home):
+def test_long_waits_that_have_paused_say_so(home):
     """They are all on Friday, and 24 tries follow."""
     runs = [run(n + 1, MONDAY + n * 2 * HOUR) for n in range(84)]
     ci = home.load_runs(
         *((made, job(made, wait=3600 if 48 <= n < 60 else 5, runner_name=f"r{n}")) for n, made in enumerate(runs))
     )
     (text,) = ci.problems("2026-W10")["text"]
-    assert text.endswith("in 12 of 84 tries; the last long wait was on 6 March, and 24 tries have followed.")
+    assert text.endswith("in 12 of 84 tries; none of the last 24 waited long, from 7 March on.")
 
 
 def test_a_job_that_still_gets_no_runner_now_and_then_has_not_recovered(home):
@@ -387,3 +391,30 @@ def test_a_job_that_still_gets_no_runner_now_and_then_has_not_recovered(home):
     served = {n: job(made, "docs", runner_name=None) for n, made in enumerate(runs) if n >= 20 and n != 24}
     ci = home.load_runs(*((made, served.get(n) or unserved(made)) for n, made in enumerate(runs)))
     assert list(ci.problems("2026-W10").query("kind == 'queue'")["state"]) == ["ongoing"]
+
+
+def test_a_failure_that_kept_no_job_from_running_is_a_sure_gain(home):
+    """`old` fails alone in 30 runs. Then the pipeline changes, and `new` fails the other 12."""
+    ci = home.load_runs(*reviews(lambda day, n: {"old" if day < 5 else "new": FAIL}, days=7))
+    scope = Scope.of(ci.query, Period.containing(datetime.fromtimestamp(MONDAY, UTC)))
+    (problem,) = (one for one in problems_of(scope) if one.subject == "old in CI")
+    assert gain_of(scope, problem).startswith("Without these failures, about 30 more runs would have passed")
+
+
+def test_the_one_cancelled_job_of_a_failed_run_is_to_blame(home):
+    runs = list(pushes(lambda day, n: {"a": PASS, "slow": PASS if n % 3 else "cancelled"}, days=7))
+    for made, *_ in runs[::3]:
+        made["conclusion"] = FAIL
+    (text,) = home.load_runs(*runs).problems("2026-W10")["text"]
+    assert text.endswith("the job slow failed each time.")
+
+
+def test_a_job_that_has_recovered_is_not_blamed(home):
+    """`a` fails every second push on the first four days, and `b` every fourth all week."""
+
+    def results(day, n):
+        return {"a": FAIL if day < 4 and n % 2 else PASS, "b": FAIL if n % 4 == 0 else PASS}
+
+    ci = home.load_runs(*reviews(results, days=7, a_day=12, event="push", branch="main"))
+    (text,) = ci.problems("2026-W10").query("subject == 'CI on main'")["text"]
+    assert "the job b failed in 21 of them" in text

@@ -5,7 +5,7 @@ import pandas as pd
 
 from ciquery.core.errors import UsageError
 from ciquery.core.text import suggest
-from ciquery.inference.guess import ENOUGH_CASES
+from ciquery.inference.guess import ENOUGH_CASES, NOTABLE_SHARE
 from ciquery.metrics.common import UNKNOWN_POOL, frame_of
 from ciquery.metrics.machines import fleets
 from ciquery.metrics.queues import STARVED_S, WAITS
@@ -31,10 +31,13 @@ def _waiting_together(waits: pd.DataFrame) -> dict[tuple[str, str], str]:
     levels = stretches.pivot_table("level", "stretch", ["pipeline", "job"])
     correlations = levels.corr(min_periods=ENOUGH_CASES).to_dict()
     waited_s = starved.groupby(["pipeline", "job"])["queue_s"].sum()
+    # A job that often gets no runner at all does not share its runners with one that always does.
+    is_stranded = starved.groupby(["pipeline", "job"])["never_served"].mean() > NOTABLE_SHARE
     # A group is named after its leader: the job in it that waited most.
     leaders: dict[tuple[str, str], tuple[str, str]] = {}
     for job in waited_s.sort_values(ascending=False, kind="stable").index:
-        fitting = (leader for leader in dict.fromkeys(leaders.values()) if correlations[job][leader] >= WAIT_TOGETHER)
+        alike = (leader for leader in dict.fromkeys(leaders.values()) if is_stranded[leader] == is_stranded[job])
+        fitting = (leader for leader in alike if correlations[job][leader] >= WAIT_TOGETHER)
         leaders[job] = next(fitting, job)
     return {job: f"{leader[0]} / {leader[1]}" for job, leader in leaders.items()}
 

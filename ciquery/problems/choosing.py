@@ -56,8 +56,12 @@ def news(scope: Scope, problems: list[Problem]) -> list[Problem]:
 
 def _repeats(scope: Scope, problem: Problem, chosen: Problem) -> bool:
     """Whether whoever mends the chosen problem would be working on this one too."""
-    fails_same_pipelines = problem.family == FAILING and problem.pipelines == chosen.pipelines
-    return _is_about_the_same(scope, problem, chosen) or (fails_same_pipelines and problem.share_in(chosen) > MOST)
+    if _is_about_the_same(scope, problem, chosen):
+        return True
+    if problem.family != FAILING or problem.pipelines != chosen.pipelines:
+        return False
+    known = {run_key for run_key in problem.run_keys if scope.failed_jobs[run_key]}
+    return problem.share_in(chosen) > MOST or (bool(chosen.jobs) and len(known - chosen.run_keys) <= MOST * len(known))
 
 
 def _is_mended(problem: Problem, problems: list[Problem]) -> bool:

@@ -140,7 +140,8 @@ def _hours(scope: Scope, project: str) -> list[Figure]:
         outcomes = scope.outcome_hours.query("project == @project and period == @row.period")
         if row.measured_h >= NOTABLE_SHARE * row.runner_h and (share := wasted_share(outcomes)) is not None:
             text = about(row.estimate) + percent(share)
-            wasted[period] = Reading(share, text, "went to jobs that failed or were cancelled", row)
+            caveat = f"of only {plural(row.with_details, 'run')}" if row.with_details < ENOUGH_CASES else ""
+            wasted[period] = Reading(share, text, "went to jobs that failed or were cancelled", row, caveat=caveat)
     runs = [scope.within(runs) for place, runs in scope.runs.items() if place.project == project]
     none_started = any(map(len, runs)) and all(some.never_started.all() for some in runs)
     no_details = "no run could start" if none_started else "no run has a complete job list"

@@ -36,23 +36,25 @@ def _lanes_around(scope: Scope, problem: Problem) -> dict[Place, Tries]:
     return {place: runs for place, runs in lanes.items() if place in hit or place.branch in branches}
 
 
-def _more_passes(scope: Scope, runs: Tries, failed: list[set[str]], jobs: set[str], scale: float) -> str | None:
+def _more_passes(scope: Scope, runs: Tries, failed: dict[int, set[str]], jobs: set[str], scale: float) -> str | None:
     """How many more of the runs would have passed if these jobs had not failed.
 
     `failed` has the failed jobs of each failed run whose jobs are known, and each of those stands for `scale` runs.
     """
-    hit = [failed_jobs for failed_jobs in failed if failed_jobs & jobs]
+    hit = {run_key for run_key, failed_jobs in failed.items() if failed_jobs & jobs}
     if not hit:
         return None
     # A run in which another job failed too would still have failed.
-    at_most = scale * sum(failed_jobs <= jobs for failed_jobs in hit)
-    # A failure also keeps later jobs from running. Those would have failed as often as they did in the other runs.
+    alone = {run_key for run_key in hit if failed[run_key] <= jobs}
+    sure, in_doubt = (scale * len(keys) for keys in (alone - scope.runs_cut_short, alone & scope.runs_cut_short))
+    # Jobs that a failure kept from running would have failed as often as they did in the other runs.
     others = len(runs) - scale * len(hit)
-    if at_most and others < ENOUGH_CASES:
-        return f"up to {plural(round(at_most), 'more run')} could have passed {scope.this_period}"
-    if expected := round(min(at_most, scale * len(hit) * (~runs.bad).sum() / max(others, 1))):
+    if in_doubt and others < ENOUGH_CASES:
+        return f"up to {plural(round(sure + in_doubt), 'more run')} could have passed {scope.this_period}"
+    pass_share = min((~runs.bad).sum() / max(others, 1), 1)
+    if expected := round(sure + min(in_doubt, scale * len(hit & scope.runs_cut_short) * pass_share)):
         return f"about {plural(expected, 'more run')} would have passed {scope.this_period}"
-    return f"other jobs would {'probably ' if at_most else ''}still have failed those runs"
+    return f"those runs would {'probably ' if alone else ''}still have failed in other jobs"
 
 
 def _gain_of_passing(scope: Scope, problem: Problem) -> str:
@@ -62,7 +64,7 @@ def _gain_of_passing(scope: Scope, problem: Problem) -> str:
     runs, with_siblings = joined(lanes.values()), [problem, *problem.siblings]
     jobs = {job for one in with_siblings for job in one.jobs} or set(problem.leading_jobs)
     failures = runs[runs.bad & np.isin(runs.run_key, list(problem.run_keys))] if problem.jobs else runs[runs.bad]
-    failed = [set(scope.failed_jobs[key]) for key in failures.run_key.tolist() if scope.failed_jobs[key]]
+    failed = {key: set(scope.failed_jobs[key]) for key in failures.run_key.tolist() if scope.failed_jobs[key]}
     are_known = bool(problem.jobs) or len(failed) >= NEARLY_ALL * len(failures)
     if not are_known and len(failed) < max(ENOUGH_CASES, LEAST_KNOWN * len(failures)):
         return f"A fix could have let up to {plural(len(failures), 'more run')} pass {scope.this_period}."

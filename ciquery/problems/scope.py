@@ -31,9 +31,15 @@ TRIVIAL_HOURS, TRIVIAL_SHARE = 1, 0.01
 _IDLE = """
     SELECT project, pipeline, lane, count(*) AS runs FROM runs
     WHERE outcome = 'success' AND NOT did_work GROUP BY ALL"""
+# In a failed run without a failed job, a single cancelled one is the cause: it ran out of time, or lost its runner.
 _FAILED_JOBS = """
-    SELECT run_key, list(DISTINCT stable_job) AS jobs FROM final_jobs
-    WHERE outcome = 'failure' AND NOT is_echo AND NOT has_refused GROUP BY ALL"""
+    SELECT run_key,
+           list(DISTINCT stable_job) FILTER (outcome = 'failure' AND NOT is_echo AND NOT has_refused) AS failed,
+           list(stable_job) FILTER (outcome = 'cancelled') AS cancelled,
+           bool_or(outcome IN ('skipped', 'cancelled') AND NOT is_gate) AS is_cut_short
+    FROM final_jobs GROUP BY ALL
+    HAVING failed IS NOT NULL
+        OR (len(cancelled) = 1 AND run_key IN (SELECT run_key FROM runs WHERE outcome = 'failure'))"""
 _GATES = "SELECT DISTINCT stable_job FROM jobs WHERE is_gate AND outcome = 'failure'"
 
 
@@ -121,10 +127,19 @@ class Scope:
         return any(tries.at[0] < self.period.span[0] for place, tries in self.runs.items() if place.project == project)
 
     @cached_property
+    def _runs_with_failures(self) -> list[Json]:
+        return self.query.without("job", "step").where(since=self.period.shifted(-1).start).rows(_FAILED_JOBS)
+
+    @cached_property
     def failed_jobs(self) -> dict[int, list[str]]:
         """By run: the jobs that failed in the end. A gate that only repeats another job's failure is left out."""
-        rows = self.query.without("job", "step").where(since=self.period.shifted(-1).start).rows(_FAILED_JOBS)
-        return defaultdict(list, {row["run_key"]: sorted(row["jobs"]) for row in rows})
+        rows = self._runs_with_failures
+        return defaultdict(list, {row["run_key"]: sorted(row["failed"] or row["cancelled"]) for row in rows})
+
+    @cached_property
+    def runs_cut_short(self) -> set[int]:
+        """The runs in which a job failed, and another did not get to its result."""
+        return {row["run_key"] for row in self._runs_with_failures if row["is_cut_short"]}
 
     @cached_property
     def idle_passes(self) -> Counter[tuple[str, ...]]:

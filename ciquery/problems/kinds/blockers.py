@@ -13,7 +13,7 @@ from ciquery.problems.course import Course
 from ciquery.problems.names import some_of
 from ciquery.problems.problem import FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Tries, decided, marked, run_tries
+from ciquery.problems.tries import Place, Tries, decided, marked, run_tries
 
 IDLE_AFTER = timedelta(days=30)
 BLOCKS = "blocks a release"
@@ -42,12 +42,19 @@ def _runs_of(scope: Scope, blocker: Any) -> Tries | None:
 
 
 def _later_nightlies(scope: Scope, blocker: Any, last_failure: Any) -> str:
-    """A nightly's pass does not lift the block, but the reader should know that the job can pass."""
-    if (tries := scope.tries_of_job(blocker.project, blocker.pipeline, blocker.job)) is None:
+    """A nightly's pass does not lift the block, but the reader should know that the job or pipeline can pass."""
+    if is_missing(blocker.job):
+        tries = scope.runs.get(Place(blocker.project, blocker.pipeline, "nightly", blocker.branch, is_chore=False))
+        nightlies = None if tries is None else decided(tries)
+    else:
+        tries = scope.tries_of_job(blocker.project, blocker.pipeline, blocker.job)
+        nightlies = None if tries is None else tries[tries.is_nightly & (tries.party == last_failure.party)]
+    if nightlies is None:
         return ""
-    later = tries[(tries.at > last_failure.at) & tries.is_nightly & (tries.party == last_failure.party)]
+    later = nightlies[nightlies.at > last_failure.at]
     passes = (~later.bad).sum()
-    return f". It passed in {passes} of {plural(len(later), 'later nightly run')}" if passes else ""
+    which = "the nightly run that followed" if len(later) == 1 else f"{passes} of {len(later):,} later nightly runs"
+    return f". It passed in {which}" if passes else ""
 
 
 def _leading_blocker(rows: pd.DataFrame) -> Any:
@@ -66,6 +73,8 @@ def _predicate(scope: Scope, rows: pd.DataFrame, leading: Any, course: Course, f
     if len(failures) > 1:
         verb = "have" if len(names) > 1 else "has"
         text = f"{BLOCKS}: {jobs or 'it'} {verb} been failing on this branch {course.since_in_words(scope)}"
+        if any(job.job != job.job_group == leading.job and job.pipeline == leading.pipeline for job in scope.jobs):
+            text += ", in one or another of its parallel parts" if len(names) == 1 else ""
     if later := len(set(rows["job"].dropna()) - set(first_jobs)):
         text += f", and {plural(later, 'other job')} {'block' if later > 1 else 'blocks'} it too"
     if (rows["last_bad_sha"] != rows["sha"]).all():

@@ -9,7 +9,7 @@ import numpy as np
 from ciquery.core.text import duration, percent, plural
 from ciquery.core.times import to_ms
 from ciquery.inference.guess import ENOUGH_CASES, NOTABLE_SHARE
-from ciquery.problems.course import Course, is_worse
+from ciquery.problems.course import LONG_RECOVERY, Course, is_worse
 from ciquery.problems.failure_wording import usual_error
 from ciquery.problems.names import some_of
 from ciquery.problems.problem import FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
@@ -57,10 +57,14 @@ def _aftermath(scope: Scope, jobs: list[Job], began: datetime, ended: datetime) 
     tries = marked(tries, np.isin(tries.run_key, tries.run_key[tries.bad]))[firsts]
     before = tries[(tries.at >= scope.before.period.span[0]) & (tries.at < to_ms(began))]
     after = tries[tries.at > to_ms(ended)]
-    if after.bad.sum() < ENOUGH_CASES or after.bad.mean() <= 2 * NOTABLE_SHARE:
+    # A few passes show little of a job that often failed anyway.
+    usual = after if len(after) >= LONG_RECOVERY else joined([before, after])
+    if len(after) and not after.bad[-1] and usual.bad.mean() <= 2 * NOTABLE_SHARE:
         broke_again = [day for day in _starts_of_breakages(scope, jobs) if day > ended]
         again = f", but broke again on {scope.day(min(broke_again))}" if broke_again else ""
         return Aftermath(f", and then recovered{again}", has_recovered=not broke_again)
+    if after.bad.sum() < ENOUGH_CASES:
+        return Aftermath("")
     clause = f". Since then it has failed in {percent(after.bad.mean())} of the other runs"
     clause += f", against {percent(before.bad.mean())} before" if len(before) else ""
     return Aftermath(clause, is_over=not is_worse(after, before))

@@ -1,6 +1,6 @@
 """Pipelines that fail far too often, or that never get to their end."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -28,6 +28,18 @@ class Blame(NamedTuple):
     clause: str
 
 
+def _mended_failures(scope: Scope, place: Place) -> dict[str, set[int]]:
+    """By job: the runs in which it failed before it recovered. Such a job is not what to look at now."""
+    mended = defaultdict[str, set[int]](set)
+    for row in scope.breakages.query("pipeline == @place.pipeline and ended_at.notna()").itertuples():
+        mended[scope.names.of(place, row.job)] |= set(row.run_keys)
+    for job, tries in scope.jobs.items():
+        if job[:2] == (place.project, place.pipeline) and (followed := follow(scope, tries, len)):
+            course, shown = followed
+            mended[scope.names.of(place, job.job_group)] |= bad_runs(shown) if course.ended_at else set()
+    return mended
+
+
 def _blame(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
     """The shards and the variants of a job count as that job."""
     groups = {job.job: job.job_group for job in scope.jobs if job[:2] == (place.project, place.pipeline)}
@@ -37,10 +49,7 @@ def _blame(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
     known = sum(bool(scope.failed_jobs[key]) for key in run_keys)
     if not counts or known < min(ENOUGH_CASES, NEARLY_ALL * len(run_keys)):
         return Blame([], "")
-    # A job that was broken for a day and is mended is not what to look at now.
-    mended = Counter[str]()
-    for row in scope.breakages.query("pipeline == @place.pipeline and ended_at.notna()").itertuples():
-        mended[scope.names.of(place, row.job)] += len(run_keys & set(row.run_keys))
+    mended = Counter({name: len(run_keys & keys) for name, keys in _mended_failures(scope, place).items()})
     leader = max(sorted(counts), key=lambda name: counts[name] - mended[name])
     count = counts[leader]
     if count < known and count < max(3, LEADING_SHARE * known):

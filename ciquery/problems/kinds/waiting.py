@@ -81,7 +81,9 @@ def _gain(scope: Scope, shortage: Any, waits: Tries) -> str:
 def _subject(scope: Scope, shortage: Any) -> str:
     if shortage.kind == "jobs":
         jobs = (Job(shortage.project, pipeline, job, job) for pipeline, job in shortage.members)
-        return some_of(list(map(scope.names.in_pipeline, jobs)), "job", most=1)
+        pipelines = len({pipeline for pipeline, _ in shortage.members})
+        spread = f" of {pipelines} pipelines" if pipelines > 2 else ""
+        return some_of(list(map(scope.names.in_pipeline, jobs)), "job", most=1) + spread
     if len(shortage.pools) == 1:
         return f"Jobs for the pool “{shortage.pools[0]}”"
     return (
@@ -113,7 +115,7 @@ def _still_waits(scope: Scope, course: Course, tries: Tries) -> str:
     text += f"; {plural(unserved, 'try')} never got one" if unserved else ""
     last_long = np.flatnonzero(now.bad)[-1]
     if (later := len(now) - last_long - 1) >= LONG_RECOVERY:
-        text += f"; the last long wait was on {scope.day(now.at[last_long])}, and {later:,} tries have followed"
+        text += f"; none of the last {later:,} waited long, from {scope.day(now.at[last_long + 1])} on"
     return text
 
 

@@ -168,7 +168,7 @@ class Verdicts(Topic):
             parts += [" ", link, plain_text(problem.predicate).removeprefix(BLOCKS), ".", team]
         if others := [problem.pipelines[0] for problem in own[MAX_NAMED:]]:
             parts += [
-                " Also failing: ",
+                " Also blocking it: ",
                 Text(some_of(others, "pipeline", 3), anchor=anchor(row.project, BLOCKERS)),
                 ".",
             ]
