@@ -60,7 +60,7 @@ def _repeats(scope: Scope, problem: Problem, chosen: Problem) -> bool:
         return True
     if problem.family != FAILING or problem.pipelines != chosen.pipelines:
         return False
-    known = {run_key for run_key in problem.run_keys if scope.failed_jobs[run_key]}
+    known = problem.run_keys & scope.failed_jobs.keys()
     return problem.share_in(chosen) > MOST or (bool(chosen.jobs) and len(known - chosen.run_keys) <= MOST * len(known))
 
 

@@ -64,7 +64,7 @@ def _gain_of_passing(scope: Scope, problem: Problem) -> str:
     runs, with_siblings = joined(lanes.values()), [problem, *problem.siblings]
     jobs = {job for one in with_siblings for job in one.jobs} or set(problem.leading_jobs)
     failures = runs[runs.bad & np.isin(runs.run_key, list(problem.run_keys))] if problem.jobs else runs[runs.bad]
-    failed = {key: set(scope.failed_jobs[key]) for key in failures.run_key.tolist() if scope.failed_jobs[key]}
+    failed = {key: set(scope.failed_jobs[key]) for key in failures.run_key.tolist() if key in scope.failed_jobs}
     are_known = bool(problem.jobs) or len(failed) >= NEARLY_ALL * len(failures)
     if not are_known and len(failed) < max(ENOUGH_CASES, LEAST_KNOWN * len(failures)):
         return f"A fix could have let up to {plural(len(failures), 'more run')} pass {scope.this_period}."

@@ -1,6 +1,6 @@
 """The period in which problems are looked for, and the facts about it that are worked out only once."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -31,7 +31,6 @@ TRIVIAL_HOURS, TRIVIAL_SHARE = 1, 0.01
 _IDLE = """
     SELECT project, pipeline, lane, count(*) AS runs FROM runs
     WHERE outcome = 'success' AND NOT did_work GROUP BY ALL"""
-# In a failed run without a failed job, a single cancelled one is the cause: it ran out of time, or lost its runner.
 _FAILED_JOBS = """
     SELECT run_key,
            list(DISTINCT stable_job) FILTER (outcome = 'failure' AND NOT is_echo AND NOT has_refused) AS failed,
@@ -39,7 +38,7 @@ _FAILED_JOBS = """
            bool_or(outcome IN ('skipped', 'cancelled') AND NOT is_gate) AS is_cut_short
     FROM final_jobs GROUP BY ALL
     HAVING failed IS NOT NULL
-        OR (len(cancelled) = 1 AND run_key IN (SELECT run_key FROM runs WHERE outcome = 'failure'))"""
+        OR (cancelled IS NOT NULL AND run_key IN (SELECT run_key FROM runs WHERE outcome = 'failure'))"""
 _GATES = "SELECT DISTINCT stable_job FROM jobs WHERE is_gate AND outcome = 'failure'"
 
 
@@ -132,9 +131,14 @@ class Scope:
 
     @cached_property
     def failed_jobs(self) -> dict[int, list[str]]:
-        """By run: the jobs that failed in the end. A gate that only repeats another job's failure is left out."""
-        rows = self._runs_with_failures
-        return defaultdict(list, {row["run_key"]: sorted(row["failed"] or row["cancelled"]) for row in rows})
+        """By run whose jobs are known: those that failed in the end. A gate that repeats a failure is left out.
+
+        In a failed run without a failed job, a single cancelled one is the cause. It may have run out of time.
+        """
+        return {
+            row["run_key"]: sorted(row["failed"] or (row["cancelled"] if len(row["cancelled"]) == 1 else ()))
+            for row in self._runs_with_failures
+        }
 
     @cached_property
     def runs_cut_short(self) -> set[int]:

@@ -110,7 +110,7 @@ class Change:
     witnesses: list[Sighting] = field(default_factory=list)
     """Other series that show it, though too weakly to prove it. They help to date it, and add to its cost."""
     spares_a_lane: bool = False
-    """Over SPARED_SHARE of the subject's runs are in lanes that do not show it."""
+    """Over SPARED_SHARE of the subject's later runs are in lanes that do not show it."""
     is_part_of_drift: bool = False
     """It is a small shift within a drift, and is reported only if it has one cause with other changes."""
 
@@ -215,8 +215,9 @@ def changes_of(all_series: list[Series]) -> list[Change]:
             witnesses = (_witness(series, shifts_of[series], change.leader) for series in unproven)
             change.witnesses = [witness for witness in witnesses if witness]
         showing = {sighting.series.lane for sighting in (*change.sightings, *change.witnesses)}
-        spared = sum(len(series.times) for series in all_series if series.lane not in showing)
-        change.spares_a_lane = spared > SPARED_SHARE * sum(len(series.times) for series in all_series)
+        later_runs = {series: (series.times > change.leader.span[0]).sum() for series in all_series}
+        spared = sum(count for series, count in later_runs.items() if series.lane not in showing)
+        change.spares_a_lane = spared > SPARED_SHARE * sum(later_runs.values())
     return changes
 
 

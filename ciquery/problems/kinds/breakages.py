@@ -64,7 +64,7 @@ def _aftermath(scope: Scope, jobs: list[Job], began: datetime, ended: datetime) 
         again = f", but broke again on {scope.day(min(broke_again))}" if broke_again else ""
         return Aftermath(f", and then recovered{again}", has_recovered=not broke_again)
     if after.bad.sum() < ENOUGH_CASES:
-        return Aftermath("")
+        return Aftermath("", is_over=len(after) > 0)  # Late re-runs of older commits do not show that it is over.
     clause = f". Since then it has failed in {percent(after.bad.mean())} of the other runs"
     clause += f", against {percent(before.bad.mean())} before" if len(before) else ""
     return Aftermath(clause, is_over=not is_worse(after, before))

@@ -43,10 +43,11 @@ def _mended_failures(scope: Scope, place: Place) -> dict[str, set[int]]:
 def _blame(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
     """The shards and the variants of a job count as that job."""
     groups = {job.job: job.job_group for job in scope.jobs if job[:2] == (place.project, place.pipeline)}
-    failed_jobs = [[job for job in scope.failed_jobs[key] if job not in scope.gates] for key in run_keys]
+    known_runs = run_keys & scope.failed_jobs.keys()
+    failed_jobs = [[job for job in scope.failed_jobs[key] if job not in scope.gates] for key in known_runs]
     name_of = {job: scope.names.of(place, groups.get(job, job)) for jobs in failed_jobs for job in jobs}
     counts = Counter(name for jobs in failed_jobs for name in {name_of[job] for job in jobs})
-    known = sum(bool(scope.failed_jobs[key]) for key in run_keys)
+    known = len(known_runs)
     if not counts or known < min(ENOUGH_CASES, NEARLY_ALL * len(run_keys)):
         return Blame([], "")
     mended = Counter({name: len(run_keys & keys) for name, keys in _mended_failures(scope, place).items()})
