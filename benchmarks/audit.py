@@ -115,10 +115,10 @@ def check_failures(raw: Raw, finding: dict, in_period: list[str]) -> Faults:
             counted, tries = len(ids), min(total, len(own))
         if counted != failed or (finding["state"] != "ended" and tries != total):
             yield f"the data have {counted} of {tries}"
-    if is_of_job and (found := re.search(r"eased since (\d+ \w+), to ([\d,]+) of ([\d,]+)", text)):
+    if is_of_job and (found := re.search(r"eased lately, to ([\d,]+) of the last ([\d,]+)", text)):
         tried = [job for job in raw.named(own, finding["jobs"]) if job["conclusion"] in (*FAILED, "success")]
         tried.sort(key=lambda job: (raw.runs[str(job["run_id"])]["created_at"], job.get("run_attempt", 1)))
-        if sum(job["conclusion"] in FAILED for job in tried[-number(found[3]) :]) != number(found[2]):
+        if sum(job["conclusion"] in FAILED for job in tried[-number(found[2]) :]) != number(found[1]):
             yield "its newest tries do not show that it has eased so"
     if (found := re.search(r"(?:failed in|hit) ([\d,]+) runs", text)) and number(found[1]) != len(ids):
         yield f"it has {len(ids)} runs"
@@ -174,7 +174,7 @@ def check_finding(raw: Raw, finding: dict, start: datetime, end: datetime) -> Fa
         yield "it begins after its runs"
     if finding["state"] == "new" and since < start - timedelta(weeks=1):
         yield "it is called new, but is old"
-    told = re.search(r"(?:(?<!eased )since(?: at least)?|broke on) (\d+ [A-Z][a-z]+)", finding["text"])
+    told = re.search(r"(?:since(?: at least)?|broke on) (\d+ [A-Z][a-z]+)", finding["text"])
     if told and finding["state"] != "ended" and told[1] != f"{since.day} {since:%B}":
         yield f"its date is not {since:%d %B}"
     if finding["kind"] in OF_FAILURES:

@@ -208,3 +208,15 @@ def test_a_slowdown_that_has_lately_shrunk_gives_its_newest_level_and_costs_that
     runs = history(lambda n: {"build": {"Compile": 600 if n < 30 else 1200 if n < 62 else 900}}, noise=0)
     ci = home.load_runs(*runs)
     assert "and now takes 15m00s: 1.2 more runner-hours a week" in told(ci, ci.slowdowns())
+
+
+def test_a_lane_with_too_few_days_to_prove_a_slowdown_still_adds_to_its_cost(home):
+    """Pushes come twice a day too, but only from three days before the change until two days after it."""
+    nightly, pushed = (
+        history(lambda number: {"build": {"Compile": shifted(number, 600, 900)}}, event=event)
+        for event in ("schedule", "push")
+    )
+    for made, one in pushed:
+        made["id"] = one["run_id"] = made["id"] + 500
+    ci = home.load_runs(*nightly, *pushed[CHANGE - 6 : CHANGE + 4])
+    assert rows(ci.slowdowns(), "runs_per_week") == [(pytest.approx(28, rel=0.05),)]

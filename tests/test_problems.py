@@ -194,7 +194,7 @@ def test_the_gain_counts_only_runs_in_which_nothing_else_failed(home):
     (finding,) = first_screen(ci, "2026-W12", "fix first")
     assert finding["gain"] == (
         "Without the failures of a, about 7 more runs would have passed this week. "
-        "In the 14 failed runs, the failed jobs wasted 3.5 runner-hours."
+        "In the 14 failed runs, failed and cancelled jobs wasted 3.5 runner-hours."
     )
 
 
@@ -297,7 +297,7 @@ def test_a_problem_that_eased_late_in_the_week_says_so(home):
     """It failed nine tries in ten from Monday to Friday, and one in three at the weekend."""
     ci = home.load_runs(*reviews(lambda day, n: {"test": FAIL if (n % 10 if day < 5 else n % 3 == 2) else PASS}, 7, 12))
     (text,) = ci.problems("2026-W10")["text"]
-    assert "failed 62 of 84 tries" in text and "it has eased since 7 March, to 8 of 24" in text
+    assert "failed 62 of 84 tries" in text and "it has eased lately, to 8 of the last 24" in text
 
 
 def test_jobs_that_get_a_runner_again_are_nothing_to_fix(home):
@@ -405,8 +405,8 @@ def test_the_one_cancelled_job_of_a_failed_run_is_to_blame(home):
     runs = list(pushes(lambda day, n: {"a": PASS, "slow": PASS if n % 3 else "cancelled"}, days=7))
     for made, *_ in runs[::3]:
         made["conclusion"] = FAIL
-    (text,) = home.load_runs(*runs).problems("2026-W10")["text"]
-    assert text.endswith("the job slow failed each time.")
+    (found,) = home.load_runs(*runs).problems("2026-W10").itertuples()
+    assert found.text.endswith("the job slow failed each time.") and found.runner_h == pytest.approx(14 / 6)
 
 
 def test_a_job_that_has_recovered_is_not_blamed(home):
@@ -418,3 +418,43 @@ def test_a_job_that_has_recovered_is_not_blamed(home):
     ci = home.load_runs(*reviews(results, days=7, a_day=12, event="push", branch="main"))
     (text,) = ci.problems("2026-W10").query("subject == 'CI on main'")["text"]
     assert "the job b failed in 21 of them" in text
+
+
+def test_a_job_that_is_always_skipped_does_not_lower_a_gain(home):
+    """Of 42 runs, `test` fails 24 and `lint` 9 others. `release` never runs."""
+
+    def results(day, n):
+        return {"test": FAIL if n % 14 < 8 else PASS, "lint": FAIL if n % 14 > 10 else PASS, "release": SKIP}
+
+    finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
+    assert finding["gain"].startswith("Without these failures, about 24 more runs would have passed")
+
+
+def test_two_authors_who_keep_failing_are_no_problem_of_the_pipeline(home):
+    """Two branches fail 20 runs, in one of five jobs each. Of the other 22 runs, 4 fail."""
+
+    def results(day, n):
+        return {name: FAIL if n < 24 and n % 5 == place else PASS for place, name in enumerate("abcde")}
+
+    runs = list(reviews(results, days=7))
+    for number, (made, *_) in enumerate(runs[:20]):
+        made["head_branch"] = f"stuck-{number % 2}"
+    assert home.load_runs(*runs).problems("2026-W10").empty
+
+
+def test_jobs_that_take_turns_are_not_said_to_lack_runners(home):
+    runs = [run(n + 1, MONDAY + n * 6 * HOUR) for n in range(12)]
+
+    def shards(made):
+        return (job(made, f"test ({n})", PASS, [("Test", 1800)], wait=2 + n * 1801, labels=[]) for n in range(2))
+
+    (finding,) = first_screen(home.load_runs(*((made, *shards(made)) for made in runs)), "2026-W10", "fix first")
+    assert "waited a median of 30m03s for their turn after another job of the same run" in finding["text"]
+    assert finding["gain"] == "Running side by side would cut the 6.0 hours that they waited this week."
+
+
+def test_a_figure_that_is_back_to_normal_after_a_quiet_week_is_no_news(home):
+    """The fourth week has a third of the runs of the others."""
+    history = reviews(failing_between(0, 0), days=35, a_day=9)
+    ci = home.load_runs(*(one for n, one in enumerate(history) if n // 63 != 3 or n % 3 == 0))
+    assert ci.problems("2026-W14").empty

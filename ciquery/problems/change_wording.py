@@ -97,7 +97,7 @@ def change_predicate(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str, 
     where = ""
     if row.shards > 1:
         where = f" {'on average for each of' if is_by_shard else 'in all, over'} its parallel parts"
-    where += _IN_LANE.get(row.lane, "") if row.spares_a_lane else ""
+    where += _IN_LANE.get(row.lane, "") if row.spares_a_lane and row.kind != "drift" else ""
     if row.kind == "drift":
         text = f"has {'grown' if row.rate_per_month > 0 else 'shrunk'} by {percent(abs(row.rate_per_month))} a month"
         text += f" since {day}, from {before} to {after}{where}"

@@ -59,11 +59,11 @@ class Course:
         is_news = self.is_just_noticed or self.has_grown or began_in_period
         return "new" if is_news and (self.is_start_known or scope.has_past(project)) else "ongoing"
 
-    def easing(self, scope: Scope) -> str:
+    def easing(self) -> str:
         """A clause for a problem that was better at the period's end than its whole figure suggests."""
         if self.calm is None:
             return ""
-        return f"; it has eased since {scope.day(self.calm.at[0])}, to {self.calm.bad.sum():,} of {len(self.calm):,}"
+        return f"; it has eased lately, to {self.calm.bad.sum():,} of the last {len(self.calm):,}"
 
     def since_in_words(self, scope: Scope) -> str:
         assert self.since

@@ -16,7 +16,6 @@ from ciquery.problems.tries import pass_rate
 TRUNK_RATE, REVIEW_RATE = "Failure rate on the trunk", "Failure rate of pull requests"
 WAIT, HOURS, WASTE = "A contributor's wait", "Runner-hours", "Share of them wasted"
 OTHER_RATE = "Failure rate of other runs"
-ALL_REFUSED = "every run was refused"
 FEW_PUSH_RUNS = 4
 """Where the nightly runs are this many times those of pushes, the testing is taken to be done at night."""
 WIDE_RANGE = 0.5
@@ -71,28 +70,23 @@ def _lane_rows(scope: Scope, project: str, lane: str) -> dict[Period, Any]:
     return rows_by_period(scope, scope.lane_rates[scope.lane_rates["lane"] == lane], project)
 
 
-def _on_nightlies(scope: Scope, project: str, pushes: Any) -> list[str]:
-    """Remarks for the trunk's rate, which leaves out the nightly runs. A project may do all its testing in those."""
-    nightly = _lane_rows(scope, project, "nightly").get(scope.period)
-    if not nightly or not nightly.failed:
-        return []
-    runs = nightly.passed + nightly.failed
-    remarks = [f"not counted: {plural(runs, 'nightly run')}, of which {nightly.failed:,} failed"]
-    if pushes and 0 < pushes.passed + pushes.failed < runs / FEW_PUSH_RUNS:
-        remarks.insert(0, "pushes start too few runs to tell the trunk's health")
-    return remarks
-
-
 def _rate(scope: Scope, project: str, label: str, lane: str) -> Figure:
     rows = _lane_rows(scope, project, lane)
     readings = {period: _rate_reading(row) for period, row in rows.items() if row.passed + row.failed}
     why_unknown = "no push started a run that passed or failed" if lane == "trunk" else "no such run passed or failed"
     remarks = []
     if scope.period in rows and (refused := rows[scope.period].refused):
-        why_unknown = ALL_REFUSED
+        why_unknown = "every run was refused"
         remarks.append(f"not counted: {plural(refused, 'run')} that a gate refused before any work")
-    if lane == "trunk":
-        remarks += _on_nightlies(scope, project, rows.get(scope.period))
+    # The trunk's rate leaves out the nightly runs, though a project may do all its testing in those.
+    nightly = _lane_rows(scope, project, "nightly").get(scope.period) if lane == "trunk" else None
+    if nightly and nightly.failed:
+        runs = nightly.passed + nightly.failed
+        remarks.append(f"not counted: {plural(runs, 'nightly run')}, of which {nightly.failed:,} failed")
+        now = readings.get(scope.period)
+        if now and now.row.passed + now.row.failed < runs / FEW_PUSH_RUNS:
+            del readings[scope.period]
+            why_unknown = f"pushes started only {plural(now.row.passed + now.row.failed, 'run')}"
     return Figure(label, readings, why_unknown, percent, f"({'; '.join(remarks)})" if remarks else "")
 
 

@@ -81,7 +81,11 @@ def _gain_of_passing(scope: Scope, problem: Problem) -> str:
             sentences.append("Such a check usually fails for its author's own mistakes.")
     hours = sum(one.runner_h or 0 for one in with_siblings) if problem.jobs else scale * (bad_hours(failures) or 0)
     if hours >= 1:
-        which = "The failures" if problem.jobs else f"In the {plural(len(failures), 'failed run')}, the failed jobs"
+        which = (
+            "The failures"
+            if problem.jobs
+            else f"In the {plural(len(failures), 'failed run')}, failed and cancelled jobs"
+        )
         sentences.append(f"{which} wasted {'' if are_known else 'about '}{plural(hours, 'runner-hour')}.")
     return " ".join(sentences)
 

@@ -31,14 +31,23 @@ TRIVIAL_HOURS, TRIVIAL_SHARE = 1, 0.01
 _IDLE = """
     SELECT project, pipeline, lane, count(*) AS runs FROM runs
     WHERE outcome = 'success' AND NOT did_work GROUP BY ALL"""
+# A job that is skipped even when the run passes was not kept from running by a failure.
 _FAILED_JOBS = """
+    WITH placed AS (
+        FROM final_jobs JOIN (SELECT run_key, pipeline_key, outcome AS run_outcome FROM runs) USING (run_key)),
+    passes AS (
+        SELECT pipeline_key, lane, count(DISTINCT run_key) AS passes FROM placed
+        WHERE run_outcome = 'success' GROUP BY ALL),
+    idle AS (
+        SELECT pipeline_key, lane, stable_job, true AS is_idle FROM placed JOIN passes USING (pipeline_key, lane)
+        WHERE run_outcome = 'success' AND outcome = 'skipped' GROUP BY pipeline_key, lane, stable_job, passes
+        HAVING count(*) >= $nearly_all * passes)
     SELECT run_key,
            list(DISTINCT stable_job) FILTER (outcome = 'failure' AND NOT is_echo AND NOT has_refused) AS failed,
-           list(stable_job) FILTER (outcome = 'cancelled') AS cancelled,
-           bool_or(outcome IN ('skipped', 'cancelled') AND NOT is_gate) AS is_cut_short
-    FROM final_jobs GROUP BY ALL
-    HAVING failed IS NOT NULL
-        OR (cancelled IS NOT NULL AND run_key IN (SELECT run_key FROM runs WHERE outcome = 'failure'))"""
+           list(stable_job) FILTER (outcome = 'cancelled' AND run_outcome = 'failure') AS cancelled,
+           bool_or(outcome IN ('skipped', 'cancelled') AND NOT is_gate AND is_idle IS NULL) AS is_cut_short
+    FROM placed LEFT JOIN idle USING (pipeline_key, lane, stable_job)
+    GROUP BY ALL HAVING failed IS NOT NULL OR cancelled IS NOT NULL"""
 _GATES = "SELECT DISTINCT stable_job FROM jobs WHERE is_gate AND outcome = 'failure'"
 
 
@@ -127,7 +136,8 @@ class Scope:
 
     @cached_property
     def _runs_with_failures(self) -> list[Json]:
-        return self.query.without("job", "step").where(since=self.period.shifted(-1).start).rows(_FAILED_JOBS)
+        query = self.query.without("job", "step").where(since=self.period.shifted(-1).start)
+        return query.rows(_FAILED_JOBS, nearly_all=NEARLY_ALL)
 
     @cached_property
     def failed_jobs(self) -> dict[int, list[str]]:

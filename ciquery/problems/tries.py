@@ -18,11 +18,13 @@ and jobs `attempt`, `is_nightly`, `timed_out` and `is_key_lane` (on the trunk, o
 _RUNS = f"""
     SELECT project, pipeline, lane, if(is_key_lane, branch, NULL) AS branch, is_chore,
            list(epoch_ms(created_at)) AS at, list(run_key) AS run_key, list(outcome = 'failure') AS bad,
-           list(coalesce(seconds, 0)) AS seconds, list(party) AS party, list(outcome = 'cancelled') AS is_cancelled,
+           list(coalesce(if(outcome = 'failure', lost_s, failed_s), 0)) AS seconds,
+           list(party) AS party, list(outcome = 'cancelled') AS is_cancelled,
            list(outcome = 'failure' AND (jobless IS true OR conclusion IS NOT DISTINCT FROM 'startup_failure'))
                AS never_started
     FROM (SELECT *, {BRANCH_OF_RUN} AS party FROM runs)
-    LEFT JOIN (SELECT run_key, sum(duration_s) AS seconds FROM jobs WHERE outcome = 'failure' GROUP BY ALL)
+    LEFT JOIN (SELECT run_key, sum(duration_s) FILTER (outcome = 'failure') AS failed_s, sum(duration_s) AS lost_s
+               FROM jobs WHERE outcome IN ('failure', 'cancelled') GROUP BY ALL)
     USING (run_key)
     WHERE outcome IN ('success', 'failure', 'cancelled') AND did_work IS NOT false AND created_at IS NOT NULL
     GROUP BY ALL ORDER BY 1, 2, 3, 4"""
@@ -78,7 +80,7 @@ def _grouped(query: Query, sql: str, key: Any) -> dict[Any, Tries]:
 
 
 def run_tries(query: Query) -> dict[Place, Tries]:
-    """Runs that did their work. A run's `seconds` are those of its failed jobs."""
+    """Runs that did their work. `seconds` are those of the failed jobs and, in a failed run, the cancelled ones."""
     return _grouped(query, _RUNS, Place)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ciquery.core.text import shorten
-from ciquery.problems.figures import ALL_REFUSED, HOURS, LABELS, WASTE, Figure, figures_of
+from ciquery.problems.figures import HOURS, LABELS, WASTE, Figure, figures_of
 from ciquery.report.document import Block, Drawn, Inline, Table, Text
 from ciquery.report.pictures import sparkline
 from ciquery.report.results import Results
@@ -40,7 +40,7 @@ def _tile(results: Results, project: str, figure: Figure) -> Inline:
 def headline_table(results: Results) -> Table:
     """A lane that no project uses is left out."""
     figures = {project: figures_of(results.scope, project) for project in results.projects}
-    in_use = {one.label for own in figures.values() for one in own if one.readings or one.why_unknown == ALL_REFUSED}
+    in_use = {one.label for own in figures.values() for one in own if one.readings or one.remark}
     labels = [label for label in LABELS if label in in_use or label in (HOURS, WASTE)]
     names = ["Project"] if len(figures) > 1 else []
     rows = [

@@ -27,6 +27,7 @@ SAME_TIME = 3 * DAY
 """Changes that are at most this far apart may be the same change."""
 UNDONE = 1 / 3
 """A change has ended once less than this share of it is left."""
+ECHO_RUNS = 3
 SPARED_SHARE = 0.25
 EXPLAINS = {"job": MOST, "pipeline": 0.25}
 """By level: the share of a change that a change of one of its parts must have, to be reported in its place.
@@ -47,8 +48,6 @@ class Sighting:
     """When it may have happened. For a drift, when it went on."""
     undone_at: int | None = None
     """The index of the run with which the series is about back at the old level."""
-    share_left: float = 1
-    """The share of the change that is left after later ones took a part of it back."""
     drift: Drift | None = None
 
     @property
@@ -94,6 +93,12 @@ class Sighting:
         newest = float(np.median(self.series.seconds[first:]))
         return newest if abs(newest - after_s) > MOVED_ON * after_s and not self.drift else after_s
 
+    @property
+    def share_left(self) -> float:
+        """The share of the change that is left at the newest level. One that has ended counts in full."""
+        before, after = self.levels()
+        return 1 if self.undone_at else float(np.clip((self.newest_level(after) - before) / (after - before), 0, 1))
+
     @cached_property
     def size_s(self) -> float:
         """How many seconds slower it got. This is negative for a speed-up."""
@@ -108,9 +113,11 @@ class Change:
     sightings: list[Sighting]
     """One for each series in which it was found. That of the most reliable lane comes first."""
     witnesses: list[Sighting] = field(default_factory=list)
-    """Other series that show it, though too weakly to prove it. They help to date it, and add to its cost."""
+    """Other series that show it, though too weakly to prove it. They help to date it."""
+    echoes: list[Sighting] = field(default_factory=list)
+    """Other series whose medians show it, however few days they have. They add to its cost."""
     spares_a_lane: bool = False
-    """Over SPARED_SHARE of the subject's later runs are in lanes that do not show it."""
+    """Over SPARED_SHARE of the subject's later runs are in series that do not show it."""
     is_part_of_drift: bool = False
     """It is a small shift within a drift, and is reported only if it has one cause with other changes."""
 
@@ -164,9 +171,6 @@ def _sightings(series: Series, shifts: list[Shift]) -> list[Sighting]:
         sighting = Sighting(
             series, lo=bounds[place], index=shift.index, hi=bounds[place + 2], span=span, undone_at=undone_at
         )
-        if not undone_at and sighting.size_s:
-            before, after = sighting.levels()
-            sighting.share_left = float(np.clip((sighting.newest_level(after) - before) / (after - before), 0, 1))
         if any(span[0] - DAY <= moment <= span[1] + DAY for moment in series.pool_changes):
             continue  # Another pool has other machines.
         if np.sign(size_s) * sighting.size_s >= max(NOTABLE_SHARE * sighting.levels()[0], MIN_SECONDS):
@@ -192,6 +196,26 @@ def _witness(series: Series, shifts: list[Shift], seen: Sighting) -> Sighting | 
     return witness if shown * np.sign(expected) >= MOST * abs(expected) else None
 
 
+def _look_for_echoes(change: Change, all_series: list[Series]) -> None:
+    """Sets `echoes` and `spares_a_lane`. An echo has at least half the change's size, as a share of its level."""
+    seen = change.leader
+    expected = seen.size_s / max(seen.levels()[0], 1)
+    later_runs = spared_runs = 0
+    for series in all_series:
+        index = int(series.times.searchsorted(seen.series.times[seen.index]))
+        later = len(series.times) - index
+        later_runs += later
+        if change.is_sighted_in(series):
+            continue
+        if not seen.drift and min(index, later) >= ECHO_RUNS:
+            echo = Sighting(series, lo=0, index=index, hi=len(series.times), span=seen.span)
+            if echo.size_s / max(echo.levels()[0], 1) / expected >= MOST:
+                change.echoes.append(echo)
+                continue
+        spared_runs += later
+    change.spares_a_lane = spared_runs > SPARED_SHARE * later_runs
+
+
 def _reliability_order(sighting: Sighting) -> tuple[int, int, Span]:
     """Sorts by lane, and then puts the sighting with the most runs at its new level first."""
     return LANES.index(sighting.series.lane), sighting.index - sighting.hi, sighting.span
@@ -214,10 +238,7 @@ def changes_of(all_series: list[Series]) -> list[Change]:
             unproven = (series for series in shifts_of if not change.is_sighted_in(series))
             witnesses = (_witness(series, shifts_of[series], change.leader) for series in unproven)
             change.witnesses = [witness for witness in witnesses if witness]
-        showing = {sighting.series.lane for sighting in (*change.sightings, *change.witnesses)}
-        later_runs = {series: (series.times > change.leader.span[0]).sum() for series in all_series}
-        spared = sum(count for series, count in later_runs.items() if series.lane not in showing)
-        change.spares_a_lane = spared > SPARED_SHARE * sum(later_runs.values())
+        _look_for_echoes(change, all_series)
     return changes
 
 

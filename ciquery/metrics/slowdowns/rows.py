@@ -78,7 +78,7 @@ def _row(change: Change, dated: Dated | None, runs: SampledRuns, blind_weeks: Bl
         index = seen.index
         before, after = seen.levels()
     example = runs[int(series.run_keys[seen.hi - 1]) if seen.drift else _typical_run(seen, index, after)]
-    all_seen = [*change.sightings, *change.witnesses]
+    all_seen = [*change.sightings, *change.echoes]
     rates = [_runs_per_week(sighting, runs, blind_weeks) for sighting in all_seen]
     sizes = [(after - before if sighting is seen else sighting.size_s) * sighting.share_left for sighting in all_seen]
     hours = [rate * size / 3600 for rate, size in zip(rates, sizes, strict=True) if rate is not None]

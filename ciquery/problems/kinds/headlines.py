@@ -1,6 +1,7 @@
 """A large change in a headline figure that no other problem explains."""
 
 from collections.abc import Iterator
+from statistics import median
 
 from ciquery.core.text import Exact, plural
 from ciquery.inference.guess import MOST, NOTABLE_SHARE
@@ -80,10 +81,18 @@ def _runs_behind(scope: Scope, project: str, label: str, pipeline: str | None) -
     }
 
 
+def _is_back_to_normal(figure: Figure, before: Reading, now: Reading) -> bool:
+    """Whether it has only risen because the period before was unusually low."""
+    earlier = [one.value for one in list(figure.readings.values())[:-2] if one.is_comparable]
+    return len(earlier) >= 3 and now.value > before.value and median(earlier) > (before.value + now.value) / 2
+
+
 def _problem(scope: Scope, project: str, figure: Figure, listed: list[Problem]) -> Problem | None:
     label = figure.label
     before, now = map(figure.readings.get, scope.trend_periods[-2:])
     if not (before and now and before.is_comparable and now.is_comparable and _is_large(label, before, now)):
+        return None
+    if _is_back_to_normal(figure, before, now):
         return None
     change = now.value - before.value
     pipeline = now.row.pipeline if label == figures.WAIT else None

@@ -76,7 +76,7 @@ def _still_fails(scope: Scope, job: Job, course: Course, tries: Tries) -> str:
     text += usual_error(scope, bad_runs(shown), [job.job]) + against_earlier(scope, course, tries)
     if len(shown) == len(tries) and _run_times(scope, job)[0] < scope.period.span[0]:
         text += f" since it first ran under this name, on {scope.day(tries.at[0])}"
-    return text + course.easing(scope)
+    return text + course.easing()
 
 
 def failing_jobs(scope: Scope) -> Iterator[Problem]:

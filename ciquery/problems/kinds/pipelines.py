@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ciquery.core.text import Exact, plural
 from ciquery.inference.guess import ENOUGH_CASES, MOST, NEARLY_ALL, NOTABLE_SHARE
 from ciquery.metrics.stats.bursts import MIN_PARTIES
@@ -77,8 +79,12 @@ def _fails_too_often(tries: Tries, lane: str, risen: Any) -> bool:
         is_red_nightly = lane == "nightly" and tries.bad[-1]
         return bool((tries.bad.sum() >= 2 and tries.bad.mean() >= NOTABLE_SHARE) or is_red_nightly)
     limit = min(MOST, (risen.failure_rate_before + risen.failure_rate_after) / 2) if risen else MOST
-    branches = len(set(tries.party[tries.bad]))
-    return bool(tries.bad.mean() > limit and len(tries) >= 2 * ENOUGH_CASES and branches >= MIN_PARTIES)
+    failures_by_branch = Counter(tries.party[tries.bad])
+    if len(tries) < 2 * ENOUGH_CASES or len(failures_by_branch) < MIN_PARTIES:
+        return False
+    # One or two authors' many attempts must not decide it.
+    others = tries[~np.isin(tries.party, [branch for branch, _ in failures_by_branch.most_common(2)])]
+    return bool(min(tries.bad.mean(), others.bad.mean()) > limit)
 
 
 def _eased(scope: Scope, tries: Tries, is_problem: Callable[[Tries], bool]) -> tuple[Course, Tries] | None:
@@ -105,9 +111,7 @@ def _failing_pipeline(scope: Scope, place: Place, runs: Tries, risen: Any) -> Pr
     elif scope.within(runs).never_started.any():
         failed += " that could start"
     if not course.ended_at:
-        text = (
-            failed + last_in_a_row(shown) + against_earlier(scope, course, tries) + blame.clause + course.easing(scope)
-        )
+        text = failed + last_in_a_row(shown) + against_earlier(scope, course, tries) + blame.clause + course.easing()
     elif course.is_improvement:
         text = f"fails less often: it {failed}{against_earlier(scope, course, tries)}"
     else:
@@ -153,9 +157,11 @@ def _never_passes(tries: Tries) -> bool:
 
 def _how_they_ended(scope: Scope, runs: Tries) -> str:
     text = "all were cancelled" if runs.is_cancelled.all() else f"{runs.is_cancelled.sum():,} were cancelled"
-    unserved = scope.waits.loc[scope.waits["never_served"], "run_key"]
-    if count := len(set(unserved) & set(runs.run_key[runs.is_cancelled].tolist())):
-        text += f", at least {count:,} of them because a job never got a runner"
+    waits = scope.waits[scope.waits["run_key"].isin(runs.run_key)]
+    is_unserved = waits.groupby("run_key")["never_served"].any()
+    if is_unserved.any():
+        how_many = "none got one" if is_unserved.all() else f"{is_unserved.sum():,} got none"
+        text += f"; of the {len(is_unserved):,} known to have asked for a runner, {how_many}"
     return text
 
 

@@ -70,7 +70,7 @@ def _gain(scope: Scope, row: Any, hours: float | None) -> str:
     total = scope.runner_hours_of(row.project)
     if hours and 0.01 * total <= hours < total and not _are_runs_missing(scope, row):
         return f"At the old speed, CI would need {percent(hours / total)} less runner time."
-    when = "in those runs" if row.spares_a_lane else "each time it runs"
+    when = "in each of those runs" if row.spares_a_lane and row.kind != "drift" else "each time it runs"
     if row.shards > 1:
         return f"At the old speed, its parts would together use {lost} less runner time {when}."
     return f"At the old speed, it would use {lost} less runner time {when}."

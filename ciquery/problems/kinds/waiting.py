@@ -22,6 +22,7 @@ from ciquery.problems.scope import Scope
 from ciquery.problems.tries import Job, Tries, marked, tries_of
 
 LONG = f"{STARVED_S // 60} minutes or more"
+AT_ONCE_S = 10
 WORSE_WAITS = 2
 """Waits swing more than failures do, so their median must double."""
 
@@ -55,6 +56,20 @@ def _is_mostly_in_vain(waits: Tries) -> bool:
     return bool(waits.never_served.sum() > MOST * waits.bad.sum())
 
 
+def _take_turns(scope: Scope, shortage: Any) -> bool:
+    """Whether most long waits ended the moment that a job ended which had been asked for with them, in their run."""
+    if shortage.kind != "jobs":
+        return False  # A pool's machine takes the next job just as quickly.
+    waits = scope.waits[(scope.waits["project"] == shortage.project) & (scope.waits["run_at"] >= scope.period.start)]
+    own = waits.merge(pd.DataFrame(shortage.members, columns=["pipeline", "job"]))
+    long_waits = own[own["queue_s"] >= STARVED_S].reset_index()
+    pairs = long_waits.merge(waits, on="run_key", suffixes=("", "_other"))
+    asked_apart = (pairs["asked_at"] - pairs["asked_at_other"]).dt.total_seconds()
+    after_its_end = asked_apart + pairs["queue_s"] - pairs["queue_s_other"] - pairs["duration_s_other"]
+    follows = (asked_apart.abs() <= AT_ONCE_S) & after_its_end.between(0, AT_ONCE_S)
+    return bool(pairs.loc[follows, "index"].nunique() > MOST * len(long_waits))
+
+
 def _one_more_machine(scope: Scope, fleet: Any) -> str | None:
     during = scope.during.where(project=Exact(fleet.project))
     for busiest in machines(during).query("fleet == @fleet.name").nlargest(1, "busy_h")["runner"]:
@@ -73,7 +88,9 @@ def _gain(scope: Scope, shortage: Any, waits: Tries) -> str:
     if shortage.kind == "fleet" and (predicted := _one_more_machine(scope, shortage)):
         return predicted
     hours = plural(waits.seconds.sum() / 3600, "hour")
-    # Without a pool, nothing tells a lack of runners from a limit that the workflow sets itself.
+    if _take_turns(scope, shortage):
+        return f"Running side by side would cut the {hours} that they waited {scope.this_period}."
+    # Without a pool, little else tells a lack of runners from a limit that the workflow sets itself.
     doubt = ", unless the workflow itself makes them take turns" if shortage.kind == "jobs" else ""
     return f"More runners would cut the {hours} that these jobs waited {scope.this_period}{doubt}."
 
@@ -95,7 +112,7 @@ def _median(waits: Tries) -> str:
     return duration(float(np.median(waits.seconds)))
 
 
-def _still_waits(scope: Scope, course: Course, tries: Tries) -> str:
+def _still_waits(scope: Scope, course: Course, tries: Tries, awaited: str) -> str:
     """Tells the median wait where that is long, and else how many waited long."""
     now = scope.within(tries)
     before, label = baseline_of(scope, tries)
@@ -105,10 +122,10 @@ def _still_waits(scope: Scope, course: Course, tries: Tries) -> str:
         text += f", which were given up after {_median(now[now.never_served])}"
         earlier, unserved = f"{before.never_served.sum():,} of {len(before):,}", 0
     elif np.median(now.seconds) >= STARVED_S:
-        text = f"waited a median of {_median(now)} for a runner"
+        text = f"waited a median of {_median(now)} for {awaited}"
         earlier = _median(before) if len(before) else ""
     else:
-        text = f"waited {LONG} for a runner in {so_many_of(now, 'try')}"
+        text = f"waited {LONG} for {awaited} in {so_many_of(now, 'try')}"
         earlier = f"{before.bad.sum():,} of {len(before):,}"
     if len(before) >= ENOUGH_CASES and (course.has_grown or not course.was_there_before):
         text += f" ({label}: {earlier})"
@@ -182,7 +199,8 @@ def _problem(scope: Scope, shortage: Any, is_over: bool) -> Problem | None:
         course.ended_at = None
         course.is_like_before |= not scope.has_past(shortage.project)  # Queues come and go from day to day.
         course.has_grown = _waits_have_grown(now, baseline_of(scope, tries).tries)
-        text = _still_waits(scope, course, tries)
+        awaited = "their turn after another job of the same run" if _take_turns(scope, shortage) else "a runner"
+        text = _still_waits(scope, course, tries, awaited)
         if shortage.kind == "jobs" and (course.has_grown or not course.was_there_before):
             shortage = shortage._replace(members=_most_grown_first(scope, shortage))
     filters: Any = {"project": Exact(shortage.project)}
