@@ -5,6 +5,7 @@ import numpy as np
 from ciquery.core.text import amount, plural
 from ciquery.inference.guess import ENOUGH_CASES, NEARLY_ALL
 from ciquery.inference.words import sounds_like
+from ciquery.problems.figures import about
 from ciquery.problems.problem import FAILING, Problem, bad_hours
 from ciquery.problems.scope import Scope
 from ciquery.problems.tries import Place, Tries, decided, joined
@@ -57,12 +58,28 @@ def _more_passes(scope: Scope, runs: Tries, failed: dict[int, set[str]], jobs: s
     return f"those runs would {'probably ' if alone else ''}still have failed in other jobs"
 
 
+def _is_authors_own(problem: Problem, runs: Tries, jobs: set[str]) -> bool:
+    """Whether the jobs only check a pull request's form. What fails for everybody is nobody's own mistake."""
+    check_form = problem.filters.get("lane") == "pull_request" and all(sounds_like("aside", job) for job in jobs)
+    return check_form and runs.bad.mean() < NEARLY_ALL
+
+
+def _waste(problem: Problem, failures: Tries, scale: float) -> list[str]:
+    """A sentence on the runner time that was lost, or none if that is under an hour."""
+    if problem.jobs:
+        subject, hours = "The failures", sum(one.runner_h or 0 for one in (problem, *problem.siblings))
+    else:
+        subject = f"In the {plural(len(failures), 'failed run')}, failed and cancelled jobs"
+        hours = scale * (bad_hours(failures) or 0)
+    return [f"{subject} wasted {about(scale > 1)}{plural(hours, 'runner-hour')}."] if hours >= 1 else []
+
+
 def _gain_of_passing(scope: Scope, problem: Problem) -> str:
     """How many more runs would have passed, and what the failures wasted."""
     if not (lanes := _lanes_around(scope, problem)):
         return ""
-    runs, with_siblings = joined(lanes.values()), [problem, *problem.siblings]
-    jobs = {job for one in with_siblings for job in one.jobs} or set(problem.leading_jobs)
+    runs = joined(lanes.values())
+    jobs = {job for one in (problem, *problem.siblings) for job in one.jobs} or set(problem.leading_jobs)
     failures = runs[runs.bad & np.isin(runs.run_key, list(problem.run_keys))] if problem.jobs else runs[runs.bad]
     failed = {key: set(scope.failed_jobs[key]) for key in failures.run_key.tolist() if key in scope.failed_jobs}
     are_known = bool(problem.jobs) or len(failed) >= NEARLY_ALL * len(failures)
@@ -71,23 +88,13 @@ def _gain_of_passing(scope: Scope, problem: Problem) -> str:
     scale = 1 if are_known else len(failures) / len(failed)
     sentences = []
     if more_passes := _more_passes(scope, runs, failed, jobs, scale):
-        is_spread = problem.jobs and len({place.lane == "pull_request" for place in lanes}) > 1
-        where = ", on all branches together" if is_spread and problem.asides else ""
+        # The sentence before may have spoken of pull requests alone, or of one branch.
+        is_wider = problem.jobs and problem.asides and len({place.lane == "pull_request" for place in lanes}) > 1
+        where = ", on all branches together" if is_wider else ""
         sentences.append(f"Without {_whose_failures(scope, problem)}, {more_passes}{where}.")
-        is_review_check = problem.filters.get("lane") == "pull_request" and all(
-            sounds_like("aside", job) for job in jobs
-        )
-        if is_review_check and runs.bad.mean() < NEARLY_ALL:  # What fails for everybody is nobody's own mistake.
+        if _is_authors_own(problem, runs, jobs):
             sentences.append("Such a check usually fails for its author's own mistakes.")
-    hours = sum(one.runner_h or 0 for one in with_siblings) if problem.jobs else scale * (bad_hours(failures) or 0)
-    if hours >= 1:
-        which = (
-            "The failures"
-            if problem.jobs
-            else f"In the {plural(len(failures), 'failed run')}, failed and cancelled jobs"
-        )
-        sentences.append(f"{which} wasted {'' if are_known else 'about '}{plural(hours, 'runner-hour')}.")
-    return " ".join(sentences)
+    return " ".join(sentences + _waste(problem, failures, scale))
 
 
 def gain_of(scope: Scope, problem: Problem) -> str:

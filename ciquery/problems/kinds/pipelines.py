@@ -1,76 +1,24 @@
 """Pipelines that fail far too often, or that never get to their end."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ciquery.core.text import Exact, plural
-from ciquery.inference.guess import ENOUGH_CASES, MOST, NEARLY_ALL, NOTABLE_SHARE
+from ciquery.inference.guess import ENOUGH_CASES, MOST, NOTABLE_SHARE
 from ciquery.metrics.stats.bursts import MIN_PARTIES
 from ciquery.model.rows import KEY_LANES
+from ciquery.problems.blame import blame_for
 from ciquery.problems.course import Course, follow, is_worse
 from ciquery.problems.failure_wording import against_earlier, last_in_a_row, recovered, so_many_of
-from ciquery.problems.names import some_of
 from ciquery.problems.problem import ANY, FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
 from ciquery.problems.scope import Scope
 from ciquery.problems.tries import Place, Tries, decided, joined, marked
 
-LEADING_SHARE = 1 / 3
-"""A job is named as the one most to blame if it failed in this share of the failed runs."""
 _RUNS_OF = {"nightly": "nightly run", "pull_request": "pull request run", "merge_queue": "merge queue run"}
-
-
-class Blame(NamedTuple):
-    """The jobs that are most to blame for some failed runs, if there are any, and a clause that says so."""
-
-    jobs: list[str]
-    clause: str
-
-
-def _mended_failures(scope: Scope, place: Place) -> dict[str, set[int]]:
-    """By job: the runs in which it failed before it recovered. Such a job is not what to look at now."""
-    mended = defaultdict[str, set[int]](set)
-    for row in scope.breakages.query("pipeline == @place.pipeline and ended_at.notna()").itertuples():
-        mended[scope.names.of(place, row.job)] |= set(row.run_keys)
-    for job, tries in scope.jobs.items():
-        if job[:2] == (place.project, place.pipeline) and (followed := follow(scope, tries, len)):
-            course, shown = followed
-            mended[scope.names.of(place, job.job_group)] |= bad_runs(shown) if course.ended_at else set()
-    return mended
-
-
-def _blame(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
-    """The shards and the variants of a job count as that job."""
-    groups = {job.job: job.job_group for job in scope.jobs if job[:2] == (place.project, place.pipeline)}
-    known_runs = run_keys & scope.failed_jobs.keys()
-    failed_jobs = [[job for job in scope.failed_jobs[key] if job not in scope.gates] for key in known_runs]
-    name_of = {job: scope.names.of(place, groups.get(job, job)) for jobs in failed_jobs for job in jobs}
-    counts = Counter(name for jobs in failed_jobs for name in {name_of[job] for job in jobs})
-    known = len(known_runs)
-    if not counts or known < min(ENOUGH_CASES, NEARLY_ALL * len(run_keys)):
-        return Blame([], "")
-    mended = Counter({name: len(run_keys & keys) for name, keys in _mended_failures(scope, place).items()})
-    leader = max(sorted(counts), key=lambda name: counts[name] - mended[name])
-    count = counts[leader]
-    if count < known and count < max(3, LEADING_SHARE * known):
-        return Blame([], f"; the failures are spread over {len(counts)} jobs" if known >= ENOUGH_CASES else "")
-    # Of jobs that failed equally often, only those that always failed are sure to have failed together.
-    names = sorted(name for name in counts if counts[name] == count) if count == known else [leader]
-    subject = some_of(names, "job") if len(names) > 1 else f"the job {names[0]}"
-    if count == len(run_keys):
-        how_often = " each time" if count > 1 else ""
-    elif known >= NEARLY_ALL * len(run_keys):
-        how_often = f" in {count:,} of them"
-    else:
-        how_often = f" in {'all' if count == known else f'{count:,} of the'} {known:,} whose jobs are known"
-    others = (name for name, _ in sorted(counts.items(), key=lambda item: (-item[1], item[0])) if name not in names)
-    second = next(others, None)
-    if count < known and second and counts[second] - mended[second] >= max(ENOUGH_CASES, LEADING_SHARE * known):
-        how_often += f", and {second} in {counts[second]:,}"
-    return Blame(sorted(job for job, name in name_of.items() if name in names), f"; {subject} failed{how_often}")
 
 
 def _fails_too_often(tries: Tries, lane: str, risen: Any) -> bool:
@@ -104,7 +52,7 @@ def _failing_pipeline(scope: Scope, place: Place, runs: Tries, risen: Any) -> Pr
     course, shown = followed
     noun = _RUNS_OF.get(place.lane, "run")
     subject = place.pipeline + (f" on {place.branch}" if place.branch else "")
-    blame = _blame(scope, place, bad_runs(shown))
+    blame = blame_for(scope, place, bad_runs(shown))
     failed = f"failed {so_many_of(shown, noun)}"
     if scope.idle_passes[place.project, place.pipeline, place.lane] > NOTABLE_SHARE * len(shown):
         failed += " that did any work"
