@@ -278,8 +278,7 @@ class History:
         likely_sha, likely_title, likely_chance, likely_url, is_outside (the cause is probably no commit),
         shards, shard_before_s, shard_after_s (of one shard),
         moved_with, total_before_s, total_after_s, run_before_s, run_after_s (these five of a move),
-        rate_per_month, drifted_until,
-        changed_again_at (of a drift).
+        rate_per_month, drifted_until (these two of a drift), changed_again_at, newest_s.
         """
         return self._ask(slowdowns.slowdowns, filters, speedups=speedups, level=level, drifts=drifts)
 

@@ -19,6 +19,7 @@ from ciquery.report.topics.coverage import Coverage
 from ciquery.report.topics.verdicts import Verdicts
 
 OneTopic = TypeVar("OneTopic", bound=Topic)
+FIXES = "What to fix first"
 MAX_CHANGES, MAX_FIXES, MAX_WORDS = 5, 3, 250
 
 
@@ -50,7 +51,8 @@ class FirstScreen:
 
     def _count_words(self, changes: list[Problem]) -> int:
         changed, fixes = self._items(changes)
-        return sum(len(plain_text(item).split()) for item in (*changed, *fixes))
+        words = sum(len(plain_text(item).split()) + 1 for item in (*changed, *fixes))  # A bullet counts as one.
+        return words + len(FIXES.split()) + 1
 
     @cached_property
     def shown(self) -> list[Problem]:
@@ -98,7 +100,7 @@ class FirstScreen:
         if not changed and (obstacles := self.obstacles):
             yield Paragraph(" ".join(obstacles), "note")
         if fixes:
-            yield from (Heading(2, "What to fix first"), Bullets(fixes, numbered=True))
+            yield from (Heading(2, FIXES), Bullets(fixes, numbered=True))
         if others := [one for one in self.results.problems if one not in self.shown]:
             link = Text(plural(len(others), "more finding"), anchor=anchor_of(self.results, others[0]))
             yield Paragraph(["Below: ", link, "."], "note")
