@@ -38,14 +38,14 @@ _TRIALS = f"""
           AND started_at IS NOT NULL AND finished_at IS NOT NULL
         GROUP BY pipeline_key, job_group, run_key, attempt),
     branches AS (
-        SELECT run_key, project, pipeline, url, estimate, {BRANCH_OF_RUN} AS branch,
-               if(sha IS NULL, {BRANCH_OF_RUN}, hash(sha)) AS commit_key
+        SELECT run_key, project, pipeline, url, estimate, {BRANCH_OF_RUN} AS party,
+               if(sha IS NULL, party, hash(sha)) AS commit_key
         FROM sampled_runs WHERE NOT is_chore)
     SELECT project, pipeline, job_group AS job, bool_or(estimate) AS estimate,
-           list(start) AS starts, list(run_key) AS run_keys, list(failed_at) AS failed_at, list(branch) AS branches,
+           list(start) AS starts, list(run_key) AS run_keys, list(failed_at) AS failed_at, list(party) AS branches,
            list(commit_key) AS commit_keys, list(if(failed, coalesce(job_url, url), NULL)) AS urls
     FROM trials JOIN branches USING (run_key) GROUP BY project, pipeline, job_group
-    HAVING count(DISTINCT branch) FILTER (failed) >= $min_branches ORDER BY ALL"""
+    HAVING count(DISTINCT party) FILTER (failed) >= $min_branches ORDER BY ALL"""
 
 
 @dataclass

@@ -27,11 +27,12 @@ def _mended_failures(scope: Scope, place: Place) -> dict[str, set[int]]:
     for row in scope.breakages.query("pipeline == @place.pipeline and ended_at.notna()").itertuples():
         mended[scope.names.of(place, row.job)] |= set(row.run_keys)
     for job, tries in scope.jobs.items():
-        if job[:2] == (place.project, place.pipeline) and (
-            followed := follow(scope, tries, lambda some: some.bad.any())
-        ):
+        if job[:2] != (place.project, place.pipeline):
+            continue
+        if followed := follow(scope, tries, lambda some: some.bad.any()):
             course, shown = followed
-            mended[scope.names.of(place, job.job_group)] |= bad_runs(shown) if course.ended_at else set()
+            if course.ended_at:
+                mended[scope.names.of(place, job.job_group)] |= bad_runs(shown)
     return mended
 
 

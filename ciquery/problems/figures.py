@@ -105,7 +105,7 @@ def _wait(scope: Scope, project: str) -> Figure:
         text = about(row.estimate) + duration(row.median_s)
         of = f"the median time from a push to the result of {shorten(row.pipeline, WHOLE_NAME)}"
         # A failure comes sooner than a pass, so a wait without any pass says little.
-        runs = [some for runs in reviews if len(some := Scope.of(scope.query, period).within(runs))]
+        runs = [some for runs in reviews if len(some := scope.within(runs, period))]
         none_passed = bool(runs) and not any(map(pass_rate, runs))
         return Reading(row.median_s, text, of, row, caveat="none of these runs passed" if none_passed else "")
 

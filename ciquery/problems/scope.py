@@ -93,9 +93,9 @@ class Scope:
         local = (moment if isinstance(moment, datetime) else from_ms(int(moment))).astimezone(self.period.start.tzinfo)
         return f"{local.day} {local:%B}" + ("" if local.year == self.period.last_day.year else f" {local.year}")
 
-    def within(self, tries: Tries) -> Tries:
-        """The tries of this period."""
-        first, last = tries.at.searchsorted(self.period.span)
+    def within(self, tries: Tries, period: Period | None = None) -> Tries:
+        """The tries of this period, or of another."""
+        first, last = tries.at.searchsorted((period or self.period).span)
         return tries[first:last]
 
     @cached_property

@@ -165,8 +165,8 @@ def _sightings(series: Series, shifts: list[Shift]) -> list[Sighting]:
     sightings = []
     for place, shift in enumerate(shifts):
         size_s = shift.after - shift.before
-        share_left_at = {later.index: (later.after - shift.before) / size_s for later in shifts[place + 1 :]}
-        undone_at = next((index for index, share in share_left_at.items() if share < UNDONE), None)
+        undoing = (later for later in shifts[place + 1 :] if (later.after - shift.before) / size_s < UNDONE)
+        undone_at = next((later.index for later in undoing), None)
         span = times[shift.earliest - 1], times[shift.latest]
         sighting = Sighting(
             series, lo=bounds[place], index=shift.index, hi=bounds[place + 2], span=span, undone_at=undone_at

@@ -73,8 +73,9 @@ def _predicate(scope: Scope, rows: pd.DataFrame, leading: Any, course: Course, f
     if len(failures) > 1:
         verb = "have" if len(names) > 1 else "has"
         text = f"{BLOCKS}: {jobs or 'it'} {verb} been failing on this branch {course.since_in_words(scope)}"
-        if any(job.job != job.job_group == leading.job and job.pipeline == leading.pipeline for job in scope.jobs):
-            text += ", in one or another of its parallel parts" if len(names) == 1 else ""
+        shards = (job for job in scope.jobs if job.job != job.job_group)
+        if len(names) == 1 and any((job.pipeline, job.job_group) == (leading.pipeline, leading.job) for job in shards):
+            text += ", in one or another of its parallel parts"
     if later := len(set(rows["job"].dropna()) - set(first_jobs)):
         text += f", and {plural(later, 'other job')} {'block' if later > 1 else 'blocks'} it too"
     if (rows["last_bad_sha"] != rows["sha"]).all():

@@ -60,13 +60,14 @@ def _run_times(scope: Scope, job: Job) -> np.ndarray:
 
 def _has_left(scope: Scope, job: Job, tries: Tries) -> bool:
     """Whether the pipeline has gone on without the job, for two days and ten runs in which it was to be expected."""
-    waits = scope.waits.query("project == @job.project and pipeline == @job.pipeline and job == @job.job")
-    if (waits["run_at"] > from_ms(int(tries.at[-1]))).any():
-        return False  # It is still there, though it gets no runner or is cancelled.
     times = _run_times(scope, job)
     runs_in_its_time = ((times >= tries.at[0]) & (times <= tries.at[-1])).sum()
     expected_since = (times > tries.at[-1]).sum() * len(np.unique(tries.at)) / runs_in_its_time
-    return bool(expected_since >= 2 * ENOUGH_CASES and times[-1] - tries.at[-1] > 2 * DAY)
+    if expected_since < 2 * ENOUGH_CASES or times[-1] - tries.at[-1] <= 2 * DAY:
+        return False
+    # A job that has waited since is still there, though it gets no runner or is cancelled.
+    waits = scope.waits.query("project == @job.project and pipeline == @job.pipeline and job == @job.job")
+    return not (waits["run_at"] > from_ms(int(tries.at[-1]))).any()
 
 
 def _still_fails(scope: Scope, job: Job, course: Course, tries: Tries) -> str:

@@ -13,7 +13,7 @@ from ciquery.core.times import DAY, Stretch, from_ms, to_ms
 from ciquery.inference.guess import NOTABLE_SHARE
 from ciquery.metrics.commits import with_trunk_ranges
 from ciquery.metrics.slowdowns.rows import RATE_DAYS
-from ciquery.problems.change_wording import change_predicate, commits_link, subject_in_place
+from ciquery.problems.change_wording import change_predicate, commits_link, is_told_by_lane, subject_in_place
 from ciquery.problems.course import Course
 from ciquery.problems.problem import SLOW, Picture, Problem, filters_of, float_or_none
 from ciquery.problems.scope import Scope
@@ -70,7 +70,7 @@ def _gain(scope: Scope, row: Any, hours: float | None) -> str:
     total = scope.runner_hours_of(row.project)
     if hours and 0.01 * total <= hours < total and not _are_runs_missing(scope, row):
         return f"At the old speed, CI would need {percent(hours / total)} less runner time."
-    when = "in each of those runs" if row.spares_a_lane and row.kind != "drift" else "each time it runs"
+    when = "in each of those runs" if is_told_by_lane(row) else "each time it runs"
     if row.shards > 1:
         return f"At the old speed, its parts would together use {lost} less runner time {when}."
     return f"At the old speed, it would use {lost} less runner time {when}."

@@ -82,13 +82,13 @@ def _one_more_machine(scope: Scope, fleet: Any) -> str | None:
     return None
 
 
-def _gain(scope: Scope, shortage: Any, waits: Tries) -> str:
+def _gain(scope: Scope, shortage: Any, waits: Tries, take_turns: bool) -> str:
     if _is_mostly_in_vain(waits):
         return "Until a runner takes these jobs, they give no result."
     if shortage.kind == "fleet" and (predicted := _one_more_machine(scope, shortage)):
         return predicted
     hours = plural(waits.seconds.sum() / 3600, "hour")
-    if _take_turns(scope, shortage):
+    if take_turns:
         return f"Running side by side would cut the {hours} that they waited {scope.this_period}."
     # Without a pool, little else tells a lack of runners from a limit that the workflow sets itself.
     doubt = ", unless the workflow itself makes them take turns" if shortage.kind == "jobs" else ""
@@ -184,6 +184,7 @@ def _problem(scope: Scope, shortage: Any, is_over: bool) -> Problem | None:
     course, shown = followed
     if is_over and not course.ended_at:
         return None
+    take_turns = False
     if is_over:
         shown = before
         text = f"got runners quickly again, with a median wait of {_median(now)}"
@@ -199,7 +200,8 @@ def _problem(scope: Scope, shortage: Any, is_over: bool) -> Problem | None:
         course.ended_at = None
         course.is_like_before |= not scope.has_past(shortage.project)  # Queues come and go from day to day.
         course.has_grown = _waits_have_grown(now, baseline_of(scope, tries).tries)
-        awaited = "their turn after another job of the same run" if _take_turns(scope, shortage) else "a runner"
+        take_turns = _take_turns(scope, shortage)
+        awaited = "their turn after another job of the same run" if take_turns else "a runner"
         text = _still_waits(scope, course, tries, awaited)
         if shortage.kind == "jobs" and (course.has_grown or not course.was_there_before):
             shortage = shortage._replace(members=_most_grown_first(scope, shortage))
@@ -221,7 +223,7 @@ def _problem(scope: Scope, shortage: Any, is_over: bool) -> Problem | None:
         leading_jobs=[job for _, job in shortage.members] if shortage.kind == "jobs" else [],
         pools=shortage.pools,
         filters=filters,
-        predict_gain=partial(_gain, scope, shortage, shown),
+        predict_gain=partial(_gain, scope, shortage, shown, take_turns),
     )
 
 
