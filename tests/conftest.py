@@ -16,7 +16,7 @@ from ciquery.cli import main
 from ciquery.core import config
 from ciquery.ingest.sync import Sync
 from ciquery.providers import http
-from ciquery.query import Query, reader
+from ciquery.query import Query, connection
 from ciquery.sample import ensure_sample
 from tests import payloads
 from tests.builders import GITHUB_CONFIG, ROOT, TOKEN
@@ -99,7 +99,7 @@ def _one_thread(monkeypatch):
 def _no_needless_waits(monkeypatch):
     """No test cuts the power or runs short of memory. Commands in processes of their own still do both of these."""
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-    monkeypatch.setattr(reader, "GIVE_MEMORY_BACK", "")
+    monkeypatch.setattr(connection, "GIVE_MEMORY_BACK", "")
 
 
 @pytest.fixture(autouse=True)

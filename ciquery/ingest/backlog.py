@@ -16,7 +16,7 @@ from ciquery.providers.remote import Remote
 from ciquery.providers.tasks import CachedRun, UnreadLog, UnreadMessages
 from ciquery.query import Query
 
-# One row for each run of every source. An update can come days after a run's end, so its length is capped at 12 hours.
+# One row for each run of every source.
 _BACKLOG = f"""
     SELECT {", ".join(CachedRun._fields)}, is_wanted, is_asked, outcome, has_details, can_get_details, uses_runners,
            is_passed_over, gone, missed_at, errors_pending, event, pr_number, branch, capped_s, source
@@ -24,11 +24,9 @@ _BACKLOG = f"""
                             epoch_ms(reported_finished_at) AS reported_finished_at, epoch_ms(missed_at) AS missed_at),
                  list_contains($asked::BIGINT[], run_key) AS is_asked,
                  can_get_details AND (NOT is_passed_over OR is_asked) AS is_wanted,
-                 count(*) OVER stratum AS peers, count(*) FILTER (outcome = 'failure') OVER stratum AS peers_failed,
-                 sum(capped_s) OVER stratum
+                 peers_capped_s
                      * coalesce(($widths::DOUBLE[])[list_position($pipelines::TEXT[], pipeline)], 1) AS peers_s
-          FROM (SELECT *, least(greatest(elapsed_s, 1), 43_200) AS capped_s FROM placed_runs)
-          WINDOW stratum AS (PARTITION BY provider, source, server, pipeline, lane, week, uses_runners))"""
+          FROM placed_runs)"""
 _OF_SOURCE = """
     WITH backlog AS (FROM all_sources WHERE provider = $provider AND source = $source AND server = $server) {}"""
 _RUNS = f"SELECT {', '.join(CachedRun._fields)} FROM backlog WHERE {{}}"

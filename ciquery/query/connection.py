@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import fields
 from datetime import UTC
 from typing import TYPE_CHECKING
@@ -26,6 +26,11 @@ if TYPE_CHECKING:
 
 Connection = duckdb.DuckDBPyConnection
 _TURNED_OFF = ("autoinstall_known_extensions", "python_enable_replacements", "enable_external_file_cache")
+GIVE_MEMORY_BACK = """SET allocator_background_threads = true; SET allocator_flush_threshold = '1MB';
+    SET allocator_bulk_deallocation_flush_threshold = '1MB'"""
+"""Settings that make DuckDB return freed memory to the system soon."""
+_HOLD_ALL_STEPS = "window_self_join, common_subplan"
+"""These optimizers turn a window into a join, or keep a view that is read twice. Both put every step into memory."""
 _PERIOD_STARTS = " ".join(
     f"WHEN '{key}' THEN date_trunc('{frequency.unit}', local_time(moment))" for key, frequency in FREQUENCIES.items()
 )
@@ -99,9 +104,7 @@ def connect(config: Config, explainer: Explainer) -> Connection:
     """Opens a database in memory, which has the macros and functions but no tables."""
     connection = duckdb.connect(config={"temp_directory": "", **dict.fromkeys(_TURNED_OFF, False)})
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
-    # Newer versions turn a window into a join, overrate its rows a hundredfold, and then hold all steps in memory.
-    with suppress(duckdb.Error):  # Older ones do not know the name.
-        connection.execute("SET disabled_optimizers = 'window_self_join'")
+    connection.execute(f"SET disabled_optimizers = '{_HOLD_ALL_STEPS}'; {GIVE_MEMORY_BACK}")
     macros = _config_macros(config) | _convention_macros() | _MACROS
     connection.execute("".join(f"CREATE MACRO {name} AS {body};" for name, body in macros.items()))
     explainer.register(connection)

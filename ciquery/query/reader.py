@@ -16,10 +16,6 @@ from ciquery.query.connection import Connection, connect
 from ciquery.query.explained import Explainer
 from ciquery.query.facts import Facts, KeptFacts, LiveFacts, Result
 
-GIVE_MEMORY_BACK = """SET allocator_background_threads = true; SET allocator_flush_threshold = '1MB';
-    SET allocator_bulk_deallocation_flush_threshold = '1MB'"""
-"""Settings that make DuckDB return freed memory to the system soon."""
-
 
 @dataclass(eq=False)
 class Reader:
@@ -74,7 +70,7 @@ class Reader:
 
 @dataclass(eq=False)
 class LiveReader(Reader):
-    """The reader for the process that writes the cache. It keeps no facts, uses one thread, and gives memory back."""
+    """The reader for the process that writes the cache. It keeps no facts, and uses one thread."""
 
     applies_rules: bool = False
     """Whether to apply the rules of traits.py. Without them, no job is read until a query asks for one."""
@@ -83,7 +79,7 @@ class LiveReader(Reader):
 
     @cached_property
     def _connection(self) -> Connection:
-        return connect(self.config, self.explainer).execute(f"SET threads = 1; {GIVE_MEMORY_BACK}")
+        return connect(self.config, self.explainer).execute("SET threads = 1")
 
     def _facts_of(self, snapshot: Snapshot) -> Facts:
         facts = LiveFacts(snapshot, self.config, self._connection)

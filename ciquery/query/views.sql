@@ -19,11 +19,15 @@ sampled_runs AS (
 -- others are `is_passed_over`. The parameter `chores` names further pipelines to take for chores.
 placed_runs AS (
     SELECT * REPLACE (is_small AS is_chore),
-           row_number() OVER (PARTITION BY pipeline_key, lane, week, uses_runners
-                              ORDER BY is_small AND NOT has_details, run_key) AS place,
+           row_number() OVER (stratum ORDER BY is_small AND NOT has_details, run_key) AS place,
+           count(*) OVER stratum AS peers, count(*) FILTER (outcome = 'failure') OVER stratum AS peers_failed,
+           sum(capped_s) OVER stratum AS peers_capped_s,
            can_get_details AND is_small AND place > min_sample() AND NOT (is_key_lane AND outcome = 'failure')
                AS is_passed_over
-    FROM (SELECT *, is_chore OR list_contains($chores::TEXT[], pipeline) AS is_small FROM runs)
+    -- An update can come days after a run's end, so its length is capped at 12 hours.
+    FROM (SELECT *, is_chore OR list_contains($chores::TEXT[], pipeline) AS is_small,
+                 least(greatest(elapsed_s, 1), 43_200) AS capped_s FROM runs)
+    WINDOW stratum AS (PARTITION BY pipeline_key, lane, week, uses_runners)
 );
 
 jobs_with_logs AS (

@@ -15,13 +15,14 @@ import pyarrow as pa
 from ciquery.core.times import DAY, Span
 from ciquery.metrics.common import choose
 from ciquery.metrics.stats import daily
+from ciquery.model.rows import KEY_LANES
 from ciquery.query import Query
 
 LEVELS = ("step", "job", "pipeline")
 """The levels at which durations are looked at, the deepest first."""
 MIN_DAYS = 2 * daily.MIN_DAYS
 """A series needs this many days with runs before a change can be found in it."""
-JOBS_PER_PASS = 50_000
+JOBS_PER_PASS = 30_000
 """The steps of more jobs than this are read in several passes, to bound memory."""
 _STEPS_PER_JOB = 10
 _ARRAYS = ("times", "seconds", "run_keys", "starts", "shards")
@@ -46,13 +47,13 @@ _SHARDS = """
 _TIMINGS = """
     WITH timed AS NOT MATERIALIZED (
         SELECT run_key, job_id, attempt, project, pipeline, lane, job_group AS job, shard_group, pool,
-               duration_s, started_at, {columns}
+               branch, run_created_at AS created_at, duration_s, started_at, {columns}
         FROM {table} WHERE is_timed_success(outcome, duration_s) AND NOT is_gate
           AND hash(job_group) % $passes = $part {only})
     SELECT * EXCLUDE (job_id, attempt, shard_group), 1 AS shards FROM timed WHERE shard_group IS NULL
     UNION ALL BY NAME
-    SELECT run_key, project, pipeline, lane, job, step, occurrence, max(pool) AS pool, sum(duration_s) AS duration_s,
-           min(started_at) AS started_at, count(*) AS shards
+    SELECT run_key, project, pipeline, lane, branch, created_at, job, step, occurrence, max(pool) AS pool,
+           sum(duration_s) AS duration_s, min(started_at) AS started_at, count(*) AS shards
     FROM timed SEMI JOIN ({shards}) USING (run_key, job_id, attempt) WHERE shard_group IS NOT NULL GROUP BY ALL"""
 _TIMINGS_OF = {
     "step": _TIMINGS.format(
@@ -60,26 +61,27 @@ _TIMINGS_OF = {
     ),
     "job": _TIMINGS.format(table="jobs", columns="NULL AS step, 1 AS occurrence", only="", shards=_SHARDS),
     "pipeline": """
-        SELECT run_key, project, pipeline, lane, NULL AS job, NULL AS step, 1 AS occurrence, '' AS pool,
-               run_s AS duration_s, created_at AS started_at, 1 AS shards
+        SELECT run_key, project, pipeline, lane, branch, created_at, NULL AS job, NULL AS step, 1 AS occurrence,
+               '' AS pool, run_s AS duration_s, created_at AS started_at, 1 AS shards
         FROM sample JOIN (SELECT run_key, pipeline_key FROM runs) USING (run_key)
         WHERE run_s IS NOT NULL AND pipeline_key % $passes = $part""",
 }
 # Each lane, pool and release branch is a series of its own, so that a change in their mix is no shift.
+# `IS true` keeps DuckDB from a join in which it would hold the steps in memory, rather than the runs.
 _SERIES = """
     WITH sample AS MATERIALIZED ({runs})
     SELECT project, pipeline, job, step, lane, occurrence, branch,
            list(epoch_ms(created_at)) AS times, list(duration_s) AS seconds, list(run_key) AS run_keys,
            list(epoch_ms(coalesce(started_at, created_at))) AS starts, list(shards::SMALLINT) AS shards
-    FROM ({timings}) JOIN (SELECT run_key, created_at, if(is_key_lane, branch, NULL) AS branch FROM sample)
-    USING (run_key)
+    FROM (SELECT * REPLACE (if(lane IN {key_lanes}, branch, NULL) AS branch) FROM ({timings})
+          WHERE (run_key IN (SELECT run_key FROM sample)) IS true)
     GROUP BY project, pipeline, job, step, lane, pool, occurrence, branch
     ORDER BY project, pipeline, job, step, lane, occurrence, branch"""
 _POINTS = """
     WITH sample AS MATERIALIZED ({runs})
     SELECT project, pipeline, lane, job::TEXT AS job, step::TEXT AS step, created_at AS started_at, duration_s,
            'success' AS outcome, url, shards
-    FROM ({timings}) JOIN (SELECT run_key, created_at, url FROM sample) USING (run_key) ORDER BY ALL"""
+    FROM ({timings}) JOIN (SELECT run_key, url FROM sample) USING (run_key) ORDER BY ALL"""
 
 
 class SampledRun(NamedTuple):
@@ -193,7 +195,7 @@ def series_by_subject(query: Query, level: str, runs: SampledRuns) -> Iterator[l
     """Yields the series of each subject at this level."""
     jobs_per_pass = JOBS_PER_PASS if level == "step" else JOBS_PER_PASS * _STEPS_PER_JOB
     passes = math.ceil(sum(run.job_count for run in runs.values()) / jobs_per_pass)
-    sql = _SERIES.format(runs=RUNS, timings=_TIMINGS_OF[level])
+    sql = _SERIES.format(runs=RUNS, timings=_TIMINGS_OF[level], key_lanes=KEY_LANES)
     for part in range(passes):
         yield from _series_in(query.table(sql, passes=passes, part=part))
 
