@@ -55,6 +55,10 @@ def steady(name: str) -> str:
     return re.sub(r"<(sha|version)>|\b[0-9a-f]{7,40}\b|\bv\d+(\.\d+)+\w*", "#", name)
 
 
+def first_sentence(text: str) -> str:
+    return re.split(r"\. (?=\w)", text)[0]
+
+
 def items_in(path: Path) -> Iterator[dict]:
     """The runs and jobs of a file that has one document to a line: an item, a page of them, or a list of pages."""
     for line in (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).splitlines():
@@ -93,7 +97,7 @@ class Raw:
 
 
 def check_failures(raw: Raw, finding: dict, in_period: list[str]) -> Faults:
-    ids, text = finding["run_ids"], finding["text"].split(". In all")[0]
+    ids, text = finding["run_ids"], finding["text"]
     is_of_job = bool(finding["jobs"])
     for key in ids:
         jobs = raw.named([key], finding["jobs"]) if is_of_job else raw.jobs[key]
@@ -105,7 +109,7 @@ def check_failures(raw: Raw, finding: dict, in_period: list[str]) -> Faults:
     own = [key for key in in_period if raw.runs[key]["name"] in finding["pipelines"]]
     if found := re.search(
         r"(?:fail(?:ed|ing) (?:all|([\d,]+) of)|failing|failed(?= [\d,]+ runs in a row)) ([\d,]+) (tries|[a-z ]*runs)",
-        text,
+        first_sentence(text),
     ):
         failed, total = number(found[1] or found[2]), number(found[2])
         if found[3] == "tries":
@@ -120,8 +124,18 @@ def check_failures(raw: Raw, finding: dict, in_period: list[str]) -> Faults:
         tried.sort(key=lambda job: (raw.runs[str(job["run_id"])]["created_at"], job.get("run_attempt", 1)))
         if sum(job["conclusion"] in FAILED for job in tried[-number(found[2]) :]) != number(found[1]):
             yield "its newest tries do not show that it has eased so"
-    if (found := re.search(r"(?:failed in|hit) ([\d,]+) runs", text)) and number(found[1]) != len(ids):
+    if (found := re.search(r"(?:failed in|hit) (?:all )?([\d,]+)(?: of [\d,]+)? runs", text)) and number(
+        found[1]
+    ) != len(ids):
         yield f"it has {len(ids)} runs"
+    if found := re.search(
+        r"([\d,]+) (?:more runs?|of the [\d,]+ known runs) [wc]ould have passed", finding["gain"] or ""
+    ):
+        blamed = raw.named(ids, finding["jobs"] + finding["symptom_jobs"] + finding["leading_jobs"])
+        # A blocker names a group of shards, which the data do not have.
+        hit = {str(job["run_id"]) for job in blamed if job["conclusion"] != "success"} or set(ids)
+        if number(found[1]) > sum(raw.runs[key]["conclusion"] in FAILED for key in hit):
+            yield "its gain is more than the runs that it failed"
 
 
 def wait_of(job: dict) -> float | None:
@@ -138,13 +152,17 @@ def check_waits(raw: Raw, finding: dict, in_period: list[str]) -> Faults:
     for key in finding["run_ids"]:
         if finding["kind"] == "queue" and max((wait_of(job) or 0 for job in raw.jobs[key]), default=0) < 900:
             yield f"no job of run {key} waited long"
-    if found := re.search(r"waited a median of (\w+)", finding["text"]):
-        own = [key for key in in_period if raw.runs[key]["name"] in finding["pipelines"]]
-        pools = {frozenset(pool.lower().split(", ")) for pool in finding["pools"]}
-        jobs = [job for key in own for job in raw.jobs[key] if frozenset(map(str.lower, job["labels"])) in pools]
-        waits = [wait for job in jobs or raw.named(own, finding["leading_jobs"]) if (wait := wait_of(job)) is not None]
-        if not waits or abs(median(waits) / spoken_seconds(found[1]) - 1) > 0.1:
-            yield f"the median wait is {median(waits) if waits else None} s"
+    own = [key for key in in_period if raw.runs[key]["name"] in finding["pipelines"]]
+    pools = {frozenset(pool.lower().split(", ")) for pool in finding["pools"]}
+    jobs = [job for key in own for job in raw.jobs[key] if frozenset(map(str.lower, job["labels"])) in pools]
+    waits = [wait for job in jobs or raw.named(own, finding["leading_jobs"]) if (wait := wait_of(job)) is not None]
+    found = re.search(r"waited a median of (\w+)", finding["text"])
+    if found and (not waits or abs(median(waits) / spoken_seconds(found[1]) - 1) > 0.1):
+        yield f"the median wait is {median(waits) if waits else None} s"
+    found = re.search(r"waited 15 minutes or more for .* in ([\d,]+) of ([\d,]+) tries", finding["text"])
+    counts = sum(wait >= 900 for wait in waits), len(waits)
+    if found and any(abs(count / number(told) - 1) > 0.1 for count, told in zip(counts, found.groups(), strict=True)):
+        yield "the data have {} of {}".format(*counts)
 
 
 def check_duration(raw: Raw, finding: dict) -> Faults:
@@ -174,7 +192,7 @@ def check_finding(raw: Raw, finding: dict, start: datetime, end: datetime) -> Fa
         yield "it begins after its runs"
     if finding["state"] == "new" and since < start - timedelta(weeks=1):
         yield "it is called new, but is old"
-    told = re.search(r"(?:since(?: at least)?|broke on) (\d+ [A-Z][a-z]+)", finding["text"])
+    told = re.search(r"(?:since(?: at least| about)?|broke on) (\d+ [A-Z][a-z]+)", finding["text"])
     if told and finding["state"] != "ended" and told[1] != f"{since.day} {since:%B}":
         yield f"its date is not {since:%d %B}"
     if finding["kind"] in OF_FAILURES:

@@ -52,7 +52,7 @@ def test_jobs_that_slow_down_together_are_one_cause_and_date_it_better_than_each
     (cause,) = answers.lasting(ci, changes).head(1).itertuples()
     assert cause.hours_per_week == pytest.approx(4 * 300 * 14 / 3600, rel=0.15)
     assert told(ci, changes).startswith(f"The step “Test” of {cause.job} in CI takes ")
-    assert "with 3 other jobs" in told(ci, changes) and f"most likely “Change {CHANGE}”" in told(ci, changes)
+    assert "counting 3 other jobs" in told(ci, changes) and f"most likely “Change {CHANGE}”" in told(ci, changes)
 
 
 def test_a_change_without_a_new_commit_is_not_blamed_on_one(home):
@@ -201,13 +201,18 @@ def test_a_slowdown_that_spares_a_lane_names_its_own(home):
     for made, one in pushed:
         made["id"] = one["run_id"] = made["id"] + 500
     ci = home.load_runs(*nightly, *pushed)
-    assert "in nightly runs since 22 March" in (text := told(ci, ci.slowdowns())) and "at least 1.2 more" in text
+    assert (
+        "in nightly runs since 22 March" in (text := told(ci, ci.slowdowns()))
+        and "costs at least 1.2 runner-hours" in text
+    )
 
 
 def test_a_slowdown_that_has_lately_shrunk_gives_its_newest_level_and_costs_that(home):
     runs = history(lambda n: {"build": {"Compile": 600 if n < 30 else 1200 if n < 62 else 900}}, noise=0)
     ci = home.load_runs(*runs)
-    assert "and now takes 15m00s: 1.2 more runner-hours a week" in told(ci, ci.slowdowns())
+    assert "and now takes 15m00s. The cause is most likely “Change 30”. That costs 1.2 runner-hours" in told(
+        ci, ci.slowdowns()
+    )
 
 
 def test_a_lane_with_too_few_days_to_prove_a_slowdown_still_adds_to_its_cost(home):

@@ -25,19 +25,19 @@ def test_a_change_is_news_in_the_week_in_which_it_first_shows_and_stays_to_be_fi
     report = weekly(ci, "2026-W12")
     assert texts(report, "changed") == [
         "Jobs for the pool “arm” waited a median of 1h00m for a runner (week before: 5s).",
-        "The step “Compile” of build in CI takes 30m00s since 14 March, up from 10m00s: 2.3 more runner-hours a week. "
-        "The cause is most likely “Change 13”.",
-        "The step “Package” of build in CI takes 10m00s since 14 March, down from 20m00s: 1.2 fewer runner-hours a "
-        "week. The cause is most likely “Change 13”.",
+        "The step “Compile” of build in CI takes 30m00s since 14 March, up from 10m00s. The cause is most likely "
+        "“Change 13”. That costs 2.3 runner-hours a week.",
+        "The step “Package” of build in CI takes 10m00s since 14 March, down from 20m00s. The cause is most likely "
+        "“Change 13”. That saves 1.2 runner-hours a week.",
     ]
     page = Page(report.summary().html() + report.projects().html())
     assert {link[1:] for link in page.values("href") if link.startswith("#")} <= set(page.values("id"))
     assert sum(source.startswith("data:image/svg") for source in page.values("src")) == 4
     later = weekly(ci, "2026-W13").to_dict()["findings"]
     assert [(one["state"], one["fix_rank"], one["gain"]) for one in later] == [
-        ("ongoing", 1, "More runners would cut the 7 hours that these jobs waited this week."),
+        ("ongoing", 1, "A fix could have saved up to 7 hours of waiting in all."),
         ("ongoing", 2, "More runners would cut the 2.5 hours that these jobs waited this week."),
-        ("ongoing", 3, "At the old speed, CI would need 48% less runner time."),  # 20 of 42 minutes.
+        ("ongoing", 3, "Going back to the old speed would save 2.3 runner-hours a week."),  # 20 of 42 minutes.
     ]
 
 
@@ -111,7 +111,7 @@ def test_the_headline_figures_and_the_verdict_stand_against_the_week_before(home
 def test_what_could_not_be_checked_is_said_and_nothing_is_called_quiet(home):
     report = weekly(home.load(run(1, MONDAY + 6 * DAY + 23 * HOUR), run(2, branch="topic")), "2026-W10")
     text = Page(report.summary().html() + report.projects().html()).text
-    assert "lacks the job lists of the 2 runs" in text and "Little could be checked" in text
+    assert "lacks the job lists of the 2 runs" in text and "little could be checked" in text
     assert (
         "Not checked: jobs that broke for everybody and flaky jobs (no run has a complete job list); "
         "slowdowns (too little history)" in text

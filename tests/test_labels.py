@@ -36,3 +36,8 @@ def test_a_job_goes_by_the_shortest_name_that_is_its_own():
         "lint (3.12, strict)": "lint",
     }
     assert job_names(expected) == expected
+
+
+def test_a_list_in_a_jobs_name_is_dropped_like_a_matrixs_values():
+    name = '[  "small",  "large" ] accuracy test'
+    assert job_names([name, "lint"])[name] == "accuracy test"

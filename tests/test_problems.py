@@ -1,18 +1,14 @@
 """The list of problems: each one's state, dates, runs and cost, and that one cause is told once."""
 
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
 import ciquery
 from benchmarks import audit
 from ciquery import answers
-from ciquery.core.times import Period
 from ciquery.notebook import recent
-from ciquery.problems.gains import gain_of
-from ciquery.problems.listing import problems_of
-from ciquery.problems.scope import Scope
 from ciquery.report import weekly
 from ciquery.report.document import plain_text
 from tests.builders import FAIL, PASS, SKIP, rows, sha
@@ -193,8 +189,8 @@ def test_the_gain_counts_only_runs_in_which_nothing_else_failed(home):
     ci = home.load_runs(*pushes(lambda day, n: {"a": PASS if n % 3 else FAIL, "b": PASS if n % 6 else FAIL}))
     (finding,) = first_screen(ci, "2026-W12", "fix first")
     assert finding["gain"] == (
-        "Without the failures of a, about 7 more runs would have passed this week. "
-        "In the 14 failed runs, failed and cancelled jobs wasted 3.5 runner-hours."
+        "Without the failures of a, 7 more runs would have passed. "
+        "The failed runs wasted 3.5 runner-hours in jobs that failed or were cancelled."
     )
 
 
@@ -205,7 +201,7 @@ def test_no_job_is_blamed_where_many_fail_now_and_then(home):
         return {name: FAIL if n % 21 == 3 * place else PASS for place, name in enumerate("abcdefg")}
 
     (text,) = home.load_runs(*pushes(results)).problems("2026-W12")["text"]
-    assert text.endswith("the failures are spread over 7 jobs.")
+    assert text.endswith("The failures are spread over 7 jobs.")
 
 
 def test_a_recovery_is_no_good_news_while_the_pipeline_fails_again(home):
@@ -220,7 +216,7 @@ def test_jobs_that_never_get_a_runner_are_not_told_as_a_long_wait(home):
     ci = home.load_runs(*((made, unserved(made)) for made in runs))
     (finding,) = first_screen(ci, "2026-W10", "fix first")
     assert "got no runner in all 10 tries, which were given up after 24h00m" in finding["text"]
-    assert finding["gain"] == "Until a runner takes these jobs, they give no result."
+    assert finding["gain"] == "With a runner, 10 tries more would have given a result."
 
 
 def unserved(made):
@@ -249,7 +245,7 @@ def test_the_shards_of_a_job_are_blamed_together(home):
         return {f"test ({shard})": FAIL if n % 21 == 3 * shard else PASS for shard in range(7)}
 
     (text,) = home.load_runs(*pushes(results)).problems("2026-W12")["text"]
-    assert text.endswith("the job test failed each time.")
+    assert text.endswith("The job test failed each time.")
 
 
 def test_runs_that_could_not_start_are_not_put_down_to_a_job(home):
@@ -257,8 +253,8 @@ def test_runs_that_could_not_start_are_not_put_down_to_a_job(home):
         (run(900 + n, MONDAY + n * HOUR, "startup_failure", event="pull_request", branch=f"s{n}"),) for n in range(30)
     ]
     ci = home.load_runs(*unstarted, *reviews(lambda day, n: {"lint": FAIL}, days=7))
-    (text,) = ci.problems("2026-W10").query("subject == 'lint in CI'")["text"]
-    assert text.endswith("In all, CI failed all 42 pull request runs that could start.")
+    (symptoms,) = ci.problems("2026-W10").query("subject == 'lint in CI'")["symptoms"]
+    assert symptoms[0].startswith("CI failed all 42 pull request runs that could start.")
 
 
 def test_a_blocker_is_told_by_its_pushes_and_is_not_also_called_optional(home):
@@ -283,21 +279,21 @@ def test_a_lasting_branch_that_the_config_does_not_name_is_said_to_be_left_out(h
     assert "the trunk or a release: ship, release/2." in weekly(ci, "2026-W12").summary().markdown()
 
 
-def test_the_gain_allows_for_the_jobs_that_a_failure_kept_from_running(home):
+def test_the_gain_is_only_a_bound_if_a_failure_kept_jobs_from_running(home):
     """Of 42 runs, `lint` stops 28. Of the other 14, `test` fails every second."""
 
     def results(day, n):
         return {"lint": FAIL, "test": SKIP} if n % 3 else {"lint": PASS, "test": FAIL if n % 2 else PASS}
 
     finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
-    assert finding["gain"].startswith("Without these failures, about 14 more runs would have passed this week.")
+    assert finding["gain"].startswith("Without these failures, up to 28 more runs could have passed, depending on")
 
 
 def test_a_problem_that_eased_late_in_the_week_says_so(home):
     """It failed nine tries in ten from Monday to Friday, and one in three at the weekend."""
     ci = home.load_runs(*reviews(lambda day, n: {"test": FAIL if (n % 10 if day < 5 else n % 3 == 2) else PASS}, 7, 12))
     (text,) = ci.problems("2026-W10")["text"]
-    assert "failed 62 of 84 tries" in text and "it has eased lately, to 8 of the last 24" in text
+    assert "failed 62 of 84 tries" in text and "It has eased lately, to 8 of the last 24" in text
 
 
 def test_jobs_that_get_a_runner_again_are_nothing_to_fix(home):
@@ -330,7 +326,7 @@ def test_a_fix_that_lets_no_run_pass_says_so(home):
         return {"a": FAIL} | {name: FAIL if n % 6 == place else PASS for place, name in enumerate("bcdefg")}
 
     finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
-    assert finding["gain"].startswith("Without these failures, those runs would still have failed in other jobs")
+    assert finding["gain"].startswith("Other jobs failed in the same runs, so this fix alone would let none pass.")
 
 
 def test_the_recovery_of_a_shard_is_no_good_news_while_the_next_one_fails(home):
@@ -344,7 +340,7 @@ def test_the_recovery_of_a_shard_is_no_good_news_while_the_next_one_fails(home):
     assert [one["state"] for one in first_screen(ci, "2026-W12", "changed")] == ["new"]
 
 
-def test_the_gain_on_a_branch_counts_its_pushes_and_its_nightlies(home):
+def test_pushes_and_nightlies_are_one_problem_whose_gain_is_of_the_runs_that_it_names(home):
     """`a` fails in 14 of the week's 42 pushes, and in 3 of its 7 nightlies."""
     nightlies = []
     for day in range(7):
@@ -353,7 +349,8 @@ def test_the_gain_on_a_branch_counts_its_pushes_and_its_nightlies(home):
         nightlies.append((made, job(made, "a", result, [("Test", 600)])))
     ci = home.load_runs(*pushes(lambda day, n: {"a": PASS if n % 3 else FAIL}, days=7), *nightlies)
     (finding,) = first_screen(ci, "2026-W10", "fix first")
-    assert "about 17 more runs would have passed" in finding["gain"] and "In the 17 failed runs" in finding["gain"]
+    assert "failed 14 of 42 runs" in finding["text"] and ", 14 more runs would have passed" in finding["gain"]
+    assert finding["symptoms"][0].startswith("CI on main failed 3 of 7 nightly runs")
 
 
 def test_a_second_job_is_named_if_it_fails_about_as_often(home):
@@ -363,7 +360,7 @@ def test_a_second_job_is_named_if_it_fails_about_as_often(home):
         return {"a": FAIL if n % 4 == 0 else PASS, "b": FAIL if n % 4 == 2 else PASS}
 
     (text,) = home.load_runs(*pushes(results, days=7)).problems("2026-W10")["text"]
-    assert text.endswith("the job a failed in 11 of them, and b in 10.")
+    assert text.endswith("The job a failed in 11 of those 21, and b in 10.")
 
 
 def test_a_few_known_job_lists_name_the_job_but_give_no_estimate(home):
@@ -371,8 +368,8 @@ def test_a_few_known_job_lists_name_the_job_but_give_no_estimate(home):
     home.load_runs(*runs[:6])
     ci = home.load(*(made for made, _ in runs[6:]))
     (finding,) = (one for one in first_screen(ci, "2026-W10", "fix first") if one["subject"] == "CI")
-    assert "the job docs failed in all 6 whose jobs are known" in finding["text"]
-    assert finding["gain"] == "A fix could have let up to 42 more runs pass this week."
+    assert "The job docs failed in all 6 whose jobs are known" in finding["text"]
+    assert finding["gain"] == "Mending it could have let up to 42 more runs pass."
 
 
 def test_long_waits_that_have_paused_say_so(home):
@@ -382,7 +379,7 @@ def test_long_waits_that_have_paused_say_so(home):
         *((made, job(made, wait=3600 if 48 <= n < 60 else 5, runner_name=f"r{n}")) for n, made in enumerate(runs))
     )
     (text,) = ci.problems("2026-W10")["text"]
-    assert text.endswith("in 12 of 84 tries; none of the last 24 waited long, from 7 March on.")
+    assert text.endswith("in 12 of 84 tries. None of the last 24 waited long, from 7 March on.")
 
 
 def test_a_job_that_still_gets_no_runner_now_and_then_has_not_recovered(home):
@@ -393,20 +390,12 @@ def test_a_job_that_still_gets_no_runner_now_and_then_has_not_recovered(home):
     assert list(ci.problems("2026-W10").query("kind == 'queue'")["state"]) == ["ongoing"]
 
 
-def test_a_failure_that_kept_no_job_from_running_is_a_sure_gain(home):
-    """`old` fails alone in 30 runs. Then the pipeline changes, and `new` fails the other 12."""
-    ci = home.load_runs(*reviews(lambda day, n: {"old" if day < 5 else "new": FAIL}, days=7))
-    scope = Scope.of(ci.query, Period.containing(datetime.fromtimestamp(MONDAY, UTC)))
-    (problem,) = (one for one in problems_of(scope) if one.subject == "old in CI")
-    assert gain_of(scope, problem).startswith("Without these failures, about 30 more runs would have passed")
-
-
 def test_the_one_cancelled_job_of_a_failed_run_is_to_blame(home):
     runs = list(pushes(lambda day, n: {"a": PASS, "slow": PASS if n % 3 else "cancelled"}, days=7))
     for made, *_ in runs[::3]:
         made["conclusion"] = FAIL
     (found,) = home.load_runs(*runs).problems("2026-W10").itertuples()
-    assert found.text.endswith("the job slow failed each time.") and found.runner_h == pytest.approx(14 / 6)
+    assert found.text.endswith("The job slow failed each time.") and found.runner_h == pytest.approx(14 / 6)
 
 
 def test_a_job_that_has_recovered_is_not_blamed(home):
@@ -417,17 +406,17 @@ def test_a_job_that_has_recovered_is_not_blamed(home):
 
     ci = home.load_runs(*reviews(results, days=7, a_day=12, event="push", branch="main"))
     (text,) = ci.problems("2026-W10").query("subject == 'CI on main'")["text"]
-    assert "the job b failed in 21 of them" in text
+    assert "The job b failed in 21 of those 45" in text
 
 
-def test_a_job_that_is_always_skipped_does_not_lower_a_gain(home):
+def test_a_job_that_is_always_skipped_does_not_put_a_gain_in_doubt(home):
     """Of 42 runs, `test` fails 24 and `lint` 9 others. `release` never runs."""
 
     def results(day, n):
         return {"test": FAIL if n % 14 < 8 else PASS, "lint": FAIL if n % 14 > 10 else PASS, "release": SKIP}
 
     finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
-    assert finding["gain"].startswith("Without these failures, about 24 more runs would have passed")
+    assert finding["gain"].startswith("Without these failures, 24 more runs would have passed.")
 
 
 def test_two_authors_who_keep_failing_are_no_problem_of_the_pipeline(home):
@@ -446,11 +435,11 @@ def test_jobs_that_take_turns_are_not_said_to_lack_runners(home):
     runs = [run(n + 1, MONDAY + n * 6 * HOUR) for n in range(12)]
 
     def shards(made):
-        return (job(made, f"test ({n})", PASS, [("Test", 1800)], wait=2 + n * 1801, labels=[]) for n in range(2))
+        return (job(made, f"test ({n})", PASS, [("Test", 1800)], wait=2 + n * 1801, labels=[]) for n in range(3))
 
     (finding,) = first_screen(home.load_runs(*((made, *shards(made)) for made in runs)), "2026-W10", "fix first")
-    assert "waited a median of 30m03s for their turn after another job of the same run" in finding["text"]
-    assert finding["gain"] == "Running side by side would cut the 6.0 hours that they waited this week."
+    assert "waited a median of 30m03s for its turn after another job of the same run" in finding["text"]
+    assert finding["gain"] == "A fix could have saved up to 18 hours of waiting in all."
 
 
 def test_a_figure_that_is_back_to_normal_after_a_quiet_week_is_no_news(home):
@@ -458,3 +447,25 @@ def test_a_figure_that_is_back_to_normal_after_a_quiet_week_is_no_news(home):
     history = reviews(failing_between(0, 0), days=35, a_day=9)
     ci = home.load_runs(*(one for n, one in enumerate(history) if n // 63 != 3 or n % 3 == 0))
     assert ci.problems("2026-W14").empty
+
+
+def test_a_sentence_on_waits_has_the_figures_of_the_job_that_it_names(home):
+    """No pool is known. In the same runs, `gpu` waits two hours and `arm` half an hour."""
+    runs = [run(n + 1, MONDAY + n * 6 * HOUR) for n in range(12)]
+    waits = {"gpu": 7200, "arm": 1800, "cpu": 5}
+    ci = home.load_runs(*((made, *(job(made, name, wait=waits[name], labels=[]) for name in waits)) for made in runs))
+    assert rows(ci.problems("2026-W10"), "text waited_h") == [
+        ("gpu in CI waited a median of 2h00m for a runner. At least 1 other job waited long too.", 24)
+    ]
+
+
+def test_a_breakage_is_told_by_one_job_with_its_own_runs_and_the_passes_since(home):
+    """On Wednesday `a` fails all 12 runs, and `b` the first 8 of them. 48 runs follow."""
+
+    def results(day, n):
+        return {"a": FAIL if day == 9 else PASS, "b": FAIL if 108 <= n < 116 else PASS}
+
+    (found,) = home.load_runs(*reviews(results, days=14, a_day=12)).problems("2026-W11").itertuples()
+    assert found.text.startswith("a in CI failed in 12 runs on 12 branches within 22h00m on 11 March")
+    assert found.text.endswith("Since then it has passed all 48 runs.")
+    assert found.symptoms[0].startswith("b in CI failed in 8 runs")

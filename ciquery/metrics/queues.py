@@ -23,12 +23,12 @@ WAITS = """
         FROM jobs WHERE tells_only_run_waits(provider) AND duration_s IS NOT NULL GROUP BY run_key),
     waits AS (
         SELECT project, pipeline, stable_job AS job, pool, queue_s, run_at AS created_at, coalesce(url, run_url) AS url,
-               jobs.created_at AS asked_at, estimate, never_served, is_chore, duration_s, run_key
+               jobs.created_at AS asked_at, estimate, never_served, is_chore, duration_s, run_key, job_group
         FROM jobs JOIN (SELECT run_key, created_at AS run_at, url AS run_url, estimate, is_chore FROM sampled_runs
                         WHERE NOT is_refused) USING (run_key)
         UNION ALL
         SELECT project, pipeline, job, coalesce(job_pool, pool), queue_s, created_at, url,
-               created_at, false, false, is_chore, job_s, run_key
+               created_at, false, false, is_chore, job_s, run_key, job
         FROM runs LEFT JOIN first_jobs USING (run_key)
         WHERE tells_only_run_waits(provider) AND NOT is_refused
           AND NOT (outcome = 'cancelled' AND job IS NULL AND (has_details OR gone IS true)))

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from ciquery.core.text import plural
 from ciquery.inference.guess import ENOUGH_CASES, NEARLY_ALL
 from ciquery.problems.course import follow
-from ciquery.problems.names import some_of
 from ciquery.problems.problem import bad_runs
 from ciquery.problems.scope import Scope
 from ciquery.problems.tries import Place
@@ -15,7 +15,7 @@ LEADING_SHARE = 1 / 3
 
 
 class Blame(NamedTuple):
-    """The jobs that are most to blame for some failed runs, if there are any, and a clause that says so."""
+    """The jobs that are most to blame for some failed runs, if there are any, and a sentence to add on them."""
 
     jobs: list[str]
     clause: str
@@ -41,7 +41,7 @@ def _how_often(count: int, known: int, failed: int) -> str:
     if count == failed:
         return " each time" if count > 1 else ""
     if known >= NEARLY_ALL * failed:
-        return f" in {count:,} of them"
+        return f" in {count:,} of those {failed:,}"
     return f" in {'all' if count == known else f'{count:,} of the'} {known:,} whose jobs are known"
 
 
@@ -59,13 +59,13 @@ def blame_for(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
     leader = max(sorted(counts), key=lambda name: counts[name] - mended[name])
     count = counts[leader]
     if count < known and count < max(3, LEADING_SHARE * known):
-        return Blame([], f"; the failures are spread over {len(counts)} jobs" if known >= ENOUGH_CASES else "")
+        return Blame([], f". The failures are spread over {len(counts)} jobs" if known >= ENOUGH_CASES else "")
     # Of jobs that failed equally often, only those that always failed are sure to have failed together.
     names = sorted(name for name in counts if counts[name] == count) if count == known else [leader]
-    subject = some_of(names, "job") if len(names) > 1 else f"the job {names[0]}"
+    subject = f"The job {names[0]}" + (f" and {plural(len(names) - 1, 'other')}" if len(names) > 1 else "")
     how_often = _how_often(count, known, len(run_keys))
     others = (name for name, _ in sorted(counts.items(), key=lambda item: (-item[1], item[0])) if name not in names)
     second = next(others, None)
     if count < known and second and counts[second] - mended[second] >= max(ENOUGH_CASES, LEADING_SHARE * known):
         how_often += f", and {second} in {counts[second]:,}"
-    return Blame(sorted(job for job, name in name_of.items() if name in names), f"; {subject} failed{how_often}")
+    return Blame(sorted(job for job, name in name_of.items() if name in names), f". {subject} failed{how_often}")

@@ -1,7 +1,7 @@
 """One cause of a change in duration, in words. Each function takes a row of `by_cause(changes)`."""
 
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -68,15 +68,28 @@ def _change(before: float, after: float) -> str:
     return f"{duration(after)}, {'down' if after < before else 'up'} from {duration(before)}"
 
 
-def _cost(row: Any, others: int, is_lower_bound: bool) -> str:
-    """A clause on what it costs a week, together with the `others` jobs that have the same cause."""
-    company = plural(others, "other job")
-    if is_missing(row.hours_per_week):
-        return f"; {company} changed with it" if others else ""
-    unit = "hours of waiting" if row.level == "pipeline" else "runner-hours"
-    hours = f"{amount(abs(row.hours_per_week))} {'fewer' if row.hours_per_week < 0 else 'more'}"
-    size = ("at least " if is_lower_bound else about(row.estimate)) + hours
-    return f"; with {company} that changed then, that is {size} {unit} a week" if others else f": {size} {unit} a week"
+class WeeklyCost(NamedTuple):
+    """What a change costs a week, in words."""
+
+    hours: str
+    """Such as "about 12", without its sign."""
+    unit: str
+    company: str
+    """A clause on the other jobs that it includes, or nothing."""
+
+
+def weekly_cost(jobs: JobNames, row: Any, changes: pd.DataFrame, are_runs_missing: bool) -> WeeklyCost | None:
+    """Where runs are missing, the cost rests on too few of them."""
+    if row.kind == "moved" or is_missing(row.hours_per_week):
+        return None
+    of_cause = changes[changes["cause"] == row.cause].dropna(subset="job")
+    others = len(set(map(jobs.in_pipeline, of_cause.itertuples()))) - (row.level != "pipeline")
+    is_lower_bound = are_runs_missing or of_cause["hours_per_week"].isna().any() or of_cause["spares_a_lane"].any()
+    return WeeklyCost(
+        hours=("at least " if is_lower_bound else about(row.estimate)) + amount(abs(row.hours_per_week)),
+        unit="hours of waiting" if row.level == "pipeline" else "runner-hours",
+        company=f", counting {plural(others, 'other job')} that changed with it" if others else "",
+    )
 
 
 def _move(jobs: JobNames, row: Any, day: str) -> str:
@@ -91,8 +104,8 @@ def _move(jobs: JobNames, row: Any, day: str) -> str:
     return text
 
 
-def change_predicate(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str, are_runs_missing: bool) -> str:
-    """What follows the subject. Where runs are missing, the cost rests on too few of them."""
+def change_predicate(jobs: JobNames, row: Any, day: str) -> str:
+    """What follows the subject."""
     if row.kind == "moved":
         return _move(jobs, row, day)
     before_s, after_s = row.before_s, row.after_s
@@ -112,8 +125,4 @@ def change_predicate(jobs: JobNames, row: Any, changes: pd.DataFrame, day: str, 
         text = f"went from {before} to {after}{where} on {day}"
         newest_s = row.newest_s * (row.shard_after_s / row.after_s if is_by_shard else 1)
         text += f", and now takes {duration(newest_s)}" if row.newest_s != row.after_s else ""
-    of_cause = changes[changes["cause"] == row.cause].dropna(subset="job")
-    changed_jobs = len(set(map(jobs.in_pipeline, of_cause.itertuples())))
-    others = changed_jobs if row.level == "pipeline" else changed_jobs - 1
-    is_partly_counted = of_cause["hours_per_week"].isna().any() or of_cause["spares_a_lane"].any()
-    return text + _cost(row, others, are_runs_missing or is_partly_counted)
+    return text

@@ -2,8 +2,8 @@
 
 import re
 
-from ciquery.inference.guess import MOST, NOTABLE_SHARE
-from ciquery.problems.problem import FAILING, SLOW, Problem
+from ciquery.inference.guess import ENOUGH_CASES, MOST, NOTABLE_SHARE
+from ciquery.problems.problem import FAILING, SLOW, WAITING, Problem
 from ciquery.problems.scope import Scope
 
 
@@ -26,6 +26,8 @@ def _is_about_the_same(scope: Scope, one: Problem, other: Problem) -> bool:
         return False
     if one.subject == other.subject:
         return True
+    if one.family == WAITING:  # Without their pools, a pipeline's jobs may well lack the same runners.
+        return not (one.pools or other.pools) and (one.pipelines == other.pipelines or one.incident == other.incident)
     return one.family == FAILING and bool(_job_groups(scope, one) & _job_groups(scope, other))
 
 
@@ -64,13 +66,10 @@ def _repeats(scope: Scope, problem: Problem, chosen: Problem) -> bool:
     return problem.share_in(chosen) > MOST or (bool(chosen.jobs) and len(known - chosen.run_keys) <= MOST * len(known))
 
 
-def _is_mended(problem: Problem, problems: list[Problem]) -> bool:
-    """Whether few of a pipeline's newest runs failed, and the recovery of one of its jobs shows why."""
-    calm = problem.course.calm
-    if problem.jobs or problem.family != FAILING or calm is None or calm.bad.mean() > 2 * NOTABLE_SHARE:
-        return False
-    recoveries = (other for other in problems if other.has_ended and other.jobs and other.project == problem.project)
-    return any(other.pipelines == problem.pipelines for other in recoveries)
+def _seems_mended(problem: Problem) -> bool:
+    """Whether few of its newest tries were bad, though it is too soon to say that it has ended."""
+    calm = problem.course.calm if problem.family == FAILING else None  # Queues empty every weekend.
+    return calm is not None and len(calm) >= 2 * ENOUGH_CASES and calm.bad.mean() <= 2 * NOTABLE_SHARE
 
 
 def costliest(scope: Scope, problems: list[Problem], count: int) -> list[Problem]:
@@ -78,7 +77,7 @@ def costliest(scope: Scope, problems: list[Problem], count: int) -> list[Problem
     chosen: list[Problem] = []
     for problem in sorted(problems, key=lambda one: -one.weight):
         is_worth_fixing = problem.is_fixable and not problem.has_ended and not problem.is_minor and problem.weight > 0
-        if len(chosen) == count or not is_worth_fixing or _is_mended(problem, problems):
+        if len(chosen) == count or not is_worth_fixing or _seems_mended(problem):
             continue
         if not any(_repeats(scope, problem, other) for other in chosen):
             chosen.append(problem)

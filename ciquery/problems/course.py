@@ -60,14 +60,16 @@ class Course:
         return "new" if is_news and (self.is_start_known or scope.has_past(project)) else "ongoing"
 
     def easing(self) -> str:
-        """A clause for a problem that was better at the period's end than its whole figure suggests."""
+        """A sentence to add for a problem that was better at the period's end than its whole figure suggests."""
         if self.calm is None:
             return ""
-        return f"; it has eased lately, to {self.calm.bad.sum():,} of the last {len(self.calm):,}"
+        return f". It has eased lately, to {self.calm.bad.sum():,} of the last {len(self.calm):,}"
 
-    def since_in_words(self, scope: Scope) -> str:
+    def since_in_words(self, scope: Scope, is_gradual: bool = False) -> str:
+        """What only happens often has no sharp start."""
         assert self.since
-        return f"since {'' if self.is_start_known else 'at least '}{scope.day(self.since)}"
+        hedge = "at least " if not self.is_start_known else "about " if is_gradual else ""
+        return f"since {hedge}{scope.day(self.since)}"
 
 
 class Baseline(NamedTuple):

@@ -3,11 +3,12 @@
 from collections import Counter
 
 from ciquery.core.text import plural, shorten
+from ciquery.core.times import to_ms
 from ciquery.inference.guess import MOST
 from ciquery.metrics.causes import generalized, has_known_cause, most_informative_line
 from ciquery.problems.course import Course, baseline_of
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Tries, has_turned_bad
+from ciquery.problems.tries import Tries, has_turned_bad, marked
 
 MAX_MESSAGE = 80
 
@@ -24,8 +25,9 @@ def so_many_of(tries: Tries, noun: str) -> str:
 def against_earlier(scope: Scope, course: Course, tries: Tries) -> str:
     """For how long it has been so, or else how often it failed before."""
     if course.was_there_before and not course.has_grown:
-        verb = "has been failing" if scope.within(tries).bad.all() else "has failed often"
-        return f", and {verb} {course.since_in_words(scope)}"
+        assert course.since
+        always = tries.bad[tries.at >= to_ms(course.since)].all()
+        return f", and has failed {'every time' if always else 'often'} {course.since_in_words(scope, not always)}"
     before, label = baseline_of(scope, tries)
     return f" ({label}: {before.bad.sum():,} of {len(before):,})" if len(before) else ""
 
@@ -40,12 +42,20 @@ def after_failing(scope: Scope, course: Course, bad_stretch: Tries, noun: str) -
     assert course.since and course.ended_at
     count = f"{plural(len(bad_stretch), noun)} in a row" if bad_stretch.bad.all() else so_many_of(bad_stretch, noun)
     is_one_day = scope.day(course.since) == scope.day(course.ended_at)
-    return f"after failing {count}" + ("" if is_one_day else f" {course.since_in_words(scope)}")
+    return f"after failing {count}" + (
+        "" if is_one_day else f" {course.since_in_words(scope, not bad_stretch.bad.all())}"
+    )
 
 
-def recovered(scope: Scope, course: Course, bad_stretch: Tries, noun: str) -> str:
+def passed_since(later: Tries, noun: str) -> str:
+    """A sentence to add, with the evidence for a recovery."""
+    return f". Since then it has passed {so_many_of(marked(later, ~later.bad), noun)}" if len(later) else ""
+
+
+def recovered(scope: Scope, course: Course, tries: Tries, bad_stretch: Tries, noun: str) -> str:
     assert course.ended_at
-    return f"recovered on {scope.day(course.ended_at)}, {after_failing(scope, course, bad_stretch, noun)}"
+    text = f"recovered on {scope.day(course.ended_at)}, {after_failing(scope, course, bad_stretch, noun)}"
+    return text + passed_since(tries[tries.at >= to_ms(course.ended_at)], noun)
 
 
 def usual_error(scope: Scope, run_keys: set[int], jobs: list[str]) -> str:

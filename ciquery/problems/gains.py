@@ -1,17 +1,13 @@
-"""What mending a problem would gain, as a sentence."""
+"""What mending a problem would gain, as a sentence. It is counted in the period's own runs, and never estimated."""
 
-import numpy as np
-
-from ciquery.core.text import amount, plural
-from ciquery.inference.guess import ENOUGH_CASES, NEARLY_ALL
+from ciquery.core.text import plural
+from ciquery.inference.guess import NEARLY_ALL
 from ciquery.inference.words import sounds_like
-from ciquery.problems.figures import about
-from ciquery.problems.problem import FAILING, Problem, bad_hours
+from ciquery.problems.problem import FAILING, Problem
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Place, Tries, decided, joined
 
 LEAST_KNOWN = 0.25
-"""The failed runs whose jobs are known may speak for all, if they are this share of them."""
+"""Unless the jobs of this share of the failed runs are known, a count of those runs would say too little."""
 
 
 def _whose_failures(scope: Scope, problem: Problem) -> str:
@@ -22,87 +18,48 @@ def _whose_failures(scope: Scope, problem: Problem) -> str:
     return f"the failures of {names.pop() if len(names) == 1 else 'those jobs'}"
 
 
-def _lanes_around(scope: Scope, problem: Problem) -> dict[Place, Tries]:
-    """The period's runs that could start and that passed or failed, wherever a fix would help.
-
-    That is where the problem shows. A branch's pushes and nightlies go together, as they test the same code.
-    """
-    lanes = {
-        place: decided(scope.within(runs[~runs.never_started]))
-        for place, runs in scope.runs.items()
-        if place.project == problem.project and place.pipeline in problem.pipelines
-    }
-    hit = [place for place, runs in lanes.items() if np.isin(runs.run_key, list(problem.run_keys)).any()]
-    branches = {place.branch for place in hit if place.branch and not problem.jobs}
-    return {place: runs for place, runs in lanes.items() if place in hit or place.branch in branches}
-
-
-def _more_passes(scope: Scope, runs: Tries, failed: dict[int, set[str]], jobs: set[str], scale: float) -> str | None:
-    """How many more of the runs would have passed if these jobs had not failed.
-
-    `failed` has the failed jobs of each failed run whose jobs are known, and each of those stands for `scale` runs.
-    """
-    hit = {run_key for run_key, failed_jobs in failed.items() if failed_jobs & jobs}
-    if not hit:
-        return None
-    # A run in which another job failed too would still have failed.
-    alone = {run_key for run_key in hit if failed[run_key] <= jobs}
-    sure, in_doubt = (scale * len(keys) for keys in (alone - scope.runs_cut_short, alone & scope.runs_cut_short))
-    # Jobs that a failure kept from running would have failed as often as they did in the other runs.
-    others = len(runs) - scale * len(hit)
-    if in_doubt and others < ENOUGH_CASES:
-        return f"up to {plural(round(sure + in_doubt), 'more run')} could have passed {scope.this_period}"
-    pass_share = min((~runs.bad).sum() / max(others, 1), 1)
-    if expected := round(sure + min(in_doubt, scale * len(hit & scope.runs_cut_short) * pass_share)):
-        return f"about {plural(expected, 'more run')} would have passed {scope.this_period}"
-    return f"those runs would {'probably ' if alone else ''}still have failed in other jobs"
-
-
-def _is_authors_own(problem: Problem, runs: Tries, jobs: set[str]) -> bool:
+def _is_authors_own(scope: Scope, problem: Problem, jobs: set[str]) -> bool:
     """Whether the jobs only check a pull request's form. What fails for everybody is nobody's own mistake."""
     check_form = problem.filters.get("lane") == "pull_request" and all(sounds_like("aside", job) for job in jobs)
-    return check_form and runs.bad.mean() < NEARLY_ALL
+    return check_form and scope.within(problem.picture.tries).bad.mean() < NEARLY_ALL
 
 
-def _waste(problem: Problem, failures: Tries, scale: float) -> list[str]:
-    """A sentence on the runner time that was lost, or none if that is under an hour."""
-    if problem.jobs:
-        subject, hours = "The failures", sum(one.runner_h or 0 for one in (problem, *problem.siblings))
-    else:
-        subject = f"In the {plural(len(failures), 'failed run')}, failed and cancelled jobs"
-        hours = scale * (bad_hours(failures) or 0)
-    return [f"{subject} wasted {about(scale > 1)}{plural(hours, 'runner-hour')}."] if hours >= 1 else []
+def _more_passes(scope: Scope, problem: Problem, known: list[int], are_all_known: bool) -> str:
+    """What would have become of the failed runs in which no other job failed. The jobs of the `known` ones are."""
+    of_its_kind = (one for one in (problem, *problem.symptoms) if one.kind == problem.kind)
+    jobs = {job for one in of_its_kind for job in one.jobs} or set(problem.leading_jobs)
+    hit = [key for key in known if jobs.intersection(scope.failed_jobs[key])]
+    alone = {key for key in hit if jobs.issuperset(scope.failed_jobs[key])}
+    if not alone:
+        return "Other jobs failed in the same runs, so this fix alone would let none pass." if hit else ""
+    condition = f"Without {_whose_failures(scope, problem)}"
+    if _is_authors_own(scope, problem, jobs):
+        condition = "Had authors run that check before pushing"
+    runs = plural(len(alone), "more run") if are_all_known else f"{len(alone):,} of the {len(known):,} known runs"
+    if alone & scope.runs_cut_short:  # Nobody knows how the jobs would have done that did not get to their end.
+        return f"{condition}, up to {runs} could have passed, depending on the jobs that did not finish."
+    return f"{condition}, {runs} would have passed."
 
 
-def _gain_of_passing(scope: Scope, problem: Problem) -> str:
-    """How many more runs would have passed, and what the failures wasted."""
-    if not (lanes := _lanes_around(scope, problem)):
-        return ""
-    runs = joined(lanes.values())
-    jobs = {job for one in (problem, *problem.siblings) for job in one.jobs} or set(problem.leading_jobs)
-    failures = runs[runs.bad & np.isin(runs.run_key, list(problem.run_keys))] if problem.jobs else runs[runs.bad]
-    failed = {key: set(scope.failed_jobs[key]) for key in failures.run_key.tolist() if key in scope.failed_jobs}
-    are_known = bool(problem.jobs) or len(failed) >= NEARLY_ALL * len(failures)
-    if not are_known and len(failed) < max(ENOUGH_CASES, LEAST_KNOWN * len(failures)):
-        return f"A fix could have let up to {plural(len(failures), 'more run')} pass {scope.this_period}."
-    scale = 1 if are_known else len(failures) / len(failed)
-    sentences = []
-    if more_passes := _more_passes(scope, runs, failed, jobs, scale):
-        # The sentence before may have spoken of pull requests alone, or of one branch.
-        is_wider = problem.jobs and problem.asides and len({place.lane == "pull_request" for place in lanes}) > 1
-        where = ", on all branches together" if is_wider else ""
-        sentences.append(f"Without {_whose_failures(scope, problem)}, {more_passes}{where}.")
-        if _is_authors_own(problem, runs, jobs):
-            sentences.append("Such a check usually fails for its author's own mistakes.")
-    return " ".join(sentences + _waste(problem, failures, scale))
+def _gain_of_passing(scope: Scope, problem: Problem) -> list[str]:
+    """Sentences on how many more runs would have passed, and on what the failures wasted."""
+    failed = [run.run_key for run in problem.runs if run.outcome == "failure" and run.created_at >= scope.period.start]
+    known = [key for key in failed if key in scope.failed_jobs]
+    are_all_known = bool(problem.jobs) or len(known) >= NEARLY_ALL * len(failed)
+    sentences = [_more_passes(scope, problem, known, are_all_known)]
+    if not are_all_known and (len(known) < LEAST_KNOWN * len(failed) or not any(sentences)):
+        return [f"Mending it could have let up to {plural(len(failed), 'more run')} pass."]
+    if problem.runner_h and problem.runner_h >= 1:
+        hours = ("" if are_all_known else "at least ") + plural(problem.runner_h, "runner-hour")
+        of_runs = f"The failed runs wasted {hours} in jobs that failed or were cancelled."
+        sentences.append(f"Its failures wasted {hours}." if problem.jobs else of_runs)
+    return sentences
 
 
 def gain_of(scope: Scope, problem: Problem) -> str:
     if predicted := problem.predict_gain():
         return predicted
-    sentences = [_gain_of_passing(scope, problem)] if problem.family == FAILING else []
+    sentences = _gain_of_passing(scope, problem) if problem.family == FAILING else []
     if problem.waited_h and problem.waited_h >= 1:
-        sentences.append(
-            f"A fix would have saved up to {amount(problem.waited_h)} hours of waiting {scope.this_period}."
-        )
+        sentences.append(f"A fix could have saved up to {plural(problem.waited_h, 'hour')} of waiting in all.")
     return " ".join(filter(None, sentences))

@@ -32,18 +32,17 @@ def _is_part_of_blocker(problem: Problem, blocker: Problem, share: float) -> boo
     return is_bare_count and share > (NEARLY_ALL if problem.jobs else MOST)
 
 
-def _is_same_wait(problem: Problem, cause: Problem, share: float) -> bool:
-    if problem.pools or cause.pools:
-        return share > MOST and bool(set(problem.pools) & set(cause.pools))
-    # Jobs that waited in just the same runs lacked the same runners, so the end of one's wait is that of the other's.
-    are_same_runs = min(share, cause.share_in(problem)) > NEARLY_ALL
-    return are_same_runs and (problem.state == cause.state or cause.has_ended)
+def _is_same_incident(problem: Problem, cause: Problem) -> bool:
+    """News must not vanish behind what is old, nor what goes on behind what has ended."""
+    if problem.incident is None or (problem.kind, problem.incident) != (cause.kind, cause.incident):
+        return False
+    return problem.state == cause.state or (not cause.has_ended and (cause.is_new or not problem.is_new))
 
 
 def _least_share(problem: Problem, cause: Problem) -> float:
     """More than this share of a problem's runs must show the cause too.
 
-    News must not vanish behind what is old, nor what goes on behind what has ended, unless that is nearly all of it.
+    Where their states differ, that must be nearly all of them.
     """
     if problem.state == cause.state or (problem.state == "ongoing" and not cause.has_ended):
         return MOST
@@ -52,7 +51,7 @@ def _least_share(problem: Problem, cause: Problem) -> float:
 
 def _is_symptom(problem: Problem, cause: Problem) -> bool:
     """Whether the cause's sentence tells the problem too. In the main, that is so if they show in the same runs."""
-    if _is_same_in_another_lane(problem, cause):
+    if _is_same_in_another_lane(problem, cause) or _is_same_incident(problem, cause):
         return True
     share = problem.share_in(cause)
     if problem.blocks_release or not share:
@@ -62,12 +61,13 @@ def _is_symptom(problem: Problem, cause: Problem) -> bool:
     if set(problem.jobs) & set(cause.jobs):
         goes_on_alone = cause.has_ended and not problem.has_ended
         return share > NEARLY_ALL if goes_on_alone else max(share, cause.share_in(problem)) > MOST
-    if problem.family == WAITING:
-        return _is_same_wait(problem, cause, share)
+    if problem.family == WAITING and (problem.pools or cause.pools):
+        return share > MOST and bool(set(problem.pools) & set(cause.pools))
     if problem.family == SLOW:  # Jobs that differ only in a version go by one name.
         return share > MOST and (problem.kind, problem.subject) == (cause.kind, cause.subject)
     is_sibling = (problem.kind, problem.pipelines) == (cause.kind, cause.pipelines)
-    return (is_sibling or not problem.jobs) and share > _least_share(problem, cause)
+    is_of_whole_runs = not (problem.jobs or problem.incident)
+    return (is_sibling or is_of_whole_runs) and share > _least_share(problem, cause)
 
 
 def _complete(scope: Scope, problems: list[Problem]) -> list[Problem]:

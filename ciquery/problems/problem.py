@@ -1,12 +1,13 @@
 """One problem: its subject, its course, the runs that show it, and its cost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from ciquery.core.inline import Inline, Text, plain_text
 from ciquery.core.text import Exact, is_missing, plural, shorten
+from ciquery.inference.guess import NEARLY_ALL
 from ciquery.problems.course import Course
 from ciquery.problems.tries import Tries
 from ciquery.query import Filters
@@ -78,8 +79,12 @@ class Problem:
     """False for what somebody meant to do, and for a mere figure."""
     extra_failed_runs: int = 0
     """Added to its failed runs for the ranking. It is negative if some of them would have failed anyway."""
+    incident: Hashable = None
+    """Problems of one kind that have the same incident are told together, even if they share no run."""
     aside: str = ""
     """A sentence that it adds to that of a problem of which it is a symptom."""
+    cost_note: str = ""
+    """A sentence on its cost, which is left out where the gain of a fix says the same."""
     worsens_cause: bool = False
     """As a symptom, it makes news of a problem that has otherwise only gone on."""
     predict_gain: Callable[[], str | None] = lambda: None
@@ -114,8 +119,11 @@ class Problem:
 
     @property
     def weight(self) -> float:
-        """What problems are ranked by. A speed-up's cost is negative, and counts by its size."""
-        return abs(self.cost_h or 0) + HOURS_PER_FAILED_RUN * (self.runs_failed + self.extra_failed_runs)
+        """What problems are ranked by, with their siblings. A speed-up's cost is negative, and counts by its size."""
+        together = self, *self.siblings
+        failed = {run for one in together for run in one.runs if run.outcome == "failure" and one.family == FAILING}
+        hours = sum(abs(one.cost_h or 0) for one in together)
+        return hours + HOURS_PER_FAILED_RUN * (len(failed) + self.extra_failed_runs)
 
     @property
     def is_new(self) -> bool:
@@ -128,8 +136,9 @@ class Problem:
 
     @property
     def siblings(self) -> list["Problem"]:
-        """The problems of other jobs of its pipeline that fail in the same way, and in the same runs."""
-        return [one for one in self.symptoms if one.kind == self.kind and one.jobs and one.subject != self.subject]
+        """The problems of other jobs that fail or wait in the same way, at the same times."""
+        of_its_kind = (one for one in self.symptoms if one.kind == self.kind and one.subject != self.subject)
+        return [one for one in of_its_kind if one.jobs or one.incident]
 
     def share_in(self, other: "Problem") -> float:
         """Of the runs that show this problem, the share that also show the other."""
@@ -140,25 +149,17 @@ class Problem:
     def link(self, anchor: str | None = None) -> Text:
         return Text(shorten(self.subject, MAX_SUBJECT), self.url, anchor=anchor)
 
-    def sentence(self, anchor: str | None = None) -> Inline:
-        """Its subject and predicate, with a word on its symptoms."""
-        parts: list[Inline] = [self.link(anchor), " ", self.predicate]
-        if count := len({one.subject for one in self.siblings}):
-            parts.append(f"; at least {plural(count, 'other job')} failed with it")
-        return parts + self.asides[:1]
-
-    @property
-    def asides(self) -> list[Inline]:
-        """What its symptoms could add to its sentence. What has ended needs no more words."""
-        symptoms = [] if self.has_ended else [one for one in self.symptoms if one.aside]
-        if self.jobs:
-            return [f". In all, {one.aside}" for one in symptoms]
-        if self.family == WAITING:
-            return [f". {one.aside}" for one in symptoms]
-        # A problem of whole runs is only added to if the same pipeline fails in another lane too.
-        return [
-            f". Besides, {one.aside}" for one in symptoms if one.subject == self.subject and not self.blocks_release
-        ]
+    def sentence(self, anchor: str | None = None, with_cost: bool = True) -> Inline:
+        """Its subject and predicate, and what its symptoms add. The figures are those of its own subject alone."""
+        more = [self.cost_note] if with_cost else []
+        symptoms = [] if self.has_ended or self.blocks_release else self.symptoms
+        if count := len({one.subject for one in self.siblings if one in symptoms}):
+            verb = "waited long too" if self.family == WAITING else "failed with it"
+            more.append(f"At least {plural(count, 'other job')} {verb}")
+        # A symptom in the same failed runs says nothing new.
+        news = (one for one in symptoms if self.family == WAITING or one.share_in(self) < NEARLY_ALL)
+        more += [one.aside for one in news if one.aside][:1]
+        return [self.link(anchor), " ", self.predicate, *(f". {text}" for text in more if text)]
 
     @property
     def clause(self) -> Inline:

@@ -10,6 +10,7 @@ from ciquery.core.text import listed, plural, shorten
 from ciquery.problems import Problem
 from ciquery.problems.choosing import costliest, news
 from ciquery.problems.gains import gain_of
+from ciquery.problems.problem import FAILING, SLOW, WAITING
 from ciquery.report import tiles
 from ciquery.report.document import Block, Bullets, Heading, Inline, Paragraph, Text, plain_text, safe_url
 from ciquery.report.problem_list import anchor_of, state_of, with_owner
@@ -21,6 +22,7 @@ from ciquery.report.topics.verdicts import Verdicts
 OneTopic = TypeVar("OneTopic", bound=Topic)
 FIXES = "What to fix first"
 MAX_CHANGES, MAX_FIXES, MAX_WORDS = 5, 3, 250
+_TOLD_ABOVE = {FAILING: "the failures", WAITING: "the waits", SLOW: "the slowdown"}
 
 
 @dataclass
@@ -65,17 +67,10 @@ class FirstScreen:
     def _items(self, changes: list[Problem]) -> tuple[list[Inline], list[Inline]]:
         """The items under "What changed", and those under "What to fix first"."""
         anchors = {one: anchor_of(self.results, one) for one in (*changes, *self._fixes)}
-        changed: list[Inline] = [
-            [state_of(one), " · ", self._project_of(one), with_owner(one, anchors[one])] for one in changes
-        ]
-        fixes: list[Inline] = [
-            [
-                self._project_of(one),
-                [one.link(anchors[one]), ", as above."] if one in changes else with_owner(one, anchors[one]),
-                f" {gain}",
-            ]
-            for one, gain in self._fixes.items()
-        ]
+        told = {one: with_owner(one, anchor, with_cost=one not in self._fixes) for one, anchor in anchors.items()}
+        changed: list[Inline] = [[state_of(one), " · ", self._project_of(one), told[one]] for one in changes]
+        told |= {one: [one.link(anchors[one]), f": {_TOLD_ABOVE.get(one.family, 'as')} above."] for one in changes}
+        fixes: list[Inline] = [[self._project_of(one), told[one], f" {gain}"] for one, gain in self._fixes.items()]
         return changed, fixes
 
     def blocks(self) -> list[Block]:
@@ -119,7 +114,7 @@ class FirstScreen:
         if results.problems and not any(map(results.scope.has_past, results.projects)):
             return f"The cache has no earlier {unit} to compare this one with."
         if not results.sources().eval("with_details - implied").sum():
-            return f"Little could be checked: no run of this {unit} has a complete job list."
+            return f"Too little could be checked this {unit} to tell."
         if self.topic(Verdicts).all_clear and not (results.problems or self.notices):
             return f"A quiet {unit}: nothing new was found."
         return "Nothing new was found in what could be checked."

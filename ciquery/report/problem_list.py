@@ -20,9 +20,9 @@ def state_of(problem: Problem) -> Text:
     return Text("Better" if problem.course.is_improvement else problem.state.capitalize(), tone=_TONES[problem.state])
 
 
-def with_owner(problem: Problem, anchor: str | None = None) -> Inline:
+def with_owner(problem: Problem, anchor: str | None = None, with_cost: bool = True) -> Inline:
     """The problem's sentence, and whose it is."""
-    return [problem.sentence(anchor), ".", f" Team: {shorten(problem.owner)}." if problem.owner else ""]
+    return [problem.sentence(anchor, with_cost), ".", f" Team: {shorten(problem.owner)}." if problem.owner else ""]
 
 
 def _runs(results: Results, problem: Problem) -> Inline:

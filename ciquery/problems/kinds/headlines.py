@@ -92,7 +92,8 @@ def _problem(scope: Scope, project: str, figure: Figure, listed: list[Problem]) 
     before, now = map(figure.readings.get, scope.trend_periods[-2:])
     if not (before and now and before.is_comparable and now.is_comparable and _is_large(label, before, now)):
         return None
-    if _is_back_to_normal(figure, before, now):
+    is_mostly_known = all(scope.covered(project, period) > MOST for period in scope.trend_periods[-2:])
+    if not is_mostly_known or _is_back_to_normal(figure, before, now):
         return None
     change = now.value - before.value
     pipeline = now.row.pipeline if label == figures.WAIT else None

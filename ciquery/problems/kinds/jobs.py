@@ -70,12 +70,17 @@ def _has_left(scope: Scope, job: Job, tries: Tries) -> bool:
     return not (waits["run_at"] > from_ms(int(tries.at[-1]))).any()
 
 
+def _has_new_name(scope: Scope, job: Job, tries: Tries) -> bool:
+    """Whether it first ran in this period, though its pipeline is older. It may have failed under another name."""
+    return bool(_run_times(scope, job)[0] < scope.period.span[0] <= tries.at[0])
+
+
 def _still_fails(scope: Scope, job: Job, course: Course, tries: Tries) -> str:
     shown = scope.within(tries)
     branches = len(set(shown.party[shown.bad]))
     text = f"failed {so_many_of(shown, 'try')}" + (f" on {branches} branches" if branches > 1 else "")
     text += usual_error(scope, bad_runs(shown), [job.job]) + against_earlier(scope, course, tries)
-    if len(shown) == len(tries) and _run_times(scope, job)[0] < scope.period.span[0]:
+    if _has_new_name(scope, job, tries):
         text += f" since it first ran under this name, on {scope.day(tries.at[0])}"
     return text + course.easing()
 
@@ -88,7 +93,7 @@ def failing_jobs(scope: Scope) -> Iterator[Problem]:
         if _harms_nobody(scope, shown):
             continue
         if course.ended_at:
-            text = recovered(scope, course, shown, "try")
+            text = recovered(scope, course, tries, shown, "try")
         elif _has_left(scope, job, tries):
             course.ended_at = from_ms(int(tries.at[-1]))
             shown = tries[tries.at >= to_ms(course.since or scope.period.start)]
@@ -96,6 +101,7 @@ def failing_jobs(scope: Scope) -> Iterator[Problem]:
         else:
             text = _still_fails(scope, job, course, tries)
         subject = scope.names.of_one_variant(job)
+        is_barely_known = _has_new_name(scope, job, tries) and len(tries) < 2 * ENOUGH_CASES
         yield Problem(
             kind="chronic",
             family=FAILING,
@@ -108,6 +114,6 @@ def failing_jobs(scope: Scope) -> Iterator[Problem]:
             runner_h=bad_hours(shown),
             pipelines=[job.pipeline],
             jobs=[job.job],
-            is_minor=_is_brief(shown) and _sounds_like_housekeeping(job),
+            is_minor=is_barely_known or (_is_brief(shown) and _sounds_like_housekeeping(job)),
             filters=filters_of(job, "pipeline", "job"),
         )

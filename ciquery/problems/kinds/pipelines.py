@@ -59,11 +59,11 @@ def _failing_pipeline(scope: Scope, place: Place, runs: Tries, risen: Any) -> Pr
     elif scope.within(runs).never_started.any():
         failed += " that could start"
     if not course.ended_at:
-        text = failed + last_in_a_row(shown) + against_earlier(scope, course, tries) + blame.clause + course.easing()
+        text = failed + last_in_a_row(shown) + against_earlier(scope, course, tries) + course.easing() + blame.clause
     elif course.is_improvement:
         text = f"fails less often: it {failed}{against_earlier(scope, course, tries)}"
     else:
-        text = recovered(scope, course, shown, noun)
+        text = recovered(scope, course, tries, shown, noun)
     kind = "failures" if place.branch else "rate"
     # Many failures of pull requests are their authors' own, and no fix of CI would spare them.
     usual_rate = min(MOST, risen.failure_rate_before) if risen else MOST
@@ -82,7 +82,7 @@ def _failing_pipeline(scope: Scope, place: Place, runs: Tries, risen: Any) -> Pr
         leading_jobs=blame.jobs,
         filters=filters_of(place, "pipeline", "lane", "branch"),
         extra_failed_runs=-authors_failures,
-        aside="" if course.ended_at else f"{subject} {failed}" + (" for pushes" if noun == "run" else ""),
+        aside=f"{subject} {failed}" if shown.bad.all() and not course.ended_at else "",
     )
 
 
@@ -105,11 +105,9 @@ def _never_passes(tries: Tries) -> bool:
 
 def _how_they_ended(scope: Scope, runs: Tries) -> str:
     text = "all were cancelled" if runs.is_cancelled.all() else f"{runs.is_cancelled.sum():,} were cancelled"
-    waits = scope.waits[scope.waits["run_key"].isin(runs.run_key)]
-    is_unserved = waits.groupby("run_key")["never_served"].any()
-    if is_unserved.any():
-        how_many = "none got one" if is_unserved.all() else f"{is_unserved.sum():,} got none"
-        text += f"; of the {len(is_unserved):,} known to have asked for a runner, {how_many}"
+    unserved = np.isin(runs.run_key, scope.waits.loc[scope.waits["never_served"].astype(bool), "run_key"]).sum()
+    if unserved:
+        text += f", at least {unserved:,} after waiting in vain for a runner"
     return text
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ciquery.core.inline import Inline
-from ciquery.core.text import duration, is_missing, percent
+from ciquery.core.text import duration, is_missing
 from ciquery.core.times import DAY, Stretch, from_ms, to_ms
 from ciquery.inference.guess import NOTABLE_SHARE
 from ciquery.metrics.commits import with_trunk_ranges
 from ciquery.metrics.slowdowns.rows import RATE_DAYS
-from ciquery.problems.change_wording import change_predicate, commits_link, is_told_by_lane, subject_in_place
+from ciquery.problems.change_wording import WeeklyCost, change_predicate, commits_link, subject_in_place, weekly_cost
 from ciquery.problems.course import Course
 from ciquery.problems.problem import SLOW, Picture, Problem, filters_of, float_or_none
 from ciquery.problems.scope import Scope
@@ -58,22 +58,22 @@ def _predicate(scope: Scope, row: Any, course: Course) -> Inline:
         text = f"is no longer slow since {scope.day(row.ended_at)}. It had gone from {duration(row.before_s)}"
         return f"{text} to {duration(row.after_s)} on {scope.day(row.changed_at)}"
     day = course.since_in_words(scope).removeprefix("since ")
-    text = change_predicate(scope.names, row, scope.changes, day, _are_runs_missing(scope, row))
+    text = change_predicate(scope.names, row, day)
     commits = commits_link(scope.query, row)
     return [text, ". The cause is ", commits] if commits else text
 
 
-def _gain(scope: Scope, row: Any, hours: float | None) -> str:
-    lost = duration(max(min(row.after_s, row.newest_s) - row.before_s, 0))
-    if row.level == "pipeline":
-        return f"At the old speed, each run would end {lost} sooner."
-    total = scope.runner_hours_of(row.project)
-    if hours and 0.01 * total <= hours < total and not _are_runs_missing(scope, row):
-        return f"At the old speed, CI would need {percent(hours / total)} less runner time."
-    when = "in each of those runs" if is_told_by_lane(row) else "each time it runs"
-    if row.shards > 1:
-        return f"At the old speed, its parts would together use {lost} less runner time {when}."
-    return f"At the old speed, it would use {lost} less runner time {when}."
+def _gain(row: Any, cost: WeeklyCost | None) -> str:
+    if cost:
+        return f"Going back to the old speed would save {cost.hours} {cost.unit} a week{cost.company}."
+    lost_s = max(min(row.after_s, row.newest_s) - row.before_s, 0)
+    return f"Going back to the old speed would save {duration(lost_s)} each time."
+
+
+def _cost_note(row: Any, cost: WeeklyCost | None) -> str:
+    if not cost or not is_missing(row.ended_at):
+        return ""
+    return f"That {'saves' if row.hours_per_week < 0 else 'costs'} {cost.hours} {cost.unit} a week{cost.company}"
 
 
 def _problem(scope: Scope, row: Any, hours: float | None, is_slower: bool) -> Problem:
@@ -83,6 +83,7 @@ def _problem(scope: Scope, row: Any, hours: float | None, is_slower: bool) -> Pr
     times, seconds = row.points
     points = tries_of(at=times, run_key=np.zeros(len(times)), bad=np.zeros(len(times), bool), seconds=seconds)
     is_cheap = abs(hours or 0) < MINOR_SHARE * scope.runner_hours_of(row.project)
+    cost = weekly_cost(scope.names, row, scope.changes, _are_runs_missing(scope, row))
     return Problem(
         kind="slowdown" if is_slower else "speedup",
         family=SLOW,
@@ -99,7 +100,8 @@ def _problem(scope: Scope, row: Any, hours: float | None, is_slower: bool) -> Pr
         filters=filters_of(row, "pipeline", "lane", "job", "step"),
         is_fixable=row.kind != "moved",
         is_minor=is_cheap and abs(row.after_s - row.before_s) < MINOR_S,
-        predict_gain=partial(_gain, scope, row, hours),
+        cost_note=_cost_note(row, cost),
+        predict_gain=partial(_gain, row, cost),
     )
 
 

@@ -1,8 +1,8 @@
-"""Work that is starved of runners. A fleet, or a group of jobs that wait together, is one problem."""
+"""Work that is starved of runners: a fleet, a pool or, where the pool is not known, a job with its shards."""
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,6 @@ from ciquery.metrics.shortages import is_starved
 from ciquery.metrics.what_if import what_if
 from ciquery.problems.course import LONG_RECOVERY, Course, baseline_of, follow, is_worse
 from ciquery.problems.failure_wording import so_many_of
-from ciquery.problems.names import some_of
 from ciquery.problems.problem import WAITING, Picture, Problem, bad_runs
 from ciquery.problems.scope import Scope
 from ciquery.problems.tries import Job, Tries, marked, tries_of
@@ -24,7 +23,26 @@ from ciquery.problems.tries import Job, Tries, marked, tries_of
 LONG = f"{STARVED_S // 60} minutes or more"
 AT_ONCE_S = 10
 WORSE_WAITS = 2
-"""Waits swing more than failures do, so their median must double."""
+"""Waits swing more than failures do, so they must double."""
+MINOR_SHARE = 0.02
+"""Waits are too small for the first screen if their hours are less than this share of all runner-hours."""
+
+
+class Starved(NamedTuple):
+    """What one problem is about."""
+
+    project: str
+    subject: str
+    waits: pd.DataFrame
+    """Its waits in the period, and in the weeks before."""
+    pools: list[str]
+    fleet: str | None = None
+    incident: str | None = None
+    """The name of the jobs without a known pool that wait at the same times."""
+
+    @property
+    def parts(self) -> set[tuple[str, str]]:
+        return {(self.project, part) for part in self.pools or [self.subject]}
 
 
 def _as_tries(waits: pd.DataFrame) -> Tries:
@@ -40,15 +58,47 @@ def _as_tries(waits: pd.DataFrame) -> Tries:
     )
 
 
+def _for_pools(scope: Scope, project: str, pools: list[str]) -> pd.DataFrame:
+    return scope.waits[(scope.waits["project"] == project) & scope.waits["pool"].isin(pools)]
+
+
 def waits_for_pools(scope: Scope, project: str, pools: list[str]) -> Tries:
-    return _as_tries(scope.waits[(scope.waits["project"] == project) & scope.waits["pool"].isin(pools)])
+    return _as_tries(_for_pools(scope, project, pools))
 
 
-def _waits_of(scope: Scope, shortage: Any) -> Tries:
-    if shortage.kind != "jobs":
-        return waits_for_pools(scope, shortage.project, shortage.pools)
-    members = pd.DataFrame(shortage.members, columns=["pipeline", "job"]).assign(project=shortage.project)
-    return _as_tries(scope.waits[scope.waits["job"].isin(members["job"])].merge(members))
+def _machines_of(scope: Scope, project: str, fleet: str | None) -> list[str]:
+    """The fleet's machines that worked in the period, the busiest first."""
+    found = scope.during.shared(machines).query("project == @project and fleet == @fleet")
+    return list(found.sort_values("busy_h", ascending=False, kind="stable")["runner"])
+
+
+def _starved_pools(scope: Scope, shortage: Any) -> Starved:
+    project, pools = shortage.project, shortage.pools
+    fleet = shortage.name if shortage.kind == "fleet" else None
+    subject = f"Jobs for the pool “{pools[0]}”"
+    if len(pools) > 1:
+        working = _machines_of(scope, project, fleet)
+        subject = f"Jobs for {len(pools)} pools that share {plural(len(working), 'machine') if working else 'machines'}"
+        subject += f" ({'such as ' if len(working) > 1 else ''}{working[0]})" if working else ""
+    return Starved(project, subject, _for_pools(scope, project, pools), pools, fleet)
+
+
+def _starved_jobs(scope: Scope, shortage: Any) -> Iterator[Starved]:
+    """Jobs that differ only in a version go by one name, so what is said of that name must hold for them all."""
+    for pipeline, job in shortage.members:
+        waits = scope.waits[(scope.waits["project"] == shortage.project) & (scope.waits["pipeline"] == pipeline)]
+        for name in waits.loc[waits["job"] == job, "job_group"].tail(1):
+            group = Job(shortage.project, pipeline, name, name)
+            own = waits[waits["job_group"].isin(scope.names.twins(group))]
+            yield Starved(shortage.project, scope.names.in_pipeline(group), own, pools=[], incident=shortage.name)
+
+
+def _starved_in(scope: Scope, shortages: pd.DataFrame) -> list[Starved]:
+    found: dict[tuple[str, str], Starved] = {}
+    for shortage in shortages.itertuples():
+        for one in _starved_jobs(scope, shortage) if shortage.kind == "jobs" else [_starved_pools(scope, shortage)]:
+            found.setdefault(min(one.parts), one)
+    return list(found.values())
 
 
 def _is_mostly_in_vain(waits: Tries) -> bool:
@@ -56,63 +106,41 @@ def _is_mostly_in_vain(waits: Tries) -> bool:
     return bool(waits.never_served.sum() > MOST * waits.bad.sum())
 
 
-def _take_turns(scope: Scope, shortage: Any) -> bool:
+def _take_turns(scope: Scope, starved: Starved) -> bool:
     """Whether most long waits ended the moment that a job ended which had been asked for with them, in their run."""
-    if shortage.kind != "jobs":
+    if starved.pools:
         return False  # A pool's machine takes the next job just as quickly.
-    waits = scope.waits[(scope.waits["project"] == shortage.project) & (scope.waits["run_at"] >= scope.period.start)]
-    own = waits.merge(pd.DataFrame(shortage.members, columns=["pipeline", "job"]))
-    long_waits = own[own["queue_s"] >= STARVED_S].reset_index()
-    pairs = long_waits.merge(waits, on="run_key", suffixes=("", "_other"))
+    long_waits = starved.waits.query("queue_s >= @STARVED_S and run_at >= @scope.period.start").reset_index()
+    pairs = long_waits.merge(scope.waits, on="run_key", suffixes=("", "_other"))
     asked_apart = (pairs["asked_at"] - pairs["asked_at_other"]).dt.total_seconds()
     after_its_end = asked_apart + pairs["queue_s"] - pairs["queue_s_other"] - pairs["duration_s_other"]
     follows = (asked_apart.abs() <= AT_ONCE_S) & after_its_end.between(0, AT_ONCE_S)
     return bool(pairs.loc[follows, "index"].nunique() > MOST * len(long_waits))
 
 
-def _one_more_machine(scope: Scope, fleet: Any) -> str | None:
-    during = scope.during.where(project=Exact(fleet.project))
-    for busiest in machines(during).query("fleet == @fleet.name").nlargest(1, "busy_h")["runner"]:
+def _one_more_machine(scope: Scope, starved: Starved, waits: Tries) -> str | None:
+    during = scope.during.where(project=Exact(starved.project))
+    for busiest in _machines_of(scope, starved.project, starved.fleet)[:1]:
         replays = what_if(during, {}, {busiest: 1}).query("is_changed")
         if len(replays) and replays["after_waited_h"].notna().all():
             share = 1 - replays["after_waited_h"].sum() / replays["replayed_waited_h"].sum()
             if share >= NOTABLE_SHARE:
-                hours = f"{amount(fleet.waited_h)} hours that its jobs waited"
+                hours = f"{amount(waits.seconds.sum() / 3600)} hours that these jobs waited"
                 return f"One more machine like {busiest} would cut the {hours} by about {percent(share)}."
     return None
 
 
-def _gain(scope: Scope, shortage: Any, waits: Tries, take_turns: bool) -> str:
+def _gain(scope: Scope, starved: Starved, waits: Tries) -> str | None:
     if _is_mostly_in_vain(waits):
-        return "Until a runner takes these jobs, they give no result."
-    if shortage.kind == "fleet" and (predicted := _one_more_machine(scope, shortage)):
-        return predicted
-    hours = plural(waits.seconds.sum() / 3600, "hour")
-    if take_turns:
-        return f"Running side by side would cut the {hours} that they waited {scope.this_period}."
-    # Without a pool, little else tells a lack of runners from a limit that the workflow sets itself.
-    doubt = ", unless the workflow itself makes them take turns" if shortage.kind == "jobs" else ""
-    return f"More runners would cut the {hours} that these jobs waited {scope.this_period}{doubt}."
-
-
-def _subject(scope: Scope, shortage: Any) -> str:
-    if shortage.kind == "jobs":
-        jobs = (Job(shortage.project, pipeline, job, job) for pipeline, job in shortage.members)
-        pipelines = len({pipeline for pipeline, _ in shortage.members})
-        spread = f" of {pipelines} pipelines" if pipelines > 2 else ""
-        return some_of(list(map(scope.names.in_pipeline, jobs)), "job", most=1) + spread
-    if len(shortage.pools) == 1:
-        return f"Jobs for the pool “{shortage.pools[0]}”"
-    return (
-        f"Jobs for {len(shortage.pools)} pools that share {plural(len(shortage.machines), 'machine')} ({shortage.name})"
-    )
+        return f"With a runner, {plural(waits.never_served.sum(), 'try')} more would have given a result."
+    return _one_more_machine(scope, starved, waits) if starved.fleet else None
 
 
 def _median(waits: Tries) -> str:
     return duration(float(np.median(waits.seconds)))
 
 
-def _still_waits(scope: Scope, course: Course, tries: Tries, awaited: str) -> str:
+def _still_waits(scope: Scope, tries: Tries, awaited: str) -> str:
     """Tells the median wait where that is long, and else how many waited long."""
     now = scope.within(tries)
     before, label = baseline_of(scope, tries)
@@ -127,12 +155,12 @@ def _still_waits(scope: Scope, course: Course, tries: Tries, awaited: str) -> st
     else:
         text = f"waited {LONG} for {awaited} in {so_many_of(now, 'try')}"
         earlier = f"{before.bad.sum():,} of {len(before):,}"
-    if len(before) >= ENOUGH_CASES and (course.has_grown or not course.was_there_before):
+    if len(before) >= ENOUGH_CASES:
         text += f" ({label}: {earlier})"
-    text += f"; {plural(unserved, 'try')} never got one" if unserved else ""
+    text += f". {plural(unserved, 'try')} never got a runner" if unserved else ""
     last_long = np.flatnonzero(now.bad)[-1]
     if (later := len(now) - last_long - 1) >= LONG_RECOVERY:
-        text += f"; none of the last {later:,} waited long, from {scope.day(now.at[last_long + 1])} on"
+        text += f". None of the last {later:,} waited long, from {scope.day(now.at[last_long + 1])} on"
     return text
 
 
@@ -150,26 +178,17 @@ def _is_served_again(course: Course, now: Tries) -> bool:
 
 
 def _waits_have_grown(now: Tries, before: Tries) -> bool:
-    """It goes by the figure that the sentence shows: the median where that is long, and else the long waits' share."""
-    if len(before) < ENOUGH_CASES:
-        return False
+    """It goes by the figure that the sentence shows."""
+    if _is_mostly_in_vain(now):
+        return is_worse(marked(now, now.never_served), marked(before, before.never_served))
     if np.median(now.seconds) >= STARVED_S:
         return bool(np.median(now.seconds) >= WORSE_WAITS * np.median(before.seconds))
-    return is_worse(now, before)
+    return bool(now.bad.mean() >= WORSE_WAITS * before.bad.mean()) and is_worse(now, before)
 
 
-def _most_grown_first(scope: Scope, shortage: Any) -> list[tuple[str, str]]:
-    """News of a group of jobs is told by the name of its first member, so that must be one that changed."""
-    is_asked = (scope.waits["project"] == shortage.project) & (scope.waits["run_at"] >= scope.before.period.start)
-    long_waits = scope.waits[is_asked & (scope.waits["queue_s"] >= STARVED_S)]
-    signs = pd.Series(np.where(long_waits["run_at"] >= scope.period.start, 1, -1), long_waits.index)
-    growth = signs.groupby([long_waits["pipeline"], long_waits["job"]]).sum()
-    return sorted(shortage.members, key=lambda member: -growth.get(member, 0))
-
-
-def _problem(scope: Scope, shortage: Any, is_over: bool) -> Problem | None:
-    """The `shortage` is a row of this period's shortages or, if it `is_over`, of those of the period before."""
-    tries = _waits_of(scope, shortage)
+def _problem(scope: Scope, starved: Starved, is_over: bool) -> Problem | None:
+    """It was `starved` in this period or, if that `is_over`, only in the period before."""
+    tries = _as_tries(starved.waits)
     now, before = scope.within(tries), scope.before.within(tries)
 
     def is_problem(waits: Tries) -> bool:
@@ -177,20 +196,21 @@ def _problem(scope: Scope, shortage: Any, is_over: bool) -> Problem | None:
         return not is_over if is_now else is_starved(pd.Series(waits.seconds))
 
     # A few long waits of single jobs tell nothing of any runner.
-    if shortage.kind == "jobs" and (before if is_over else now).bad.sum() < ENOUGH_CASES:
+    long_ones = (before if is_over else now).bad
+    if not starved.pools and long_ones.sum() < max(ENOUGH_CASES, NOTABLE_SHARE * len(long_ones)):
         return None
     if not (followed := follow(scope, tries, is_problem)):
         return None
     course, shown = followed
     if is_over and not course.ended_at:
         return None
-    take_turns = False
     if is_over:
         shown = before
         text = f"got runners quickly again, with a median wait of {_median(now)}"
         text += f"; the {scope.period.unit} before, {so_many_of(before, 'try')} waited {LONG}"
     elif _is_served_again(course, now):
-        text = f"got runners quickly again after {scope.day(shown.at[-1])}; until then, "
+        text = f"got runners quickly again after {scope.day(shown.at[-1])}; "
+        text += "until then, " if shown.at[0] >= scope.period.span[0] else f"from {scope.day(shown.at[0])} until then, "
         if _is_mostly_in_vain(shown):
             text += f"{so_many_of(marked(shown, shown.never_served), 'try')} had got none"
         else:
@@ -198,57 +218,42 @@ def _problem(scope: Scope, shortage: Any, is_over: bool) -> Problem | None:
     else:
         shown = now
         course.ended_at = None
-        course.is_like_before |= not scope.has_past(shortage.project)  # Queues come and go from day to day.
-        course.has_grown = _waits_have_grown(now, baseline_of(scope, tries).tries)
-        take_turns = _take_turns(scope, shortage)
-        awaited = "their turn after another job of the same run" if take_turns else "a runner"
-        text = _still_waits(scope, course, tries, awaited)
-        if shortage.kind == "jobs" and (course.has_grown or not course.was_there_before):
-            shortage = shortage._replace(members=_most_grown_first(scope, shortage))
-    filters: Any = {"project": Exact(shortage.project)}
-    if shortage.kind == "jobs":
-        pipeline, job = shortage.members[0]
-        filters |= {"pipeline": Exact(pipeline), "job": Exact(job)}
+        course.is_like_before |= not scope.has_past(starved.project)  # Queues come and go from day to day.
+        earlier = baseline_of(scope, tries).tries
+        course.has_grown = len(earlier) >= ENOUGH_CASES and _waits_have_grown(now, earlier)
+        course.is_like_before |= len(earlier) >= ENOUGH_CASES and not course.has_grown
+        awaited = "its turn after another job of the same run" if _take_turns(scope, starved) else "a runner"
+        text = _still_waits(scope, tries, awaited)
+    own = starved.waits[starved.waits["run_at"] >= scope.before.period.start]
+    pipelines = list(own.groupby("pipeline")["queue_s"].sum().sort_values(ascending=False, kind="stable").index)
+    jobs = [] if starved.pools else sorted(set(own["job"]))
+    filters: Any = {"project": Exact(starved.project)}
+    if jobs:
+        filters |= {"pipeline": Exact(pipelines[0]), "job": Exact(own["job_group"].iloc[-1])}
+    waited_h = float(shown.seconds.sum()) / 3600
     return Problem(
         kind="queue",
         family=WAITING,
-        project=shortage.project,
-        subject=_subject(scope, shortage),
+        project=starved.project,
+        subject=starved.subject,
         predicate=text,
         course=course,
         run_keys=bad_runs(shown),
         picture=Picture(tries, "How long each job waited"),
-        waited_h=float(shown.seconds.sum()) / 3600,
-        pipelines=list(dict.fromkeys(pipeline for pipeline, _ in shortage.members)),
-        leading_jobs=[job for _, job in shortage.members] if shortage.kind == "jobs" else [],
-        pools=shortage.pools,
+        waited_h=waited_h,
+        pipelines=pipelines,
+        leading_jobs=jobs,
+        pools=starved.pools,
         filters=filters,
-        predict_gain=partial(_gain, scope, shortage, shown, take_turns),
+        incident=starved.incident and (starved.project, starved.incident),
+        is_minor=waited_h < MINOR_SHARE * scope.runner_hours_of(starved.project),
+        predict_gain=partial(_gain, scope, starved, shown),
     )
 
 
-def _with_twins(scope: Scope, shortages: pd.DataFrame) -> Iterator[Any]:
-    """Jobs that differ only in a version go by one name, so what is said of that name must hold for them all."""
-    taken = set[tuple[str, str, str]]()
-    for shortage in shortages.itertuples():
-        if shortage.kind == "jobs":
-            twins = dict.fromkeys(
-                (pipeline, twin)
-                for pipeline, job in shortage.members
-                for twin in (job, *scope.names.twins(Job(shortage.project, pipeline, job, job)))
-            )
-            shortage = shortage._replace(members=[twin for twin in twins if (shortage.project, *twin) not in taken])
-            taken.update((shortage.project, *member) for member in shortage.members)
-        if shortage.members:
-            yield shortage
-
-
 def shortages(scope: Scope) -> Iterator[Problem]:
-    def parts_of(shortage: Any) -> set[tuple[str, Any]]:
-        return {(shortage.project, part) for part in shortage.pools or shortage.members}
-
-    current = list(_with_twins(scope, scope.shortages))
-    starved = set[tuple[str, Any]]().union(*map(parts_of, current))
-    past = [shortage for shortage in _with_twins(scope, scope.before.shortages) if not parts_of(shortage) & starved]
-    yield from filter(None, (_problem(scope, shortage, is_over=False) for shortage in current))
-    yield from filter(None, (_problem(scope, shortage, is_over=True) for shortage in past))
+    current = _starved_in(scope, scope.shortages)
+    parts = set[tuple[str, str]]().union(*(one.parts for one in current))
+    past = [one for one in _starved_in(scope, scope.before.shortages) if not one.parts & parts]
+    yield from filter(None, (_problem(scope, one, is_over=False) for one in current))
+    yield from filter(None, (_problem(scope, one, is_over=True) for one in past))
