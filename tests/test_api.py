@@ -39,30 +39,26 @@ def ci(home):
     return home.load_runs(*((item, job(item, f"job {item['id']}", steps=[(f"step {item['id']}", 9)])) for item in made))
 
 
-@pytest.mark.parametrize(
-    ("filters", "expected"),
-    [
-        ({"pipeline": "Linux (x86) [gcc]"}, "1"),
-        ({"pipeline": ["*[gcc]", "O'Mac"]}, "13"),
-        ({"pipeline": []}, ""),
-        ({"branch": "rel/*", "lane": "release"}, "2"),
-        ({"job": "job 2"}, "2"),
-        ({"step": "* 3", "project": "widget"}, "3"),
-        ({"since": "2026-03-03"}, "23"),
-        ({"until": date(2026, 3, 3)}, "1"),
-        ({"since": "2026-W10", "until": "2026-W11"}, "12"),
-        ({"since": pd.Timestamp("2026-03-02T01:00:01+01:00"), "until": datetime(2026, 4, 1, tzinfo=UTC)}, "2"),
-        ({"since": "2d"}, "3"),
-    ],
-)
-def test_filters_mean_the_same_for_every_table(ci, filters, expected):
-    frames = (
-        ci.runs(**filters),
-        ci.jobs(**filters),
-        ci.steps(**filters),
-        ci.where(**filters).sql("FROM runs ORDER BY run_id"),
-    )
-    assert {"".join(frame["run_id"]) for frame in frames} == {expected}
+FILTERS = [
+    ({"pipeline": "Linux (x86) [gcc]"}, "1"),
+    ({"pipeline": ["*[gcc]", "O'Mac"]}, "13"),
+    ({"pipeline": []}, ""),
+    ({"branch": "rel/*", "lane": "release"}, "2"),
+    ({"job": "job 2"}, "2"),
+    ({"step": "* 3", "project": "widget"}, "3"),
+    ({"since": "2026-03-03"}, "23"),
+    ({"until": date(2026, 3, 3)}, "1"),
+    ({"since": "2026-W10", "until": "2026-W11"}, "12"),
+    ({"since": pd.Timestamp("2026-03-02T01:00:01+01:00"), "until": datetime(2026, 4, 1, tzinfo=UTC)}, "2"),
+    ({"since": "2d"}, "3"),
+]
+
+
+def test_filters_mean_the_same_for_every_table(ci):
+    for filters, expected in FILTERS:
+        by_sql = ci.where(**filters).sql("FROM runs ORDER BY run_id")
+        frames = ci.runs(**filters), ci.jobs(**filters), ci.steps(**filters), by_sql
+        assert {"".join(frame["run_id"]) for frame in frames} == {expected}, filters
 
 
 @pytest.mark.parametrize(
@@ -141,15 +137,15 @@ def test_thin_data_gives_the_right_columns_and_no_exception(home, usual_columns,
     assert thin.timeline("404").empty
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_a_methods_help_names_its_arguments_and_only_columns_that_it_has(ci, name):
-    method = getattr(ci, name)
-    arguments = set(inspect.signature(method).parameters) - {"filters"}
-    assert arguments <= set(re.findall(r"`(\w+)`", method.__doc__))
-    listed = re.sub(r"\(.*?\)", "", re.split("[Cc]olumns:", method.__doc__)[1])
-    refers = name in ("rate_changes", "compare_releases")
-    assert refers or set(re.findall(r"\w+", listed)) <= set(method().columns)
-    assert refers or name in ("runs", "jobs", "steps") or set(method().columns) <= set(re.findall(r"\w+", listed))
+def test_a_methods_help_names_its_arguments_and_only_columns_that_it_has(ci):
+    for name in METHODS:
+        method = getattr(ci, name)
+        arguments = set(inspect.signature(method).parameters) - {"filters"}
+        assert arguments <= set(re.findall(r"`(\w+)`", method.__doc__)), name
+        listed = set(re.findall(r"\w+", re.sub(r"\(.*?\)", "", re.split("[Cc]olumns:", method.__doc__)[1])))
+        if name not in ("rate_changes", "compare_releases"):  # They refer to the columns of another method.
+            columns = set(method().columns)
+            assert listed <= columns if name in ("runs", "jobs", "steps") else listed == columns, name
 
 
 def test_sql_formats(home):
@@ -163,27 +159,27 @@ def test_sql_formats(home):
     assert home.cli("sql", "SELECT title FROM runs").stdout == "title\n=SUM(A1), é\n"
 
 
-@pytest.mark.parametrize(
-    "query",
-    [
-        "COPY runs TO 'out.csv'",
-        "DELETE FROM runs",
-        "SELECT 1; COPY runs TO 'out.csv'",
-        "ATTACH 'out.db'",
-        "EXPLAIN ANALYZE COPY runs TO 'out.csv'",
-        "FROM query('COPY runs TO ''out.csv''')",
-        "SET enable_external_access = true",
-        "FROM read_text('ciquery.toml')",
-        "SELEKT 1",
-        "SELECT nothing FROM runs",
-        "SELECT 'x'::INT FROM runs",
-        "",
-    ],
-)
-def test_sql_can_only_read_the_three_tables(ci, home, query):
+FORBIDDEN_SQL = [
+    "COPY runs TO 'out.csv'",
+    "DELETE FROM runs",
+    "SELECT 1; COPY runs TO 'out.csv'",
+    "ATTACH 'out.db'",
+    "EXPLAIN ANALYZE COPY runs TO 'out.csv'",
+    "FROM query('COPY runs TO ''out.csv''')",
+    "SET enable_external_access = true",
+    "FROM read_text('ciquery.toml')",
+    "SELEKT 1",
+    "SELECT nothing FROM runs",
+    "SELECT 'x'::INT FROM runs",
+    "",
+]
+
+
+def test_sql_can_only_read_the_three_tables(ci, home):
     before = (home.contents(), set(home.path.iterdir()))
-    assert len(home.cli("sql", query, expect=1).stderr.splitlines()) == 1
-    assert (home.contents(), set(home.path.iterdir())) == before
+    for query in FORBIDDEN_SQL:
+        assert len(home.cli("sql", query, expect=1).stderr.splitlines()) == 1, query
+        assert (home.contents(), set(home.path.iterdir())) == before, query
 
 
 def test_a_mistake_in_sql_does_not_start_a_search_for_damage(ci, monkeypatch):

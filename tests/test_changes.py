@@ -225,3 +225,12 @@ def test_a_lane_with_too_few_days_to_prove_a_slowdown_still_adds_to_its_cost(hom
         made["id"] = one["run_id"] = made["id"] + 500
     ci = home.load_runs(*nightly, *pushed[CHANGE - 6 : CHANGE + 4])
     assert rows(ci.slowdowns(), "runs_per_week") == [(pytest.approx(28, rel=0.05),)]
+
+
+def test_two_branches_that_the_config_does_not_name_are_not_compared(home):
+    """Pushes move from one to the other after two weeks. On each, the job takes as long as ever."""
+    runs = [run(n + 1, MONDAY + n * 12 * HOUR, branch="old" if n < 28 else "new", sha=sha(n + 1)) for n in range(56)]
+    seconds = {"old": 600, "new": 1200}
+    ci = home.load_runs(*((made, job(made, steps=[("Compile", seconds[made["head_branch"]])])) for made in runs))
+    changes = ci.slowdowns(level="any")
+    assert changes.empty and changes.attrs["checked"]

@@ -1,6 +1,5 @@
 """What each chart draws is what its frame holds."""
 
-import io
 import re
 import warnings
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import dates, pyplot
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.figure import Figure
 
@@ -332,11 +332,11 @@ def test_every_chart_draws_on_the_users_axes_without_a_warning(home, sample, con
     )
     assert sorted(FRAMES) == charts.__all__
     for name, frame_of in FRAMES.items():
-        ax, frame = Figure(figsize=(9.5, 6), layout="constrained").add_subplot(), frame_of(ci)
+        ax, frame = Figure(figsize=(9.5, 6), dpi=30, layout="constrained").add_subplot(), frame_of(ci)
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             assert getattr(charts, name)(frame, ax=ax) is ax
-            ax.figure.savefig(io.BytesIO(), dpi=30)
+            FigureCanvasAgg(ax.figure).draw()
         texts = " ".join(text.get_text() for text in ax.texts)
         assert ("SIMULATED" in texts) == (content == "sample"), name
         assert content not in ("sample", "empty") or ("Nothing to show" in texts) == (content == "empty"), name

@@ -36,7 +36,7 @@ def test_a_change_is_news_in_the_week_in_which_it_first_shows_and_stays_to_be_fi
     later = weekly(ci, "2026-W13").to_dict()["findings"]
     assert [(one["state"], one["fix_rank"], one["gain"]) for one in later] == [
         ("ongoing", 1, "A fix could have saved up to 7 hours of waiting in all."),
-        ("ongoing", 2, "More runners would cut the 2.5 hours that these jobs waited this week."),
+        ("ongoing", 2, "A fix could have saved up to 2.5 hours of waiting in all."),
         ("ongoing", 3, "Going back to the old speed would save 2.3 runner-hours a week."),  # 20 of 42 minutes.
     ]
 

@@ -39,5 +39,6 @@ def test_a_job_goes_by_the_shortest_name_that_is_its_own():
 
 
 def test_a_list_in_a_jobs_name_is_dropped_like_a_matrixs_values():
-    name = '[  "small",  "large" ] accuracy test'
+    name = '[\n  "small",\n  "large"\n] accuracy test'
     assert job_names([name, "lint"])[name] == "accuracy test"
+    assert job_names([name, "[tiny] accuracy test"])[name] == '("small") accuracy test'

@@ -286,7 +286,7 @@ def test_the_gain_is_only_a_bound_if_a_failure_kept_jobs_from_running(home):
         return {"lint": FAIL, "test": SKIP} if n % 3 else {"lint": PASS, "test": FAIL if n % 2 else PASS}
 
     finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
-    assert finding["gain"].startswith("Without these failures, up to 28 more runs could have passed, depending on")
+    assert finding["gain"].startswith("Without these failures, up to 28 more runs could have passed.")
 
 
 def test_a_problem_that_eased_late_in_the_week_says_so(home):
@@ -364,9 +364,9 @@ def test_a_second_job_is_named_if_it_fails_about_as_often(home):
 
 
 def test_a_few_known_job_lists_name_the_job_but_give_no_estimate(home):
-    runs = list(reviews(lambda day, n: {"docs": FAIL}, days=7))
+    runs = list(reviews(lambda day, n: {"docs": FAIL, "test": PASS}, days=7))
     home.load_runs(*runs[:6])
-    ci = home.load(*(made for made, _ in runs[6:]))
+    ci = home.load(*(made for made, *_ in runs[6:]))
     (finding,) = (one for one in first_screen(ci, "2026-W10", "fix first") if one["subject"] == "CI")
     assert "The job docs failed in all 6 whose jobs are known" in finding["text"]
     assert finding["gain"] == "Mending it could have let up to 42 more runs pass."
@@ -469,3 +469,19 @@ def test_a_breakage_is_told_by_one_job_with_its_own_runs_and_the_passes_since(ho
     assert found.text.startswith("a in CI failed in 12 runs on 12 branches within 22h00m on 11 March")
     assert found.text.endswith("Since then it has passed all 48 runs.")
     assert found.symptoms[0].startswith("b in CI failed in 8 runs")
+
+
+def test_a_bound_on_a_gain_says_if_the_other_runs_mostly_failed_too(home):
+    """Of 42 runs, `build` stops 28. Of the other 14, `test` fails 10."""
+
+    def results(day, n):
+        return {"build": FAIL, "test": SKIP} if n % 3 else {"build": PASS, "test": FAIL if n < 30 else PASS}
+
+    finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
+    assert "up to 28 more runs could have passed, though only 4 of the pipeline's 14 other runs did." in finding["gain"]
+
+
+def test_one_authors_failures_are_listed_but_are_nothing_to_fix_first(home):
+    ci = home.load_runs(*reviews(lambda day, n: {"test": FAIL}, days=4, branch="stuck"))
+    (finding,) = weekly(ci, "2026-W10").to_dict()["more_findings"]
+    assert finding["text"].startswith("test in CI failed all 24 tries on 1 branch")

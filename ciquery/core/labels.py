@@ -10,7 +10,7 @@ _WORD = re.compile(r"[^ /_:-]+[ /_:-]*|[ /_:-]+")
 _CUTS = ((r"\b([\da-f]{7})[\da-f]{33}\b", r"\1"), (r"(\([^,()]+),[^()]+\)", r"\1)"), (r"^.* / (.{16,})", r"… / \1"))
 """Patterns with their replacements, which drop a sha's end, a matrix's later values and a job's callers."""
 _PLACEHOLDER = re.compile(r"[ ,@=_-]*<(sha|version|date|id|n)>")
-_ARGUMENTS = re.compile(r" ?[(\[] *([^,()\[\]]*)[^()\[\]]*[)\]]")
+_ARGUMENTS = re.compile(r" ?[(\[]\s*([^,()\[\]]*)[^()\[\]]*[)\]]")
 
 
 def _elided(words: list[str], uses: Counter[str], width: int) -> str:

@@ -133,7 +133,7 @@ def plural(count: Any, noun: str) -> str:
         return f"{amount(count)} {noun}"
     if noun == "try":
         return f"{amount(count)} tries"
-    ending = "es" if noun.endswith(("ch", "ss")) else "s"
+    ending = "es" if noun.endswith(("ch", "sh", "ss")) else "s"
     return f"{amount(count)} {noun}{ending}"
 
 

@@ -150,13 +150,15 @@ def table(frame: pd.DataFrame, columns: str | Sequence[str] | None = None, top: 
 def png_of(ax: Axes) -> bytes | None:
     """The chart as a PNG, or None if it shows nothing. This closes its figure."""
     from matplotlib import pyplot
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     figure = ax.get_figure(root=True)
     assert figure is not None
+    pyplot.close(figure)  # It finds the figure by its canvas, which is about to be replaced.
     png = io.BytesIO()
     if ax.axison:
-        figure.savefig(png, format="png", dpi=100)
-    pyplot.close(figure)
+        figure.set_dpi(100)
+        FigureCanvasAgg(figure).print_png(png)  # `savefig` would draw it twice.
     return png.getvalue() or None
 
 

@@ -59,7 +59,10 @@ def blame_for(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
     leader = max(sorted(counts), key=lambda name: counts[name] - mended[name])
     count = counts[leader]
     if count < known and count < max(3, LEADING_SHARE * known):
-        return Blame([], f". The failures are spread over {len(counts)} jobs" if known >= ENOUGH_CASES else "")
+        worst = max(sorted(counts), key=counts.__getitem__)
+        spread = f". The failures are spread over {len(counts)} jobs"
+        spread += f", led by {worst} with {counts[worst]:,}" if counts[worst] >= ENOUGH_CASES else ""
+        return Blame([], spread if known >= ENOUGH_CASES else "")
     # Of jobs that failed equally often, only those that always failed are sure to have failed together.
     names = sorted(name for name in counts if counts[name] == count) if count == known else [leader]
     subject = f"The job {names[0]}" + (f" and {plural(len(names) - 1, 'other')}" if len(names) > 1 else "")
@@ -68,4 +71,5 @@ def blame_for(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
     second = next(others, None)
     if count < known and second and counts[second] - mended[second] >= max(ENOUGH_CASES, LEADING_SHARE * known):
         how_often += f", and {second} in {counts[second]:,}"
-    return Blame(sorted(job for job, name in name_of.items() if name in names), f". {subject} failed{how_often}")
+    jobs = sorted(job for job, name in name_of.items() if name in names)
+    return Blame(jobs, f". {subject} failed{how_often}" if len(groups) > 1 else "")

@@ -31,6 +31,17 @@ def _is_about_the_same(scope: Scope, one: Problem, other: Problem) -> bool:
     return one.family == FAILING and bool(_job_groups(scope, one) & _job_groups(scope, other))
 
 
+def _repeats(scope: Scope, problem: Problem, chosen: Problem) -> bool:
+    """Whether whoever looks into the chosen problem would be looking into this one too."""
+    if _is_about_the_same(scope, problem, chosen):
+        return True
+    if problem.family != FAILING or (problem.pipelines, problem.has_ended) != (chosen.pipelines, chosen.has_ended):
+        return False
+    known = problem.run_keys & scope.failed_jobs.keys()
+    is_mostly_its_job = bool(chosen.jobs and known) and len(known - chosen.run_keys) <= MOST * len(known)
+    return is_mostly_its_job or problem.share_in(chosen) > MOST
+
+
 def _has_open_problem(scope: Scope, ended: Problem, problems: list[Problem]) -> bool:
     """That a job has recovered is no good news while it, or another of its shards, has a problem that goes on."""
     if ended.family == SLOW:
@@ -51,19 +62,9 @@ def news(scope: Scope, problems: list[Problem]) -> list[Problem]:
     # Neither bad nor good news may crowd out the other.
     chosen: list[Problem] = []
     for problem in (*bad[:2], *good[:1], *bad[2:3], *good[1:2], *bad, *good):
-        if not any(_is_about_the_same(scope, problem, other) for other in chosen):
+        if not any(_repeats(scope, problem, other) for other in chosen):
             chosen.append(problem)
     return chosen
-
-
-def _repeats(scope: Scope, problem: Problem, chosen: Problem) -> bool:
-    """Whether whoever mends the chosen problem would be working on this one too."""
-    if _is_about_the_same(scope, problem, chosen):
-        return True
-    if problem.family != FAILING or problem.pipelines != chosen.pipelines:
-        return False
-    known = problem.run_keys & scope.failed_jobs.keys()
-    return problem.share_in(chosen) > MOST or (bool(chosen.jobs) and len(known - chosen.run_keys) <= MOST * len(known))
 
 
 def _seems_mended(problem: Problem) -> bool:

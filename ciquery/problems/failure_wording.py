@@ -24,10 +24,9 @@ def so_many_of(tries: Tries, noun: str) -> str:
 
 def against_earlier(scope: Scope, course: Course, tries: Tries) -> str:
     """For how long it has been so, or else how often it failed before."""
-    if course.was_there_before and not course.has_grown:
-        assert course.since
+    if course.was_there_before and not course.has_grown and course.since and course.since < scope.period.start:
         always = tries.bad[tries.at >= to_ms(course.since)].all()
-        return f", and has failed {'every time' if always else 'often'} {course.since_in_words(scope, not always)}"
+        return f", and has {'not passed' if always else 'failed often'} {course.since_in_words(scope, not always)}"
     before, label = baseline_of(scope, tries)
     return f" ({label}: {before.bad.sum():,} of {len(before):,})" if len(before) else ""
 

@@ -104,12 +104,12 @@ def _wait(scope: Scope, project: str) -> Figure:
     def reading(period: Period, row: Any) -> Reading:
         text = about(row.estimate) + duration(row.median_s)
         of = f"the median time from a push to the result of {shorten(row.pipeline, WHOLE_NAME)}"
+        if row.unanswered > row.n / 2:
+            of += f", known for {row.n:,} of {plural(row.n + row.unanswered, 'push')}"
         # A failure comes sooner than a pass, so a wait without any pass says little.
         runs = [some for runs in reviews if len(some := scope.within(runs, period))]
-        caveat = "most pushes got no result" if row.unanswered > row.n else ""
-        if runs and not any(map(pass_rate, runs)):
-            caveat = "none of these runs passed"
-        return Reading(row.median_s, text, of, row, caveat=caveat)
+        none_passed = bool(runs) and not any(map(pass_rate, runs))
+        return Reading(row.median_s, text, of, row, caveat="none of these runs passed" if none_passed else "")
 
     rows = rows_by_period(scope, regular[regular["pipeline"].isin(slowest)], project)
     readings = {period: reading(period, row) for period, row in rows.items()}

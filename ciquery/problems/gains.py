@@ -1,21 +1,31 @@
 """What mending a problem would gain, as a sentence. It is counted in the period's own runs, and never estimated."""
 
+import numpy as np
+
 from ciquery.core.text import plural
-from ciquery.inference.guess import NEARLY_ALL
+from ciquery.inference.guess import ENOUGH_CASES, MOST, NEARLY_ALL
 from ciquery.inference.words import sounds_like
 from ciquery.problems.problem import FAILING, Problem
 from ciquery.problems.scope import Scope
+from ciquery.problems.tries import decided, joined, pass_rate
 
 LEAST_KNOWN = 0.25
 """Unless the jobs of this share of the failed runs are known, a count of those runs would say too little."""
 
 
-def _whose_failures(scope: Scope, problem: Problem) -> str:
-    if problem.jobs:
-        return "these failures"
+def _leading_job(scope: Scope, problem: Problem) -> str:
     jobs = [job for job in scope.jobs if job.pipeline in problem.pipelines and job.job in problem.leading_jobs]
     names = {scope.names.of(job, job.job_group) for job in jobs}
-    return f"the failures of {names.pop() if len(names) == 1 else 'those jobs'}"
+    return names.pop() if len(names) == 1 else "those jobs"
+
+
+def _doubt(scope: Scope, problem: Problem, hit: list[int]) -> str:
+    """A clause for a pipeline whose other runs mostly failed too, which makes a bound on the gain a poor guide."""
+    runs = scope.within(joined(scope.runs_of(problem.project, problem.pipelines)))
+    others = decided(runs[~np.isin(runs.run_key, hit) & ~runs.never_started])
+    if len(others) < ENOUGH_CASES or pass_rate(others) >= MOST:
+        return ""
+    return f", though only {(~others.bad).sum():,} of the pipeline's {len(others):,} other runs did"
 
 
 def _is_authors_own(scope: Scope, problem: Problem, jobs: set[str]) -> bool:
@@ -32,12 +42,14 @@ def _more_passes(scope: Scope, problem: Problem, known: list[int], are_all_known
     alone = {key for key in hit if jobs.issuperset(scope.failed_jobs[key])}
     if not alone:
         return "Other jobs failed in the same runs, so this fix alone would let none pass." if hit else ""
-    condition = f"Without {_whose_failures(scope, problem)}"
+    if not are_all_known and len(alone) == len(known):
+        return ""  # The known runs add nothing to the count of all failed ones.
+    condition = "Without these failures" if problem.jobs else f"Without the failures of {_leading_job(scope, problem)}"
     if _is_authors_own(scope, problem, jobs):
-        condition = "Had authors run that check before pushing"
+        condition = f"Had authors run {_leading_job(scope, problem)} before pushing"
     runs = plural(len(alone), "more run") if are_all_known else f"{len(alone):,} of the {len(known):,} known runs"
     if alone & scope.runs_cut_short:  # Nobody knows how the jobs would have done that did not get to their end.
-        return f"{condition}, up to {runs} could have passed, depending on the jobs that did not finish."
+        return f"{condition}, up to {runs} could have passed{_doubt(scope, problem, hit) if are_all_known else ''}."
     return f"{condition}, {runs} would have passed."
 
 

@@ -77,7 +77,7 @@ class Branch:
         return all_conditions(
             subject_known=[self._subject_result(), *self.project_results],
             requirements_known=[self.required.known],
-            runs_known=[*self._listing_results(), *self.fetch_results, *unfinished],
+            runs_known=[*self._listing_results, *self.fetch_results, *unfinished],
             required_passed=required or [Result("met", "nothing is required on this branch")],
             tested=[judgement.evidence.result],
             nothing_hidden=judgement.hidden_results,
@@ -111,6 +111,7 @@ class Branch:
         query = self.required.query
         return bool(query.tags(tag)) and all(known["name"] != tag for known in query.meta("tags").values())
 
+    @cached_property
     def _listing_results(self) -> list[Result]:
         """Whether the cache may lack runs that would decide this commit."""
         cited = [result.run for result in self.judgement.required_results if result.run]
@@ -159,8 +160,9 @@ class Branch:
             passed = f"everything that is required has passed: {listed(names, 'check', most=3)}"
             return passed if evidence.kind == "commit" else f"{passed}; {evidence.result.reason}"
         names_by_reason: dict[str, list[str]] = {}
-        # That nothing has tested the commit matters more to a reader than a gap in the data.
-        for result in sorted(self._deciding_results, key=lambda result: result is not evidence.result):
+        doubts = sorted(self._deciding_results, key=lambda result: result is not evidence.result)
+        # A gap in the lists of runs only matters to a reader if nothing else is in doubt.
+        for result in [doubt for doubt in doubts if doubt not in self._listing_results] or doubts:
             reason = result.reason.removeprefix("no evidence, as ")
             names_by_reason.setdefault(reason, []).extend(filter(None, [result.job or result.pipeline]))
         clauses = [

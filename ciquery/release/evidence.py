@@ -218,7 +218,7 @@ class EvidenceSearch:
         if any(unclear.has_details for unclear in self._without_sign):
             why = "no job or step that did work is named for that"
         else:
-            why = "the jobs are not known"
+            why = "the jobs of a run that passed are not known"
         reason = f"no evidence, as we cannot tell whether {listed(names, 'pipeline')} built or tested it: {why}"
         table = f"[projects.{quoted(self.required.project.name)}]"
         advice = f"; if so, put `{setting('evidence', names[:3])}` under {table} in ciquery.toml"

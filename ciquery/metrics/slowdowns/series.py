@@ -15,7 +15,6 @@ import pyarrow as pa
 from ciquery.core.times import DAY, Span
 from ciquery.metrics.common import choose
 from ciquery.metrics.stats import daily
-from ciquery.model.rows import KEY_LANES
 from ciquery.query import Query
 
 LEVELS = ("step", "job", "pipeline")
@@ -66,14 +65,14 @@ _TIMINGS_OF = {
         FROM sample JOIN (SELECT run_key, pipeline_key FROM runs) USING (run_key)
         WHERE run_s IS NOT NULL AND pipeline_key % $passes = $part""",
 }
-# Each lane, pool and release branch is a series of its own, so that a change in their mix is no shift.
+# Each lane, pool and branch is a series of its own, so that a change in their mix is no shift.
 # `IS true` keeps DuckDB from a join in which it would hold the steps in memory, rather than the runs.
 _SERIES = """
     WITH sample AS MATERIALIZED ({runs})
     SELECT project, pipeline, job, step, lane, occurrence, branch,
            list(epoch_ms(created_at)) AS times, list(duration_s) AS seconds, list(run_key) AS run_keys,
            list(epoch_ms(coalesce(started_at, created_at))) AS starts, list(shards::SMALLINT) AS shards
-    FROM (SELECT * REPLACE (if(lane IN {key_lanes}, branch, NULL) AS branch) FROM ({timings})
+    FROM (SELECT * REPLACE (if(lane IN ('pull_request', 'merge_queue'), NULL, branch) AS branch) FROM ({timings})
           WHERE (run_key IN (SELECT run_key FROM sample)) IS true)
     GROUP BY project, pipeline, job, step, lane, pool, occurrence, branch
     ORDER BY project, pipeline, job, step, lane, occurrence, branch"""
@@ -195,7 +194,7 @@ def series_by_subject(query: Query, level: str, runs: SampledRuns) -> Iterator[l
     """Yields the series of each subject at this level."""
     jobs_per_pass = JOBS_PER_PASS if level == "step" else JOBS_PER_PASS * _STEPS_PER_JOB
     passes = math.ceil(sum(run.job_count for run in runs.values()) / jobs_per_pass)
-    sql = _SERIES.format(runs=RUNS, timings=_TIMINGS_OF[level], key_lanes=KEY_LANES)
+    sql = _SERIES.format(runs=RUNS, timings=_TIMINGS_OF[level])
     for part in range(passes):
         yield from _series_in(query.table(sql, passes=passes, part=part))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -110,5 +111,6 @@ def blockers(scope: Scope) -> Iterator[Problem]:
             leading_jobs=list(rows.sort_values(["since", "job"])["job"].dropna()),
             filters=filters_of(leading, "pipeline", "branch"),
             blocks_release=True,
+            predict_gain=partial("Until that is mended, {} cannot ship.".format, leading.branch),
             repo=leading.repo,
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ciquery.core.text import plural
 from ciquery.core.times import DAY, from_ms, to_ms
 from ciquery.inference.guess import BRIEF_S, ENOUGH_CASES, MOST
 from ciquery.inference.words import builds_or_tests, sounds_like
@@ -20,17 +21,19 @@ FAILURES_AFTER_REVIEW = 3
 """So many failures show it on the trunk, on a release branch or at night."""
 
 
-def _mostly_fails(tries: Tries) -> bool:
+def _is_general(tries: Tries) -> bool:
+    """A few authors' attempts to mend their pull requests are no problem of the job."""
     failed = tries[tries.bad]
-    # One author's attempts to mend a pull request are no problem of the job.
-    is_general = (
-        len(tries) >= MANY_TRIES
-        or len(set(failed.party)) >= MIN_PARTIES
-        or failed.is_key_lane.sum() >= FAILURES_AFTER_REVIEW
-    )
-    # In a nightly that is always red, nothing else would show that one more job has begun to fail.
-    has_just_turned = has_turned_bad(tries, least=2) and failed.is_nightly.all()
-    return bool((tries.bad.mean() > MOST and is_general) or has_just_turned)
+    return bool(len(set(failed.party)) >= MIN_PARTIES or failed.is_key_lane.sum() >= FAILURES_AFTER_REVIEW)
+
+
+def _has_just_turned(tries: Tries) -> bool:
+    """In a nightly that is always red, nothing else would show that one more job has begun to fail."""
+    return has_turned_bad(tries, least=2) and bool(tries.is_nightly[tries.bad].all())
+
+
+def _mostly_fails(tries: Tries) -> bool:
+    return bool(tries.bad.mean() > MOST and (_is_general(tries) or len(tries) >= MANY_TRIES)) or _has_just_turned(tries)
 
 
 def _is_brief(tries: Tries) -> bool:
@@ -78,11 +81,18 @@ def _has_new_name(scope: Scope, job: Job, tries: Tries) -> bool:
 def _still_fails(scope: Scope, job: Job, course: Course, tries: Tries) -> str:
     shown = scope.within(tries)
     branches = len(set(shown.party[shown.bad]))
-    text = f"failed {so_many_of(shown, 'try')}" + (f" on {branches} branches" if branches > 1 else "")
+    is_in_review = not shown.is_key_lane[shown.bad].all()
+    text = f"failed {so_many_of(shown, 'try')}" + (f" on {plural(branches, 'branch')}" if is_in_review else "")
     text += usual_error(scope, bad_runs(shown), [job.job]) + against_earlier(scope, course, tries)
     if _has_new_name(scope, job, tries):
         text += f" since it first ran under this name, on {scope.day(tries.at[0])}"
     return text + course.easing()
+
+
+def _is_minor(scope: Scope, job: Job, tries: Tries, shown: Tries) -> bool:
+    is_barely_known = _has_new_name(scope, job, tries) and len(tries) < 2 * ENOUGH_CASES
+    is_housekeeping = _is_brief(shown) and _sounds_like_housekeeping(job)
+    return is_barely_known or is_housekeeping or not (_is_general(shown) or _has_just_turned(shown))
 
 
 def failing_jobs(scope: Scope) -> Iterator[Problem]:
@@ -101,7 +111,6 @@ def failing_jobs(scope: Scope) -> Iterator[Problem]:
         else:
             text = _still_fails(scope, job, course, tries)
         subject = scope.names.of_one_variant(job)
-        is_barely_known = _has_new_name(scope, job, tries) and len(tries) < 2 * ENOUGH_CASES
         yield Problem(
             kind="chronic",
             family=FAILING,
@@ -114,6 +123,6 @@ def failing_jobs(scope: Scope) -> Iterator[Problem]:
             runner_h=bad_hours(shown),
             pipelines=[job.pipeline],
             jobs=[job.job],
-            is_minor=is_barely_known or (_is_brief(shown) and _sounds_like_housekeeping(job)),
+            is_minor=_is_minor(scope, job, tries, shown),
             filters=filters_of(job, "pipeline", "job"),
         )

@@ -16,12 +16,12 @@ from ciquery.metrics.slowdowns.rows import RATE_DAYS
 from ciquery.problems.change_wording import WeeklyCost, change_predicate, commits_link, subject_in_place, weekly_cost
 from ciquery.problems.course import Course
 from ciquery.problems.problem import SLOW, Picture, Problem, filters_of, float_or_none
-from ciquery.problems.scope import Scope
+from ciquery.problems.scope import TRIVIAL_SHARE, Scope
 from ciquery.problems.tries import tries_of
 
 LARGE_SPEEDUP = 0.2
 MINOR_S, MINOR_SHARE = 300, 0.05
-"""A change is minor if it is of fewer seconds than this, and costs less than this share of all runner-hours."""
+"""A change of fewer seconds than this must cost this share of all runner-hours to reach the first screen."""
 
 
 def _growth(row: Any) -> float:
@@ -82,7 +82,7 @@ def _problem(scope: Scope, row: Any, hours: float | None, is_slower: bool) -> Pr
     subject = subject_in_place(scope.names, row)
     times, seconds = row.points
     points = tries_of(at=times, run_key=np.zeros(len(times)), bad=np.zeros(len(times), bool), seconds=seconds)
-    is_cheap = abs(hours or 0) < MINOR_SHARE * scope.runner_hours_of(row.project)
+    least_share = MINOR_SHARE if abs(row.after_s - row.before_s) < MINOR_S else TRIVIAL_SHARE
     cost = weekly_cost(scope.names, row, scope.changes, _are_runs_missing(scope, row))
     return Problem(
         kind="slowdown" if is_slower else "speedup",
@@ -99,7 +99,7 @@ def _problem(scope: Scope, row: Any, hours: float | None, is_slower: bool) -> Pr
         leading_jobs=list(changes["job"].dropna()),
         filters=filters_of(row, "pipeline", "lane", "job", "step"),
         is_fixable=row.kind != "moved",
-        is_minor=is_cheap and abs(row.after_s - row.before_s) < MINOR_S,
+        is_minor=row.kind != "moved" and abs(hours or 0) < least_share * scope.runner_hours_of(row.project),
         cost_note=_cost_note(row, cost),
         predict_gain=partial(_gain, row, cost),
     )

@@ -209,6 +209,9 @@ def _problem(scope: Scope, starved: Starved, is_over: bool) -> Problem | None:
         text = f"got runners quickly again, with a median wait of {_median(now)}"
         text += f"; the {scope.period.unit} before, {so_many_of(before, 'try')} waited {LONG}"
     elif _is_served_again(course, now):
+        shown = shown[shown.at >= scope.before.period.span[0]]  # Queues come and go, so older ones are another matter.
+        if not shown.bad.any():
+            return None
         text = f"got runners quickly again after {scope.day(shown.at[-1])}; "
         text += "until then, " if shown.at[0] >= scope.period.span[0] else f"from {scope.day(shown.at[0])} until then, "
         if _is_mostly_in_vain(shown):
