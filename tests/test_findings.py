@@ -35,8 +35,8 @@ def test_a_change_is_news_in_the_week_in_which_it_first_shows_and_stays_to_be_fi
     assert sum(source.startswith("data:image/svg") for source in page.values("src")) == 4
     later = weekly(ci, "2026-W13").to_dict()["findings"]
     assert [(one["state"], one["fix_rank"], one["gain"]) for one in later] == [
-        ("ongoing", 1, "A fix could have saved up to 7 hours of waiting in all."),
-        ("ongoing", 2, "A fix could have saved up to 2.5 hours of waiting in all."),
+        ("ongoing", 1, "A fix could have saved up to 7 hours of waiting, added up over 7 tries."),
+        ("ongoing", 2, "A fix could have saved up to 2.5 hours of waiting, added up over 7 tries."),
         ("ongoing", 3, "Going back to the old speed would save 2.3 runner-hours a week."),  # 20 of 42 minutes.
     ]
 

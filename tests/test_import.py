@@ -263,3 +263,10 @@ def test_a_job_list_is_complete_once_it_has_its_count_whichever_calls_brought_it
     jobs = [first_try[0], copy_of(first_try[0], 2, MONDAY + 900), *first_try[1:], job(made, "b", attempt=2)]
     pages = [{"total_count": 5, "jobs": jobs[:3]}, second_page(jobs[3:])][::order]
     assert [home.load(made, page).runs()["has_details"].item() for page in pages] == [False, True]
+
+
+def test_a_job_with_a_conclusion_and_an_end_is_over_whatever_its_status_says(home):
+    made = run(1, conclusion="cancelled")
+    ended = job(made, conclusion="cancelled") | {"status": "in_progress"}
+    home.load(made, ended, job(made, "late") | {"status": "queued", "conclusion": "unknown"})
+    assert sorted(home.stored().jobs()["outcome"]) == ["cancelled", "running"]

@@ -216,7 +216,7 @@ def test_jobs_that_never_get_a_runner_are_not_told_as_a_long_wait(home):
     ci = home.load_runs(*((made, unserved(made)) for made in runs))
     (finding,) = first_screen(ci, "2026-W10", "fix first")
     assert "got no runner in all 10 tries, which were given up after 24h00m" in finding["text"]
-    assert finding["gain"] == "With a runner, 10 tries more would have given a result."
+    assert finding["gain"] == "Until a runner takes these jobs, they give no result."
 
 
 def unserved(made):
@@ -286,7 +286,7 @@ def test_the_gain_is_only_a_bound_if_a_failure_kept_jobs_from_running(home):
         return {"lint": FAIL, "test": SKIP} if n % 3 else {"lint": PASS, "test": FAIL if n % 2 else PASS}
 
     finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
-    assert finding["gain"].startswith("Without these failures, up to 28 more runs could have passed.")
+    assert finding["gain"].startswith("Without these failures, up to 28 more runs could have passed this week.")
 
 
 def test_a_problem_that_eased_late_in_the_week_says_so(home):
@@ -416,7 +416,7 @@ def test_a_job_that_is_always_skipped_does_not_put_a_gain_in_doubt(home):
         return {"test": FAIL if n % 14 < 8 else PASS, "lint": FAIL if n % 14 > 10 else PASS, "release": SKIP}
 
     finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
-    assert finding["gain"].startswith("Without these failures, 24 more runs would have passed.")
+    assert finding["gain"].startswith("Without these failures, 24 more runs would have passed this week.")
 
 
 def test_two_authors_who_keep_failing_are_no_problem_of_the_pipeline(home):
@@ -439,7 +439,7 @@ def test_jobs_that_take_turns_are_not_said_to_lack_runners(home):
 
     (finding,) = first_screen(home.load_runs(*((made, *shards(made)) for made in runs)), "2026-W10", "fix first")
     assert "waited a median of 30m03s for its turn after another job of the same run" in finding["text"]
-    assert finding["gain"] == "A fix could have saved up to 18 hours of waiting in all."
+    assert finding["gain"] == "A fix could have saved up to 18 hours of waiting, added up over 36 tries."
 
 
 def test_a_figure_that_is_back_to_normal_after_a_quiet_week_is_no_news(home):
@@ -478,10 +478,27 @@ def test_a_bound_on_a_gain_says_if_the_other_runs_mostly_failed_too(home):
         return {"build": FAIL, "test": SKIP} if n % 3 else {"build": PASS, "test": FAIL if n < 30 else PASS}
 
     finding = first_screen(home.load_runs(*reviews(results, days=7)), "2026-W10", "fix first")[0]
-    assert "up to 28 more runs could have passed, though only 4 of the pipeline's 14 other runs did." in finding["gain"]
+    assert "up to 28 more runs could have passed this week; probably far fewer" in finding["gain"]
 
 
 def test_one_authors_failures_are_listed_but_are_nothing_to_fix_first(home):
     ci = home.load_runs(*reviews(lambda day, n: {"test": FAIL}, days=4, branch="stuck"))
     (finding,) = weekly(ci, "2026-W10").to_dict()["more_findings"]
     assert finding["text"].startswith("test in CI failed all 24 tries on 1 branch")
+
+
+def test_a_job_that_lost_its_runner_for_good_is_worse_than_one_that_lacked_it_at_times(home):
+    """In the first week, 12 of 28 tries get none. In the second, none does from Thursday on."""
+    runs = [run(n + 1, MONDAY + n * 6 * HOUR, event="pull_request", branch=f"t{n}") for n in range(56)]
+    served = {n: job(made, "docs", runner_name=None) for n, made in enumerate(runs) if 12 <= n < 40}
+    ci = home.load_runs(*((made, served.get(n) or unserved(made)) for n, made in enumerate(runs)))
+    (found,) = ci.problems("2026-W11").query("kind == 'queue'").itertuples()
+    assert found.state == "worse" and found.text.endswith("None has got one since 12 March.")
+
+
+def test_runs_of_one_author_that_cannot_start_and_runs_without_a_trigger_are_no_headline(home):
+    own = [run(n + 1, MONDAY + n * HOUR, "startup_failure", event="pull_request", branch="mine") for n in range(6)]
+    bare = [run(n + 11, MONDAY + DAY + n * HOUR) | {"event": None} for n in range(4)]
+    results = weekly(home.load(*own, *bare), "2026-W10").to_dict()
+    assert results["findings"] == [] and [one["kind"] for one in results["more_findings"]] == ["no_start"]
+    assert any("not known what started 4 runs" in notice for notice in results["notices"])

@@ -61,7 +61,9 @@ def blame_for(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
     if count < known and count < max(3, LEADING_SHARE * known):
         worst = max(sorted(counts), key=counts.__getitem__)
         spread = f". The failures are spread over {len(counts)} jobs"
-        spread += f", led by {worst} with {counts[worst]:,}" if counts[worst] >= ENOUGH_CASES else ""
+        spread += (
+            f", led by {worst} with {counts[worst]:,}" if counts[worst] >= max(ENOUGH_CASES, len(run_keys) / 5) else ""
+        )
         return Blame([], spread if known >= ENOUGH_CASES else "")
     # Of jobs that failed equally often, only those that always failed are sure to have failed together.
     names = sorted(name for name in counts if counts[name] == count) if count == known else [leader]

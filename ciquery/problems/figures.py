@@ -105,7 +105,8 @@ def _wait(scope: Scope, project: str) -> Figure:
         text = about(row.estimate) + duration(row.median_s)
         of = f"the median time from a push to the result of {shorten(row.pipeline, WHOLE_NAME)}"
         if row.unanswered > row.n / 2:
-            of += f", known for {row.n:,} of {plural(row.n + row.unanswered, 'push')}"
+            pushes = plural(row.n + row.unanswered, "push")
+            of += f"; not counted: {row.unanswered:,} of {pushes}, whose runs were cancelled, re-run or unfinished"
         # A failure comes sooner than a pass, so a wait without any pass says little.
         runs = [some for runs in reviews if len(some := scope.within(runs, period))]
         none_passed = bool(runs) and not any(map(pass_rate, runs))

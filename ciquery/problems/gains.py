@@ -3,12 +3,13 @@
 import numpy as np
 
 from ciquery.core.text import plural
-from ciquery.inference.guess import ENOUGH_CASES, MOST, NEARLY_ALL
+from ciquery.inference.guess import ENOUGH_CASES, NEARLY_ALL
 from ciquery.inference.words import sounds_like
 from ciquery.problems.problem import FAILING, Problem
 from ciquery.problems.scope import Scope
 from ciquery.problems.tries import decided, joined, pass_rate
 
+FEW_PASSES = 0.4
 LEAST_KNOWN = 0.25
 """Unless the jobs of this share of the failed runs are known, a count of those runs would say too little."""
 
@@ -21,11 +22,11 @@ def _leading_job(scope: Scope, problem: Problem) -> str:
 
 def _doubt(scope: Scope, problem: Problem, hit: list[int]) -> str:
     """A clause for a pipeline whose other runs mostly failed too, which makes a bound on the gain a poor guide."""
-    runs = scope.within(joined(scope.runs_of(problem.project, problem.pipelines)))
-    others = decided(runs[~np.isin(runs.run_key, hit) & ~runs.never_started])
-    if len(others) < ENOUGH_CASES or pass_rate(others) >= MOST:
-        return ""
-    return f", though only {(~others.bad).sum():,} of the pipeline's {len(others):,} other runs did"
+    lanes = (runs for runs in scope.runs_of(problem.project, problem.pipelines) if np.isin(runs.run_key, hit).any())
+    others = [decided(scope.within(runs[~np.isin(runs.run_key, hit) & ~runs.never_started])) for runs in lanes]
+    if sum(map(len, others)) >= ENOUGH_CASES and pass_rate(joined(others)) < FEW_PASSES:
+        return "; probably far fewer, as most other runs failed too"
+    return ""
 
 
 def _is_authors_own(scope: Scope, problem: Problem, jobs: set[str]) -> bool:
@@ -48,9 +49,12 @@ def _more_passes(scope: Scope, problem: Problem, known: list[int], are_all_known
     if _is_authors_own(scope, problem, jobs):
         condition = f"Had authors run {_leading_job(scope, problem)} before pushing"
     runs = plural(len(alone), "more run") if are_all_known else f"{len(alone):,} of the {len(known):,} known runs"
+    when = f" {scope.this_period}" if problem.jobs else ""  # A job's own count may reach further back.
     if alone & scope.runs_cut_short:  # Nobody knows how the jobs would have done that did not get to their end.
-        return f"{condition}, up to {runs} could have passed{_doubt(scope, problem, hit) if are_all_known else ''}."
-    return f"{condition}, {runs} would have passed."
+        return (
+            f"{condition}, up to {runs} could have passed{when}{_doubt(scope, problem, hit) if are_all_known else ''}."
+        )
+    return f"{condition}, {runs} would have passed{when}."
 
 
 def _gain_of_passing(scope: Scope, problem: Problem) -> list[str]:
@@ -64,7 +68,7 @@ def _gain_of_passing(scope: Scope, problem: Problem) -> list[str]:
     if problem.runner_h and problem.runner_h >= 1:
         hours = ("" if are_all_known else "at least ") + plural(problem.runner_h, "runner-hour")
         of_runs = f"The failed runs wasted {hours} in jobs that failed or were cancelled."
-        sentences.append(f"Its failures wasted {hours}." if problem.jobs else of_runs)
+        sentences.append(f"Its failures wasted {hours} {scope.this_period}." if problem.jobs else of_runs)
     return sentences
 
 

@@ -6,20 +6,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ciquery.metrics.causes import BRANCH_OF_RUN
+from ciquery.metrics.stats.bursts import MIN_PARTIES
 from ciquery.query import Query
 
+FAILURES_AFTER_REVIEW = 3
+"""So many failures show a problem on the trunk, on a release branch or at night."""
 Tries = Any
 """A NumPy record array, the oldest try first. `tries.bad` is a column, and `tries[tries.bad]` a selection.
 
 Every try has `at` (its run's creation, in milliseconds), `run_key`, `bad` (at first: it failed) and `seconds`.
-Runs and jobs have `party`, a number for the branch or pull request. Runs also have `is_cancelled` and `never_started`,
-and jobs `attempt`, `is_nightly`, `timed_out` and `is_key_lane` (on the trunk, on a release branch or at night).
+Runs and jobs have `party`, a number for the branch or pull request, and `is_key_lane` (on the trunk, on a release
+branch or at night). Runs also have `is_cancelled` and `never_started`, and jobs `attempt`, `is_nightly` and
+`timed_out`.
 """
 _RUNS = f"""
     SELECT project, pipeline, lane, if(is_key_lane, branch, NULL) AS branch, is_chore,
            list(epoch_ms(created_at)) AS at, list(run_key) AS run_key, list(outcome = 'failure') AS bad,
            list(coalesce(if(outcome = 'failure', lost_s, failed_s), 0)) AS seconds,
-           list(party) AS party, list(outcome = 'cancelled') AS is_cancelled,
+           list(party) AS party, list(is_key_lane) AS is_key_lane, list(outcome = 'cancelled') AS is_cancelled,
            list(outcome = 'failure' AND (jobless IS true OR conclusion IS NOT DISTINCT FROM 'startup_failure'))
                AS never_started
     FROM (SELECT *, {BRANCH_OF_RUN} AS party FROM runs)
@@ -98,6 +102,12 @@ def pass_rate(runs: Tries) -> float:
     """Of the runs that passed or failed, the share that passed. It is 0 if there are none."""
     has_failed = decided(runs).bad
     return float((~has_failed).sum() / max(len(has_failed), 1))
+
+
+def hits_more_than_authors(tries: Tries) -> bool:
+    """A few authors' attempts to mend their own pull requests are no problem of CI."""
+    bad = tries[tries.bad]
+    return bool(len(set(bad.party)) >= MIN_PARTIES or bad.is_key_lane.sum() >= FAILURES_AFTER_REVIEW)
 
 
 def has_turned_bad(tries: Tries, least: int) -> bool:

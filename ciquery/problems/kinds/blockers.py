@@ -86,6 +86,12 @@ def _predicate(scope: Scope, rows: pd.DataFrame, leading: Any, course: Course, f
     return text
 
 
+def _gain(blocker: Any) -> str:
+    """The failure may be a flake, so this does not say that something is broken."""
+    later = "a later nightly run" if blocker.lane == "nightly" else "a new commit"
+    return f"It holds {blocker.branch} back until a re-run or {later} passes."
+
+
 def blockers(scope: Scope) -> Iterator[Problem]:
     for _, rows in scope.blockers.groupby(["project", "repo", "branch", "pipeline"], sort=False, dropna=False):
         leading = _leading_blocker(rows)
@@ -111,6 +117,6 @@ def blockers(scope: Scope) -> Iterator[Problem]:
             leading_jobs=list(rows.sort_values(["since", "job"])["job"].dropna()),
             filters=filters_of(leading, "pipeline", "branch"),
             blocks_release=True,
-            predict_gain=partial("Until that is mended, {} cannot ship.".format, leading.branch),
+            predict_gain=partial(_gain, leading),
             repo=leading.repo,
         )

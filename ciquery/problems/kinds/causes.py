@@ -15,7 +15,7 @@ from ciquery.problems.failure_wording import so_many_of
 from ciquery.problems.names import some_of
 from ciquery.problems.problem import FAILING, Picture, Problem, bad_runs
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Tries, joined, marked
+from ciquery.problems.tries import Tries, hits_more_than_authors, joined, marked
 
 LEAST_RUNS = 3
 MAX_NAME = 100
@@ -79,6 +79,7 @@ def no_starts(scope: Scope) -> Iterator[Problem]:
             pipelines=names,
             filters={"project": Exact(project)},
             hits_everybody=not course.ended_at,
+            is_minor=not hits_more_than_authors(shown),
             predict_gain=lambda: "Until that is mended, such runs check nothing.",
         )
 

@@ -8,23 +8,14 @@ from ciquery.core.text import plural
 from ciquery.core.times import DAY, from_ms, to_ms
 from ciquery.inference.guess import BRIEF_S, ENOUGH_CASES, MOST
 from ciquery.inference.words import builds_or_tests, sounds_like
-from ciquery.metrics.stats.bursts import MIN_PARTIES
 from ciquery.problems.course import Course, follow
 from ciquery.problems.failure_wording import after_failing, against_earlier, recovered, so_many_of, usual_error
 from ciquery.problems.problem import FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Job, Tries, has_turned_bad
+from ciquery.problems.tries import Job, Tries, has_turned_bad, hits_more_than_authors
 
 MANY_TRIES = 20
 """So many tries show that a job mostly fails, even if they are all of one pull request."""
-FAILURES_AFTER_REVIEW = 3
-"""So many failures show it on the trunk, on a release branch or at night."""
-
-
-def _is_general(tries: Tries) -> bool:
-    """A few authors' attempts to mend their pull requests are no problem of the job."""
-    failed = tries[tries.bad]
-    return bool(len(set(failed.party)) >= MIN_PARTIES or failed.is_key_lane.sum() >= FAILURES_AFTER_REVIEW)
 
 
 def _has_just_turned(tries: Tries) -> bool:
@@ -33,7 +24,8 @@ def _has_just_turned(tries: Tries) -> bool:
 
 
 def _mostly_fails(tries: Tries) -> bool:
-    return bool(tries.bad.mean() > MOST and (_is_general(tries) or len(tries) >= MANY_TRIES)) or _has_just_turned(tries)
+    is_general = hits_more_than_authors(tries) or len(tries) >= MANY_TRIES
+    return bool(tries.bad.mean() > MOST and is_general) or _has_just_turned(tries)
 
 
 def _is_brief(tries: Tries) -> bool:
@@ -92,7 +84,7 @@ def _still_fails(scope: Scope, job: Job, course: Course, tries: Tries) -> str:
 def _is_minor(scope: Scope, job: Job, tries: Tries, shown: Tries) -> bool:
     is_barely_known = _has_new_name(scope, job, tries) and len(tries) < 2 * ENOUGH_CASES
     is_housekeeping = _is_brief(shown) and _sounds_like_housekeeping(job)
-    return is_barely_known or is_housekeeping or not (_is_general(shown) or _has_just_turned(shown))
+    return is_barely_known or is_housekeeping or not (hits_more_than_authors(shown) or _has_just_turned(shown))
 
 
 def failing_jobs(scope: Scope) -> Iterator[Problem]:

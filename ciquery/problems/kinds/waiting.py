@@ -130,14 +130,21 @@ def _one_more_machine(scope: Scope, starved: Starved, waits: Tries) -> str | Non
     return None
 
 
-def _gain(scope: Scope, starved: Starved, waits: Tries) -> str | None:
+def _gain(scope: Scope, starved: Starved, waits: Tries) -> str:
     if _is_mostly_in_vain(waits):
-        return f"With a runner, {plural(waits.never_served.sum(), 'try')} more would have given a result."
-    return _one_more_machine(scope, starved, waits) if starved.fleet else None
+        return "Until a runner takes these jobs, they give no result."
+    hours = f"{plural(waits.seconds.sum() / 3600, 'hour')} of waiting, added up over {plural(len(waits), 'try')}"
+    return (starved.fleet and _one_more_machine(scope, starved, waits)) or f"A fix could have saved up to {hours}."
 
 
 def _median(waits: Tries) -> str:
     return duration(float(np.median(waits.seconds)))
+
+
+def _stranded_since(tries: Tries) -> int | None:
+    """The time from which no try has got a runner, if those are enough to tell and an earlier one did."""
+    served = np.flatnonzero(~tries.never_served)
+    return int(tries.at[served[-1] + 1]) if len(served) and len(tries) - served[-1] > ENOUGH_CASES else None
 
 
 def _still_waits(scope: Scope, tries: Tries, awaited: str) -> str:
@@ -158,6 +165,8 @@ def _still_waits(scope: Scope, tries: Tries, awaited: str) -> str:
     if len(before) >= ENOUGH_CASES:
         text += f" ({label}: {earlier})"
     text += f". {plural(unserved, 'try')} never got a runner" if unserved else ""
+    if stranded_since := _stranded_since(tries):
+        text += f". None has got one since {scope.day(stranded_since)}"
     last_long = np.flatnonzero(now.bad)[-1]
     if (later := len(now) - last_long - 1) >= LONG_RECOVERY:
         text += f". None of the last {later:,} waited long, from {scope.day(now.at[last_long + 1])} on"
@@ -224,6 +233,7 @@ def _problem(scope: Scope, starved: Starved, is_over: bool) -> Problem | None:
         course.is_like_before |= not scope.has_past(starved.project)  # Queues come and go from day to day.
         earlier = baseline_of(scope, tries).tries
         course.has_grown = len(earlier) >= ENOUGH_CASES and _waits_have_grown(now, earlier)
+        course.has_grown |= (_stranded_since(tries) or 0) >= scope.period.span[0]
         course.is_like_before |= len(earlier) >= ENOUGH_CASES and not course.has_grown
         awaited = "its turn after another job of the same run" if _take_turns(scope, starved) else "a runner"
         text = _still_waits(scope, tries, awaited)

@@ -32,7 +32,9 @@ _TIMEOUT = re.compile(
 
 
 def _outcome(item: Json) -> str:
-    if item.get("status", "completed") != "completed":
+    # A job can keep the status "in_progress" for good, beside its conclusion and its end.
+    has_ended = text(item.get("conclusion")) in OUTCOMES and item.get("completed_at")
+    if item.get("status", "completed") != "completed" and not has_ended:
         return "running"
     return OUTCOMES.get(item.get("conclusion") or "", "unknown")
 

@@ -13,6 +13,10 @@ from ciquery.report.topic import MAX_ROWS, Blocks, Columns, Tables, Topic, name
 
 SIMULATED = "Simulated data: this is ciquery's sample history, not real CI results. Do not forward it as fact."
 PARTIAL = "Partial data"
+_WITHOUT_TRIGGER = """
+    SELECT project, count(*) FILTER (trigger IS NULL AND lane = 'other') AS runs FROM runs
+    WHERE outcome IN ('success', 'failure') AND NOT is_chore
+    GROUP BY ALL HAVING runs >= $notable_share * count(*) AND runs < count(*) ORDER BY ALL"""
 
 
 def _was_synced(row: Any) -> bool:
@@ -56,6 +60,9 @@ class Coverage(Topic):
         if results.scope.in_progress:
             yield f"This {results.period.unit} is still in progress, so its totals are not compared with earlier ones."
         yield from misdated_runs(results.history.query)
+        for row in results.scope.during.rows(_WITHOUT_TRIGGER, notable_share=NOTABLE_SHARE):
+            runs = f"{plural(row['runs'], 'run')} of {shorten(row['project'], WHOLE_NAME)}"
+            yield f"{PARTIAL}: it is not known what started {runs}, so the failure rates leave them out."
         for source, state, row in self._sources:
             if not state.entries and not state.ledger.listed:
                 absent += [] if state.is_optional else [source]
