@@ -265,7 +265,7 @@ def test_a_blocker_is_told_by_its_pushes_and_is_not_also_called_optional(home):
         made = run(100 + day, MONDAY + day * DAY, result, event="schedule", sha=last["head_sha"])
         nightlies.append((made, job(made, "a", PASS, [("Test", 600)]), job(made, "b", result, [("Test", 600)])))
     screen = weekly(home.load_runs(*passed, (last, *jobs), *nightlies), "2026-W10").summary().markdown()
-    assert "a failed on 6 March. It passed in 2 of 2 later nightly runs" in screen and "not required" not in screen
+    assert "a failed on 6 March. It passed in 2 of 2 later nightly runs" in screen and "Also failing" not in screen
 
 
 def test_a_lasting_branch_that_the_config_does_not_name_is_said_to_be_left_out(home):
@@ -274,9 +274,12 @@ def test_a_lasting_branch_that_the_config_does_not_name_is_said_to_be_left_out(h
     runs = [run(10 * n + day, MONDAY + day * DAY, branch=name) for n, name in enumerate(days, 1) for day in days[name]]
     for made in runs:
         made["head_sha"] = sha(made["id"])
+    runs[1]["conclusion"] = FAIL
     reviews = [run(900 + n, MONDAY, event="pull_request", branch="mine", sha=sha(n)) for n in (50, 68)]
     ci = home.load(*runs, *reviews)
-    assert "the trunk or a release: ship, release/2." in weekly(ci, "2026-W12").summary().markdown()
+    screen = weekly(ci, "2026-W12").summary().markdown()
+    assert "the trunk or a release: release/2 (its last push failed), ship." in screen
+    assert "has no run after 20 March." in screen
 
 
 def test_the_gain_is_only_a_bound_if_a_failure_kept_jobs_from_running(home):
@@ -372,14 +375,14 @@ def test_a_few_known_job_lists_name_the_job_but_give_no_estimate(home):
     assert finding["gain"] == "Mending it could have let up to 42 more runs pass."
 
 
-def test_long_waits_that_have_paused_say_so(home):
+def test_long_waits_of_one_day_say_so(home):
     """They are all on Friday, and 24 tries follow."""
     runs = [run(n + 1, MONDAY + n * 2 * HOUR) for n in range(84)]
     ci = home.load_runs(
         *((made, job(made, wait=3600 if 48 <= n < 60 else 5, runner_name=f"r{n}")) for n, made in enumerate(runs))
     )
     (text,) = ci.problems("2026-W10")["text"]
-    assert text.endswith("in 12 of 84 tries. None of the last 24 waited long, from 7 March on.")
+    assert text.endswith("in 12 of 84 tries, most of them on 6 March.")
 
 
 def test_a_job_that_still_gets_no_runner_now_and_then_has_not_recovered(home):
@@ -502,3 +505,11 @@ def test_runs_of_one_author_that_cannot_start_and_runs_without_a_trigger_are_no_
     results = weekly(home.load(*own, *bare), "2026-W10").to_dict()
     assert results["findings"] == [] and [one["kind"] for one in results["more_findings"]] == ["no_start"]
     assert any("not known what started 4 runs" in notice for notice in results["notices"])
+
+
+def test_a_nightly_that_never_passes_is_called_so_and_a_wait_for_failures_is_not_given(home):
+    nightlies = [(run(500 + day, MONDAY + day * DAY, FAIL, name="Soak", event="schedule"),) for day in range(14)]
+    push = run(600, MONDAY + 13 * DAY + HOUR, sha=sha(600))
+    ci = home.load_runs(*nightlies, (push, job(push)), *reviews(lambda day, n: {"test": FAIL}, days=14))
+    screen = weekly(ci, "2026-W11").summary().markdown()
+    assert "Soak has not passed at night since at least 2 March." in screen and "(no run of CI passed)" in screen

@@ -66,10 +66,9 @@ class Course:
         return f". It has eased lately, to {self.calm.bad.sum():,} of the last {len(self.calm):,}"
 
     def since_in_words(self, scope: Scope, is_gradual: bool = False) -> str:
-        """What only happens often has no sharp start."""
+        """What only happens often has no sharp start, and may be much older than it seems."""
         assert self.since
-        hedge = "at least " if not self.is_start_known else "about " if is_gradual else ""
-        return f"since {hedge}{scope.day(self.since)}"
+        return f"since {'' if self.is_start_known and not is_gradual else 'at least '}{scope.day(self.since)}"
 
 
 class Baseline(NamedTuple):

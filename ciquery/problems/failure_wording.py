@@ -41,9 +41,7 @@ def after_failing(scope: Scope, course: Course, bad_stretch: Tries, noun: str) -
     assert course.since and course.ended_at
     count = f"{plural(len(bad_stretch), noun)} in a row" if bad_stretch.bad.all() else so_many_of(bad_stretch, noun)
     is_one_day = scope.day(course.since) == scope.day(course.ended_at)
-    return f"after failing {count}" + (
-        "" if is_one_day else f" {course.since_in_words(scope, not bad_stretch.bad.all())}"
-    )
+    return f"after failing {count}" + ("" if is_one_day else f" {course.since_in_words(scope)}")
 
 
 def passed_since(later: Tries, noun: str) -> str:

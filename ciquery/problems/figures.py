@@ -101,20 +101,25 @@ def _wait(scope: Scope, project: str) -> Figure:
         if (place.project, place.lane) == (project, "pull_request") and place.pipeline in slowest
     ]
 
-    def reading(period: Period, row: Any) -> Reading:
+    def reading(row: Any) -> Reading:
         text = about(row.estimate) + duration(row.median_s)
         of = f"the median time from a push to the result of {shorten(row.pipeline, WHOLE_NAME)}"
         if row.unanswered > row.n / 2:
             pushes = plural(row.n + row.unanswered, "push")
             of += f"; not counted: {row.unanswered:,} of {pushes}, whose runs were cancelled, re-run or unfinished"
-        # A failure comes sooner than a pass, so a wait without any pass says little.
+        return Reading(row.median_s, text, of, row)
+
+    def none_passed(period: Period) -> bool:
+        """A failure comes sooner than a pass, so a wait without any pass says nothing."""
         runs = [some for runs in reviews if len(some := scope.within(runs, period))]
-        none_passed = bool(runs) and not any(map(pass_rate, runs))
-        return Reading(row.median_s, text, of, row, caveat="none of these runs passed" if none_passed else "")
+        return bool(runs) and not any(map(pass_rate, runs))
 
     rows = rows_by_period(scope, regular[regular["pipeline"].isin(slowest)], project)
-    readings = {period: reading(period, row) for period, row in rows.items()}
-    return Figure(WAIT, readings, "too few pull requests got a result", duration)
+    readings = {period: reading(row) for period, row in rows.items() if not none_passed(period)}
+    why_unknown = "too few pull requests got a result"
+    if scope.period in rows:
+        why_unknown = f"no run of {shorten(rows[scope.period].pipeline, WHOLE_NAME)} passed"
+    return Figure(WAIT, readings, why_unknown, duration)
 
 
 def _total_reading(scope: Scope, period: Period, row: Any) -> Reading:

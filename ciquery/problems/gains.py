@@ -63,7 +63,8 @@ def _gain_of_passing(scope: Scope, problem: Problem) -> list[str]:
     known = [key for key in failed if key in scope.failed_jobs]
     are_all_known = bool(problem.jobs) or len(known) >= NEARLY_ALL * len(failed)
     sentences = [_more_passes(scope, problem, known, are_all_known)]
-    if not are_all_known and (len(known) < LEAST_KNOWN * len(failed) or not any(sentences)):
+    is_spread = not (problem.jobs or problem.leading_jobs)  # Then there is no one thing to mend.
+    if not are_all_known and (len(known) < LEAST_KNOWN * len(failed) or not (is_spread or any(sentences))):
         return [f"Mending it could have let up to {plural(len(failed), 'more run')} pass."]
     if problem.runner_h and problem.runner_h >= 1:
         hours = ("" if are_all_known else "at least ") + plural(problem.runner_h, "runner-hour")

@@ -122,7 +122,7 @@ class Pipelines:
             return undecided(run, run.outcome, where(run, self.commit))
         passed = f"passed{where(last, self.commit)}"
         if runs := self._runs_to_read(track):
-            return unread(f"{passed}, but it failed earlier, and we lack the job lists to see that mended", runs, name)
+            return unread(f"{passed}, but no job list shows whether an earlier failure was mended", runs, name)
         if outages:
             reason = first_few(list(filter(None, waiver_texts)), separator="; ", width=200)
             return Result("met", reason, pipeline=name, run=last, is_waived=True)

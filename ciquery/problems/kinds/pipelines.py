@@ -59,7 +59,15 @@ def _failing_pipeline(scope: Scope, place: Place, runs: Tries, risen: Any) -> Pr
     elif scope.within(runs).never_started.any():
         failed += " that could start"
     if not course.ended_at:
-        text = failed + last_in_a_row(shown) + against_earlier(scope, course, tries) + course.easing() + blame.clause
+        branches = "" if place.branch else f", on {plural(len(set(shown.party[shown.bad])), 'branch')}"
+        text = (
+            failed
+            + branches
+            + last_in_a_row(shown)
+            + against_earlier(scope, course, tries)
+            + course.easing()
+            + blame.clause
+        )
     elif course.is_improvement:
         text = f"fails less often: it {failed}{against_earlier(scope, course, tries)}"
     else:

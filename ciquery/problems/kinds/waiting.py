@@ -1,5 +1,6 @@
 """Work that is starved of runners: a fleet, a pool or, where the pool is not known, a job with its shards."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from ciquery.metrics.machines import machines
 from ciquery.metrics.queues import STARVED_S
 from ciquery.metrics.shortages import is_starved
 from ciquery.metrics.what_if import what_if
-from ciquery.problems.course import LONG_RECOVERY, Course, baseline_of, follow, is_worse
+from ciquery.problems.course import Course, baseline_of, follow, is_worse
 from ciquery.problems.failure_wording import so_many_of
 from ciquery.problems.problem import WAITING, Picture, Problem, bad_runs
 from ciquery.problems.scope import Scope
@@ -162,14 +163,13 @@ def _still_waits(scope: Scope, tries: Tries, awaited: str) -> str:
     else:
         text = f"waited {LONG} for {awaited} in {so_many_of(now, 'try')}"
         earlier = f"{before.bad.sum():,} of {len(before):,}"
+        ((day, count),) = Counter(map(scope.day, now.at[now.bad])).most_common(1)
+        text += f", most of them on {day}" if count > MOST * now.bad.sum() else ""
     if len(before) >= ENOUGH_CASES:
         text += f" ({label}: {earlier})"
     text += f". {plural(unserved, 'try')} never got a runner" if unserved else ""
     if stranded_since := _stranded_since(tries):
         text += f". None has got one since {scope.day(stranded_since)}"
-    last_long = np.flatnonzero(now.bad)[-1]
-    if (later := len(now) - last_long - 1) >= LONG_RECOVERY:
-        text += f". None of the last {later:,} waited long, from {scope.day(now.at[last_long + 1])} on"
     return text
 
 

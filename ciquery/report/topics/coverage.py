@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from ciquery.core.text import MISSING, WHOLE_NAME, amount, duration, is_missing, percent, plural, shorten
-from ciquery.core.times import HOUR, SECOND, Period, from_ms, holes, length, to_ms
+from ciquery.core.times import DAY, HOUR, SECOND, Period, from_ms, holes, length, to_ms
 from ciquery.inference.guess import NOTABLE_SHARE
 from ciquery.metrics.sources import SourceState, misdated_runs, source_states
 from ciquery.model.rows import PASTED
@@ -106,6 +106,8 @@ class Coverage(Topic):
         if listed_until is None:
             if shares := self._silent_shares(state):
                 yield f"seems to have no record of {shares}"
+            if (last := state.known_until) and start < last < min(end, to_ms(history.now)) - DAY:
+                yield f"has no run after {self.results.scope.day(last)}"
         elif listed_until < to_ms(history.now) - history.config.fresh_hours * HOUR:
             yield f"is stale: it was last listed up to {from_ms(listed_until):%d %b %Y, %H:%M} UTC"
         elif gap := length(

@@ -10,11 +10,11 @@ import pandas as pd
 from ciquery.core.text import Exact, first_few, is_missing, matches, plural, short_sha, shorten
 from ciquery.core.workspace import USUAL_RELEASE_BRANCHES, USUAL_RELEASE_TAGS
 from ciquery.history import History
-from ciquery.inference.guess import MOST
+from ciquery.inference.guess import ENOUGH_CASES, MOST
 from ciquery.metrics.assumptions import trunk_hint
 from ciquery.problems.kinds.blockers import BLOCKS, IDLE_AFTER
 from ciquery.problems.names import some_of
-from ciquery.problems.tries import pass_rate
+from ciquery.problems.tries import Place, pass_rate
 from ciquery.release.conditions import NOT_READY, READY, WAIVED
 from ciquery.report.document import TONES, Inline, Paragraph, Table, Text, plain_text
 from ciquery.report.problem_list import anchor_of
@@ -28,11 +28,13 @@ _PLAIN_WORDS = ("the ", "no ", "nothing ", "it ", "a ", "some ", "its ", "we ", 
 _FIRST_RUN = "SELECT min(created_at) AS at FROM all_runs WHERE sha = $sha"
 LASTING = timedelta(weeks=2)
 _OTHER_BRANCHES = """
-    SELECT branch, min(created_at) AS first, max(created_at) AS last FROM runs
+    SELECT branch, min(created_at) AS first, max(created_at) AS last,
+           list_contains(list(sha) FILTER (outcome = 'failure' AND NOT is_chore), arg_max(sha, created_at)) AS has_failed
+    FROM runs
     WHERE event = 'push' AND lane = 'other' AND branch IS NOT NULL
     GROUP BY ALL
     HAVING avg((sha IN (SELECT sha FROM runs WHERE event = 'pull_request') IS true)::INT) < 0.5
-    ORDER BY count(*) DESC, branch"""
+    ORDER BY has_failed IS NOT true, count(*) DESC, branch"""
 _BRANCH = ["project", "repo", "branch"]
 
 
@@ -118,7 +120,7 @@ class Verdicts(Topic):
         """
         rows = self.results.scope.with_lookback.where(project=Exact(project)).rows(_OTHER_BRANCHES)
         return [
-            row["branch"]
+            row["branch"] + (" (its last push failed)" if row["has_failed"] else "")
             for row in rows
             if row["last"] >= self.results.period.start
             if row["last"] - row["first"] >= LASTING
@@ -206,7 +208,28 @@ class Verdicts(Topic):
         only_at_night = set(red["pipeline"]) - set(red.loc[red["lane"] != "nightly", "pipeline"])
         pipelines = Text(some_of(also_red, "pipeline", 3), anchor=anchor(row.project, FAILURES))
         which = "the nightly runs of " if set(also_red) <= only_at_night else ""
-        return [f" Failing, but not required for a release: {which}", pipelines, "."]
+        return [
+            f" Also failing, but not part of this verdict: {which}",
+            pipelines,
+            ".",
+            self._never_passed(row, also_red),
+        ]
+
+    def _never_passed(self, row: Any, pipelines: list[str]) -> str:
+        """A sentence on those that have failed every night that was looked at, if that is more than this period."""
+        scope = self.results.scope
+        nights = {name: scope.runs.get(Place(row.project, name, "nightly", row.branch, False)) for name in pipelines}
+        firsts = {
+            name: runs.at[0]
+            for name, runs in nights.items()
+            if runs is not None and runs.bad.sum() >= ENOUGH_CASES and not pass_rate(runs)
+            if runs.at[0] < scope.period.span[0]
+        }
+        if not firsts:
+            return ""
+        which = "None of them has" if len(firsts) == len(pipelines) > 1 else f"{len(firsts)} of them have not"
+        which = f"{next(iter(firsts))} has not" if len(firsts) == 1 else which
+        return f" {which} passed at night since at least {scope.day(max(firsts.values()))}."
 
     def _row(self, row: Any) -> list[Inline]:
         before = self._verdicts_before.get((row.project, row.repo, row.branch), row.verdict)
