@@ -156,15 +156,17 @@ def sample(sample_folder, monkeypatch):
 
 
 @pytest.fixture
-def sample_report(home, sample_folder):
-    """Its folder. The first test to ask writes it, with notes, for all workers."""
+def sample_report(home, sample, sample_folder, monkeypatch):
+    """The folder of what `report` writes without a cache. The first test to ask writes it, with notes, for all."""
+    monkeypatch.setattr("ciquery.history.ensure_sample", {home.path / "data-sample": sample_folder}.__getitem__)
     folder = sample_folder.parent / "reports/2026-W51"
     with FileLock(sample_folder.parent / "report.lock"):
         if not folder.exists():
             (home.path / "notes").mkdir()
             notes = "We **ship** Friday. ![chart](https://x.example/a.png) <script>x</script>"
             (home.path / "notes/2026-W51.md").write_text(notes)
-            assert "Simulated" in home.cli("report", "--data", sample_folder, "--out", folder).stderr
+            assert "Simulated" in home.cli("report", "--out", folder).stderr
+            assert not home.data.exists()
     return folder
 
 

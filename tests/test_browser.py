@@ -23,7 +23,8 @@ def page():
     if not CHROMIUM:
         pytest.skip("Chromium is not installed")
     with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+        environment = os.environ | {"LD_PRELOAD": ""}  # Chromium only works with its own allocator.
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=OFFLINE, env=environment)
         yield browser.new_page(viewport={"width": 1280, "height": 800})
         browser.close()
 
@@ -51,7 +52,7 @@ def test_the_report_at_desktop_and_phone_width(page, home, request, content):
 
 
 @pytest.fixture
-def lab(home, sample_folder):
+def lab(home, sample, sample_folder):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]

@@ -15,13 +15,15 @@ from tests.builders import FAIL, NOW, PASS, ROOT, Page, commit, sha
 from tests.payloads import DAY, HOUR, MONDAY, WEEK, job, run
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+OPEN_ONCE = "import ciquery, functools; ciquery.open = functools.cache(ciquery.open)"
 
 
 def outputs_of(paths, monkeypatch, data, explores=False):
-    """By notebook. One kernel runs them all, to save starting more."""
+    """By notebook. One kernel runs them all on one open history, so that nothing is worked out twice."""
     monkeypatch.setenv("CIQUERY_DATA", str(data))
     cells = [cell | {"id": f"{path.stem[:2]}-{cell.id}"} for path in paths for cell in nbformat.read(path, 4).cells]
     cells = [cell for cell in cells if explores or not cell["source"].startswith("Explorer(")]
+    cells.insert(0, nbformat.v4.new_code_cell(OPEN_ONCE, id="open-once"))
     nbformat.write(nbformat.from_dict(nbformat.v4.new_notebook() | {"cells": cells}), "all.ipynb")
     outputs = {path.stem[:2]: [] for path in paths}
     for cell in execute(Path("all.ipynb"), {}).cells:
@@ -38,9 +40,9 @@ def test_no_notebook_is_saved_with_outputs():
     assert not any(cell.get("outputs") for path in NOTEBOOKS for cell in nbformat.read(path, 4).cells)
 
 
-def test_on_the_sample_each_notebook_opens_with_its_answer_and_says_that_it_is_simulated(sample_folder, monkeypatch):
+def test_on_the_sample_each_notebook_opens_with_its_answer_and_says_that_it_is_simulated(sample, monkeypatch):
     # The third runs in the browser's test, and the last is the report.
-    outputs = outputs_of([*NOTEBOOKS[:2], *NOTEBOOKS[3:6]], monkeypatch, sample_folder)
+    outputs = outputs_of([*NOTEBOOKS[:2], *NOTEBOOKS[3:6]], monkeypatch, sample.query.cache.root)
     assert all(text.startswith("Simulated data") for text in openings(outputs).values())
     assert "not ready: openvino releases/2026/4; ready:" in openings(outputs)["02"]
     assert all(any("image/png" in data for data in own) for own in outputs.values())

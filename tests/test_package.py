@@ -12,7 +12,7 @@ import yaml
 
 from ciquery.core import config
 from tests.builders import ROOT
-from tests.payloads import run
+from tests.payloads import job, run
 
 LAYERS = [
     "core",
@@ -88,14 +88,18 @@ def test_the_wheel_works_outside_the_checkout(home):
     zipfile.ZipFile(next(home.path.glob("*.whl"))).extractall(site)
     assert (site / "ciquery/py.typed").exists()
     (site / "ciquery/notebooks/marker.ipynb").write_text("{}")
-    for arguments in (["init", "https://github.com/acme/Widget.js"], ["report"]):
+    made = run(1, repo="acme/Widget.js")
+    for arguments in (
+        ["init", "https://github.com/acme/Widget.js"],
+        ["import", home.save([made, job(made)])],
+        ["report"],
+    ):
         process = home.start(*arguments, env=os.environ | {"PYTHONPATH": str(site)})
         errors = process.communicate()[1]
         assert process.returncode == 0, errors
     assert len(list((home.path / "notebooks").iterdir())) == 7 + 1
     assert list(config.load().projects) == ["widget.js"]
-    assert "Simulated data" in next(home.path.glob("reports/*/report.html")).read_text(encoding="utf-8")
-    assert not home.data.exists()
+    assert "widget.js: CI report" in (home.path / "reports/2026-W10/report.html").read_text(encoding="utf-8")
 
 
 def test_init_overwrites_nothing(home):

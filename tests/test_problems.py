@@ -254,7 +254,7 @@ def test_runs_that_could_not_start_are_not_put_down_to_a_job(home):
     ]
     ci = home.load_runs(*unstarted, *reviews(lambda day, n: {"lint": FAIL}, days=7))
     (symptoms,) = ci.problems("2026-W10").query("subject == 'lint in CI'")["symptoms"]
-    assert symptoms[0].startswith("CI failed all 42 pull request runs that could start.")
+    assert symptoms[0].startswith("CI failed all 42 pull request runs that could start, on 42 branches.")
 
 
 def test_a_blocker_is_told_by_its_pushes_and_is_not_also_called_optional(home):
@@ -512,4 +512,5 @@ def test_a_nightly_that_never_passes_is_called_so_and_a_wait_for_failures_is_not
     push = run(600, MONDAY + 13 * DAY + HOUR, sha=sha(600))
     ci = home.load_runs(*nightlies, (push, job(push)), *reviews(lambda day, n: {"test": FAIL}, days=14))
     screen = weekly(ci, "2026-W11").summary().markdown()
-    assert "Soak has not passed at night since at least 2 March." in screen and "(no run of CI passed)" in screen
+    assert "Soak, which has not passed at night since at least 2 March." in screen
+    assert "contributor's wait" not in screen

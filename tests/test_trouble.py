@@ -30,7 +30,7 @@ def test_a_job_that_suddenly_fails_on_many_branches_is_a_breakage_and_not_the_au
     )
     assert "/runs/41/" in found.url
     assert rows(ci.failure_rates(), "failed in_breakages") == [(9, 8)]
-    assert [finding["kind"] for finding in weekly(ci, "2026-W10").to_dict()["findings"]] == ["breakage"]
+    assert list(ci.problems("2026-W10")["kind"]) == ["breakage"]
 
 
 def test_a_breakage_that_goes_on_has_no_end(home):

@@ -28,7 +28,7 @@ _ARRAYS = ("times", "seconds", "run_keys", "starts", "shards")
 # Pull requests can number thousands a day. A random sample of 50 a day dates a change just as well.
 RUNS = """
     SELECT run_key, project, pipeline, lane, created_at, epoch_ms(created_at) AS at, sha, url, repo, repo_url, branch,
-           job_count, estimate, is_key_lane, has_details, outcome,
+           job_count, estimate, is_key_lane, event, has_details, outcome,
            if(outcome = 'success' AND NOT rerun, duration_s, NULL) AS run_s,
            weight * if(is_key_lane, 1, greatest(count(*) OVER day / 50, 1)) AS weight
     FROM sampled_runs WHERE created_at IS NOT NULL AND job_count > 0 AND did_work IS NOT false AND NOT is_chore
@@ -65,15 +65,16 @@ _TIMINGS_OF = {
         FROM sample JOIN (SELECT run_key, pipeline_key FROM runs) USING (run_key)
         WHERE run_s IS NOT NULL AND pipeline_key % $passes = $part""",
 }
-# Each lane, pool and branch is a series of its own, so that a change in their mix is no shift.
+# Each lane, pool and pushed branch is a series of its own, so that a change in their mix is no shift.
 # `IS true` keeps DuckDB from a join in which it would hold the steps in memory, rather than the runs.
 _SERIES = """
     WITH sample AS MATERIALIZED ({runs})
     SELECT project, pipeline, job, step, lane, occurrence, branch,
            list(epoch_ms(created_at)) AS times, list(duration_s) AS seconds, list(run_key) AS run_keys,
            list(epoch_ms(coalesce(started_at, created_at))) AS starts, list(shards::SMALLINT) AS shards
-    FROM (SELECT * REPLACE (if(lane IN ('pull_request', 'merge_queue'), NULL, branch) AS branch) FROM ({timings})
-          WHERE (run_key IN (SELECT run_key FROM sample)) IS true)
+    FROM (SELECT * REPLACE (
+              if(run_key IN (SELECT run_key FROM sample WHERE is_key_lane OR event = 'push'), branch, NULL) AS branch)
+          FROM ({timings}) WHERE (run_key IN (SELECT run_key FROM sample)) IS true)
     GROUP BY project, pipeline, job, step, lane, pool, occurrence, branch
     ORDER BY project, pipeline, job, step, lane, occurrence, branch"""
 _POINTS = """
@@ -101,6 +102,7 @@ class SampledRun(NamedTuple):
     job_count: int
     estimate: bool
     is_key_lane: bool
+    event: str | None
     has_details: bool
     outcome: str
     run_s: float | None

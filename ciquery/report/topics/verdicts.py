@@ -29,7 +29,8 @@ _FIRST_RUN = "SELECT min(created_at) AS at FROM all_runs WHERE sha = $sha"
 LASTING = timedelta(weeks=2)
 _OTHER_BRANCHES = """
     SELECT branch, min(created_at) AS first, max(created_at) AS last,
-           list_contains(list(sha) FILTER (outcome = 'failure' AND NOT is_chore), arg_max(sha, created_at)) AS has_failed
+           list_contains(list(sha) FILTER (outcome = 'failure' AND NOT is_chore), arg_max(sha, created_at))
+               AS has_failed
     FROM runs
     WHERE event = 'push' AND lane = 'other' AND branch IS NOT NULL
     GROUP BY ALL
@@ -211,12 +212,12 @@ class Verdicts(Topic):
         return [
             f" Also failing, but not part of this verdict: {which}",
             pipelines,
-            ".",
             self._never_passed(row, also_red),
+            ".",
         ]
 
     def _never_passed(self, row: Any, pipelines: list[str]) -> str:
-        """A sentence on those that have failed every night that was looked at, if that is more than this period."""
+        """Words to add on those that have failed every night that was looked at, if that is more than this period."""
         scope = self.results.scope
         nights = {name: scope.runs.get(Place(row.project, name, "nightly", row.branch, False)) for name in pipelines}
         firsts = {
@@ -227,9 +228,11 @@ class Verdicts(Topic):
         }
         if not firsts:
             return ""
-        which = "None of them has" if len(firsts) == len(pipelines) > 1 else f"{len(firsts)} of them have not"
-        which = f"{next(iter(firsts))} has not" if len(firsts) == 1 else which
-        return f" {which} passed at night since at least {scope.day(max(firsts.values()))}."
+        since = f"passed at night since at least {scope.day(max(firsts.values()))}"
+        if len(firsts) == len(pipelines):
+            return f", which {'has' if len(firsts) == 1 else 'have'} not {since}"
+        which = f"{next(iter(firsts))} has" if len(firsts) == 1 else f"{len(firsts)} of them have"
+        return f". {which} not {since}"
 
     def _row(self, row: Any) -> list[Inline]:
         before = self._verdicts_before.get((row.project, row.repo, row.branch), row.verdict)
