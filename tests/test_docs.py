@@ -1,5 +1,6 @@
 """The examples in the docs run, and the docs name everything."""
 
+import functools
 import importlib
 import re
 import shlex
@@ -8,6 +9,7 @@ import shutil
 import pytest
 from matplotlib import pyplot
 
+import ciquery
 from ciquery import charts
 from ciquery.cli import main
 from ciquery.core import config
@@ -23,7 +25,8 @@ def blocks(language):
 
 
 @pytest.mark.filterwarnings("error::ciquery.CiqueryWarning")
-def test_python_examples_run(home, sample, sample_folder):
+def test_python_examples_run(home, sample, sample_folder, monkeypatch):
+    monkeypatch.setattr(ciquery, "open", functools.cache(ciquery.open))  # The examples then share their work.
     shutil.copytree(sample_folder, home.data)
     examples = [block for block in blocks("python") if "pyspark" not in block]
     assert len(examples) >= 4

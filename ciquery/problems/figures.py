@@ -103,7 +103,7 @@ def _wait(scope: Scope, project: str) -> Figure:
 
     def reading(row: Any) -> Reading:
         text = about(row.estimate) + duration(row.median_s)
-        of = f"the median time from a push to the result of {shorten(row.pipeline, WHOLE_NAME)}"
+        of = f"median time from a push to the result of {shorten(row.pipeline, WHOLE_NAME)}"
         if row.unanswered > row.n / 2:
             pushes = plural(row.n + row.unanswered, "push")
             of += f"; not counted: {row.unanswered:,} of {pushes}, whose runs were cancelled, re-run or unfinished"

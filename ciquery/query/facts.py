@@ -139,6 +139,8 @@ class LiveFacts(Facts):
         """Fills the tables of traits.py from the weeks from `since` on."""
         pulls = list(self.snapshot.meta("pull_requests").values())
         self.horizon = since
+        if not self.catalog:
+            return
         inference = self.inference(since)
         has_pool_ids = any(entry["has_pool_ids"] for entry in self.catalog)
         for name, rows in inference.tables(pulls, self.declared, has_pool_ids):
