@@ -124,7 +124,7 @@ def check_failures(raw: Raw, finding: dict, in_period: list[str]) -> Faults:
         tried.sort(key=lambda job: (raw.runs[str(job["run_id"])]["created_at"], job.get("run_attempt", 1)))
         if sum(job["conclusion"] in FAILED for job in tried[-number(found[2]) :]) != number(found[1]):
             yield "its newest tries do not show that it has eased so"
-    if (found := re.search(r"(?:failed in|hit) (?:all )?([\d,]+)(?: of [\d,]+)? runs", text)) and number(
+    if (found := re.search(r"(?:failed in|hit) (?:all )?([\d,]+)(?: of [\d,]+)? (?:known )?runs", text)) and number(
         found[1]
     ) != len(ids):
         yield f"it has {len(ids)} runs"
@@ -166,7 +166,7 @@ def check_waits(raw: Raw, finding: dict, in_period: list[str]) -> Faults:
 
 
 def check_duration(raw: Raw, finding: dict) -> Faults:
-    if not (found := re.search(r"takes (\w+) since|went from \w+ to (\w+) on \d", finding["text"])):
+    if not (found := re.search(r"got (?:slower|quicker) on [^,]*, from \w+ to (\w+)", finding["text"])):
         return
     jobs = [job for job in raw.named(finding["run_ids"], finding["leading_jobs"][:1]) if job["conclusion"] == "success"]
     if step := re.match(r"The step “(.*?)”", finding["subject"]):
@@ -176,7 +176,7 @@ def check_duration(raw: Raw, finding: dict) -> Faults:
         ends = ((raw.runs[key], max(job["completed_at"] or "" for job in raw.jobs[key])) for key in finding["run_ids"])
         times = [seconds(run | {"end": end}, "created_at", "end") for run, end in ends]
     # One shard that stands for its group has another name in the data, and is not looked up.
-    if times and abs(median(times) / spoken_seconds(found[1] or found[2]) - 1) > 0.05:
+    if times and abs(median(times) / spoken_seconds(found[1]) - 1) > 0.05:
         yield f"the median of its runs is {median(times)} s"
 
 
@@ -192,7 +192,7 @@ def check_finding(raw: Raw, finding: dict, start: datetime, end: datetime) -> Fa
         yield "it begins after its runs"
     if finding["state"] == "new" and since < start - timedelta(weeks=1):
         yield "it is called new, but is old"
-    told = re.search(r"(?:since(?: at least| about)?|broke on) (\d+ [A-Z][a-z]+)", finding["text"])
+    told = re.search(r"(?:since(?: at least)?|(?:broke|slower) on) (\d+ [A-Z][a-z]+)", finding["text"])
     if told and finding["state"] != "ended" and told[1] != f"{since.day} {since:%B}":
         yield f"its date is not {since:%d %B}"
     if finding["kind"] in OF_FAILURES:

@@ -201,10 +201,7 @@ def test_a_slowdown_that_spares_a_lane_names_its_own(home):
     for made, one in pushed:
         made["id"] = one["run_id"] = made["id"] + 500
     ci = home.load_runs(*nightly, *pushed)
-    assert (
-        "in nightly runs since 22 March" in (text := told(ci, ci.slowdowns()))
-        and "costs at least 1.2 runner-hours" in text
-    )
+    assert "s in nightly runs." in (text := told(ci, ci.slowdowns())) and "costs at least 1.2 runner-hours" in text
 
 
 def test_a_slowdown_that_has_lately_shrunk_gives_its_newest_level_and_costs_that(home):

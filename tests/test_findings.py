@@ -25,9 +25,9 @@ def test_a_change_is_news_in_the_week_in_which_it_first_shows_and_stays_to_be_fi
     report = weekly(ci, "2026-W12")
     assert texts(report, "changed") == [
         "Jobs for the pool “arm” waited a median of 1h00m for a runner (week before: 5s).",
-        "The step “Compile” of build in CI takes 30m00s since 14 March, up from 10m00s. The cause is most likely "
+        "The step “Compile” of build in CI got slower on 14 March, from 10m00s to 30m00s. The cause is most likely "
         "“Change 13”. That costs 2.3 runner-hours a week.",
-        "The step “Package” of build in CI takes 10m00s since 14 March, down from 20m00s. The cause is most likely "
+        "The step “Package” of build in CI got quicker on 14 March, from 20m00s to 10m00s. The cause is most likely "
         "“Change 13”. That saves 1.2 runner-hours a week.",
     ]
     page = Page(report.summary().html() + report.projects().html())
@@ -52,7 +52,7 @@ def test_blockers_are_named_beside_the_verdict_and_all_are_in_the_page(home):
     )
     report = weekly(ci, "2026-W11")
     summary = Page(report.summary().html()).text
-    assert "Service 0: test has been failing on this branch since 6 March." in summary
+    assert "Service 0: test has been failing for pushes since 6 March." in summary
     assert "Also blocking it: Service 3, Service 4 and 3 other pipelines." in summary
     assert [one["state"] for one in report.to_dict()["findings"]] == ["ongoing"] * 4 + ["new"] * 4
     assert all(f"{name} on main blocks" in Page(report.projects().html()).text for name in names[:8])
@@ -101,7 +101,7 @@ def test_the_headline_figures_and_the_verdict_stand_against_the_week_before(home
     assert next(line for line in summary.splitlines() if line.startswith("| **")).split(" | ") == [
         "| **1 of 1** failed (week before: 0 of 1)",
         "**50%** of 6 runs (week before: 17%)",
-        "**1h00m** the median time from a push to the result of CI (week before: 30m00s)",
+        "**1h00m** median time from a push to the result of CI (week before: 30m00s)",
         "**6.0** (week before: 3.0)",
         "**50%** went to jobs that failed or were cancelled (week before: 17%) |",
     ]

@@ -76,7 +76,7 @@ def test_a_slowdown_names_its_commit(home):
         home.load_runs(*((made, job(made, steps=[("Compile", 1200 if made["id"] > 8 else 600)])) for made in runs))
     )
     assert plain_text(answers.got_slower(ci, ci.slowdowns(level="any"))) == (
-        "The step “Compile” of build in CI takes 20m00s since 10 March, up from 10m00s. "
+        "The step “Compile” of build in CI got slower on 10 March, from 10m00s to 20m00s. "
         "The cause is most likely “Change 9”. That costs 1.2 runner-hours a week."
     )
 

@@ -149,7 +149,7 @@ def test_a_failing_job_that_was_removed_has_ended(home):
 def test_a_blockers_date_is_only_that_of_its_oldest_job_and_its_failures_are_told_once(home):
     ci = home.load_runs(*pushes(lambda day, n: {"a": FAIL if day >= 7 else PASS, "b": FAIL if day >= 17 else PASS}))
     assert list(ci.problems("2026-W12")["text"]) == [
-        "CI on main blocks a release: a has been failing on this branch since 9 March, and 1 other job blocks it too."
+        "CI on main blocks a release: a has been failing for pushes since 9 March, and 1 other job blocks it too."
     ]
 
 
@@ -308,7 +308,7 @@ def test_jobs_that_get_a_runner_again_are_nothing_to_fix(home):
         *((made, job(made, "docs", runner_name=None)) for made in served),
     )
     (found,) = ci.problems("2026-W10").query("kind == 'queue'").itertuples()
-    assert found.state == "ended" and found.text.endswith("again after 2 March; until then, all 6 tries had got none.")
+    assert found.state == "ended" and found.text.endswith("no runner in 6 tries on 2 March. All have got one since.")
 
 
 def test_failures_at_the_end_of_the_week_are_said_to_be_in_a_row(home):
@@ -372,7 +372,7 @@ def test_a_few_known_job_lists_name_the_job_but_give_no_estimate(home):
     ci = home.load(*(made for made, *_ in runs[6:]))
     (finding,) = (one for one in first_screen(ci, "2026-W10", "fix first") if one["subject"] == "CI")
     assert "The job docs failed in all 6 whose jobs are known" in finding["text"]
-    assert finding["gain"] == "Mending it could have let up to 42 more runs pass."
+    assert finding["gain"] == "While it always fails, it cannot show a new fault."
 
 
 def test_long_waits_of_one_day_say_so(home):
@@ -514,3 +514,45 @@ def test_a_nightly_that_never_passes_is_called_so_and_a_wait_for_failures_is_not
     screen = weekly(ci, "2026-W11").summary().markdown()
     assert "Soak, which has not passed at night since at least 2 March." in screen
     assert "contributor's wait" not in screen
+
+
+def test_a_job_that_broke_and_was_then_removed_is_nothing_to_fix(home):
+    def results(day, n):
+        return {"cpu": PASS} | ({"gpu": FAIL if day >= 9 else PASS} if day < 17 else {})
+
+    (found,) = home.load_runs(*reviews(results)).problems("2026-W12").query("subject == 'gpu in CI'").itertuples()
+    assert (found.kind, found.state) == ("breakage", "ended") and found.text.endswith("not run since 18 March.")
+
+
+def test_runs_that_only_wait_longer_are_no_slowdown_of_their_own(home):
+    runs = [run(n + 1, MONDAY + n * 6 * HOUR, sha=sha(n + 1)) for n in range(84)]
+    jobs = [job(made, wait=3600 if n >= 56 else 5, runner_name=f"r{n}") for n, made in enumerate(runs)]
+    early = [job(made, "lint", labels=["small"], runner_name=f"s{n}") for n, made in enumerate(runs)]
+    (found,) = home.load_runs(*zip(runs, jobs, early, strict=True)).problems("2026-W12").itertuples()
+    assert found.kind == "queue" and found.symptoms[0].startswith("A run of CI got slower")
+
+
+def test_a_nightly_that_passes_again_after_two_weeks_has_ended(home):
+    """It passes four nights, fails the next 14, and passes the last three."""
+    ci = home.load(*(run(n + 1, MONDAY + n * DAY, FAIL if 4 <= n < 18 else PASS, event="schedule") for n in range(21)))
+    assert list(ci.problems("2026-W12")["state"]) == ["ended"]
+
+
+def test_a_pipeline_whose_runs_are_all_cancelled_from_wednesday_on_is_told(home):
+    ci = home.load(*(run(n + 1, MONDAY + n * 6 * HOUR, "cancelled" if n >= 36 else PASS) for n in range(56)))
+    assert rows(ci.problems("2026-W11"), "state text") == [
+        ("new", "CI passed none of its last 20 runs: all were cancelled.")
+    ]
+
+
+def test_a_job_that_has_stopped_flaking_is_good_news(home):
+    """In the first week every third run passes only at its second attempt, and in the second none needs one."""
+    runs = []
+    for n in range(84):
+        flakes = n < 42 and n % 3 == 0
+        made = run(n + 1, MONDAY + n * 4 * HOUR, sha=sha(n + 1), attempt=1 + flakes)
+        first = job(made, "test", FAIL if flakes else PASS, attempt=1, runner_name=None)
+        runs.append((made, first, *[job(made, "test", attempt=2, wait=900, runner_name=None)] * flakes))
+    (found,) = home.load_runs(*runs).problems("2026-W11").query("kind == 'flaky'").itertuples()
+    assert found.state == "ended"
+    assert found.text.endswith("passed all 42 tries. The week before, it both failed and passed on 14 of 42 commits.")

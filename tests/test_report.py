@@ -87,7 +87,7 @@ def test_the_samples_report(sample_report):
         ("timeout", "ongoing"),
     ]
     assert re.search(
-        r"“Clone OpenVINO” of .* takes 5m\d\ds since 15 December, up from 3m5\ds. The cause is most likely", page.text
+        r"“Clone OpenVINO” of .* got slower on 15 December, from 3m5\ds to 5m\d\ds. The cause is most likely", page.text
     )
     assert all(finding["text"].partition(": ")[2] in page.text for finding in results["findings"])
     assert (results["schema_version"], results["simulated"]) == (1, True)

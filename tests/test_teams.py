@@ -147,7 +147,7 @@ def test_the_digest_has_the_verdict_its_blocker_a_missed_target_and_the_link(hom
     assert text.startswith(
         "widget: CI report, 2026-W11\n\n9 March to 15 March 2026\n\nCan it ship?\n- main: not ready."
     )
-    assert "test has been failing on this branch since 14 March. Team: Core." in text
+    assert "test has been failing for pushes since 14 March. Team: Core." in text
     assert "trunk: 29%, against a target of 10%." in text and text.endswith("report: https://ci.example/r\n")
 
 

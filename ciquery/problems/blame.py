@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from ciquery.core.text import plural
-from ciquery.inference.guess import ENOUGH_CASES, NEARLY_ALL
+from ciquery.inference.guess import ENOUGH_CASES, MOST, NEARLY_ALL
 from ciquery.problems.course import follow
 from ciquery.problems.problem import bad_runs
 from ciquery.problems.scope import Scope
@@ -19,6 +19,8 @@ class Blame(NamedTuple):
 
     jobs: list[str]
     clause: str
+    is_mended: bool = False
+    """Most of the runs failed in a job that has since recovered."""
 
 
 def _mended_failures(scope: Scope, place: Place) -> dict[str, set[int]]:
@@ -60,6 +62,9 @@ def blame_for(scope: Scope, place: Place, run_keys: set[int]) -> Blame:
     count = counts[leader]
     if count < known and count < max(3, LEADING_SHARE * known):
         worst = max(sorted(counts), key=counts.__getitem__)
+        if mended[worst] > MOST * len(run_keys):
+            how_often = _how_often(counts[worst], known, len(run_keys))
+            return Blame([], f". The job {worst} failed{how_often}, and has since recovered", is_mended=True)
         spread = f". The failures are spread over {len(counts)} jobs"
         spread += (
             f", led by {worst} with {counts[worst]:,}" if counts[worst] >= max(ENOUGH_CASES, len(run_keys) / 5) else ""

@@ -119,10 +119,8 @@ def change_predicate(jobs: JobNames, row: Any, day: str) -> str:
     if row.kind == "drift":
         text = f"has {'grown' if row.rate_per_month > 0 else 'shrunk'} by {percent(abs(row.rate_per_month))} a month"
         text += f" since {day}, from {before} to {after}{where}"
-    elif row.newest_s == row.after_s and is_missing(row.changed_again_at):
-        text = f"takes {after}{where} since {day}, {'down' if after_s < before_s else 'up'} from {before}"
     else:
-        text = f"went from {before} to {after}{where} on {day}"
+        text = f"got {'quicker' if after_s < before_s else 'slower'} on {day}, from {before} to {after}{where}"
         newest_s = row.newest_s * (row.shard_after_s / row.after_s if is_by_shard else 1)
         text += f", and now takes {duration(newest_s)}" if row.newest_s != row.after_s else ""
     return text

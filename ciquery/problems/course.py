@@ -151,7 +151,7 @@ def follow(scope: Scope, tries: Tries, is_problem: Callable[[Tries], object]) ->
         is_start_known=_is_start_known(tries, start, stop),
         was_there_before=was_before,
     )
-    if _has_recovered(worst, after) and after.at[0] >= scope.period.span[0]:
+    if _has_recovered(tries[start:stop], after) and after.at[0] >= scope.period.span[0]:
         course.ended_at = from_ms(int(after.at[0]))
         return course, tries[start:stop]
     course.has_grown = is_worse(now, before)

@@ -36,7 +36,7 @@ def last_in_a_row(tries: Tries) -> str:
     return ", the last ones in a row" if has_turned_bad(tries, least=3) else ""
 
 
-def after_failing(scope: Scope, course: Course, bad_stretch: Tries, noun: str) -> str:
+def _after_failing(scope: Scope, course: Course, bad_stretch: Tries, noun: str) -> str:
     """What went before the end of a problem."""
     assert course.since and course.ended_at
     count = f"{plural(len(bad_stretch), noun)} in a row" if bad_stretch.bad.all() else so_many_of(bad_stretch, noun)
@@ -51,7 +51,7 @@ def passed_since(later: Tries, noun: str) -> str:
 
 def recovered(scope: Scope, course: Course, tries: Tries, bad_stretch: Tries, noun: str) -> str:
     assert course.ended_at
-    text = f"recovered on {scope.day(course.ended_at)}, {after_failing(scope, course, bad_stretch, noun)}"
+    text = f"recovered on {scope.day(course.ended_at)}, {_after_failing(scope, course, bad_stretch, noun)}"
     return text + passed_since(tries[tries.at >= to_ms(course.ended_at)], noun)
 
 

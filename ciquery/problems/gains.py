@@ -3,7 +3,7 @@
 import numpy as np
 
 from ciquery.core.text import plural
-from ciquery.inference.guess import ENOUGH_CASES, NEARLY_ALL
+from ciquery.inference.guess import ENOUGH_CASES, MOST, NEARLY_ALL
 from ciquery.inference.words import sounds_like
 from ciquery.problems.problem import FAILING, Problem
 from ciquery.problems.scope import Scope
@@ -42,10 +42,13 @@ def _more_passes(scope: Scope, problem: Problem, known: list[int], are_all_known
     hit = [key for key in known if jobs.intersection(scope.failed_jobs[key])]
     alone = {key for key in hit if jobs.issuperset(scope.failed_jobs[key])}
     if not alone:
-        return "Other jobs failed in the same runs, so this fix alone would let none pass." if hit else ""
+        mostly_failed = len(hit) > MOST * len(problem.runs)  # A job may be allowed to fail, or pass when it is re-run.
+        return "Other jobs failed in the same runs, so this fix alone would let none pass." if mostly_failed else ""
     if not are_all_known and len(alone) == len(known):
-        return ""  # The known runs add nothing to the count of all failed ones.
+        return f"Without the failures of {_leading_job(scope, problem)}, most of these runs could have passed."
     condition = "Without these failures" if problem.jobs else f"Without the failures of {_leading_job(scope, problem)}"
+    if any(one.pipelines == problem.pipelines for one in problem.siblings):
+        condition = "Without the failures of all these jobs"
     if _is_authors_own(scope, problem, jobs):
         condition = f"Had authors run {_leading_job(scope, problem)} before pushing"
     runs = plural(len(alone), "more run") if are_all_known else f"{len(alone):,} of the {len(known):,} known runs"
@@ -62,14 +65,16 @@ def _gain_of_passing(scope: Scope, problem: Problem) -> list[str]:
     failed = [run.run_key for run in problem.runs if run.outcome == "failure" and run.created_at >= scope.period.start]
     known = [key for key in failed if key in scope.failed_jobs]
     are_all_known = bool(problem.jobs) or len(known) >= NEARLY_ALL * len(failed)
+    if not are_all_known and len(known) < LEAST_KNOWN * len(failed):
+        if scope.within(problem.picture.tries).bad.all():
+            return ["While it always fails, it cannot show a new fault."]
+        return ["Too few of its runs' jobs are known to tell what a fix would gain."]
     sentences = [_more_passes(scope, problem, known, are_all_known)]
-    is_spread = not (problem.jobs or problem.leading_jobs)  # Then there is no one thing to mend.
-    if not are_all_known and (len(known) < LEAST_KNOWN * len(failed) or not (is_spread or any(sentences))):
-        return [f"Mending it could have let up to {plural(len(failed), 'more run')} pass."]
     if problem.runner_h and problem.runner_h >= 1:
         hours = ("" if are_all_known else "at least ") + plural(problem.runner_h, "runner-hour")
         of_runs = f"The failed runs wasted {hours} in jobs that failed or were cancelled."
-        sentences.append(f"Its failures wasted {hours} {scope.this_period}." if problem.jobs else of_runs)
+        of_job = f"Its {'flakes' if problem.kind == 'flaky' else 'failures'} wasted {hours} {scope.this_period}."
+        sentences.append(of_job if problem.jobs else of_runs)
     return sentences
 
 

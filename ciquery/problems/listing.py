@@ -5,11 +5,12 @@ from datetime import timedelta
 import pandas as pd
 
 from ciquery.core.errors import UsageError
-from ciquery.core.times import Period, Stretch
+from ciquery.core.times import Period, Stretch, from_ms
 from ciquery.inference.guess import MOST, NEARLY_ALL
 from ciquery.metrics.common import default_week, frame_of
 from ciquery.metrics.releases import period_named
 from ciquery.problems.kinds import KINDS, unexplained
+from ciquery.problems.presence import has_left
 from ciquery.problems.problem import FAILING, SLOW, WAITING, Problem, ShownRun
 from ciquery.problems.scope import Scope
 from ciquery.query import Query
@@ -39,6 +40,13 @@ def _is_same_incident(problem: Problem, cause: Problem) -> bool:
     return problem.state == cause.state or (not cause.has_ended and (cause.is_new or not problem.is_new))
 
 
+def _is_due_to_waits(problem: Problem, cause: Problem) -> bool:
+    """Whole runs got slower or quicker, though no job did, while their jobs waited for runners."""
+    is_of_whole_runs = problem.family == SLOW and not problem.leading_jobs
+    shares_pipeline = problem.project == cause.project and not set(problem.pipelines).isdisjoint(cause.pipelines)
+    return is_of_whole_runs and cause.family == WAITING and shares_pipeline
+
+
 def _least_share(problem: Problem, cause: Problem) -> float:
     """More than this share of a problem's runs must show the cause too.
 
@@ -51,7 +59,7 @@ def _least_share(problem: Problem, cause: Problem) -> float:
 
 def _is_symptom(problem: Problem, cause: Problem) -> bool:
     """Whether the cause's sentence tells the problem too. In the main, that is so if they show in the same runs."""
-    if _is_same_in_another_lane(problem, cause) or _is_same_incident(problem, cause):
+    if any(test(problem, cause) for test in (_is_same_in_another_lane, _is_same_incident, _is_due_to_waits)):
         return True
     share = problem.share_in(cause)
     if problem.blocks_release or not share:
@@ -67,7 +75,19 @@ def _is_symptom(problem: Problem, cause: Problem) -> bool:
         return share > MOST and (problem.kind, problem.subject) == (cause.kind, cause.subject)
     is_sibling = (problem.kind, problem.pipelines) == (cause.kind, cause.pipelines)
     is_of_whole_runs = not (problem.jobs or problem.incident)
+    ends = problem.course.ended_at, cause.course.ended_at
+    if is_of_whole_runs and ends[0] and ends[1] and abs(ends[0] - ends[1]) < timedelta(days=1):
+        share = max(share, cause.share_in(problem))  # They ended together, though one may be told from further back.
     return (is_sibling or is_of_whole_runs) and share > _least_share(problem, cause)
+
+
+def _end_if_jobs_have_left(scope: Scope, problem: Problem) -> None:
+    """Nothing is left to mend in a job that its pipeline no longer has."""
+    own = (job for job in scope.jobs if job.project == problem.project and job.pipeline in problem.pipelines)
+    jobs = [job for job in own if job.job in problem.jobs]
+    if jobs and not problem.course.ended_at and all(has_left(scope, job) for job in jobs):
+        problem.course.ended_at = from_ms(int(max(scope.jobs[job].at[-1] for job in jobs)))
+        problem.predicate = [problem.predicate, f". It has not run since {scope.day(problem.course.ended_at)}"]
 
 
 def _complete(scope: Scope, problems: list[Problem]) -> list[Problem]:
@@ -77,6 +97,7 @@ def _complete(scope: Scope, problems: list[Problem]) -> list[Problem]:
     runs = [ShownRun(**row) for row in rows]
     for problem in problems:
         problem.runs = [run for run in runs if run.run_key in problem.run_keys]
+        _end_if_jobs_have_left(scope, problem)
         problem.state = problem.course.state(scope, problem.project)
         problem.owner = scope.query.config.project(problem.project).team_of(
             tests=problem.tests,
@@ -95,7 +116,8 @@ def problems_of(scope: Scope) -> list[Problem]:
     listed: list[Problem] = []
     for of_kind in by_kind:
         for problem in sorted(of_kind, key=lambda one: -one.weight):
-            if cause := next((other for other in listed if _is_symptom(problem, other)), None):
+            causes = (one for one in listed if any(_is_symptom(problem, part) for part in (one, *one.siblings)))
+            if cause := next(causes, None):
                 cause.symptoms.append(problem)
                 if problem.worsens_cause and not cause.is_new:
                     cause.state = "worse"

@@ -23,6 +23,7 @@ KINDS = (
     unreliable.timeouts,
     jobs.failing_jobs,
     unreliable.flakes,
+    unreliable.mended_flakes,
     causes.failing_tests,
     pipelines.failing_pipelines,
     spells.red_spells,

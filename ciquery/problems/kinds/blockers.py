@@ -73,10 +73,13 @@ def _predicate(scope: Scope, rows: pd.DataFrame, leading: Any, course: Course, f
     text = f"{BLOCKS}: {jobs or 'a run'} failed on {scope.day(leading.since)}"
     if len(failures) > 1:
         verb = "have" if len(names) > 1 else "has"
-        text = f"{BLOCKS}: {jobs or 'it'} {verb} been failing on this branch {course.since_in_words(scope)}"
+        lane = "at night" if leading.lane == "nightly" else "for pushes"
+        text = f"{BLOCKS}: {jobs or 'it'} {verb} been failing {lane} {course.since_in_words(scope)}"
         shards = (job for job in scope.jobs if job.job != job.job_group)
         if len(names) == 1 and any((job.pipeline, job.job_group) == (leading.pipeline, leading.job) for job in shards):
-            text += ", in one or another of its parallel parts"
+            text += ", in at least one of its parallel parts"
+    if not names and len(failures) and (cancelled := scope.failed_jobs.get(failures[-1].run_key)):
+        text += f", with the job {scope.names.of(leading, cancelled[0])} cut off"
     if later := len(set(rows["job"].dropna()) - set(first_jobs)):
         text += f", and {plural(later, 'other job')} {'block' if later > 1 else 'blocks'} it too"
     if (rows["last_bad_sha"] != rows["sha"]).all():

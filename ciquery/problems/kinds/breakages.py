@@ -56,11 +56,12 @@ def _problem(scope: Scope, row: Any, jobs: list[str], tries: Tries) -> Problem:
     run_keys = bad_runs(shown)
     branches = f"on {plural(len(set(shown.party[shown.bad])), 'branch')}"
     error = usual_error(scope, run_keys, jobs)
+    noun = "known run" if row.estimate else "run"
     if is_over:
-        text = f"failed in {plural(len(run_keys), 'run')} {branches} {_when(scope, row.started_at, row.ended_at)}"
+        text = f"failed in {plural(len(run_keys), noun)} {branches} {_when(scope, row.started_at, row.ended_at)}"
         text += error + passed_since(after, "run")
     else:
-        text = f"broke on {scope.day(row.started_at)}, and failed in {so_many_of(shown, 'run')}"
+        text = f"broke on {scope.day(row.started_at)}, and failed in {so_many_of(shown, noun)}"
         text += f" {scope.this_period if is_old else 'since'}, {branches}{error}"
     return Problem(
         kind="breakage",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from ciquery.core.text import Exact, plural
-from ciquery.inference.guess import MOST, NOTABLE_SHARE
+from ciquery.inference.guess import MOST
 from ciquery.metrics.stats.proportions import fisher_p
 from ciquery.problems import figures
 from ciquery.problems.course import SIGNIFICANCE, Course
@@ -43,7 +43,7 @@ def _is_explained(label: str, before: Reading, now: Reading, run_keys: set[int],
         return sum(abs(one.runner_h or 0) for one in news) > MOST * change
     if label == figures.WAIT:
         return any(one.family != FAILING and now.row.pipeline in one.pipelines for one in news)
-    hit = set[int]().union(*(one.run_keys for one in news if one.family == FAILING))
+    hit = set[int]().union(*(part.run_keys for one in news if one.family == FAILING for part in (one, *one.siblings)))
     return len(hit & run_keys) > MOST * change * min(one.row.failed + one.row.passed for one in (before, now))
 
 
@@ -129,8 +129,8 @@ def _problem(scope: Scope, project: str, figure: Figure, listed: list[Problem]) 
         pipelines=[pipeline] if pipeline else [],
         filters={"project": Exact(project)},
         is_fixable=False,
-        # Fewer hours for fewer runs is a quiet week, and no gain.
-        is_minor=label == figures.HOURS and change < 0 and len(shown) < (1 - 2 * NOTABLE_SHARE) * len(earlier),
+        # Runners are also used less in a quiet week, or when a failure stops the runs early.
+        is_minor=label == figures.HOURS and change < 0,
         extra_failed_runs=round(abs(change) * len(shown)) if label in _RATES else 0,
     )
 

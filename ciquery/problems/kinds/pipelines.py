@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ciquery.core.text import Exact, plural
-from ciquery.inference.guess import ENOUGH_CASES, MOST, NOTABLE_SHARE
+from ciquery.core.times import DAY
+from ciquery.inference.guess import ENOUGH_CASES, MOST, NEARLY_ALL, NOTABLE_SHARE
 from ciquery.metrics.stats.bursts import MIN_PARTIES
 from ciquery.model.rows import KEY_LANES
 from ciquery.problems.blame import blame_for
@@ -38,7 +39,8 @@ def _fails_too_often(tries: Tries, lane: str, risen: Any) -> bool:
 def _eased(scope: Scope, tries: Tries, is_problem: Callable[[Tries], bool]) -> tuple[Course, Tries] | None:
     """Like `follow`, for a pipeline that has not recovered, but fails so much less that it is no problem now."""
     now, before = scope.within(tries), scope.before.within(tries)
-    if now.bad.any() and before.bad.any() and is_problem(before) and is_worse(before, now):
+    was_bad = before.bad.any() and (before.bad.mean() > MOST or is_problem(before))
+    if now.bad.any() and was_bad and is_worse(before, now):
         return Course(scope.period.start, ended_at=scope.period.start), now
     return None
 
@@ -90,6 +92,7 @@ def _failing_pipeline(scope: Scope, place: Place, runs: Tries, risen: Any) -> Pr
         leading_jobs=blame.jobs,
         filters=filters_of(place, "pipeline", "lane", "branch"),
         extra_failed_runs=-authors_failures,
+        is_fixable=not blame.is_mended,
         aside=f"{subject} {failed}" if shown.bad.all() and not course.ended_at else "",
     )
 
@@ -107,8 +110,16 @@ def failing_pipelines(scope: Scope) -> Iterator[Problem]:
             yield problem
 
 
+def _since_last_pass(tries: Tries) -> Tries:
+    return tries[np.flatnonzero(~tries.bad).max(initial=-1) + 1 :]
+
+
 def _never_passes(tries: Tries) -> bool:
-    return bool(tries.bad.all() and tries.is_cancelled.mean() > MOST and len(tries) >= ENOUGH_CASES)
+    """New pushes cancel many runs, so after a pass it takes ten cancelled ones in a row, over a day."""
+    if tries.bad.all():
+        return bool(tries.is_cancelled.mean() > MOST and len(tries) >= ENOUGH_CASES)
+    last = _since_last_pass(tries)
+    return bool(len(last) >= 2 * ENOUGH_CASES and last.is_cancelled.mean() >= NEARLY_ALL and np.ptp(last.at) >= DAY)
 
 
 def _how_they_ended(scope: Scope, runs: Tries) -> str:
@@ -128,7 +139,9 @@ def cancelled_pipelines(scope: Scope) -> Iterator[Problem]:
         if not (followed := follow(scope, tries, _never_passes)):
             continue
         course, shown = followed
-        passed_none = f"passed none of its {plural(len(shown), 'run')}"
+        last = "" if shown.bad.all() or course.ended_at else "last "
+        shown = _since_last_pass(shown) if last else shown
+        passed_none = f"passed none of its {last}{plural(len(shown), 'run')}"
         text = f"{passed_none}: {_how_they_ended(scope, shown)}"
         if course.ended_at:
             text = f"passes again since {scope.day(course.ended_at)}, after its runs had mostly been cancelled"

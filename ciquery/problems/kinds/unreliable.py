@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ciquery.core.text import duration, is_missing, percent, plural
+from ciquery.core.times import from_ms
 from ciquery.metrics.timeouts import AT_RISK_SHARE
-from ciquery.problems.course import Course, follow
+from ciquery.problems.course import Course, follow, is_worse
 from ciquery.problems.problem import FAILING, Picture, Problem, bad_hours, bad_runs, filters_of, float_or_none
 from ciquery.problems.scope import Scope
 from ciquery.problems.tries import Tries, failed_in, marked
@@ -53,6 +54,30 @@ def flakes(scope: Scope) -> Iterator[Problem]:
             jobs=[row.job],
             filters=filters_of(row, "pipeline", "job"),
         )
+
+
+def mended_flakes(scope: Scope) -> Iterator[Problem]:
+    for row in scope.before.flakes.query("flakes >= @MIN_FLAKES").itertuples():
+        if (tries := scope.tries_of_job(row.project, row.pipeline, row.job)) is None:
+            continue
+        now, before = scope.within(tries), failed_in(scope.before.within(tries), row.run_keys)
+        if len(now) and not now.bad.any() and before.bad.any() and is_worse(before, now):
+            subject = scope.names.in_pipeline(row)
+            flaked = f"it both failed and passed on {row.flakes:,} of {plural(row.commits, 'commit')}"
+            yield Problem(
+                kind="flaky",
+                family=FAILING,
+                project=row.project,
+                subject=subject,
+                predicate=f"passed all {plural(len(now), 'try')}. The {scope.period.unit} before, {flaked}",
+                course=Course(from_ms(int(before.at[before.bad][0])), from_ms(int(now.at[0])), is_start_known=False),
+                run_keys=bad_runs(before),
+                picture=Picture(tries, f"Tries of {subject}", "failed"),
+                runner_h=bad_hours(before),
+                pipelines=[row.pipeline],
+                jobs=[row.job],
+                filters=filters_of(row, "pipeline", "job"),
+            )
 
 
 def timeouts(scope: Scope) -> Iterator[Problem]:

@@ -221,12 +221,13 @@ def _problem(scope: Scope, starved: Starved, is_over: bool) -> Problem | None:
         shown = shown[shown.at >= scope.before.period.span[0]]  # Queues come and go, so older ones are another matter.
         if not shown.bad.any():
             return None
-        text = f"got runners quickly again after {scope.day(shown.at[-1])}; "
-        text += "until then, " if shown.at[0] >= scope.period.span[0] else f"from {scope.day(shown.at[0])} until then, "
+        first, last = scope.day(shown.at[shown.bad][0]), scope.day(shown.at[-1])
+        when = f"on {first}" if first == last else f"from {first} to {last}"
         if _is_mostly_in_vain(shown):
-            text += f"{so_many_of(marked(shown, shown.never_served), 'try')} had got none"
+            text = f"got no runner in {plural(shown.never_served.sum(), 'try')} {when}. All have got one since"
         else:
-            text += f"{so_many_of(shown, 'try')} had waited {LONG}"
+            hours = plural(shown.seconds.sum() / 3600, "hour")
+            text = f"waited {LONG} in {plural(shown.bad.sum(), 'try')} {when}, {hours} in all. That is over"
     else:
         shown = now
         course.ended_at = None

@@ -15,7 +15,7 @@ from ciquery.metrics.assumptions import trunk_hint
 from ciquery.problems.kinds.blockers import BLOCKS, IDLE_AFTER
 from ciquery.problems.names import some_of
 from ciquery.problems.tries import Place, pass_rate
-from ciquery.release.conditions import NOT_READY, READY, WAIVED
+from ciquery.release.conditions import NOT_READY, READY, UNKNOWN, WAIVED
 from ciquery.report.document import TONES, Inline, Paragraph, Table, Text, plain_text
 from ciquery.report.problem_list import anchor_of
 from ciquery.report.topic import Blocks, Columns, Tables, Topic, among, anchor, name, pipeline_name
@@ -208,13 +208,10 @@ class Verdicts(Topic):
         red = health[(health["branch"] == row.branch) & (health["state"] == "red")]
         only_at_night = set(red["pipeline"]) - set(red.loc[red["lane"] != "nightly", "pipeline"])
         pipelines = Text(some_of(also_red, "pipeline", 3), anchor=anchor(row.project, FAILURES))
+        # Where there is no verdict, these failures may be the very reason.
+        opening = "Failing on this branch" if row.verdict == UNKNOWN else "Also failing, but not part of this verdict"
         which = "the nightly runs of " if set(also_red) <= only_at_night else ""
-        return [
-            f" Also failing, but not part of this verdict: {which}",
-            pipelines,
-            self._never_passed(row, also_red),
-            ".",
-        ]
+        return [f" {opening}: {which}", pipelines, self._never_passed(row, also_red), "."]
 
     def _never_passed(self, row: Any, pipelines: list[str]) -> str:
         """Words to add on those that have failed every night that was looked at, if that is more than this period."""
