@@ -51,7 +51,7 @@ def test_jobs_that_slow_down_together_are_one_cause_and_date_it_better_than_each
     assert (len(tests), lint.cause, lint.likely_title) == (4, 2, f"Change {CHANGE + 8}")
     (cause,) = answers.lasting(ci, changes).head(1).itertuples()
     assert cause.hours_per_week == pytest.approx(4 * 300 * 14 / 3600, rel=0.15)
-    assert told(ci, changes).startswith(f"The step “Test” of {cause.job} in CI takes ")
+    assert told(ci, changes).startswith(f"The step “Test” of {cause.job} in CI got slower")
     assert "counting 3 other jobs" in told(ci, changes) and f"most likely “Change {CHANGE}”" in told(ci, changes)
 
 

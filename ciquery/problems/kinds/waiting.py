@@ -133,7 +133,9 @@ def _one_more_machine(scope: Scope, starved: Starved, waits: Tries) -> str | Non
 
 def _gain(scope: Scope, starved: Starved, waits: Tries) -> str:
     if _is_mostly_in_vain(waits):
-        return "Until a runner takes these jobs, they give no result."
+        if waits.never_served[-1]:
+            return "Until a runner takes these jobs, they give no result."
+        return "Those tries gave no result, but the newest one got a runner."
     hours = f"{plural(waits.seconds.sum() / 3600, 'hour')} of waiting, added up over {plural(len(waits), 'try')}"
     return (starved.fleet and _one_more_machine(scope, starved, waits)) or f"A fix could have saved up to {hours}."
 
