@@ -39,8 +39,7 @@ def _fails_too_often(tries: Tries, lane: str, risen: Any) -> bool:
 def _eased(scope: Scope, tries: Tries, is_problem: Callable[[Tries], bool]) -> tuple[Course, Tries] | None:
     """Like `follow`, for a pipeline that has not recovered, but fails so much less that it is no problem now."""
     now, before = scope.within(tries), scope.before.within(tries)
-    was_bad = before.bad.any() and (before.bad.mean() > MOST or is_problem(before))
-    if now.bad.any() and was_bad and is_worse(before, now):
+    if now.bad.any() and before.bad.any() and is_problem(before) and is_worse(before, now):
         return Course(scope.period.start, ended_at=scope.period.start), now
     return None
 
