@@ -126,6 +126,12 @@ class Scope:
         return self.with_lookback.shared(shortages.all_waits)
 
     @cached_property
+    def waits_by_pipeline(self) -> dict[tuple[str, str], pd.DataFrame]:
+        """The `waits` by project and pipeline, with only the columns that a job's own waits need."""
+        columns = ["pipeline", "job", "job_group", "run_key", "run_at", "asked_at", "queue_s", "never_served"]
+        return {key: own[columns] for key, own in self.waits.groupby(["project", "pipeline"])}
+
+    @cached_property
     def gates(self) -> set[str]:
         """The failed jobs that only sum up others or wait for them. They are never to blame."""
         return {row["stable_job"] for row in self.during.without("job", "step").rows(_GATES)}

@@ -87,8 +87,8 @@ def _starved_pools(scope: Scope, shortage: Any) -> Starved:
 def _starved_jobs(scope: Scope, shortage: Any) -> Iterator[Starved]:
     """Jobs that differ only in a version go by one name, so what is said of that name must hold for them all."""
     for pipeline, job in shortage.members:
-        waits = scope.waits[(scope.waits["project"] == shortage.project) & (scope.waits["pipeline"] == pipeline)]
-        for name in waits.loc[waits["job"] == job, "job_group"].tail(1):
+        waits = scope.waits_by_pipeline[shortage.project, pipeline]
+        for name in waits["job_group"][waits["job"] == job].tail(1):
             group = Job(shortage.project, pipeline, name, name)
             own = waits[waits["job_group"].isin(scope.names.twins(group))]
             yield Starved(shortage.project, scope.names.in_pipeline(group), own, pools=[], incident=shortage.name)
@@ -114,7 +114,7 @@ def _take_turns(scope: Scope, starved: Starved) -> bool:
     long_waits = starved.waits.query("queue_s >= @STARVED_S and run_at >= @scope.period.start").reset_index()
     pairs = long_waits.merge(scope.waits, on="run_key", suffixes=("", "_other"))
     asked_apart = (pairs["asked_at"] - pairs["asked_at_other"]).dt.total_seconds()
-    after_its_end = asked_apart + pairs["queue_s"] - pairs["queue_s_other"] - pairs["duration_s_other"]
+    after_its_end = asked_apart + pairs["queue_s"] - pairs["queue_s_other"] - pairs["duration_s"]
     follows = (asked_apart.abs() <= AT_ONCE_S) & after_its_end.between(0, AT_ONCE_S)
     return bool(pairs.loc[follows, "index"].nunique() > MOST * len(long_waits))
 
