@@ -124,9 +124,8 @@ def check_failures(raw: Raw, finding: dict, in_period: list[str]) -> Faults:
         tried.sort(key=lambda job: (raw.runs[str(job["run_id"])]["created_at"], job.get("run_attempt", 1)))
         if sum(job["conclusion"] in FAILED for job in tried[-number(found[2]) :]) != number(found[1]):
             yield "its newest tries do not show that it has eased so"
-    if (found := re.search(r"(?:failed in|hit) (?:all )?([\d,]+)(?: of [\d,]+)? (?:known )?runs", text)) and number(
-        found[1]
-    ) != len(ids):
+    found = re.search(r"(?:failed in|hit) (?:all )?([\d,]+)(?: of [\d,]+)? (?:known )?runs", text)
+    if found and number(found[1]) != len(ids):
         yield f"it has {len(ids)} runs"
     if found := re.search(
         r"([\d,]+) (?:more runs?|of the [\d,]+ known runs) [wc]ould have passed", finding["gain"] or ""

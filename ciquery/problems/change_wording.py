@@ -57,7 +57,7 @@ def commits_link(query: Query, row: Any) -> Inline:
     return ["probably among ", Text(f"the {count}commits {days}", row.compare_url)]
 
 
-def is_told_by_lane(row: Any) -> bool:
+def _is_told_by_lane(row: Any) -> bool:
     """Whether its figures are said to be of one lane. For a drift, nothing shows that the others were spared."""
     return bool(row.spares_a_lane and row.kind != "drift")
 
@@ -115,7 +115,7 @@ def change_predicate(jobs: JobNames, row: Any, day: str) -> str:
     where = ""
     if row.shards > 1:
         where = f" {'on average for each of' if is_by_shard else 'in all, over'} its parallel parts"
-    where += _IN_LANE.get(row.lane, "") if is_told_by_lane(row) else ""
+    where += _IN_LANE.get(row.lane, "") if _is_told_by_lane(row) else ""
     if row.kind == "drift":
         text = f"has {'grown' if row.rate_per_month > 0 else 'shrunk'} by {percent(abs(row.rate_per_month))} a month"
         text += f" since {day}, from {before} to {after}{where}"

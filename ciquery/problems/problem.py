@@ -152,14 +152,18 @@ class Problem:
     def sentence(self, anchor: str | None = None, with_cost: bool = True) -> Inline:
         """Its subject and predicate, and what its symptoms add. The figures are those of its own subject alone."""
         more = [self.cost_note] if with_cost else []
-        symptoms = [] if self.has_ended or self.blocks_release else self.symptoms
-        if count := len({one.subject for one in self.siblings if one in symptoms}):
-            verb = "waited long too" if self.family == WAITING else "failed with it"
-            more.append(f"At least {plural(count, 'other job')} {verb}")
-        # A symptom in the same failed runs says nothing new.
-        news = (one for one in symptoms if self.family == WAITING or one.share_in(self) < NEARLY_ALL)
-        more += [one.aside for one in news if one.aside][:1]
+        if not (self.has_ended or self.blocks_release):
+            more += self._on_symptoms()
         return [self.link(anchor), " ", self.predicate, *(f". {text}" for text in more if text)]
+
+    def _on_symptoms(self) -> list[str]:
+        sentences = []
+        if count := len({one.subject for one in self.siblings}):
+            verb = "waited long too" if self.family == WAITING else "failed with it"
+            sentences.append(f"At least {plural(count, 'other job')} {verb}")
+        # A symptom in the same failed runs says nothing new.
+        news = (one for one in self.symptoms if self.family == WAITING or one.share_in(self) < NEARLY_ALL)
+        return sentences + [one.aside for one in news if one.aside][:1]
 
     @property
     def clause(self) -> Inline:

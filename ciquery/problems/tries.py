@@ -104,10 +104,14 @@ def pass_rate(runs: Tries) -> float:
     return float((~has_failed).sum() / max(len(has_failed), 1))
 
 
+def bad_branches(tries: Tries) -> int:
+    """On how many branches or pull requests a try was bad."""
+    return len(set(tries.party[tries.bad]))
+
+
 def hits_more_than_authors(tries: Tries) -> bool:
     """A few authors' attempts to mend their own pull requests are no problem of CI."""
-    bad = tries[tries.bad]
-    return bool(len(set(bad.party)) >= MIN_PARTIES or bad.is_key_lane.sum() >= FAILURES_AFTER_REVIEW)
+    return bool(bad_branches(tries) >= MIN_PARTIES or tries.is_key_lane[tries.bad].sum() >= FAILURES_AFTER_REVIEW)
 
 
 def has_turned_bad(tries: Tries, least: int) -> bool:

@@ -13,7 +13,7 @@ from ciquery.problems.course import LONG_RECOVERY, Course, is_worse
 from ciquery.problems.failure_wording import passed_since, so_many_of, usual_error
 from ciquery.problems.problem import FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Tries, failed_in, joined, marked
+from ciquery.problems.tries import Tries, bad_branches, failed_in, joined, marked
 
 FEW_RUNS = 2 * ENOUGH_CASES
 """A breakage that is over, and failed fewer runs than this, is too small for the first screen."""
@@ -54,7 +54,7 @@ def _problem(scope: Scope, row: Any, jobs: list[str], tries: Tries) -> Problem:
     is_old = not is_over and row.started_at < scope.period.start and scope.within(shown).bad.any()
     shown = scope.within(shown) if is_old else shown
     run_keys = bad_runs(shown)
-    branches = f"on {plural(len(set(shown.party[shown.bad])), 'branch')}"
+    branches = f"on {plural(bad_branches(shown), 'branch')}"
     error = usual_error(scope, run_keys, jobs)
     noun = "known run" if row.estimate else "run"
     if is_over:

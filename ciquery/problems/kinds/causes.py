@@ -15,7 +15,7 @@ from ciquery.problems.failure_wording import so_many_of
 from ciquery.problems.names import some_of
 from ciquery.problems.problem import FAILING, Picture, Problem, bad_runs
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Tries, hits_more_than_authors, joined, marked
+from ciquery.problems.tries import Tries, bad_branches, hits_more_than_authors, joined, marked
 
 LEAST_RUNS = 3
 MAX_NAME = 100
@@ -37,7 +37,7 @@ def _hits_several(runs: Tries) -> bool:
 
 
 def _hits_unrelated_branches(runs: Tries) -> bool:
-    return len(set(runs.party[runs.bad])) >= MIN_PARTIES
+    return bad_branches(runs) >= MIN_PARTIES
 
 
 def _failed_starts(scope: Scope) -> dict[str, Counter[str]]:

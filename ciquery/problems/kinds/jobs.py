@@ -12,7 +12,7 @@ from ciquery.problems.failure_wording import against_earlier, last_in_a_row, rec
 from ciquery.problems.presence import has_new_name
 from ciquery.problems.problem import FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Job, Tries, has_turned_bad, hits_more_than_authors
+from ciquery.problems.tries import Job, Tries, bad_branches, has_turned_bad, hits_more_than_authors
 
 MANY_TRIES = 20
 """So many tries show that a job mostly fails, even if they are all of one pull request."""
@@ -45,7 +45,7 @@ def _harms_nobody(scope: Scope, shown: Tries) -> bool:
 
 def _still_fails(scope: Scope, job: Job, course: Course, tries: Tries) -> str:
     shown = scope.within(tries)
-    branches = len(set(shown.party[shown.bad]))
+    branches = bad_branches(shown)
     is_in_review = not shown.is_key_lane[shown.bad].all()
     text = f"failed {so_many_of(shown, 'try')}" + (f" on {plural(branches, 'branch')}" if is_in_review else "")
     text += (

@@ -17,7 +17,7 @@ from ciquery.problems.course import Course, follow, is_worse
 from ciquery.problems.failure_wording import against_earlier, last_in_a_row, recovered, so_many_of
 from ciquery.problems.problem import ANY, FAILING, Picture, Problem, bad_hours, bad_runs, filters_of
 from ciquery.problems.scope import Scope
-from ciquery.problems.tries import Place, Tries, decided, joined, marked
+from ciquery.problems.tries import Place, Tries, bad_branches, decided, joined, marked
 
 _RUNS_OF = {"nightly": "nightly run", "pull_request": "pull request run", "merge_queue": "merge queue run"}
 
@@ -60,7 +60,7 @@ def _failing_pipeline(scope: Scope, place: Place, runs: Tries, risen: Any) -> Pr
     elif scope.within(runs).never_started.any():
         failed += " that could start"
     if not course.ended_at:
-        branches = "" if place.branch else f", on {plural(len(set(shown.party[shown.bad])), 'branch')}"
+        branches = "" if place.branch else f", on {plural(bad_branches(shown), 'branch')}"
         text = (
             failed
             + branches

@@ -29,6 +29,10 @@ def _flaked_in(scope: Scope, row: Any) -> list[int]:
     return [*row.run_keys, *earlier["run_keys"].explode()]
 
 
+def _how_it_flaked(row: Any) -> str:
+    return f"it both failed and passed on {row.flakes:,} of {plural(row.commits, 'commit')}"
+
+
 def flakes(scope: Scope) -> Iterator[Problem]:
     for row in scope.flakes.query("flakes >= @MIN_FLAKES").itertuples():
         runner_h, waited_h = float_or_none(row.wasted_h), float_or_none(row.waited_h)
@@ -44,7 +48,7 @@ def flakes(scope: Scope) -> Iterator[Problem]:
             family=FAILING,
             project=row.project,
             subject=subject,
-            predicate=f"is flaky: it both failed and passed on {row.flakes:,} of {plural(row.commits, 'commit')}",
+            predicate=f"is flaky: {_how_it_flaked(row)}",
             course=course,
             run_keys=set(map(int, row.run_keys)),
             picture=Picture(tries, f"Tries of {subject}", "flaked"),
@@ -63,13 +67,13 @@ def mended_flakes(scope: Scope) -> Iterator[Problem]:
         now, before = scope.within(tries), failed_in(scope.before.within(tries), row.run_keys)
         if len(now) and not now.bad.any() and before.bad.any() and is_worse(before, now):
             subject = scope.names.in_pipeline(row)
-            flaked = f"it both failed and passed on {row.flakes:,} of {plural(row.commits, 'commit')}"
+            earlier = f"The {scope.period.unit} before, {_how_it_flaked(row)}"
             yield Problem(
                 kind="flaky",
                 family=FAILING,
                 project=row.project,
                 subject=subject,
-                predicate=f"passed all {plural(len(now), 'try')}. The {scope.period.unit} before, {flaked}",
+                predicate=f"passed all {plural(len(now), 'try')}. {earlier}",
                 course=Course(from_ms(int(before.at[before.bad][0])), from_ms(int(now.at[0])), is_start_known=False),
                 run_keys=bad_runs(before),
                 picture=Picture(tries, f"Tries of {subject}", "failed"),
