@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+import sys
 
 import duckdb
 import pandas as pd
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import ciquery
-from ciquery.cache import migrations, writing
+from ciquery.cache import migrations, parquet, writing
 from ciquery.model.rows import Job, Run, Step
 from tests.builders import GITHUB_CONFIG, NOW, Killed, add_build, add_simple, fail_at, make_older, rows, stored_steps
 from tests.payloads import DAY, MONDAY, WEEK, job, run
@@ -128,3 +129,11 @@ def test_a_row_refuses_a_misspelt_column(row):
         row.durration_s = 1
     with pytest.raises(TypeError, match="durration_s"):
         type(row)(durration_s=1)
+
+
+def test_runs_that_were_read_are_freed_at_once(older):
+    """A sync reads thousands for each commit, and the garbage collector may come many commits later."""
+    paths = {table: next((older.data / table).rglob("*.parquet")) for table in ("runs", "jobs")}
+    (stored,) = parquet.read_runs(paths)
+    unshared = Run("github", "github.com", "1")
+    assert sys.getrefcount(stored) == sys.getrefcount(unshared)

@@ -14,6 +14,8 @@ from ciquery.model.schema import TABLES
 
 ROW_GROUP_ROWS = 61_440
 READ_BATCH_ROWS = 8_192
+RowsByKey = dict[str, dict[tuple[Any, ...], Any]]
+"""Rows by their table's name, and then by their key."""
 
 
 def to_tables(runs: Iterable[Run]) -> dict[str, pa.Table]:
@@ -54,22 +56,22 @@ def read_keys(path: Path) -> pa.ChunkedArray:
         return file.read(["run_key"], use_threads=False)["run_key"]
 
 
+def _row_of(rows_by_key: RowsByKey, name: str, values: Json) -> Any:
+    """The table's row with these values' key. A new one is entered in `rows_by_key` and in its parent's list."""
+    table = TABLES[name]
+    key = tuple(values[column] for column in table.key)
+    rows = rows_by_key[name]
+    if key not in rows:
+        rows[key] = table.row(**{column: values[column] for column in table.own_columns if column in values})
+        if table.parent:
+            parent = _row_of(rows_by_key, table.parent, {column: values[column] for column in table.inherited})
+            getattr(parent, name).append(rows[key])
+    return rows[key]
+
+
 def read_runs(paths: dict[str, Path], run_keys: Collection[int] | None = None) -> list[Run]:
     """Reads runs, with the rows of the other tables nested in them. A row whose parent is lost gets a bare one."""
-    rows_by_key: dict[str, dict[tuple[Any, ...], Any]] = {name: {} for name in TABLES}
-
-    def row_of(name: str, values: Json) -> Any:
-        table = TABLES[name]
-        key = tuple(values[column] for column in table.key)
-        if key not in rows_by_key[name]:
-            rows_by_key[name][key] = table.row(
-                **{column: values[column] for column in table.own_columns if column in values}
-            )
-            if table.parent:
-                parent = row_of(table.parent, {column: values[column] for column in table.inherited})
-                getattr(parent, name).append(rows_by_key[name][key])
-        return rows_by_key[name][key]
-
+    rows_by_key: RowsByKey = {name: {} for name in TABLES}
     wanted = pa.array(run_keys or (), pa.int64())
     for name, path in paths.items():
         schema_in_ms = pa.schema(
@@ -78,7 +80,7 @@ def read_runs(paths: dict[str, Path], run_keys: Collection[int] | None = None) -
         for batch in batches(path, name):
             kept = batch if run_keys is None else batch.filter(pc.is_in(batch["run_key"], wanted))
             for values in kept.cast(schema_in_ms).to_pylist():
-                row_of(name, values)
+                _row_of(rows_by_key, name, values)
     return list(rows_by_key["runs"].values())
 
 

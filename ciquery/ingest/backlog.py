@@ -166,7 +166,7 @@ class CacheBacklog:
                 # The table is large, so only the latest is kept. Sources whose settings are alike share it.
                 for old_key in [old_key for old_key in results if old_key[0] == _BACKLOG]:
                     del results[old_key]
-                results[_BACKLOG, settings] = query.fetch(_BACKLOG, **parameters)
+                results[_BACKLOG, settings] = query.table(_BACKLOG, **parameters)
             all_sources = results[_BACKLOG, settings]
             results[key] = self._query(since).fetch(_OF_SOURCE.format(sql), all_sources=all_sources, **of_source)
         return results[key]

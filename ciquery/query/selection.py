@@ -252,7 +252,7 @@ class Query:
         return self._select(sql, parameters, to_frame)
 
     def table(self, sql: str, **parameters: Any) -> pa.Table:
-        """As `fetch`, for millions of rows. It needs less memory, but plans the query twice."""
+        """As `fetch`, for a large result. It needs less memory, but plans the query twice."""
         return self._select(sql, parameters, to_large_arrow)
 
     def fetch(self, sql: str, **parameters: Any) -> pa.Table:
