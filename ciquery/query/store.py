@@ -90,6 +90,7 @@ def write(connection: Connection, path: Path, fill: Callable[[], None], note: st
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         (path.parent / "CACHEDIR.TAG").write_text(_BACKUP_TAG, encoding="utf-8")
         connection.execute(f"ATTACH {_quoted(draft)} AS kept (ROW_GROUP_SIZE {ROWS_PER_GROUP})")
+        connection.execute("SET write_buffer_row_group_count = 1")  # Else it holds five groups before it writes any.
         fill()
         connection.execute("CREATE TABLE kept.label AS SELECT ? AS file_name, ? AS note", [path.name, note])
         connection.execute("CHECKPOINT kept; DETACH kept")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ciquery.core.times import DAY, Span
 from ciquery.metrics.common import choose
@@ -24,16 +25,16 @@ MIN_DAYS = 2 * daily.MIN_DAYS
 JOBS_PER_PASS = 30_000
 """The steps of more jobs than this are read in several passes, to bound memory."""
 _STEPS_PER_JOB = 10
-_ARRAYS = ("times", "seconds", "run_keys", "starts", "shards")
+_LISTS = ("seconds", "run_keys", "starts", "shards")
 # Pull requests can number thousands a day. A random sample of 50 a day dates a change just as well.
-RUNS = """
+_SAMPLE = """
     SELECT run_key, project, pipeline, lane, created_at, epoch_ms(created_at) AS at, sha, url, repo, repo_url, branch,
            job_count, estimate, is_key_lane, event, has_details, outcome,
            if(outcome = 'success' AND NOT rerun, duration_s, NULL) AS run_s,
            weight * if(is_key_lane, 1, greatest(count(*) OVER day / 50, 1)) AS weight
     FROM sampled_runs WHERE created_at IS NOT NULL AND job_count > 0 AND did_work IS NOT false AND NOT is_chore
     WINDOW day AS (PARTITION BY pipeline_key, lane, epoch_ms(created_at) // 86_400_000)
-    QUALIFY is_key_lane OR row_number() OVER (day ORDER BY run_key) <= 50"""
+    QUALIFY is_key_lane OR row_number() OVER (day ORDER BY run_key) <= 50 ORDER BY run_key"""
 _BLIND_WEEKS = """
     SELECT project, pipeline, lane, list(DISTINCT epoch_ms(week)) AS starts FROM sampled_runs
     WHERE weight IS NULL AND week IS NOT NULL GROUP BY ALL"""
@@ -68,24 +69,21 @@ _TIMINGS_OF = {
 # Each lane, pool and pushed branch is a series of its own, so that a change in their mix is no shift.
 # `IS true` keeps DuckDB from a join in which it would hold the steps in memory, rather than the runs.
 _SERIES = """
-    WITH sample AS MATERIALIZED ({runs})
     SELECT project, pipeline, job, step, lane, occurrence, branch,
-           list(epoch_ms(created_at)) AS times, list(duration_s) AS seconds, list(run_key) AS run_keys,
+           list(duration_s) AS seconds, list(run_key) AS run_keys,
            list(epoch_ms(coalesce(started_at, created_at))) AS starts, list(shards::SMALLINT) AS shards
     FROM (SELECT * REPLACE (
               if(run_key IN (SELECT run_key FROM sample WHERE is_key_lane OR event = 'push'), branch, NULL) AS branch)
           FROM ({timings}) WHERE (run_key IN (SELECT run_key FROM sample)) IS true)
-    GROUP BY project, pipeline, job, step, lane, pool, occurrence, branch
-    ORDER BY project, pipeline, job, step, lane, occurrence, branch"""
+    GROUP BY project, pipeline, job, step, lane, pool, occurrence, branch"""
 _POINTS = """
-    WITH sample AS MATERIALIZED ({runs})
     SELECT project, pipeline, lane, job::TEXT AS job, step::TEXT AS step, created_at AS started_at, duration_s,
            'success' AS outcome, url, shards
     FROM ({timings}) JOIN (SELECT run_key, url FROM sample) USING (run_key) ORDER BY ALL"""
 
 
 class SampledRun(NamedTuple):
-    """A run whose durations are looked at: a row of `RUNS`."""
+    """A run whose durations are looked at: a row of `_SAMPLE`."""
 
     run_key: int
     project: str
@@ -154,8 +152,13 @@ class Series:
         return daily.summarise(self.times / DAY, self.seconds)
 
 
+def _sample(query: Query) -> pa.Table:
+    """The rows of `_SAMPLE`, in the order of their keys."""
+    return query.fetch(_SAMPLE)
+
+
 def sampled_runs(query: Query) -> SampledRuns:
-    return {row["run_key"]: SampledRun(**row) for row in query.rows(RUNS)}
+    return {row["run_key"]: SampledRun(**row) for row in query.shared(_sample).to_pylist()}
 
 
 def blind_weeks_of(query: Query) -> BlindWeeks:
@@ -172,20 +175,25 @@ def _chained(in_pools: list[Series]) -> list[Series]:
         earlier = next((chain for chain in chains if chain.times[-1] < series.times[0]), None)
         if earlier:
             earlier.pool_changes += (int(series.times[0]),)
-            for name in _ARRAYS:
+            for name in ("times", *_LISTS):
                 setattr(earlier, name, np.concatenate([getattr(earlier, name), getattr(series, name)]))
         else:
             chains.append(series)
     return chains
 
 
-def _series_in(table: pa.Table) -> Iterator[list[Series]]:
+def _series_in(table: pa.Table, sample: pa.Table) -> Iterator[list[Series]]:
     """Yields the series of each subject in these rows of `_SERIES`. One subject's at a time are in memory."""
-    rows = enumerate(table.drop_columns(list(_ARRAYS)).to_pylist())
+    run_keys, run_times = sample["run_key"].to_numpy(), sample["at"].to_numpy()
+    # Only the names are sorted, since an ORDER BY would copy every duration twice more.
+    labels = table.drop_columns(list(_LISTS))
+    places = pc.sort_indices(labels, [(name, "ascending") for name in labels.column_names])
+    rows = zip(places.to_pylist(), labels.take(places).to_pylist(), strict=True)
     for subject, own in groupby(rows, lambda row: Subject._make(row[1][name] for name in Subject._fields)):
         by_all_but_pool: dict[object, list[Series]] = {}
         for index, names in own:
-            arrays = {name: table[name][index].values.to_numpy() for name in _ARRAYS}
+            arrays = {name: table[name][index].values.to_numpy() for name in _LISTS}
+            arrays["times"] = run_times[run_keys.searchsorted(arrays["run_keys"])]
             order = np.lexsort((arrays["seconds"], arrays["run_keys"], arrays["times"]))  # The last key sorts first.
             series = Series(subject, names["lane"], **{name: array[order] for name, array in arrays.items()})
             by_all_but_pool.setdefault((names["lane"], names["occurrence"], names["branch"]), []).append(series)
@@ -196,11 +204,12 @@ def series_by_subject(query: Query, level: str, runs: SampledRuns) -> Iterator[l
     """Yields the series of each subject at this level."""
     jobs_per_pass = JOBS_PER_PASS if level == "step" else JOBS_PER_PASS * _STEPS_PER_JOB
     passes = math.ceil(sum(run.job_count for run in runs.values()) / jobs_per_pass)
-    sql = _SERIES.format(runs=RUNS, timings=_TIMINGS_OF[level])
+    sql = _SERIES.format(timings=_TIMINGS_OF[level])
+    sample = query.shared(_sample)
     for part in range(passes):
-        yield from _series_in(query.table(sql, passes=passes, part=part))
+        yield from _series_in(query.table(sql, sample=sample, passes=passes, part=part), sample)
 
 
 def timings(query: Query, level: str) -> pd.DataFrame:
     choose("level", level, LEVELS)
-    return query.frame(_POINTS.format(runs=RUNS, timings=_TIMINGS_OF[level]), passes=1, part=0)
+    return query.frame(_POINTS.format(timings=_TIMINGS_OF[level]), sample=query.shared(_sample), passes=1, part=0)
