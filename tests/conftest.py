@@ -25,6 +25,7 @@ from tests.server import Providers
 matplotlib.use("Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
+ONE_THREAD = {"threads": 1} | ({} if duckdb.__version__.startswith("1.") else {"async_threads": 0})
 
 
 class Home:
@@ -89,9 +90,7 @@ def pytest_collection_finish():
 def _one_thread(monkeypatch):
     """The workers fill every core already. Commands and kernels in processes of their own still use all."""
     connect = duckdb.connect
-    monkeypatch.setattr(
-        duckdb, "connect", lambda *path, config=(): connect(*path, config=dict(config) | {"threads": 1})
-    )
+    monkeypatch.setattr(duckdb, "connect", lambda *path, config=(): connect(*path, config=dict(config) | ONE_THREAD))
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
 
 
