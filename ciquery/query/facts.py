@@ -28,7 +28,7 @@ Run = Callable[[Connection, str], Result]
 """A function that runs a whole statement, and returns its rows."""
 KEPT_TABLES = ("fact_runs", "fact_jobs", "job_names")
 _KEPT_VIEWS = {name: f"FROM kept.{name}" for name in KEPT_TABLES}
-_KEPT_VIEWS["run_names"] = VIEWS["run_names"].replace("laned_runs", "fact_runs")
+_KEPT_VIEWS["run_names"] = VIEWS["run_names"].replace("laned_runs", "kept.fact_runs")
 _WITHOUT_RULES = {name: empty_select(schema) for name, schema in traits.SCHEMAS.items()}
 """Until a rule has been applied, its table is empty."""
 
@@ -153,13 +153,13 @@ class LiveFacts(Facts):
         """Writes the facts into the database `kept`."""
         self._keep_table("job_names", {})
         self._keep_table("fact_runs", {})
-        self._keep_table("fact_jobs", {name: _KEPT_VIEWS[name] for name in ("fact_runs", "run_names")})
+        self._keep_table("fact_jobs", {"run_names": _KEPT_VIEWS["run_names"]})
 
     def _keep_table(self, name: str, views: Views) -> None:
         def create(connection: Connection, sql: str) -> None:
             connection.execute(f"CREATE TABLE kept.{name} AS {sql}")
 
-        self.select(f"FROM {name}", views, since=None, until=None, run=create)
+        self.select(self.views.get(name, f"FROM {name}"), views, since=None, until=None, run=create)
 
     def _table(self, since: datetime | None, sql: str, **parameters: object) -> pa.Table:
         return self.select(sql, views={}, since=since, until=None, run=partial(to_arrow, parameters=parameters))

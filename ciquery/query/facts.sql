@@ -3,6 +3,14 @@
 -- stored_* are the cache's tables. catalog comes from catalog.py, and the tables of what rules decide (run_pulls,
 -- run_traits, pipeline_traits, job_names, job_roles and pool_names) from traits.py. connection.py has the macros.
 
+-- Each run with its pipeline. It is quicker than named_runs, for the rules that need no more.
+keyed_runs AS (
+    FROM (SELECT run_key, event, created_at, attempt, outcome, skipped_groups,
+                 catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline) AS catalog_key
+          FROM stored_runs)
+    JOIN (SELECT catalog_key, pipeline_key, project FROM catalog) USING (catalog_key)
+);
+
 named_runs AS (
     SELECT stored.* EXCLUDE (project, source, repo, pipeline) REPLACE (
                coalesce(tested_branch(event, catalog.project, catalog.pipeline), branch, pull_base) AS branch,

@@ -18,7 +18,7 @@ pool_names AS (
 
 -- Runs of one day with the same jobs are one line-up. `example` is the newest run in which the job passed.
 job_histories AS (
-    WITH dated AS MATERIALIZED (SELECT run_key, pipeline_key, created_at FROM named_runs),
+    WITH dated AS MATERIALIZED (SELECT run_key, pipeline_key, created_at FROM keyed_runs),
     signed AS (SELECT run_key, attempt, sum(hash(job)) AS signature FROM stored_jobs GROUP BY ALL),
     examples AS (
         SELECT pipeline_key, min((run_key, attempt)) AS example, min(created_at) AS created_at
@@ -56,7 +56,7 @@ job_behaviour AS (
                (first_trouble < finished_at) IS true AS follows_trouble,
                (last_work_start >= finished_at) IS true AS precedes_work
         FROM stored_jobs
-        JOIN (SELECT run_key, pipeline_key, event, coalesce(epoch_ms(created_at), 0) AS run_at FROM named_runs)
+        JOIN (SELECT run_key, pipeline_key, event, coalesce(epoch_ms(created_at), 0) AS run_at FROM keyed_runs)
         USING (run_key) JOIN attempts USING (run_key, attempt))
     SELECT pipeline_key, coalesce(stable_job, job) AS job, list(DISTINCT job) AS raw_names,
            max(struct_pack(at := run_at, run_key, job)) FILTER (outcome = 'success') AS example,
@@ -87,7 +87,7 @@ run_traits AS (
                is_work AND coalesce(duration_s < shortest_work_s, false) AS did_no_work
         FROM stored_jobs
         JOIN (SELECT run_key, pipeline_key, project, event, attempt AS last_attempt, outcome = 'failure' AS run_failed,
-                     skipped_groups IS NOT NULL AS skips_groups FROM named_runs) USING (run_key)
+                     skipped_groups IS NOT NULL AS skips_groups FROM keyed_runs) USING (run_key)
         LEFT JOIN job_roles USING (pipeline_key, job)),
     summed AS (
         SELECT run_key,

@@ -53,9 +53,14 @@ def views_read_by(sql: str, views: Views) -> list[str]:
 
 
 def _without_detours(view: str, views: Views) -> str:
-    """A view that only passes on another takes that one's SQL, since DuckDB plans every column of every layer."""
-    passed_on = re.fullmatch(r"FROM (\w+)\s*", view)
-    return _without_detours(views[passed_on[1]], views) if passed_on and passed_on[1] in views else view
+    """Skips a layer that only passes rows on, since DuckDB plans every column of every layer."""
+    start = re.match(r"FROM (\w+)", view)
+    if not start or start[1] not in views:
+        return view
+    source = _without_detours(views[start[1]], views)
+    clauses = view[start.end() :]
+    is_bare_table = re.fullmatch(r"FROM [\w.]+\s*", source)
+    return source + clauses if is_bare_table or not clauses.strip() else view
 
 
 def with_views(sql: str, views: Views) -> str:
