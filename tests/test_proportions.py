@@ -3,13 +3,14 @@
 import random
 
 import pytest
-from scipy import stats
 
 from ciquery.metrics.stats.proportions import chance_of_at_least, fisher_p, wilson_interval
 
 
 @pytest.mark.parametrize("most", [3, 30, 5_000])
 def test_intervals_tails_and_tests_agree_with_scipy(most):
+    from scipy import stats  # It takes seconds, so only the worker that runs this test imports it.
+
     chance = random.Random(most)
     for _ in range(40):
         a, b, c, d = (chance.randint(0, most) for _ in range(4))

@@ -19,12 +19,12 @@ named_runs AS (
                   OR tests_another_commit(provider, trigger), NULL, sha) AS sha,
                coalesce(pr_number, pull_number) AS pr_number),
            stored.pipeline AS run_name, stored.sha AS reported_sha, created_at AS run_created_at,
-           catalog.project, catalog.source, catalog.repo, catalog.pipeline, pipeline_key, guessed_trunk,
+           catalog.project, catalog.source, catalog.repo, catalog.pipeline, catalog_key, pipeline_key, guessed_trunk,
            -- Known without details too, since a finished run is seldom updated again.
            seconds(coalesce(reported_started_at, created_at), coalesce(reported_finished_at, updated_at)) AS elapsed_s
-    FROM (SELECT *, catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline) AS catalog_key
-          FROM stored_runs) stored
-    JOIN catalog USING (catalog_key) LEFT JOIN run_pulls USING (run_key)
+    FROM stored_runs stored LEFT JOIN run_pulls USING (run_key)
+    JOIN catalog ON catalog_key = catalog_key(provider, server, stored.source, source_id, stored.project, stored.repo,
+                                              pipeline_id, stored.pipeline)
 );
 
 laned_runs AS (
