@@ -16,8 +16,8 @@ from ciquery.core.times import UNDATED, partition_of, to_ms
 from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
 
-Stamp = tuple[int, int, int]
-"""A file's inode, its size and the time of its last change."""
+Stamp = tuple[int, int, int, int]
+"""A file's inode, its size and its two times of change. A restore can set the first time back, but not the second."""
 
 
 class Overtaken(Exception):
@@ -29,7 +29,7 @@ def _stamp(path: Path) -> Stamp | None:
         status = path.stat()
     except FileNotFoundError:
         return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @dataclass(frozen=True, eq=False)
