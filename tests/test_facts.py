@@ -72,6 +72,22 @@ def test_a_file_that_is_restored_from_a_backup_is_noticed(loaded):
     assert jobs_of(loaded.open()) == JOBS
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows keeps no second time of change")
+def test_a_file_that_is_overwritten_with_the_same_size_and_time_is_noticed(loaded, builds):
+    assert jobs_of(loaded.open()) == JOBS
+    path = next((loaded.data / "jobs").rglob("*.parquet"))
+    shutil.copy2(shutil.copy2(path, "saved.parquet"), path)
+    assert jobs_of(loaded.open()) == JOBS
+    assert len(builds) == 2
+
+
+def test_names_that_hold_sql_select_like_any_other(home):
+    made, name = run(1), "Copy FROM runs -- it's JOIN jobs"
+    ci = home.load_runs((made, job(made, name, steps=[(name, 60)], wait=20), job(made, "other", wait=90)))
+    for key in ("job", "step"):
+        assert rows(ci.queue_times(**{key: name}), "n median_s") == [(1, 20)]
+
+
 def test_an_open_history_notices_files_that_change_without_a_commit(loaded):
     backup, ci = shutil.copytree(loaded.data, loaded.path / "backup"), loaded.open()
     add_run(loaded, 9)

@@ -19,7 +19,8 @@ PUBLIC_COLUMNS = {
 }
 PUBLIC_SOURCES = {"runs": "runs", "jobs": "jobs_with_logs", "steps": "named_steps"}
 """The view that has each table's public columns."""
-_READ_NAME = re.compile(r"\b(?:FROM|JOIN)\s+(\w+)")
+_READ_NAME = re.compile(r"--.*|'[^']*'|\b(?:FROM|JOIN)\s+(\w+)")
+"""It passes over comments and strings, since a filter or a path may hold any words."""
 
 
 def load_views(file_name: str) -> Views:
