@@ -30,3 +30,11 @@ def test_each_attempt_has_its_own_runner_and_importing_again_fills_them_in(home)
     assert home.stored().jobs()["runner"].isna().all()
     assert runners(home.load(*saved)) == expected
     assert runners(home.load({key: value for key, value in lint.items() if key != "runner_name"})) == expected
+
+
+def test_importing_again_takes_the_time_from_a_job_that_had_no_agent_and_from_its_steps(home):
+    home.load(build(1), timeline(1, azure_job("j1") + azure_job("j2", "Approve")))
+    make_older(home.data, "jobs", "runner", "had_runner")  # Format 1 took every job to have had an agent.
+    ci = home.load(build(1), timeline(1, azure_job("j1") + azure_job("j2", "Approve", workerName=None)))
+    for table in ("jobs", "steps"):
+        assert rows(ci.sql(f"FROM {table} ORDER BY job"), "job duration_s") == [("Approve", None), ("Build", 600)]

@@ -70,6 +70,9 @@ def _settle_jobs(run: Run) -> list[Job]:
         job.pool = job.pool or run.pool
         ended_before_creation = bool(job.created_at and job.finished_at and job.finished_at < job.created_at)
         job.is_copy = ended_before_creation and job.outcome != "skipped"
+        if job.had_runner is False:  # It only waited. This is done after the merge, in which a null never wins.
+            for row in (job, *job.steps):
+                row.duration_s = None
         seen: Counter[str] = Counter()
         for step in job.steps:
             step.occurrence = seen[step.step] = seen.get(step.step, 0) + 1

@@ -175,9 +175,6 @@ def _job_row(record: Json, name: str, tasks: list[Json], build_url: str | None, 
         # An agentless job, such as a manual validation, only waits.
         seems_to_have_run = job.outcome != "cancelled" or bool(tasks)
         job.had_runner = bool(job.runner) or (not names_agents and seems_to_have_run)
-        if not job.had_runner:
-            for row in (job, *job.steps):
-                row.duration_s = None
     return job
 
 
