@@ -52,6 +52,7 @@ class Replay(Providers):
     def sync(self, scratch: Path, *options: object, expect: int = 0):
         (config := scratch / "ciquery.toml").write_text(f'[projects.p]\ngithub = "{min(self.repos)}"\n')
         os.environ.update(GITHUB_API_URL=self.url, GITHUB_TOKEN="benchmark-token", NO_PROXY="127.0.0.1")
+        os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # The command sets it, but SYNC_AT imports Arrow before.
         result = measure("-c", SYNC_AT.format(self.now_ms), "sync", "--config", config, *options, expect=expect)
         return result, ciquery.open(config=config)
 
