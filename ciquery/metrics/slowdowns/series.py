@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ciquery.core.times import DAY, Span
 from ciquery.metrics.common import choose
@@ -75,7 +74,8 @@ _SERIES = """
     FROM (SELECT * REPLACE (
               if(run_key IN (SELECT run_key FROM sample WHERE is_key_lane OR event = 'push'), branch, NULL) AS branch)
           FROM ({timings}) WHERE (run_key IN (SELECT run_key FROM sample)) IS true)
-    GROUP BY project, pipeline, job, step, lane, pool, occurrence, branch"""
+    GROUP BY project, pipeline, job, step, lane, pool, occurrence, branch
+    ORDER BY project, pipeline, job, step, lane, occurrence, branch"""
 _POINTS = """
     SELECT project, pipeline, lane, job::TEXT AS job, step::TEXT AS step, created_at AS started_at, duration_s,
            'success' AS outcome, url, shards
@@ -185,10 +185,7 @@ def _chained(in_pools: list[Series]) -> list[Series]:
 def _series_in(table: pa.Table, sample: pa.Table) -> Iterator[list[Series]]:
     """Yields the series of each subject in these rows of `_SERIES`. One subject's at a time are in memory."""
     run_keys, run_times = sample["run_key"].to_numpy(), sample["at"].to_numpy()
-    # Only the names are sorted, since an ORDER BY would copy every duration twice more.
-    labels = table.drop_columns(list(_LISTS))
-    places = pc.sort_indices(labels, [(name, "ascending") for name in labels.column_names])
-    rows = zip(places.to_pylist(), labels.take(places).to_pylist(), strict=True)
+    rows = enumerate(table.drop_columns(list(_LISTS)).to_pylist())
     for subject, own in groupby(rows, lambda row: Subject._make(row[1][name] for name in Subject._fields)):
         by_all_but_pool: dict[object, list[Series]] = {}
         for index, names in own:
