@@ -158,7 +158,7 @@ def job_row(job: Json) -> Job:
         is_posted_check = has_runner_field and job.get("labels") == []  # An action can add its own to a run.
         if row.outcome not in ("skipped", "running"):
             row.had_runner = is_on_runner or not (is_cut_off or is_posted_check)
-            row.duration_s = seconds_between(started_at, finished_at) if row.had_runner else None
+            row.duration_s = seconds_between(started_at, finished_at)
         if created_at and started_at and is_on_runner and row.outcome != "skipped" and not ended_before_creation:
             row.queue_s = seconds_between(created_at, started_at) or 0.0
 
@@ -172,10 +172,10 @@ def _needs_annotations(job: Job) -> bool:
     """Whether the job failed, or was cancelled in a way that may hide a timeout or a runner that never came."""
     if job.outcome != "cancelled":
         return job.outcome == "failure"
-    waited_s = 0 if job.had_runner else seconds_between(job.created_at, job.finished_at) or 0
-    may_be_dropped = MIN_GIVE_UP_S <= waited_s <= MAX_GIVE_UP_S and "self-hosted" not in (job.pool or "")
-    may_have_timed_out = (job.duration_s or 0) >= SHORTEST_TIMEOUT_S
-    return may_have_timed_out or may_be_dropped
+    if job.had_runner:
+        return (job.duration_s or 0) >= SHORTEST_TIMEOUT_S
+    waited_s = seconds_between(job.created_at, job.finished_at) or 0
+    return MIN_GIVE_UP_S <= waited_s <= MAX_GIVE_UP_S and "self-hosted" not in (job.pool or "")
 
 
 def run_of_job(job: Json) -> Run:
