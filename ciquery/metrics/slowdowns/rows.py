@@ -155,7 +155,7 @@ def slowdowns(query: Query, speedups: bool, level: str, drifts: bool = False) ->
     for searched in _levels_to_search(query, level):
         if searched == "step" and not query.has_steps:
             continue
-        for all_series in series_by_subject(query, searched, runs):
+        for all_series in series_by_subject(query, searched):
             changes += changes_of(all_series)
             for series in all_series:
                 counts = too_thin if series.daily is None else checked

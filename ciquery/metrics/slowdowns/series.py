@@ -197,12 +197,12 @@ def _series_in(table: pa.Table, sample: pa.Table) -> Iterator[list[Series]]:
         yield [series for in_pools in by_all_but_pool.values() for series in _chained(in_pools)]
 
 
-def series_by_subject(query: Query, level: str, runs: SampledRuns) -> Iterator[list[Series]]:
+def series_by_subject(query: Query, level: str) -> Iterator[list[Series]]:
     """Yields the series of each subject at this level."""
     jobs_per_pass = JOBS_PER_PASS if level == "step" else JOBS_PER_PASS * _STEPS_PER_JOB
-    passes = math.ceil(sum(run.job_count for run in runs.values()) / jobs_per_pass)
-    sql = _SERIES.format(timings=_TIMINGS_OF[level])
     sample = query.shared(_sample)
+    passes = math.ceil(sample["job_count"].to_numpy().sum() / jobs_per_pass)
+    sql = _SERIES.format(timings=_TIMINGS_OF[level])
     for part in range(passes):
         yield from _series_in(query.table(sql, sample=sample, passes=passes, part=part), sample)
 
