@@ -114,7 +114,7 @@ def runner_hours(query: Query, by: str, freq: str | None) -> pd.DataFrame:
     parameters: dict[str, object] = {"widest": _WIDTH_OF_PIPELINE if of_named_jobs else _WIDTH_OF_PROJECT}
     of_steps = by in ("kind", "overhead") or "step" in query.names
     if of_steps:
-        steps = query.table("SELECT DISTINCT step FROM steps")["step"].to_pylist()
+        steps = query.fetch("SELECT DISTINCT step FROM steps")["step"].to_pylist()
         parameters |= {"steps": steps, "kinds": list(map(overhead_kind if by == "overhead" else step_kind, steps))}
     sql = _HOURS.format(scope=_SCOPES.get(by, "project"), part=_PARTS.get(by, "''"), work=_STEPS if of_steps else _JOBS)
     frame = by_period(query, sql, freq, circles=query.without("job", "step").shared(_circles), **parameters)

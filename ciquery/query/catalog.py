@@ -11,6 +11,7 @@ from ciquery.inference.trunk import guessed_trunk
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import PASTED, Json
 from ciquery.providers.conventions import conventions_of
+from ciquery.query.views import CATALOG_KEY
 
 UNKNOWN_PIPELINE = "(unknown pipeline)"
 UNKNOWN_SOURCE = "(unknown source)"
@@ -20,8 +21,7 @@ SCHEMA = pa.schema(
     | dict.fromkeys(("project", "source", "repo", "pipeline", "guessed_trunk"), pa.string())
 )
 SUMMARY = f"""
-    SELECT catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline) AS catalog_key,
-           provider, server, source, source_id, project, repo, pipeline_id,
+    SELECT {CATALOG_KEY} AS catalog_key, provider, server, source, source_id, project, repo, pipeline_id,
            max(epoch_ms(created_at)) AS newest, min(epoch_ms(created_at)) AS oldest,
            arg_max(pipeline, (created_at, run_key))
                FILTER (pipeline IS DISTINCT FROM title AND pipeline IS DISTINCT FROM pipeline_path) AS own_name,
@@ -30,7 +30,7 @@ SUMMARY = f"""
            bool_or(event = 'push' AND branch IN {USUAL_TRUNKS}) AS has_usual_trunk,
            bool_or(event = 'push') AS has_pushes, bool_or(pool_id IS NOT NULL) AS has_pool_ids,
            arg_max(branch, (created_at, run_key)) FILTER (starts_on_default_branch(provider, trigger)) AS default_branch
-    FROM stored_runs GROUP BY ALL ORDER BY newest NULLS FIRST, catalog_key"""
+    FROM stored_runs stored GROUP BY ALL ORDER BY newest NULLS FIRST, catalog_key"""
 """SQL for the catalog's entries: one for each pipeline under each name that its source has had, oldest first."""
 
 

@@ -42,9 +42,6 @@ _MACROS = {
     "plus(a, b)": "coalesce(a + b, a, b)",
     "seconds(start, finish)": "(epoch_ms(finish) - epoch_ms(start)) / 1000",
     "min_sample()": str(MIN_SAMPLE),
-    "catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline)": """
-        (hash(provider, server, source, source_id, project, repo, pipeline_id,
-              CASE WHEN pipeline_id IS NULL THEN pipeline END) >> 1)::BIGINT""",
 }
 
 

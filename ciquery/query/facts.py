@@ -159,7 +159,7 @@ class LiveFacts(Facts):
         def create(connection: Connection, sql: str) -> None:
             connection.execute(f"CREATE TABLE kept.{name} AS {sql}")
 
-        self.select(self.views.get(name, f"FROM {name}"), views, since=None, until=None, run=create)
+        self.select(f"FROM {name}", views, since=None, until=None, run=create)
 
     def _table(self, since: datetime | None, sql: str, **parameters: object) -> pa.Table:
         return self.select(sql, views={}, since=since, until=None, run=partial(to_arrow, parameters=parameters))

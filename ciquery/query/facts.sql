@@ -5,9 +5,8 @@
 
 -- Each run with its pipeline. It is quicker than named_runs, for the rules that need no more.
 keyed_runs AS (
-    FROM (SELECT run_key, event, created_at, attempt, outcome, skipped_groups,
-                 catalog_key(provider, server, source, source_id, project, repo, pipeline_id, pipeline) AS catalog_key
-          FROM stored_runs)
+    FROM (SELECT run_key, event, created_at, attempt, outcome, skipped_groups, {catalog_key} AS catalog_key
+          FROM stored_runs stored)
     JOIN (SELECT catalog_key, pipeline_key, project FROM catalog) USING (catalog_key)
 );
 
@@ -22,9 +21,7 @@ named_runs AS (
            catalog.project, catalog.source, catalog.repo, catalog.pipeline, catalog_key, pipeline_key, guessed_trunk,
            -- Known without details too, since a finished run is seldom updated again.
            seconds(coalesce(reported_started_at, created_at), coalesce(reported_finished_at, updated_at)) AS elapsed_s
-    FROM stored_runs stored LEFT JOIN run_pulls USING (run_key)
-    JOIN catalog ON catalog_key = catalog_key(provider, server, stored.source, source_id, stored.project, stored.repo,
-                                              pipeline_id, stored.pipeline)
+    FROM stored_runs stored LEFT JOIN run_pulls USING (run_key) JOIN catalog ON catalog_key = {catalog_key}
 );
 
 laned_runs AS (

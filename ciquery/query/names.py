@@ -24,7 +24,7 @@ def warn_of_unknown_names(query: Query, keys: Iterable[str]) -> None:
             scopes = (everything.where(since=query.since, until=query.until), everything)
             if any(scope.where(**{key: name}).rows(f"SELECT 1 FROM {table} LIMIT 1") for scope in scopes):
                 continue
-            known = everything.table(f"SELECT DISTINCT {key} FROM {table}")[key].drop_null().to_pylist()
+            known = everything.fetch(f"SELECT DISTINCT {key} FROM {table}")[key].drop_null().to_pylist()
         known += _declared_names(query, key)
         if not any(matches(candidate, [name]) for candidate in known):
             message = f"No {key} in the cache matches {name!r}.{suggest(name, known)}"

@@ -38,7 +38,7 @@ _PULL = pa.schema(
     dict.fromkeys(("source_id", "base", "head_sha", "head_branch", "head_repo_id"), _TEXT)
     | dict.fromkeys(("number", "opened_at", "closed_at"), _KEY)
 )
-_SQL = {name: sql.format(brief_s=BRIEF_S, nearly_all=NEARLY_ALL) for name, sql in load_views("traits.sql").items()}
+_SQL = load_views("traits.sql", brief_s=BRIEF_S, nearly_all=NEARLY_ALL)
 _BEHAVIOUR = [item.name for item in fields(roles.Behaviour)]
 
 

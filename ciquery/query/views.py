@@ -21,15 +21,22 @@ PUBLIC_SOURCES = {"runs": "runs", "jobs": "jobs_with_logs", "steps": "named_step
 """The view that has each table's public columns."""
 _READ_NAME = re.compile(r"--.*|'[^']*'|\b(?:FROM|JOIN)\s+(\w+)")
 """It passes over comments and strings, since a filter or a path may hold any words."""
+CATALOG_KEY = """
+    (hash(stored.provider, stored.server, stored.source, stored.source_id, stored.project, stored.repo,
+          stored.pipeline_id, CASE WHEN stored.pipeline_id IS NULL THEN stored.pipeline END) >> 1)::BIGINT"""
+"""SQL for the key of the catalog's entry that a row of `stored_runs stored` belongs to."""
 
 
-def load_views(file_name: str) -> Views:
-    """Reads the views of an SQL file. Each begins with a line `name AS (` and ends with a line `);`."""
-    text = files("ciquery.query").joinpath(file_name).read_text(encoding="utf-8")
+def load_views(file_name: str, **values: object) -> Views:
+    """Reads the views of an SQL file, and fills in the `values` in braces.
+
+    Each view begins with a line `name AS (` and ends with a line `);`.
+    """
+    text = files("ciquery.query").joinpath(file_name).read_text(encoding="utf-8").format(**values)
     return dict(re.findall(r"(?ms)^(\w+) AS \($(.*?)^\);$", text))
 
 
-VIEWS = load_views("facts.sql") | load_views("views.sql")
+VIEWS = load_views("facts.sql", catalog_key=CATALOG_KEY) | load_views("views.sql")
 
 
 def literal(value: object) -> str:
@@ -66,6 +73,7 @@ def _without_detours(view: str, views: Views) -> str:
 
 def with_views(sql: str, views: Views) -> str:
     """Puts a WITH clause in front of the SQL, which defines the views that it reads."""
+    sql = _without_detours(sql, views)
     views = {name: _without_detours(view, views) for name, view in views.items()}
     definitions = ", ".join(f"{name} AS NOT MATERIALIZED ({views[name]})" for name in views_read_by(sql, views))
     if not definitions:
