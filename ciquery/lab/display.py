@@ -79,6 +79,12 @@ class Opening(Section):
         return markup + javascript.generate_init_offline_itables_html(options.dt_bundle)
 
 
+def _ranks(column: pd.Series) -> pd.Series:
+    """Each value's place in the sorted column, with nulls first. `Series.rank` warns with conda's pandas and Arrow."""
+    places, _ = pd.factorize(column.map(str) if column.dtype == object else column, sort=True)
+    return pd.Series(places)
+
+
 @dataclass
 class _LiveTable(Section):
     """A table that can be sorted and searched, once an `Opening` has brought the script. Until then it is plain."""
@@ -93,9 +99,7 @@ class _LiveTable(Section):
             return markup
         import itables
 
-        ranks = self.values.apply(
-            lambda column: (column.map(str) if column.dtype == object else column).rank(na_option="top")
-        )
+        ranks = self.values.apply(_ranks)
         rows = [
             # A brace could be taken for a part of the library's own template.
             [
