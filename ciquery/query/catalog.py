@@ -22,6 +22,7 @@ SCHEMA = pa.schema(
 )
 SUMMARY = f"""
     SELECT {CATALOG_KEY} AS catalog_key, provider, server, source, source_id, project, repo, pipeline_id,
+           source AS stored_source,
            max(epoch_ms(created_at)) AS newest, min(epoch_ms(created_at)) AS oldest,
            arg_max(pipeline, (created_at, run_key))
                FILTER (pipeline IS DISTINCT FROM title AND pipeline IS DISTINCT FROM pipeline_path) AS own_name,
@@ -42,6 +43,7 @@ def resolve(entries: list[Json], config: Config, ledgers: dict[str, Ledger], pip
     namesakes. `pipelines` is the providers' own list of pipelines.
     """
     _resolve_sources(entries, config, ledgers)
+    _resolve_repositories(entries, config, ledgers)
     _resolve_pipelines(entries, config, pipelines)
     _resolve_trunks(entries, config, ledgers)
     keys: dict[tuple[str, str], int] = {}
@@ -87,7 +89,7 @@ class _Home(NamedTuple):
 
 
 def _resolve_sources(entries: list[Json], config: Config, ledgers: dict[str, Ledger]) -> None:
-    """Sets `source`, `project` and `repo`. A source that was renamed is recognised by its id."""
+    """Sets `source` and `project`. A source that was renamed is recognised by its id."""
     configured = {
         source.key: _Home(source.name, name) for name, project in config.projects.items() for source in project.sources
     }
@@ -123,12 +125,47 @@ def _resolve_sources(entries: list[Json], config: Config, ledgers: dict[str, Led
         entry["project"] = project or entry["project"]
     for entry in entries:
         entry["project"] = entry["project"] or imported_as.get((entry["provider"], entry["source"]), entry["source"])
+
+
+def repository_names(entries: list[Json], config: Config, ledgers: dict[str, Ledger]) -> dict[str, str]:
+    """The name under which each repository is shown, by each name that it is known to have had, in lower case."""
+    hosted = [entry for entry in entries if conventions_of(entry["provider"]).hosts_repository]
+    names = {entry["stored_source"].lower(): entry["source"] for entry in hosted if entry["stored_source"]}
+    by_id = {(entry["server"], entry["source_id"]): entry["source"] for entry in hosted if entry["source_id"]}
+    # A listing after the rename can replace the old name in every run, but that name's ledger stays.
+    for key, ledger in ledgers.items():
+        if shown := by_id.get((ledger.identity.get("server"), ledger.identity.get("source_id"))):
+            names[key.partition(":")[2]] = names[str(ledger.identity["source"]).lower()] = shown
+    configured = (name for project in config.projects.values() for name in _repositories(project))
+    return names | {name.lower(): name for name in (*(entry["source"] for entry in hosted), *configured)}
+
+
+def _resolve_repositories(entries: list[Json], config: Config, ledgers: dict[str, Ledger]) -> None:
+    """Sets `repo`. A build that names none is taken to be of its project's first."""
+    names = repository_names(entries, config, ledgers)
+    for entry in entries:
         if conventions_of(entry["provider"]).hosts_repository:
             entry["repo"] = entry["source"]
+        elif entry["repo"]:
+            entry["repo"] = names.get(entry["repo"].lower(), entry["repo"])
         else:
-            repositories = _repositories(config.project(entry["project"]))
-            same = (name for name in repositories if name.lower() == (entry["repo"] or "").lower())
-            entry["repo"] = next(same, None) or entry["repo"] or next(iter(repositories), entry["source"])
+            entry["repo"] = next(iter(_repositories(config.project(entry["project"]))), entry["source"])
+
+
+def under_shown_names(notes: Json, names: dict[str, str]) -> Json:
+    """The entries of one of the cache's JSON files, with each `source` as `repository_names` shows it.
+
+    An entry's key may hold its source. If both names then have an entry, that of the shown name stays.
+    """
+    renamed, others = {}, {}
+    for key, note in notes.items():
+        source = note.get("source") or ""
+        shown = names.get(source.lower(), source)
+        if shown == source:
+            others[key] = note
+        else:
+            renamed[key.replace(f":{source.lower()}:", f":{shown.lower()}:", 1)] = note | {"source": shown}
+    return renamed | others
 
 
 class _PipelineId(NamedTuple):

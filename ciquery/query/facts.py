@@ -47,15 +47,23 @@ class Facts:
     horizon: datetime | None = field(default=None, init=False)
     """The rules see no weeks before it."""
     _files: ParquetFiles = field(default_factory=ParquetFiles, init=False)
+    _meta: dict[str, Json] = field(default_factory=dict, init=False)
 
     @cached_property
     def ledgers(self) -> dict[str, Ledger]:
         return ledgers(self.snapshot.meta("sync"))
 
+    def meta(self, name: str) -> Json:
+        """The entries of one of the cache's JSON files, with each repository under the name that queries show."""
+        if name not in self._meta:
+            names = catalog.repository_names(self.catalog, self.config, self.ledgers)
+            self._meta[name] = catalog.under_shown_names(self.snapshot.meta(name), names)
+        return self._meta[name]
+
     @cached_property
     def declared(self) -> Declared:
         project_of = partial(catalog.project_of, config=self.config, entries=self.catalog)
-        return declared_jobs(self.snapshot.meta("workflows").values(), self.catalog, project_of)
+        return declared_jobs(self.meta("workflows").values(), self.catalog, project_of)
 
     @cached_property
     def views(self) -> Views:

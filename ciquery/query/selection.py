@@ -115,7 +115,7 @@ class Query:
 
     def meta(self, name: str) -> Json:
         """The entries of one of the cache's JSON files. Do not change them."""
-        return self._facts.snapshot.meta(name)
+        return self._facts.meta(name)
 
     @property
     def simulated_until(self) -> int | None:
