@@ -22,7 +22,7 @@ _RUN_COLUMNS = """
     coalesce(commit_title, if(event = 'push' AND title <> run_name, title, NULL)) AS title,
     coalesce(run_name = pipeline_path AND outcome = 'failure' AND job_count = 0, false) AS is_invalid"""
 _RUNS = f"SELECT {_RUN_COLUMNS}, run_id, pipeline_key FROM runs WHERE {{chosen}}"
-_IN_ORDER = "SELECT * EXCLUDE (run_id, pipeline_key) FROM {} ORDER BY created_at, length(run_id), run_id"
+_IN_ORDER = "SELECT * EXCLUDE (pipeline_key) FROM {} ORDER BY created_at, length(run_id), run_id"
 _JOB_LISTS = files("ciquery.metrics").joinpath("branch_runs.sql").read_text(encoding="utf-8")
 
 
@@ -88,6 +88,7 @@ class BranchRun:
     """
 
     run_key: int
+    run_id: str
     provider: str
     project: str
     repo: str

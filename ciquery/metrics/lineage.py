@@ -76,6 +76,18 @@ class Lineage:
         return Lineage(self.names, [*self.commits, Landing(sha, len(self.commits), seen_at)], self.runs)
 
 
+def _in_first_order(runs: list[BranchRun]) -> list[BranchRun]:
+    """The runs as they were first created. A re-run whose date has moved is dated just before the run that followed."""
+    created_before: dict[str, datetime] = {}  # For each source, a bound on its runs with lower ids.
+    movable = (run for run in runs if conventions_of(run.provider).reruns_move_creation)
+    for run in sorted(movable, key=lambda run: (len(run.run_id), run.run_id), reverse=True):
+        latest = min(run.created_at, created_before.get(run.source, run.created_at))
+        if run.rerun:
+            run.created_at = latest
+        created_before[run.source] = latest - timedelta(milliseconds=1)
+    return sorted(runs, key=lambda run: run.created_at)
+
+
 def _lineage(names: Json, runs: list[BranchRun]) -> Lineage:
     """Orders one branch's commits by their first runs, and sets each run's `place`. The runs come oldest first."""
     commits: list[Landing] = []
@@ -117,7 +129,7 @@ def _lineages(query: Query) -> list[Lineage]:
         if run.created_at <= latest or run.outcome == "failure":  # A wrong date must not hide what is red.
             by_branch[run.project, run.branch, run.repo].append(run)
     branches = (
-        _lineage({"project": project, "branch": branch, "repo": repo}, runs)
+        _lineage({"project": project, "branch": branch, "repo": repo}, _in_first_order(runs))
         for (project, branch, repo), runs in sorted(by_branch.items())
     )
     return [lineage for lineage in branches if lineage.runs]

@@ -15,6 +15,8 @@ class Conventions:
     """A source is one repository, with its own pull requests and workflow files."""
     runs_start_on_head: bool = False
     """A run is created as soon as it is asked for, on its branch's newest commit. Else it may build any old one."""
+    reruns_move_creation: bool = False
+    """A re-run may give its own time as the run's creation. Only the ids, which rise, then show the runs' order."""
     reports_runs_as_checks: bool = False
     """A whole run is a check on the commit, under its pipeline's name."""
     tells_only_run_waits: bool = False
@@ -60,6 +62,7 @@ CONVENTIONS = {
     ),
     "azure": Conventions(
         "Azure",
+        reruns_move_creation=True,
         reports_runs_as_checks=True,
         tells_only_run_waits=True,
         answers_azp_comments=True,
