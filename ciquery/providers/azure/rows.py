@@ -186,12 +186,13 @@ def _job_records(timeline: Json) -> list[Json]:
 def _job_names(jobs: list[Json], records: dict[str, Json]) -> list[str]:
     """Returns each job's name. One that several jobs share gets its stage in front, then its phase.
 
-    A skipped phase has no job, but counts as a namesake, so that a job keeps its name whichever stages are skipped.
+    A skipped phase without a job counts as a namesake, so that a job keeps its name whichever stages are skipped.
     """
+    with_jobs = {job.get("parentId") for job in jobs}
     skipped = [
         record.get("name")
         for record in records.values()
-        if (record.get("type"), record.get("result")) == ("Phase", "skipped")
+        if (record.get("type"), record.get("result")) == ("Phase", "skipped") and record["id"] not in with_jobs
     ]
     names = [text(job["name"]) or "(unnamed)" for job in jobs]
     phases = [records.get(job.get("parentId") or "", {}) for job in jobs]
