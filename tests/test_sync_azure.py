@@ -50,6 +50,15 @@ def test_a_rerun_of_an_old_build_is_found_and_keeps_its_week(home, azure):
     assert runs["created_at"].item().timestamp() == old
 
 
+def test_a_rerun_that_is_first_seen_with_a_moved_date_does_not_become_the_head(home, azure):
+    add_build(azure, 1, NOW - 4 * DAY)
+    add_build(azure, 3, NOW - 5 * HOUR, "failed", azure_job("j3", result="failed", at=NOW - 5 * HOUR))
+    earlier = [{"attempt": 1, "timelineId": "t1"}]
+    add_build(azure, 2, NOW - 700, records=azure_job("j2", at=NOW - 680, attempt=2, previousAttempts=earlier))
+    azure.timelines[2, "t1"] = timeline(2, azure_job("j1", result="failed", at=NOW - 4 * HOUR), "t1")
+    assert "main at 0000003: not ready" in home.cli("check", "--fetch", expect=1).stdout
+
+
 def test_a_build_cached_while_running_is_completed(home, azure):
     add_build(azure, 1, NOW - 30 * DAY, None)
     home.cli("sync")
@@ -91,6 +100,8 @@ def test_timelines_are_untangled(home, azure):
         record("Phase", "pb", "Test", "sb"),
         record("Stage", "sa", "Linux"),
         record("Stage", "sb", "Windows"),
+        *azure_job("d", "Deploy", "skipped", at=AT, parent="pd"),
+        record("Phase", "pd", "Deploy", "sa", "skipped"),
         record("Checkpoint", "k", "Checkpoint", "sa"),
     ]
     for build_id in (1, 2):
@@ -98,7 +109,7 @@ def test_timelines_are_untangled(home, azure):
     home.cli("sync")
     ci = home.open()
     assert sorted(rows(ci.jobs(), "job pool")) == sorted(
-        [(name, "Hosted") for name in ("Linux / Test", "Windows / Test", "Orphan")] * 2
+        [(name, "Hosted") for name in ("Linux / Test", "Windows / Test", "Orphan", "Deploy")] * 2
     )
     steps = ci.steps(job="Linux / Test").head(3)
     assert rows(steps, "step duration_s") == [("Compile", 600), ("Checkout org/repo to s", 9), ("Skipped", None)]
@@ -149,13 +160,25 @@ def test_messages_tell_failures_from_cancels(home, azure, message, outcome, cate
 
 def test_builds_without_a_timeline_still_count(home, azure):
     azure.add_build(build(1, AT, "failed", validationResults=[{"result": "error", "message": "Bad YAML at line 3"}]))
-    azure.add_build(build(2, AT + 1, "failed"))
+    azure.add_build(build(2, NOW - 20 * DAY, "failed"))
     home.cli("sync")
     home.cli("sync")
     ci = home.open()
     assert rows(ci.failure_rates(), "failed") == [(2,)]
     assert rows(ci.failure_causes(), "message") == [("Bad YAML at line <n>",)]
     assert len(azure.asked("timeline")) == 1
+
+
+@pytest.mark.parametrize("denied", [None, "t1"])
+def test_a_recent_timeline_that_was_denied_once_is_asked_for_again(home, azure, denied):
+    earlier = [{"attempt": 1, "timelineId": "t1"}]
+    add_build(azure, 1, AT, "failed", azure_job("j2", result="failed", at=AT, attempt=2, previousAttempts=earlier))
+    azure.timelines[1, "t1"] = timeline(1, azure_job("j1", result="failed", at=AT), "t1")
+    withheld = azure.timelines.pop((1, denied))
+    home.cli("sync")
+    azure.timelines[1, denied] = withheld
+    home.cli("sync")
+    assert rows(home.stored().jobs(), "job_id attempt") == [("j1", 1), ("j2", 2)]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,18 @@ import time
 import pytest
 
 from ciquery.providers import limits
-from tests.builders import GITHUB_CONFIG, NOW, TOKEN, YESTERDAY, add_jobless, add_simple, days_later, rows, run_ids
+from tests.builders import (
+    GITHUB_CONFIG,
+    NOW,
+    TOKEN,
+    YESTERDAY,
+    add_build,
+    add_jobless,
+    add_simple,
+    days_later,
+    rows,
+    run_ids,
+)
 from tests.payloads import DAY, HOUR, REPO, copy_of, job, run, stamp
 from tests.server import CUT_CONNECTION, CUT_JSON, HANG, NOT_FOUND, Providers, answer
 
@@ -381,6 +392,32 @@ def test_a_renamed_repository_keeps_its_project_and_its_rows(home, server):
     home.cli("sync")
     assert rows(home.stored().runs(), "project source has_details") == [("widget", REPO, True)] * 3
     assert [request.status for request in server.log].count(301) == 1
+
+
+def test_azures_builds_and_the_branchs_head_follow_a_repository_through_a_rename(home, server):
+    """The old name is left in the builds and the ledger alone, since the runs are listed again under the new one."""
+    home.configure(GITHUB_CONFIG + server.azure_line)
+    old = add_simple(server, 1)
+    add_build(server, 1, result="failed", sourceVersion=old["head_sha"])
+    server.heads["main"] = old["head_sha"]
+    home.cli("sync")
+    server.repos = {"acme/gadget"}
+    for run_id in (1, 2):
+        new = add_simple(server, run_id, repository=old["repository"] | {"full_name": "acme/gadget"}, updated=NOW - 9)
+    server.heads = {("acme/gadget", "main"): "f" * 40}
+    home.configure(GITHUB_CONFIG.replace(REPO, "acme/gadget") + server.azure_line)
+    home.cli("sync")
+    ci = home.open()
+    assert rows(ci.readiness(), "project repo sha") == [("widget", "acme/gadget", "f" * 40)]
+    assert rows(ci.blockers(new["head_sha"]), "repo pipeline") == [("acme/gadget", "Packaging")]
+
+
+def test_the_next_sync_knows_that_a_workflow_was_renamed(home, server):
+    add_simple(server, 1, name="Old", workflow_id=9)
+    home.cli("sync")
+    add_simple(server, 2, name="New", workflow_id=9)
+    home.cli("sync")
+    assert list(home.stored().runs()["pipeline"]) == ["New", "New"]
 
 
 @pytest.mark.parametrize("way", ["redirect", "link"])

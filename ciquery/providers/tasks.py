@@ -197,15 +197,15 @@ class DetailsTask(RunTask):
     def due(cls, remote: Any, backlog: Backlog) -> Iterable[Self]:
         return [cls(remote, run) for run in backlog.runs_without_details()]
 
-    def missing(self, is_sure: bool) -> Batch:
+    def missing(self) -> Run:
         """What to save when the provider has no job list: that the run is gone, or one more miss.
 
-        A provider can briefly deny what it has. Unless `is_sure`, only a run old enough to be gone is taken for gone.
+        A provider can briefly deny what it has, so only a run that is old enough to be gone is taken for gone.
         """
         run, remote = self.run, self.remote
-        if is_sure or remote.now - run.created_at > remote.retention_days * DAY / 2:
-            return Batch([run.gone()])
-        return Batch([replace(run.sighting(), misses=(run.misses or 0) + 1, missed_at=remote.now)])
+        if remote.now - run.created_at > remote.retention_days * DAY / 2:
+            return run.gone()
+        return replace(run.sighting(), misses=(run.misses or 0) + 1, missed_at=remote.now)
 
     def is_settling(self, jobs: list[Job]) -> bool:
         """Whether a job of this finished run still shows as running, and may yet finish. After a day it never will."""

@@ -31,7 +31,7 @@ class State(StateTask):
 class Timeline(DetailsTask):
     def fetch(self) -> Batch:
         if (timeline := _get(self, "timeline")) is None:
-            return self.missing(is_sure=self.run.reported_outcome != "success")  # Such a build may never have had one.
+            return Batch([self.missing()])
         run = replace(self.run.sighting(), jobs=rows.job_rows(timeline, self.run.url))
         if self.is_settling(run.jobs):
             return Batch([run])
@@ -45,7 +45,7 @@ class Timeline(DetailsTask):
                 run.jobs += rows.job_rows(earlier, self.run.url)
                 waiting |= rows.earlier_timelines(earlier) - fetched
         lacks_jobs = len({(job.job_id, job.attempt) for job in run.jobs}) < (run.jobs_expected or 0)
-        return Batch([run, self.run.gone()] if lacks_jobs else [run])
+        return Batch([run, self.missing()] if lacks_jobs else [run])
 
 
 class Log(LogTask):

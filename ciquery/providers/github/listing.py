@@ -64,8 +64,6 @@ class Page:
 class Listing(Remote):
     """The part of the GitHub remote that lists runs."""
 
-    pipeline_ids: set[str] = field(default_factory=set)
-    """The ids of the workflows whose runs this sync has listed."""
     active_workflows: set[str] = field(default_factory=set)
     """The ids of the enabled workflows, once a fetch for a verdict has asked for them."""
     unfiltered_pages: int = 0
@@ -124,7 +122,8 @@ class Listing(Remote):
     def _deliver_page(self, page: Page) -> None:
         self.deliver(page.runs or [])
         self.seen_running.update(page.memo["running"])
-        self.pipeline_ids.update(run.pipeline_id for run in page.runs or () if run.pipeline_id)
+        if page.runs:  # Any new run may be of a new or renamed workflow, so their names are due again.
+            self._memo.pop("workflows_at", None)
 
     def begin(self) -> None:
         self.ledger.memo = {"segments": [], "closed": []} | self._memo

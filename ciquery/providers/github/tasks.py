@@ -44,12 +44,12 @@ class Jobs(DetailsTask):
             jobs = self._pages(per_page=100, tries=2)
         except RequestError as error:
             if error.status == HTTPStatus.GONE:
-                return self.missing(is_sure=True)
+                return Batch([self.run.gone()])
             if error.status is not None and error.status < 500:
                 raise
             jobs = self._pages(per_page=30, tries=3)  # A big run can be too much for GitHub at 100 a page.
         if jobs is None or (not jobs and self.run.reported_outcome == "success"):
-            return self.missing(is_sure=False)
+            return Batch([self.missing()])
         run = replace(self.run.sighting(), jobs=jobs)
         # A later attempt than the listed one may still be creating jobs, so it does not count as listed.
         if not self.is_settling([job for job in jobs if job.attempt <= self.run.attempt]):
@@ -135,14 +135,13 @@ class DefaultBranch(Task):
 class Workflows(Task):
     """The workflows' own names, the paths of their files, and which are disabled."""
 
-    need = Need.EXTRAS
+    need = Need.HEADS  # The config requires pipelines by name, so a verdict rests on this.
     may_be_refused: bool = True
 
     @classmethod
     def due(cls, remote: Listing, backlog: Backlog) -> Iterable[Self]:
-        memo = remote.ledger.memo
-        has_new = remote.pipeline_ids - set(memo.get("pipeline_ids", ()))
-        return [cls(remote)] if has_new or remote.now - memo.get("workflows_at", 0) > WORKFLOW_FILES_LAST else []
+        is_fresh = remote.now - remote.ledger.memo.get("workflows_at", 0) < WORKFLOW_FILES_LAST
+        return [] if is_fresh else [cls(remote)]
 
     def fetch(self) -> Batch:
         remote = self.remote
@@ -157,10 +156,8 @@ class Workflows(Task):
                     key, entry = rows.pipeline_entry(workflow, server)
                     entries[key] = entry | {"seen_at": remote.now, "source": remote.source.name}
             url = reply.next_url if len(entries) > before else ""
-        known = sorted({*remote.ledger.memo.get("pipeline_ids", ()), *remote.pipeline_ids})
         paths = sorted(entry["path"] for entry in entries.values() if (entry["path"] or "").startswith(".github/"))
-        memo = {"workflows_at": remote.now, "pipeline_ids": known, "paths": paths}
-        return Batch(meta={"pipelines": entries}, memo=memo)
+        return Batch(meta={"pipelines": entries}, memo={"workflows_at": remote.now, "paths": paths})
 
 
 def workflow_entry(file: Json) -> Json:
