@@ -436,6 +436,13 @@ def test_a_job_that_no_hosted_runner_took_waited_until_it_was_dropped(home, serv
     assert rows(home.open().queue_times(), "median_s never_served") == [(16 * 60, 1)]
 
 
+def test_repositories_that_a_collector_gave_one_id_stay_apart(home):
+    """The third follows the others as a new name would, but their overlap shows that the id means nothing."""
+    names = ["acme/a", "acme/b", "acme/a", "acme/c"]
+    runs = [run(n + 1, MONDAY + n * DAY, repository={"id": 1, "full_name": name}) for n, name in enumerate(names)]
+    assert list(home.load(*runs).runs()["project"]) == names
+
+
 def test_runs_known_only_from_their_jobs_follow_their_repository_through_a_rename(home):
     same_id = {key: {"id": 7, "full_name": "acme/old"} for key in ("repository", "head_repository")}
     renamed = {key: {"id": 7, "full_name": "acme/new"} for key in same_id}

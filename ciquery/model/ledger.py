@@ -28,6 +28,8 @@ class Ledger:
     last_error: str | None = None
     identity: dict[str, Any] = field(default_factory=dict)
     """The provider's own server, label and id for the source, which differ from the config after a rename."""
+    former_identities: list[dict[str, Any]] = field(default_factory=list)
+    """What `identity` was before each rename, oldest first."""
     stubborn: list[int] = field(default_factory=list)
     """The keys of the runs whose details could not be fetched last time. They go last. Caches store this name."""
     fetched: dict[str, int] = field(default_factory=dict)
@@ -39,6 +41,15 @@ class Ledger:
     def default_branch(self) -> str | None:
         """The repository's default branch, or None if the provider was never asked for it."""
         return self.memo.get("default_branch")
+
+    @property
+    def identities(self) -> list[dict[str, Any]]:
+        """The former identities, and then the present one."""
+        return [identity for identity in (*self.former_identities, self.identity) if identity]
+
+    def identify(self, identity: dict[str, Any]) -> None:
+        self.former_identities = [former for former in self.identities if former != identity]
+        self.identity = identity
 
     def mark_listed(self, span: Span, now: int, retention_days: int) -> None:
         """Notes that a span was listed. A newly listed part that is older than the retention is also doubtful."""

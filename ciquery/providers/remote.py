@@ -136,7 +136,7 @@ class Remote(ABC):
         """Pass on the listed runs that are wanted."""
         start, end = self.window
         if runs:
-            self.ledger.identity = {name: getattr(runs[0], name) for name in ("server", "source", "source_id")}
+            self.ledger.identify({name: getattr(runs[0], name) for name in ("server", "source", "source_id")})
         wanted = []
         for run in runs:
             created_at = run.reported_created_at or start

@@ -2,19 +2,19 @@
 
 from collections import Counter, defaultdict
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from ciquery.core.config import USUAL_TRUNKS, Config, Project
+from ciquery.core.config import USUAL_TRUNKS, Config
 from ciquery.inference.trunk import guessed_trunk
 from ciquery.model.ledger import Ledger
-from ciquery.model.rows import PASTED, Json
+from ciquery.model.rows import Json
 from ciquery.providers.conventions import conventions_of
+from ciquery.query.source_names import resolve_sources
 from ciquery.query.views import CATALOG_KEY
 
 UNKNOWN_PIPELINE = "(unknown pipeline)"
-UNKNOWN_SOURCE = "(unknown source)"
 
 SCHEMA = pa.schema(
     dict.fromkeys(("catalog_key", "pipeline_key"), pa.int64())
@@ -42,8 +42,7 @@ def resolve(entries: list[Json], config: Config, ledgers: dict[str, Ledger], pip
     `guessed_trunk`, and a `plain_name`: the pipeline's name without an alias, and without what tells it from its
     namesakes. `pipelines` is the providers' own list of pipelines.
     """
-    _resolve_sources(entries, config, ledgers)
-    _resolve_repositories(entries, config, ledgers)
+    resolve_sources(entries, config, ledgers)
     _resolve_pipelines(entries, config, pipelines)
     _resolve_trunks(entries, config, ledgers)
     keys: dict[tuple[str, str], int] = {}
@@ -62,110 +61,10 @@ def _resolve_trunks(entries: list[Json], config: Config, ledgers: dict[str, Ledg
         entry["guessed_trunk"] = guessed_trunk(project, project.name in with_usual_trunk, defaults.get(project.name))
 
 
-def _repositories(project: Project) -> list[str]:
-    return [source.name for source in project.sources if conventions_of(source.provider).hosts_repository]
-
-
 def _origin(provider: str, source: str) -> str:
     """The words that tell a pipeline from a namesake of another source."""
     conventions = conventions_of(provider)
     return source if conventions.hosts_repository else conventions.title
-
-
-def project_of(source: str, config: Config, entries: list[Json]) -> str:
-    """The project of a repository that may have no runs in the cache."""
-    configured = (
-        name for name, project in config.projects.items() if source.lower() in map(str.lower, _repositories(project))
-    )
-    cached = (entry["project"] for entry in entries if entry["source"] == source != PASTED)
-    return next(configured, None) or next(cached, source)
-
-
-class _Home(NamedTuple):
-    """The name under which a source is shown, and its project if that is known."""
-
-    source: Any
-    project: str | None
-
-
-def _resolve_sources(entries: list[Json], config: Config, ledgers: dict[str, Ledger]) -> None:
-    """Sets `source` and `project`. A source that was renamed is recognised by its id."""
-    configured = {
-        source.key: _Home(source.name, name) for name, project in config.projects.items() for source in project.sources
-    }
-    by_id: dict[tuple[str, str], _Home] = {}
-    for entry in entries:  # Oldest first, so that the newest label wins; a bare GUID is no label.
-        entry["source"] = entry["source"] or UNKNOWN_SOURCE
-        if entry["source_id"] and entry["pipeline_id"]:
-            by_id[entry["server"], entry["source_id"]] = _Home(entry["source"], None)
-    for entry in entries:
-        key = f"{entry['provider']}:{entry['source'].lower()}"
-        if entry["source_id"] and key in configured:
-            by_id[entry["server"], entry["source_id"]] = configured[key]
-    for key, ledger in ledgers.items():
-        identity = ledger.identity
-        known = configured.get(key)
-        if not known and not config.path:
-            # Without a config, the project's name at the last sync is the best there is.
-            known = _Home(identity.get("source"), ledger.project)
-        if known and identity:
-            configured.setdefault(f"{key.partition(':')[0]}:{str(identity['source']).lower()}", known)
-            by_id[identity["server"], identity["source_id"] or key] = known
-
-    # A run that is known only from its jobs has just the name that its repository had then.
-    ids = {(entry["server"], entry["source"]): entry["source_id"] for entry in entries if entry["source_id"]}
-    imported_as = {}
-    for entry in entries:
-        entry["source_id"] = entry["source_id"] or ids.get((entry["server"], entry["source"]))
-        by_name = configured.get(f"{entry['provider']}:{entry['source'].lower()}")
-        source, project = by_name or by_id.get((entry["server"], entry["source_id"])) or _Home(entry["source"], None)
-        if entry["project"] and entry["server"] != PASTED:
-            imported_as[entry["provider"], source] = entry["project"]
-        entry["source"] = source
-        entry["project"] = project or entry["project"]
-    for entry in entries:
-        entry["project"] = entry["project"] or imported_as.get((entry["provider"], entry["source"]), entry["source"])
-
-
-def repository_names(entries: list[Json], config: Config, ledgers: dict[str, Ledger]) -> dict[str, str]:
-    """The name under which each repository is shown, by each name that it is known to have had, in lower case."""
-    hosted = [entry for entry in entries if conventions_of(entry["provider"]).hosts_repository]
-    names = {entry["stored_source"].lower(): entry["source"] for entry in hosted if entry["stored_source"]}
-    by_id = {(entry["server"], entry["source_id"]): entry["source"] for entry in hosted if entry["source_id"]}
-    # A listing after the rename can replace the old name in every run, but that name's ledger stays.
-    for key, ledger in ledgers.items():
-        if shown := by_id.get((ledger.identity.get("server"), ledger.identity.get("source_id"))):
-            names[key.partition(":")[2]] = names[str(ledger.identity["source"]).lower()] = shown
-    configured = (name for project in config.projects.values() for name in _repositories(project))
-    return names | {name.lower(): name for name in (*(entry["source"] for entry in hosted), *configured)}
-
-
-def _resolve_repositories(entries: list[Json], config: Config, ledgers: dict[str, Ledger]) -> None:
-    """Sets `repo`. A build that names none is taken to be of its project's first."""
-    names = repository_names(entries, config, ledgers)
-    for entry in entries:
-        if conventions_of(entry["provider"]).hosts_repository:
-            entry["repo"] = entry["source"]
-        elif entry["repo"]:
-            entry["repo"] = names.get(entry["repo"].lower(), entry["repo"])
-        else:
-            entry["repo"] = next(iter(_repositories(config.project(entry["project"]))), entry["source"])
-
-
-def under_shown_names(notes: Json, names: dict[str, str]) -> Json:
-    """The entries of one of the cache's JSON files, with each `source` as `repository_names` shows it.
-
-    An entry's key may hold its source. If both names then have an entry, that of the shown name stays.
-    """
-    renamed, others = {}, {}
-    for key, note in notes.items():
-        source = note.get("source") or ""
-        shown = names.get(source.lower(), source)
-        if shown == source:
-            others[key] = note
-        else:
-            renamed[key.replace(f":{source.lower()}:", f":{shown.lower()}:", 1)] = note | {"source": shown}
-    return renamed | others
 
 
 class _PipelineId(NamedTuple):

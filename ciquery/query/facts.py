@@ -16,7 +16,7 @@ from ciquery.core.times import from_ms
 from ciquery.model.ledger import Ledger, ledgers
 from ciquery.model.rows import Json
 from ciquery.model.schema import TABLES
-from ciquery.query import catalog, step_names, store, traits
+from ciquery.query import catalog, source_names, step_names, store, traits
 from ciquery.query.connection import Connection, connect, registered, to_arrow
 from ciquery.query.declared import Declared, declared_jobs
 from ciquery.query.explained import Explainer
@@ -56,13 +56,13 @@ class Facts:
     def meta(self, name: str) -> Json:
         """The entries of one of the cache's JSON files, with each repository under the name that queries show."""
         if name not in self._meta:
-            names = catalog.repository_names(self.catalog, self.config, self.ledgers)
-            self._meta[name] = catalog.under_shown_names(self.snapshot.meta(name), names)
+            names = source_names.repository_names(self.catalog, self.config, self.ledgers)
+            self._meta[name] = source_names.under_shown_names(self.snapshot.meta(name), names)
         return self._meta[name]
 
     @cached_property
     def declared(self) -> Declared:
-        project_of = partial(catalog.project_of, config=self.config, entries=self.catalog)
+        project_of = partial(source_names.project_of, config=self.config, entries=self.catalog)
         return declared_jobs(self.meta("workflows").values(), self.catalog, project_of)
 
     @cached_property

@@ -16,7 +16,7 @@ from ciquery.core.text import Exact, matches, suggest
 from ciquery.core.times import Moment, from_ms, parse_moment, to_ms
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import Json
-from ciquery.query import catalog
+from ciquery.query import source_names
 from ciquery.query.connection import Connection, to_arrow, to_frame, to_large_arrow
 from ciquery.query.declared import Declared
 from ciquery.query.facts import Facts, KeptFacts, LiveFacts, Result
@@ -158,7 +158,7 @@ class Query:
         return project.model_copy(update={"trunk": (Exact(guessed),)}) if guessed else project
 
     def project_of(self, source: str) -> str:
-        return catalog.project_of(source, self.config, self.catalog)
+        return source_names.project_of(source, self.config, self.catalog)
 
     def where(self, **filters: Any) -> "Query":
         """The same query with these filters replaced. None leaves a filter as it is."""

@@ -57,7 +57,7 @@ def file_for(snapshot: Snapshot, config: Config) -> Path:
     So a commit that changes none of that, such as that of an idle sync, leaves the file valid.
     """
     sources = {
-        key: (ledger.project, ledger.identity, ledger.default_branch)
+        key: (ledger.project, ledger.identities, ledger.default_branch)
         for key, ledger in ledgers(snapshot.meta("sync")).items()
     }
     notes = [snapshot.meta(name) for name in ("pipelines", "workflows", "pull_requests")]
