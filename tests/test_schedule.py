@@ -52,7 +52,7 @@ def test_the_cache_survives_from_day_to_day_and_a_failed_restore_never_overwrite
     monday, tuesday, broken = (Runner(home, name) for name in ("monday", "tuesday", "broken"))
     assert broken.succeeds("Restore")  # It saw no saved copy, and must not replace the one made meanwhile.
     assert all(map(monday.succeeds, ("Restore", "Sync", "Report", "Save")))
-    assert "38% of the 8 runs" in monday.summary.read_text(encoding="utf-8")
+    assert "50% of the 8 runs" in monday.summary.read_text(encoding="utf-8")
     assert all(map(tuesday.succeeds, ("Restore", "Sync", "Save")))
     assert len(server.asked("jobs$")) == 8
 

@@ -57,6 +57,8 @@ def test_a_rerun_that_is_first_seen_with_a_moved_date_does_not_become_the_head(h
     add_build(azure, 2, NOW - 700, records=azure_job("j2", at=NOW - 680, attempt=2, previousAttempts=earlier))
     azure.timelines[2, "t1"] = timeline(2, azure_job("j1", result="failed", at=NOW - 4 * HOUR), "t1")
     assert "main at 0000003: not ready" in home.cli("check", "--fetch", expect=1).stdout
+    assert rows(home.stored().runs(), "run_id")[-1] == ("2",)  # Its first job waited until the third build existed.
+    assert home.stored().runs()["created_at"].iloc[-1].timestamp() == NOW - 4 * HOUR
 
 
 def test_a_build_cached_while_running_is_completed(home, azure):
@@ -167,6 +169,16 @@ def test_builds_without_a_timeline_still_count(home, azure):
     assert rows(ci.failure_rates(), "failed") == [(2,)]
     assert rows(ci.failure_causes(), "message") == [("Bad YAML at line <n>",)]
     assert len(azure.asked("timeline")) == 1
+
+
+def test_a_fetch_asks_for_a_late_timeline_every_time_and_soon_does_without_an_earlier_one(home, azure):
+    earlier = [{"attempt": 1, "timelineId": "lost"}]
+    add_build(azure, 1, AT, records=azure_job("j2", at=AT, attempt=2, previousAttempts=earlier))
+    withheld = azure.timelines.pop((1, None))
+    for _ in range(2):
+        home.cli("check", "--fetch", expect=3)
+    azure.timelines[1, None] = withheld
+    home.cli("check", "--fetch", expect=0)
 
 
 @pytest.mark.parametrize("denied", [None, "t1"])

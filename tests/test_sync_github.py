@@ -7,6 +7,7 @@ import time
 import pytest
 
 from ciquery.providers import limits
+from ciquery.query.source_names import under_shown_names
 from tests.builders import (
     GITHUB_CONFIG,
     NOW,
@@ -326,7 +327,7 @@ def test_an_empty_quota_stops_the_sync_without_a_refused_request(home, server):
     assert "rate limit is used up until" in result.stderr
     assert 403 not in {request.status for request in server.log}
     detailed = home.stored().runs()["has_details"].sum()
-    assert (server.remaining, detailed) == (4, 35)  # A tenth is left for others.
+    assert (server.remaining, detailed) == (4, 34)  # A tenth is left, and two list the runs and the workflows.
     assert f"about {60 - detailed} more requests" in result.stderr
 
 
@@ -412,11 +413,45 @@ def test_azures_builds_and_the_branchs_head_follow_a_repository_through_a_rename
     assert rows(ci.blockers(new["head_sha"]), "repo pipeline") == [("acme/gadget", "Packaging")]
 
 
+def test_a_name_between_two_renames_is_remembered(home, server):
+    home.configure(GITHUB_CONFIG + server.azure_line)
+    add_build(server, 1, repository={"id": "acme/between", "type": "GitHub"})
+    for turn, name in enumerate(["acme/between", REPO]):
+        server.repos.add(name)
+        made = add_simple(server, 1, repository={"id": 7, "full_name": name}, updated=NOW - 9 + turn)
+        listing = answer(200, {"total_count": 1, "workflow_runs": [made]})
+        server.fault = lambda request, listing=listing: listing if request.path.endswith("/runs") else None
+        home.cli("sync")
+    assert list(home.stored().runs()["repo"]) == [REPO, REPO]
+
+
+def test_of_a_branchs_heads_under_several_names_the_newest_counts():
+    heads = {
+        "github:a/new:main": ("a/new", 1),
+        "github:a/old:main": ("a/old", 2),
+        "github:a/other:main": ("a/other", 0),
+    }
+    notes = {key: {"source": source, "seen_at": at} for key, (source, at) in heads.items()}
+    assert under_shown_names(notes, {"a/old": "a/new"}) == {
+        "github:a/new:main": {"source": "a/new", "seen_at": 2},
+        "github:a/other:main": {"source": "a/other", "seen_at": 0},
+    }
+
+
+def test_a_new_repository_under_an_old_name_inherits_no_synced_runs_but_keeps_imported_ones(home, server):
+    home.load(run(1, YESTERDAY - 1, repository={"id": 1, "full_name": REPO}))
+    for run_id, repository_id in ((2, 77), (3, 88)):
+        server.runs.clear()
+        add_simple(server, run_id, repository={"id": repository_id, "full_name": REPO})
+        home.cli("sync")
+    assert list(home.stored().runs()["project"]) == ["widget", "acme/widget (id 77)", "widget"]
+
+
 def test_the_next_sync_knows_that_a_workflow_was_renamed(home, server):
     add_simple(server, 1, name="Old", workflow_id=9)
     home.cli("sync")
     add_simple(server, 2, name="New", workflow_id=9)
-    home.cli("sync")
+    home.cli("sync", "--max-requests", 2, expect=3)
     assert list(home.stored().runs()["pipeline"]) == ["New", "New"]
 
 

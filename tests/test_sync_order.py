@@ -121,7 +121,7 @@ def test_requests_run_concurrently_over_kept_connections(home, server):
 def test_status_shows_weeks_costs_and_the_last_good_sync(home, server):
     for run_id in range(1, 21):
         add_simple(server, run_id, LAST_WEEK + HOUR)
-    home.cli("sync", "--max-requests", 6, expect=3)
+    home.cli("sync", "--max-requests", 7, expect=3)
     text = home.cli("status").stdout
     assert "20 runs, 5 with details; never fully synced" in text
     assert "about 15 requests" in text

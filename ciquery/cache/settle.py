@@ -8,6 +8,7 @@ from ciquery.cache.merge import merge_nested
 from ciquery.core.times import seconds_between
 from ciquery.model.rows import Job, Run
 from ciquery.model.schema import TABLES
+from ciquery.providers.conventions import conventions_of
 
 
 def _earliest(times: Iterable[int | None]) -> int | None:
@@ -136,7 +137,9 @@ def _derive_times(run: Run) -> None:
     # A re-run moves the start but may keep the time of queueing, so the time between them is not a wait.
     run.queue_s = None if run.rerun else run.reported_queue_s
     job_times = (time for job in run.jobs for time in (job.created_at, job.started_at))
-    run.created_at = run.reported_created_at or _earliest(job_times)
+    may_have_moved = run.rerun and conventions_of(run.provider).reruns_move_creation
+    is_trusted = run.reported_created_at and not may_have_moved
+    run.created_at = run.reported_created_at if is_trusted else _earliest([run.reported_created_at, *job_times])
 
 
 def settle(run: Run) -> Run:

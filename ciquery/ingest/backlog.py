@@ -203,8 +203,9 @@ class CacheBacklog:
 
     def runs_without_details(self) -> list[CachedRun]:
         # After a miss the next sync asks again; after further ones, six hours later, a day later, and so on.
+        # A fetch for a verdict does not wait.
         wait = f"if(misses > 1, {6 * HOUR} * 4 ** (misses - 2), 0)"
-        is_due = f"coalesce(missed_at + {wait} < {self.remote.now}, true)"
+        is_due = "true" if self.only_wanted else f"coalesce(missed_at + {wait} < {self.remote.now}, true)"
         return self._chosen_runs(f"is_wanted AND {is_due} AND reported_outcome IS NOT NULL")
 
     def runs_without(self, column: str) -> list[CachedRun]:

@@ -77,7 +77,11 @@ class Lineage:
 
 
 def _in_first_order(runs: list[BranchRun]) -> list[BranchRun]:
-    """The runs as they were first created. A re-run whose date has moved is dated just before the run that followed."""
+    """The runs as they were first created.
+
+    A re-run whose date has moved is stored with that of its first job, which may have waited until later runs existed.
+    It is then dated just before them.
+    """
     created_before: dict[str, datetime] = {}  # For each source, a bound on its runs with lower ids.
     movable = (run for run in runs if conventions_of(run.provider).reruns_move_creation)
     for run in sorted(movable, key=lambda run: (len(run.run_id), run.run_id), reverse=True):

@@ -16,7 +16,7 @@ class Conventions:
     runs_start_on_head: bool = False
     """A run is created as soon as it is asked for, on its branch's newest commit. Else it may build any old one."""
     reruns_move_creation: bool = False
-    """A re-run may give its own time as the run's creation. Only the ids, which rise, then show the runs' order."""
+    """A re-run may give its own time as the run's creation. Its first jobs and its id, as ids rise, tell better."""
     reports_runs_as_checks: bool = False
     """A whole run is a check on the commit, under its pipeline's name."""
     tells_only_run_waits: bool = False

@@ -16,7 +16,7 @@ class Need(Enum):
     """What a request is for. The planner knows no more of it."""
 
     HEADS = "Branch heads and rules"
-    STATE = "Unfinished runs"
+    STATE = "Unfinished runs and names"
     DETAILS = "Jobs"
     MESSAGES = "Logs and error messages"
     EXTRAS = "Workflow files and comments"

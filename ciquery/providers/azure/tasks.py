@@ -45,7 +45,10 @@ class Timeline(DetailsTask):
                 run.jobs += rows.job_rows(earlier, self.run.url)
                 waiting |= rows.earlier_timelines(earlier) - fetched
         lacks_jobs = len({(job.job_id, job.attempt) for job in run.jobs}) < (run.jobs_expected or 0)
-        return Batch([run, self.missing()] if lacks_jobs else [run])
+        if not lacks_jobs:
+            return Batch([run])
+        # A verdict waits for earlier attempts, so they get only one more try.
+        return Batch([run, self.run.gone() if self.run.misses else self.missing()])
 
 
 class Log(LogTask):

@@ -11,7 +11,6 @@ from ciquery.core.text import matches
 from ciquery.providers.github import branches, deciding, pulls, statuses, tasks
 from ciquery.providers.github.listing import Listing
 from ciquery.providers.remote import token_from
-from ciquery.providers.tasks import Batch
 
 PUBLIC_API = "https://api.github.com"
 
@@ -47,11 +46,11 @@ class GitHub(Listing):
 
     def _fetch_workflows(self) -> None:
         """Finds the enabled workflows. A refusal is an error here, since a workflow that is not known might be red."""
-        listed = tasks.Workflows(self, may_be_refused=False).fetch().meta
-        self.emit(Batch(meta=listed))
+        listed = tasks.Workflows(self, may_be_refused=False).fetch()
+        self.emit(listed)
         self.active_workflows = {
             key.rpartition(":")[2]
-            for key, entry in listed["pipelines"].items()
+            for key, entry in listed.meta["pipelines"].items()
             if (entry["path"] or "").startswith(".github/") and not entry["is_disabled"]
         }
 

@@ -135,7 +135,7 @@ class DefaultBranch(Task):
 class Workflows(Task):
     """The workflows' own names, the paths of their files, and which are disabled."""
 
-    need = Need.HEADS  # The config requires pipelines by name, so a verdict rests on this.
+    need = Need.STATE  # The config requires pipelines by name, so no budget may leave this for later.
     may_be_refused: bool = True
 
     @classmethod
