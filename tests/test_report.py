@@ -235,7 +235,7 @@ def test_stale_and_partial_data_are_flagged_at_the_top(home, server, monkeypatch
     for run_id in range(1, 9):
         add_simple(server, run_id, LAST_WEEK + HOUR)
     days_later(monkeypatch, (LAST_WEEK + 2 * DAY - NOW) / DAY)
-    home.cli("sync", "--max-requests", 4, expect=3)
+    home.cli("sync", "--max-requests", 5, expect=3)
     summary = weekly(home.open()).summary().markdown()
     assert "is stale" in summary
     assert "62% of the 8 runs" in summary

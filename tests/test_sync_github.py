@@ -426,12 +426,8 @@ def test_a_name_between_two_renames_is_remembered(home, server):
 
 
 def test_of_a_branchs_heads_under_several_names_the_newest_counts():
-    heads = {
-        "github:a/new:main": ("a/new", 1),
-        "github:a/old:main": ("a/old", 2),
-        "github:a/other:main": ("a/other", 0),
-    }
-    notes = {key: {"source": source, "seen_at": at} for key, (source, at) in heads.items()}
+    seen = {"a/new": 1, "a/old": 2, "a/other": 0}
+    notes = {f"github:{source}:main": {"source": source, "seen_at": at} for source, at in seen.items()}
     assert under_shown_names(notes, {"a/old": "a/new"}) == {
         "github:a/new:main": {"source": "a/new", "seen_at": 2},
         "github:a/other:main": {"source": "a/other", "seen_at": 0},
