@@ -15,7 +15,7 @@ from ciquery.ingest.importer import import_files
 from ciquery.metrics import breakages, sources
 from ciquery.query import facts, store
 from ciquery.report import weekly
-from tests.builders import FAIL, GITHUB_CONFIG, NOW, PASS, rows
+from tests.builders import FAIL, GITHUB_CONFIG, NOW, PASS, add_simple, rows
 from tests.payloads import HOUR, MONDAY, WEEK, job, job_list, run
 
 JOBS = [("1", "trunk", "build", 60), ("2", "other", "build", 90)]
@@ -61,6 +61,15 @@ def test_they_are_kept_outside_the_cache_until_the_cache_the_config_or_the_code_
     monkeypatch.setattr(store, "_CODE", "another release")
     assert len(loaded.open().jobs()) == 3
     assert len(builds) == 4
+
+
+def test_they_outlast_a_sync_that_reads_the_same_again(home, server, builds, monkeypatch, no_questions):
+    add_simple(server, 1)
+    for token in ("first-token", "second-token"):  # ETags do not hold across tokens.
+        monkeypatch.setenv("GITHUB_TOKEN", token)
+        home.cli("sync")
+        assert jobs_of(home.open()) == JOBS[:1]
+    assert (len(server.asked("workflows$")), len(builds)) == (2, 1)
 
 
 def test_a_file_that_is_restored_from_a_backup_is_noticed(loaded):

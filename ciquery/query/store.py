@@ -60,7 +60,9 @@ def file_for(snapshot: Snapshot, config: Config) -> Path:
         key: (ledger.project, ledger.identities, ledger.default_branch)
         for key, ledger in ledgers(snapshot.meta("sync")).items()
     }
-    notes = [snapshot.meta(name) for name in ("pipelines", "workflows", "pull_requests")]
+    # Sync reads the list of pipelines again and again, and the facts do not rest on when it did.
+    pipelines = {key: entry | {"seen_at": None} for key, entry in snapshot.meta("pipelines").items()}
+    notes = [pipelines, snapshot.meta("workflows"), snapshot.meta("pull_requests")]
     state = hashlib.sha256(repr((snapshot.rows_state, sources, notes, config, _CODE)).encode())
     return folder() / f"{state.hexdigest()[:32]}.duckdb"
 
