@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from ciquery.core.sources import Source
 from ciquery.core.text import plural
 from ciquery.core.times import CLOCK_SLACK, DAY, HOUR, Span, from_ms, holes, length, to_ms, union
 from ciquery.inference.holes import FIRST_MONDAY, find_holes
@@ -99,7 +100,7 @@ def _silences(query: Query) -> dict[tuple[str, str], list[Span]]:
     silences: dict[tuple[str, str], list[Span]] = defaultdict(list)
     for row in query.rows(_HOURLY):
         if not query.config.project(row["project"]).complete_imports:
-            key = row["project"], f"{row['provider']}:{row['source'].lower()}"
+            key = row["project"], Source(row["provider"], row["source"]).key
             silences[key] += find_holes(row["hours"], row["starts"])
     return silences
 
@@ -122,7 +123,7 @@ def source_states(query: Query) -> list[SourceState]:
             ledger = ledgers.get(source.key, Ledger())
             states[project.name, source.key] = SourceState(project.name, source.provider, source.name, ledger, optional)
     for entry in query.unfiltered().shared(_dated_catalog):
-        key = f"{entry['provider']}:{entry['source'].lower()}"
+        key = Source(entry["provider"], entry["source"]).key
         state = SourceState(entry["project"], entry["provider"], entry["source"], ledgers.get(key, Ledger()))
         states.setdefault((entry["project"], key), state).entries.append(entry)
     if any(state.entries and not state.ledger.listed for state in states.values()):

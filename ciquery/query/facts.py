@@ -53,11 +53,14 @@ class Facts:
     def ledgers(self) -> dict[str, Ledger]:
         return ledgers(self.snapshot.meta("sync"))
 
+    @cached_property
+    def _repository_names(self) -> dict[str, str]:
+        return source_names.repository_names(self.catalog, self.config, self.ledgers)
+
     def meta(self, name: str) -> Json:
         """The entries of one of the cache's JSON files, with each repository under the name that queries show."""
         if name not in self._meta:
-            names = source_names.repository_names(self.catalog, self.config, self.ledgers)
-            self._meta[name] = source_names.under_shown_names(self.snapshot.meta(name), names)
+            self._meta[name] = source_names.under_shown_names(self.snapshot.meta(name), self._repository_names)
         return self._meta[name]
 
     @cached_property

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from ciquery.core.config import Config, Project
+from ciquery.core.sources import Source
 from ciquery.model.ledger import Ledger
 from ciquery.model.rows import PASTED, Json
 from ciquery.providers.conventions import conventions_of
@@ -33,7 +34,7 @@ def _id(named: Json) -> _Id:
 
 def _key(entry: Json) -> str:
     """The entry's source as the config and the ledgers key it."""
-    return f"{entry['provider']}:{entry['source'].lower()}"
+    return Source(entry["provider"], entry["source"]).key
 
 
 def project_of(source: str, config: Config, entries: list[Json]) -> str:
@@ -91,7 +92,7 @@ def _homes(entries: list[Json], config: Config, ledgers: dict[str, Ledger]) -> l
         # Without a config, the project's name at the last sync is the best there is.
         home = by_name.get(key) or (None if config.path else _Home(identity["source"], ledgers[key].project))
         if home:  # If the config has both an old name and the present one, the present one wins.
-            present_key = f"{key.partition(':')[0]}:{str(identity['source']).lower()}"
+            present_key = Source(key.partition(":")[0], str(identity["source"])).key
             by_name[key] = by_id[_id(identity)] = by_name.setdefault(present_key, home)
     return [by_name.get(_key(entry)) or by_id.get(_id(entry)) or _Home(entry["source"], None) for entry in entries]
 
